@@ -1,0 +1,86 @@
+// Package audit owns the record that every egress decision becomes.
+package audit
+
+import "time"
+
+// Protocol says how the actor asked for a destination.
+type Protocol string
+
+// The protocols. HTTPS covers relayed and intercepted TLS alike; Record.Intercepted tells them apart.
+const (
+	DNS   Protocol = "dns"
+	HTTP  Protocol = "http"
+	HTTPS Protocol = "https"
+	TCP   Protocol = "tcp"
+)
+
+// Verdict is what came of a request.
+type Verdict string
+
+const (
+	// Allowed means that the name resolved, the connection was made or the origin answered, with any status.
+	Allowed Verdict = "allowed"
+	// Denied means that Sluice refused, or closed a connection that is no longer permitted.
+	Denied Verdict = "denied"
+	// Failed means that the policy allowed the request and it could not be carried out.
+	Failed Verdict = "failed"
+)
+
+// Cause says why a request was denied or failed.
+type Cause string
+
+// Causes of a denial.
+const (
+	NoRule           Cause = "NoRule"
+	Expired          Cause = "Expired"
+	MethodNotAllowed Cause = "MethodNotAllowed"
+	PathNotAllowed   Cause = "PathNotAllowed"
+	AddressRefused   Cause = "AddressRefused"
+	HostMismatch     Cause = "HostMismatch"
+	Malformed        Cause = "Malformed"
+	LimitExceeded    Cause = "LimitExceeded"
+	Revoked          Cause = "Revoked"
+)
+
+// Causes of a failure.
+const (
+	DNSFailure            Cause = "DNSFailure"
+	Unreachable           Cause = "Unreachable"
+	TLSFailure            Cause = "TLSFailure"
+	CredentialUnavailable Cause = "CredentialUnavailable"
+)
+
+// Record is one decision. It never holds a query string or a header value, and its strings are already escaped and
+// bounded in length.
+type Record struct {
+	Time     time.Time `json:"time"`
+	Protocol Protocol  `json:"protocol"`
+	Verdict  Verdict   `json:"verdict"`
+	Cause    Cause     `json:"cause,omitempty"`
+	// Host is a lower-case name with no trailing dot, or an address with no brackets.
+	Host string `json:"host"`
+	// Port is zero for a lookup.
+	Port uint16 `json:"port,omitempty"`
+	// QueryType is a lookup's record type, such as A or AAAA.
+	QueryType string `json:"queryType,omitempty"`
+	// Method, Path and Status are set where the gateway read the request: on plain and on intercepted HTTP. Status is
+	// the origin's final status, and is zero when the gateway answered by itself.
+	Method string `json:"method,omitempty"`
+	Path   string `json:"path,omitempty"`
+	Status int    `json:"status,omitempty"`
+	// Intercepted is true where the gateway terminated TLS.
+	Intercepted bool `json:"intercepted,omitempty"`
+	// Address is the resolved address that was dialled or refused.
+	Address string `json:"address,omitempty"`
+	// Rule names the rule that decided.
+	Rule          string `json:"rule,omitempty"`
+	PolicyVersion uint64 `json:"policyVersion,omitempty"`
+	// Artifact is the mount path of the artifact whose fetcher made the request. It is empty for the workload.
+	Artifact string `json:"artifact,omitempty"`
+	// Detail explains a cause in a sentence.
+	Detail string `json:"detail,omitempty"`
+}
+
+// Sink receives records, from many goroutines. It is called before the actor can see the outcome, so that a workload
+// which exits on a failed fetch has always been recorded first. It must not block.
+type Sink func(Record)
