@@ -1,0 +1,123 @@
+// Package policy owns egress rules: how they are written, how they merge, and what they allow. It does no I/O.
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// MaxRules is the most rules that a policy holds, once equal ones are merged.
+const MaxRules = 256
+
+// ErrTooManyRules is wrapped by the error of New for more than MaxRules rules.
+var ErrTooManyRules = errors.New("too many rules")
+
+// Policy is an immutable set of rules with a version. It denies whatever no rule allows.
+type Policy struct {
+	version  uint64
+	rules    []*rule
+	byOrigin map[Origin][]*rule
+}
+
+// New validates and merges rules, whose order never matters. Its error holds a *FieldError, a *ConflictError or
+// ErrTooManyRules.
+func New(version uint64, rules []Rule) (*Policy, error) {
+	p := &Policy{version: version, byOrigin: map[Origin][]*rule{}}
+	var invalid []error
+	for _, in := range rules {
+		r, err := compile(in)
+		if err != nil {
+			invalid = append(invalid, fmt.Errorf("%s: %w", cmp.Or(r.name, "rule"), err))
+		}
+		p.rules = append(p.rules, r)
+	}
+	if len(invalid) > 0 {
+		slices.SortFunc(invalid, func(a, b error) int { return cmp.Compare(a.Error(), b.Error()) })
+		return nil, errors.Join(invalid...)
+	}
+	slices.SortFunc(p.rules, func(a, b *rule) int { return cmp.Or(compareRules(a, b), cmp.Compare(a.Source, b.Source)) })
+	p.rules = slices.CompactFunc(p.rules, func(a, b *rule) bool { return compareRules(a, b) == 0 })
+	if len(p.rules) > MaxRules {
+		return nil, fmt.Errorf("%w: %d after merging, and the limit is %d: remove some, or cover several hosts with *.suffix",
+			ErrTooManyRules, len(p.rules), MaxRules)
+	}
+	if err := findConflict(p.rules); err != nil {
+		return nil, err
+	}
+	for _, r := range p.rules {
+		p.byOrigin[r.origin] = append(p.byOrigin[r.origin], r)
+	}
+	return p, nil
+}
+
+// Version orders the policies of one actor.
+func (p *Policy) Version() uint64 { return p.version }
+
+// Rules returns a copy of the rules, normalised, merged and in canonical order.
+func (p *Policy) Rules() []Rule {
+	var out []Rule
+	for _, r := range p.rules {
+		c := r.Rule
+		c.Methods, c.Paths, c.Credentials = slices.Clone(c.Methods), slices.Clone(c.Paths), slices.Clone(c.Credentials)
+		out = append(out, c)
+	}
+	return out
+}
+
+// SecretKeys returns the Secret values that the policy's credentials need, sorted.
+func (p *Policy) SecretKeys() []SecretKey {
+	var keys []SecretKey
+	for _, r := range p.rules {
+		for _, c := range r.Credentials {
+			keys = append(keys, c.Secret)
+		}
+	}
+	slices.SortFunc(keys, compareKeys)
+	return slices.Compact(keys)
+}
+
+// NextExpiry returns the first moment after now at which a rule expires, or zero if none will.
+func (p *Policy) NextExpiry(now time.Time) time.Time {
+	var next time.Time
+	for _, r := range p.rules {
+		if r.ExpiresAt.After(now) && (next.IsZero() || r.ExpiresAt.Before(next)) {
+			next = r.ExpiresAt
+		}
+	}
+	return next
+}
+
+// compareRules orders rules by everything but their source.
+func compareRules(a, b *rule) int {
+	return cmp.Or(
+		cmp.Compare(a.Origin, b.Origin),
+		trueFirst(a.Pinned, b.Pinned),
+		slices.Compare(a.Methods, b.Methods),
+		slices.Compare(a.Paths, b.Paths),
+		slices.CompareFunc(a.Credentials, b.Credentials, compareCredentials),
+		trueFirst(a.Passthrough, b.Passthrough),
+		a.ExpiresAt.Compare(b.ExpiresAt),
+	)
+}
+
+func compareCredentials(a, b Credential) int {
+	return cmp.Or(cmp.Compare(a.Header, b.Header), cmp.Compare(a.Prefix, b.Prefix),
+		cmp.Compare(a.BasicUser, b.BasicUser), compareKeys(a.Secret, b.Secret))
+}
+
+func compareKeys(a, b SecretKey) int {
+	return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Key, b.Key))
+}
+
+func trueFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return -1
+	}
+	return 1
+}

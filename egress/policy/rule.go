@@ -1,0 +1,222 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/sluice-dev/sluice/egress/audit"
+	"github.com/sluice-dev/sluice/internal/printable"
+)
+
+// SecretKey names one value of a Secret.
+type SecretKey struct {
+	Name string `json:"name"`
+	Key  string `json:"key"`
+}
+
+// Credential is a header that the gateway sets, to Prefix plus the Secret's value, or to Basic credentials with that
+// value as BasicUser's password.
+type Credential struct {
+	Header    string    `json:"header"`
+	Prefix    string    `json:"prefix,omitempty"`
+	BasicUser string    `json:"basicUser,omitempty"`
+	Secret    SecretKey `json:"secret"`
+}
+
+// Rule allows requests to one origin.
+type Rule struct {
+	Origin string `json:"origin"`
+	// Methods and Paths restrict the rule when they are not empty. A path is a prefix of whole segments.
+	Methods []string `json:"methods,omitempty"`
+	Paths   []string `json:"paths,omitempty"`
+	// ExpiresAt is the moment from which the rule counts as absent. Zero means never.
+	ExpiresAt   time.Time    `json:"expiresAt,omitzero"`
+	Credentials []Credential `json:"credentials,omitempty"`
+	// Passthrough promises that the caller's own token goes through untouched, so any credential on overlapping
+	// requests conflicts.
+	Passthrough bool `json:"passthrough,omitempty"`
+	// Pinned marks a revision's own access, which applies even where an explicit rule has a more specific origin.
+	Pinned bool `json:"pinned,omitempty"`
+	// Source tells people where the rule came from, as in "EgressPolicy/tickets destinations[0]".
+	Source string `json:"source,omitempty"`
+}
+
+// FieldError is a fault in one field of a destination, such as "origin" or "methods[1]".
+type FieldError struct {
+	Field string
+	Err   error
+}
+
+func (e *FieldError) Error() string { return e.Field + ": " + e.Err.Error() }
+
+func (e *FieldError) Unwrap() error { return e.Err }
+
+// Validate returns a *FieldError, or several joined with errors.Join.
+func (r Rule) Validate() error {
+	_, err := compile(r)
+	return err
+}
+
+var reservedHeaders = []string{
+	"host", "connection", "content-length", "transfer-encoding", "te", "trailer", "upgrade", "keep-alive",
+	"proxy-authorization", "proxy-authenticate", "cookie",
+}
+
+// ValidateHeader says why a credential cannot be sent in the named header.
+func ValidateHeader(name string) error {
+	switch {
+	case name == "":
+		return errors.New("the header name is empty: write one such as Authorization")
+	case !httpguts.ValidHeaderFieldName(name):
+		return fmt.Errorf("%q is not a valid header name: write one such as Authorization or X-Api-Key", name)
+	case slices.Contains(reservedHeaders, strings.ToLower(name)):
+		return fmt.Errorf("the header %s cannot carry a credential: use one such as Authorization or X-Api-Key", name)
+	}
+	return nil
+}
+
+// RuleForURL returns the rule that covers an HTTP or HTTPS endpoint: its origin, with its path as the only prefix.
+func RuleForURL(rawURL string) (Rule, error) {
+	origin, path, err := parseURL(rawURL)
+	if err != nil {
+		return Rule{}, err
+	}
+	if origin.scheme == audit.TCP {
+		return Rule{}, fmt.Errorf("URL %q: the scheme must be https or http", withoutSecrets(rawURL))
+	}
+	r := Rule{Origin: origin.String()}
+	if path != "/" {
+		if _, err := parsePrefix(path); err != nil {
+			return Rule{}, fmt.Errorf("URL %q: %w", withoutSecrets(rawURL), err)
+		}
+		r.Paths = []string{path}
+	}
+	return r, nil
+}
+
+// parseURL returns a URL's exact origin and its path, which is never empty.
+func parseURL(rawURL string) (Origin, string, error) {
+	origin, path, err := cutOrigin(strings.TrimSpace(rawURL))
+	if err == nil && origin.reach != oneHost {
+		err = errors.New("it must name one host, with no wildcard")
+	}
+	if err != nil {
+		return Origin{}, "", fmt.Errorf("URL %q: %w", withoutSecrets(rawURL), err)
+	}
+	if i := strings.IndexAny(path, "?#"); i >= 0 {
+		path = path[:i]
+	}
+	return origin, cmp.Or(path, "/"), nil
+}
+
+// rule is a valid Rule in its canonical form, sharing no memory with the caller's.
+type rule struct {
+	Rule
+	origin Origin
+	name   string
+}
+
+type faults []error
+
+func (f *faults) add(field string, err error) {
+	if err != nil {
+		*f = append(*f, &FieldError{Field: field, Err: err})
+	}
+}
+
+func (f faults) err() error {
+	if len(f) == 1 {
+		return f[0]
+	}
+	return errors.Join(f...)
+}
+
+func compile(in Rule) (*rule, error) {
+	var bad faults
+	origin, err := ParseOrigin(in.Origin)
+	bad.add("origin", err)
+	r := &rule{origin: origin, name: printable.Line(cmp.Or(in.Source, origin.String())), Rule: Rule{
+		Origin: origin.String(), ExpiresAt: in.ExpiresAt.UTC(), Passthrough: in.Passthrough, Pinned: in.Pinned, Source: in.Source,
+	}}
+	r.Methods = compileList(&bad, origin, "methods", in.Methods, parseMethod)
+	r.Paths = compileList(&bad, origin, "paths", in.Paths, parsePrefix)
+	r.Credentials = compileCredentials(&bad, in.Credentials)
+	if len(in.Credentials) > 0 && err == nil && (origin.scheme != audit.HTTPS || origin.reach != oneHost) {
+		bad.add("authentication", fmt.Errorf("a credential needs an exact https origin, and %s is not one", origin))
+	}
+	if len(in.Credentials) > 0 && in.Passthrough {
+		bad.add("authentication", errors.New("a credential and tokenPassthrough exclude each other: remove one"))
+	}
+	return r, bad.err()
+}
+
+func compileList(bad *faults, origin Origin, field string, items []string, parse func(string) (string, error)) []string {
+	var out []string
+	for i, item := range items {
+		parsed, err := parse(item)
+		if origin.scheme == audit.TCP {
+			err = fmt.Errorf("a tcp origin carries any protocol and cannot have %s: remove them, or use an https origin", field)
+		}
+		bad.add(fmt.Sprintf("%s[%d]", field, i), err)
+		out = append(out, parsed)
+	}
+	slices.Sort(out)
+	return slices.Compact(out)
+}
+
+func parseMethod(method string) (string, error) {
+	if !httpguts.ValidHeaderFieldName(method) || strings.Contains(method, "*") {
+		return "", fmt.Errorf("%q is not an HTTP method: list each, such as GET, or leave `methods` out to allow all", method)
+	}
+	return strings.ToUpper(method), nil
+}
+
+func compileCredentials(bad *faults, in []Credential) []Credential {
+	var out []Credential
+	for _, c := range in {
+		bad.add("authentication.header", ValidateHeader(c.Header))
+		c.Header = http.CanonicalHeaderKey(c.Header)
+		if slices.ContainsFunc(out, func(other Credential) bool { return other.Header == c.Header }) {
+			bad.add("authentication.header", fmt.Errorf("the header %q has two credentials: remove one", c.Header))
+		}
+		if strings.ContainsFunc(c.Prefix, unicode.IsControl) {
+			bad.add("authentication.prefix", errors.New("the prefix holds a line break or another control character: remove it"))
+		}
+		if strings.ContainsFunc(c.BasicUser, unicode.IsControl) || strings.Contains(c.BasicUser, ":") {
+			bad.add("authentication.basicUser", errors.New("a user name cannot hold a colon or a control character"))
+		}
+		if c.BasicUser != "" && c.Prefix != "" {
+			bad.add("authentication.basicUser", errors.New("basicUser takes the place of prefix: remove one"))
+		}
+		if c.Secret.Name == "" || c.Secret.Key == "" {
+			bad.add("authentication", errors.New("secretKeyRef needs the name of a Secret and one of its keys"))
+		}
+		out = append(out, c)
+	}
+	slices.SortFunc(out, compareCredentials)
+	return out
+}
+
+func (r *rule) liveAt(now time.Time) bool {
+	return r.ExpiresAt.IsZero() || now.Before(r.ExpiresAt)
+}
+
+func (r *rule) restricted() bool {
+	return len(r.Methods) > 0 || len(r.Paths) > 0
+}
+
+func (r *rule) allowsMethod(method string) bool {
+	return len(r.Methods) == 0 || slices.Contains(r.Methods, method)
+}
+
+func (r *rule) allowsPath(path string) bool {
+	return len(r.Paths) == 0 || slices.ContainsFunc(r.Paths, func(prefix string) bool { return within(path, prefix) })
+}
