@@ -1,0 +1,104 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	parallelDownloads = 3
+	downloadAttempts  = 3
+	// stallTimeout is how long a registry may send nothing.
+	stallTimeout = time.Minute
+)
+
+var errStalled = fmt.Errorf("the registry sent nothing for %v", stallTimeout)
+
+// prefetch downloads layers into dir, lowest first, and returns layers that wait for and read those copies. The caller
+// must call stop before it deletes dir.
+func prefetch(ctx context.Context, remote []layer, dir string, meter *meter) (local []layer, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	queue := make(chan func(), len(remote))
+	for i, l := range remote {
+		path := filepath.Join(dir, "layer-"+strconv.Itoa(i))
+		result := make(chan error, 1)
+		queue <- func() { result <- download(ctx, l, path, meter) }
+		local = append(local, layer{diffID: l.diffID, size: l.size, open: func(context.Context) (io.ReadCloser, error) {
+			if err := <-result; err != nil {
+				return nil, err
+			}
+			defer os.Remove(path) // The space comes back as soon as the layer is unpacked.
+			return os.Open(path)
+		}})
+	}
+	close(queue)
+	var workers sync.WaitGroup
+	for range parallelDownloads {
+		workers.Go(func() {
+			for job := range queue {
+				job()
+			}
+		})
+	}
+	return local, func() {
+		cancel()
+		workers.Wait()
+	}
+}
+
+// download starts again when the connection breaks.
+func download(ctx context.Context, l layer, path string, meter *meter) error {
+	for attempt := 1; ; attempt++ {
+		written, err := downloadOnce(ctx, l, path, meter)
+		broken := errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, errStalled)
+		if !broken || attempt == downloadAttempts {
+			return err
+		}
+		meter.add(-written, 0)
+	}
+}
+
+func downloadOnce(ctx context.Context, l layer, path string, meter *meter) (written int64, err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watchdog := time.AfterFunc(stallTimeout, func() { cancel(errStalled) })
+	defer watchdog.Stop()
+
+	body, err := l.open(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer body.Close()
+	file, err := os.Create(path)
+	if err != nil {
+		return 0, err
+	}
+	written, err = io.Copy(file, observedReader{body, func(n int) error {
+		watchdog.Reset(stallTimeout)
+		meter.add(int64(n), 0)
+		return nil
+	}})
+	return written, errors.Join(err, file.Close())
+}
+
+// observedReader reports the length of each read to a function, which can end the stream with an error.
+type observedReader struct {
+	r       io.Reader
+	observe func(n int) error
+}
+
+func (o observedReader) Read(p []byte) (int, error) {
+	n, err := o.r.Read(p)
+	if stop := o.observe(n); stop != nil {
+		return n, stop
+	}
+	return n, err
+}
