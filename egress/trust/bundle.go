@@ -1,0 +1,107 @@
+package trust
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/pavlo-v-chernykh/keystore-go/v4"
+)
+
+// The files of a bundle directory.
+const (
+	BundleFile = "ca-bundle.pem"
+	// JavaStoreFile is in the JKS format, which every Java reads with no password.
+	JavaStoreFile = "ca-bundle.jks"
+)
+
+// javaStorePassword is Java's customary one. It guards nothing: the store holds only certificates.
+const javaStorePassword = "changeit"
+
+var bundleVariables = []string{
+	"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT",
+	"AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "DENO_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "HTTPLIB2_CA_CERTS",
+	"NIX_SSL_CERT_FILE",
+}
+
+// Env returns the K=V pairs that point clients at a bundle directory which the sandbox sees as guestDir.
+func Env(guestDir string) []string {
+	var env []string
+	for _, name := range bundleVariables {
+		env = append(env, name+"="+path.Join(guestDir, BundleFile))
+	}
+	return append(env, "JAVA_TOOL_OPTIONS=-Djavax.net.ssl.trustStore="+path.Join(guestDir, JavaStoreFile))
+}
+
+// WriteBundle returns a world-readable directory under dir that holds BundleFile and JavaStoreFile, each with the
+// public roots, upstreamCA and the installation's root. The directory is named for its content and never changes.
+func (a *Authority) WriteBundle(dir string, upstreamCA []byte) (bundleDir string, err error) {
+	public := PublicRoots()
+	sum := sha256.New()
+	for _, part := range [][]byte{public, upstreamCA, a.root.Leaf.Raw} {
+		sum.Write(part)
+	}
+	bundleDir = filepath.Join(dir, "bundle-"+hex.EncodeToString(sum.Sum(nil)[:12]))
+	if _, err := os.Stat(bundleDir); err == nil {
+		return bundleDir, nil
+	}
+	if _, err := ParseUpstreamCA(upstreamCA); err != nil {
+		return "", err
+	}
+	certs := slices.Concat(certificates(public), certificates(upstreamCA), [][]byte{a.root.Leaf.Raw})
+	if err := publishBundle(bundleDir, certs); err != nil {
+		return "", fmt.Errorf("write the trust bundle: %w", err)
+	}
+	return bundleDir, nil
+}
+
+func publishBundle(bundleDir string, certs [][]byte) error {
+	var text, java bytes.Buffer
+	store := keystore.New(keystore.WithOrderedAliases())
+	for i, der := range certs {
+		text.Write(pem.EncodeToMemory(&pem.Block{Type: certificateBlock, Bytes: der}))
+		entry := keystore.TrustedCertificateEntry{
+			CreationTime: time.Unix(0, 0),
+			Certificate:  keystore.Certificate{Type: "X.509", Content: der},
+		}
+		if err := store.SetTrustedCertificateEntry(fmt.Sprintf("root-%03d", i), entry); err != nil {
+			return err
+		}
+	}
+	if err := store.Store(&java, []byte(javaStorePassword)); err != nil {
+		return err
+	}
+
+	parent := filepath.Dir(bundleDir)
+	if err := os.MkdirAll(parent, 0o755); err != nil {
+		return err
+	}
+	draft, err := os.MkdirTemp(parent, ".bundle-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(draft)
+	err = errors.Join(
+		writeSynced(filepath.Join(draft, BundleFile), text.Bytes(), 0o644),
+		writeSynced(filepath.Join(draft, JavaStoreFile), java.Bytes(), 0o644),
+		os.Chmod(draft, 0o755),
+		syncDir(draft),
+	)
+	if err != nil {
+		return err
+	}
+	// If another process came first, its directory has the same content.
+	if err := os.Rename(draft, bundleDir); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,148 @@
+package trust
+
+import (
+	"crypto/ecdsa"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/sluice-dev/sluice/egress/internal/hostname"
+)
+
+const (
+	// An intermediate and its leaves expire together, and are replaced when half of this has passed.
+	intermediateLifetime = 48 * time.Hour
+	maxCachedLeaves      = 1024
+	maxCommonName        = 64
+)
+
+// issuer is one intermediate. It needs nothing of the root's key once it is made.
+type issuer struct {
+	cert *x509.Certificate
+	key  *ecdsa.PrivateKey
+	// Leaves share one key, which never leaves the process, so that minting costs one signature.
+	leafKey   *ecdsa.PrivateKey
+	leafKeyID []byte
+
+	mu     sync.Mutex
+	leaves map[string]*tls.Certificate
+}
+
+// Leaf returns a server certificate, with its intermediate, for a name or an address.
+func (a *Authority) Leaf(host string) (*tls.Certificate, error) {
+	host, err := hostname.Parse(host)
+	if err != nil {
+		return nil, fmt.Errorf("issue a certificate: %w", err)
+	}
+	issuer, err := a.currentIssuer()
+	if err != nil {
+		return nil, fmt.Errorf("issue an intermediate certificate: %w", err)
+	}
+	leaf, err := issuer.leaf(host)
+	if err != nil {
+		return nil, fmt.Errorf("issue a certificate for %s: %w", host, err)
+	}
+	return leaf, nil
+}
+
+func (a *Authority) currentIssuer() (*issuer, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	now := a.now()
+	if i := a.issuer; i != nil && now.After(i.cert.NotBefore) && now.Before(i.cert.NotAfter.Add(-intermediateLifetime/2)) {
+		return i, nil
+	}
+	i, err := newIssuer(a.root, now)
+	if err != nil {
+		return nil, err
+	}
+	a.issuer = i
+	return i, nil
+}
+
+func newIssuer(root tls.Certificate, now time.Time) (*issuer, error) {
+	key, err := newKey()
+	if err != nil {
+		return nil, err
+	}
+	template := caTemplate("Sluice intermediate", now, intermediateLifetime)
+	template.MaxPathLenZero = true
+	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
+	der, err := x509.CreateCertificate(rand.Reader, template, root.Leaf, key.Public(), root.PrivateKey)
+	if err != nil {
+		return nil, err
+	}
+	cert, err := x509.ParseCertificate(der)
+	if err != nil {
+		return nil, err
+	}
+	leafKey, err := newKey()
+	if err != nil {
+		return nil, err
+	}
+	point, err := leafKey.PublicKey.Bytes()
+	if err != nil {
+		return nil, err
+	}
+	id := sha256.Sum256(point)
+	return &issuer{cert: cert, key: key, leafKey: leafKey, leafKeyID: id[:20], leaves: map[string]*tls.Certificate{}}, nil
+}
+
+func (i *issuer) leaf(host string) (*tls.Certificate, error) {
+	i.mu.Lock()
+	leaf := i.leaves[host]
+	i.mu.Unlock()
+	if leaf != nil {
+		return leaf, nil
+	}
+	// Signed without the lock, so that an actor which asks for many names holds up no other.
+	leaf, err := i.mint(host)
+	if err != nil {
+		return nil, err
+	}
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	for victim := range i.leaves {
+		if len(i.leaves) < maxCachedLeaves {
+			break
+		}
+		delete(i.leaves, victim)
+	}
+	i.leaves[host] = leaf
+	return leaf, nil
+}
+
+func (i *issuer) mint(host string) (*tls.Certificate, error) {
+	template := &x509.Certificate{
+		Subject:               pkix.Name{Organization: []string{"Sluice"}},
+		NotBefore:             i.cert.NotBefore,
+		NotAfter:              i.cert.NotAfter,
+		KeyUsage:              x509.KeyUsageDigitalSignature,
+		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		BasicConstraintsValid: true,
+		SubjectKeyId:          i.leafKeyID,
+	}
+	if len(host) <= maxCommonName {
+		template.Subject.CommonName = host
+	}
+	if addr, ok := hostname.Addr(host); ok {
+		template.IPAddresses = []net.IP{addr.AsSlice()}
+	} else {
+		template.DNSNames = []string{host}
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, i.cert, i.leafKey.Public(), i.key)
+	if err != nil {
+		return nil, err
+	}
+	parsed, err := x509.ParseCertificate(der)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Certificate{Certificate: [][]byte{der, i.cert.Raw}, PrivateKey: i.leafKey, Leaf: parsed}, nil
+}
