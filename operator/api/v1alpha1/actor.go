@@ -1,0 +1,116 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Actor is one clone of a source, with its own memory and files.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name="Revision",type=string,JSONPath=`.status.revision`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type Actor struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec ActorSpec `json:"spec"`
+	// +optional
+	Status ActorStatus `json:"status,omitzero"`
+}
+
+// ActorState is what the user wants of an actor.
+// +kubebuilder:validation:Enum=Running;Suspended
+type ActorState string
+
+// The states of an actor.
+const (
+	StateRunning   ActorState = "Running"
+	StateSuspended ActorState = "Suspended"
+)
+
+// ActorSpec says where an actor comes from and whether it should run.
+type ActorSpec struct {
+	// SourceRef cannot change. A fork may leave it out.
+	// +optional
+	SourceRef SourceRef `json:"sourceRef,omitzero"`
+	// +kubebuilder:default=Running
+	State ActorState `json:"state,omitempty"`
+	// Params appear as /run/sluice/params/KEY. A change shows at the next activation.
+	Params map[string]string `json:"params,omitempty"`
+	// ForkFrom names the actor whose memory and files this one starts with. It cannot change.
+	ForkFrom string `json:"forkFrom,omitempty"`
+	// Attempt is raised to ask for State again: to resume an actor that failed or went idle, or to retry a suspend.
+	// +kubebuilder:validation:Minimum=0
+	Attempt int64 `json:"attempt,omitempty"`
+}
+
+// ActorPhase is where an actor is in its life.
+type ActorPhase string
+
+// The phases of an actor. The empty phase means ActorPending.
+const (
+	// ActorPending waits for a source's golden snapshot, or for the actor that it forks.
+	ActorPending    ActorPhase = "Pending"
+	ActorStarting   ActorPhase = "Starting"
+	ActorRunning    ActorPhase = "Running"
+	ActorSuspending ActorPhase = "Suspending"
+	ActorSuspended  ActorPhase = "Suspended"
+	// ActorFailed has no sandbox. Resuming it returns it to its last snapshot.
+	ActorFailed ActorPhase = "Failed"
+)
+
+// ActorStatus is what an actor is bound to and what it is doing.
+type ActorStatus struct {
+	// ObservedGeneration is the latest generation that was carried out, or that failed.
+	ObservedGeneration int64      `json:"observedGeneration,omitempty"`
+	Phase              ActorPhase `json:"phase,omitempty"`
+	// Revision is the actor's for life.
+	Revision  string    `json:"revision,omitempty"`
+	SourceUID types.UID `json:"sourceUID,omitempty"`
+	Worker    string    `json:"worker,omitempty"`
+	// PolicyVersion is the version in force. A suspended actor shows the one that it last ran with.
+	PolicyVersion int64 `json:"policyVersion,omitempty"`
+	// Activations counts the sandboxes that the actor has had.
+	Activations int64 `json:"activations,omitempty"`
+	// Snapshot is the actor's last snapshot. Without one it starts from its revision's golden snapshot.
+	Snapshot string `json:"snapshot,omitempty"`
+	// PendingSnapshot is recorded before a snapshot is taken, so that an interruption can be finished or undone.
+	PendingSnapshot *PendingSnapshot `json:"pendingSnapshot,omitempty"`
+	// LastSuspend is the outcome of the latest suspend that spec.state asked for.
+	LastSuspend *SuspendOutcome `json:"lastSuspend,omitempty"`
+	// InheritedParams are a fork's parent's. Those in the spec override them.
+	InheritedParams map[string]string `json:"inheritedParams,omitempty"`
+	// ExitCode is set when a container's exit made the actor fail.
+	ExitCode *int32 `json:"exitCode,omitempty"`
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// PendingSnapshot is the intent to take a snapshot.
+type PendingSnapshot struct {
+	Name string `json:"name"`
+	// Reason is the reason that the Suspended condition will have. A fork has none.
+	Reason string `json:"reason,omitempty"`
+}
+
+// SuspendOutcome tells whoever asked for a suspend how it went, even if the actor has been woken since.
+type SuspendOutcome struct {
+	Generation int64 `json:"generation"`
+	// ExecProcesses counts the processes started by exec that the suspend ended.
+	ExecProcesses int32 `json:"execProcesses,omitempty"`
+	// Error is set if no snapshot could be taken.
+	Error string `json:"error,omitempty"`
+}
+
+// ActorList is a list of Actor.
+//
+// +kubebuilder:object:root=true
+type ActorList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []Actor `json:"items"`
+}

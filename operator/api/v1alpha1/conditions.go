@@ -1,0 +1,92 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// Condition types.
+const (
+	// ConditionReady is on actors, on revisions, and on sources, where it speaks of the newest revision.
+	ConditionReady = "Ready"
+	// ConditionStartupFetchFailed is true while a start is failing, or has failed, for want of a fetch.
+	ConditionStartupFetchFailed = "StartupFetchFailed"
+	// ConditionGrantsApplied is true once every actor of a source has its explicit grants in force.
+	ConditionGrantsApplied = "GrantsApplied"
+	// ConditionEnforced is true once every running actor that uses this generation of a policy has it in force.
+	ConditionEnforced = "Enforced"
+	// ConditionSuspended says why an actor is suspended, or why the last attempt to suspend it failed.
+	ConditionSuspended = "Suspended"
+)
+
+// Reasons for ConditionReady.
+const (
+	ReasonReady              = "Ready"
+	ReasonPreparing          = "Preparing"
+	ReasonStartupFetchFailed = "StartupFetchFailed"
+	ReasonContainerExited    = "ContainerExited"
+	ReasonReadyzTimeout      = "ReadyzTimeout"
+	ReasonImagePullFailed    = "ImagePullFailed"
+	ReasonRestoreFailed      = "RestoreFailed"
+	ReasonReferenceNotFound  = "ReferenceNotFound"
+	ReasonNoCapacity         = "NoCapacity"
+	ReasonSandboxFailed      = "SandboxFailed"
+	ReasonSnapshotFailed     = "SnapshotFailed"
+	ReasonWorkerUnavailable  = "WorkerUnavailable"
+	ReasonInvalidSpec        = "InvalidSpec"
+	ReasonSuspending         = "Suspending"
+	ReasonSuspended          = "Suspended"
+)
+
+// Reasons for ConditionStartupFetchFailed. It is false with ReasonNoFailedFetch.
+const (
+	ReasonDenied                = "Denied"
+	ReasonDNSFailure            = "DNSFailure"
+	ReasonUnreachable           = "Unreachable"
+	ReasonTLSFailure            = "TLSFailure"
+	ReasonHTTPError             = "HTTPError"
+	ReasonCredentialUnavailable = "CredentialUnavailable"
+	ReasonArtifactInvalid       = "ArtifactInvalid"
+	ReasonNoFailedFetch         = "NoFailedFetch"
+)
+
+// Reasons for ConditionGrantsApplied and ConditionEnforced.
+const (
+	ReasonApplied           = "Applied"
+	ReasonEnforced          = "Enforced"
+	ReasonApplying          = "Applying"
+	ReasonPolicyNotFound    = "PolicyNotFound"
+	ReasonPolicyInvalid     = "PolicyInvalid"
+	ReasonConflict          = "Conflict"
+	ReasonRuleLimitExceeded = "RuleLimitExceeded"
+)
+
+// Reasons for ConditionSuspended.
+const (
+	// ReasonRequested means that spec.state asks for it.
+	ReasonRequested = "Requested"
+	// ReasonIdle means that the source's idleTimeout passed. The actor sleeps until it is used.
+	ReasonIdle = "Idle"
+	// ReasonShutdown means that the daemon stopped. The next one resumes the actor.
+	ReasonShutdown = "Shutdown"
+	// ReasonSuspendFailed means that the actor kept running because no snapshot could be taken.
+	ReasonSuspendFailed = "SuspendFailed"
+	// ReasonActive means that the actor is not suspended.
+	ReasonActive = "Active"
+)
+
+// Finalizer holds a source until its actors have lost its grants, and an actor or a revision until what it has on the
+// worker is gone.
+const Finalizer = "sluice.dev/cleanup"
+
+// ConditionsOf returns the conditions of obj. A Secret has none.
+func ConditionsOf(obj Object) []metav1.Condition {
+	switch obj := obj.(type) {
+	case *EgressPolicy:
+		return obj.Status.Conditions
+	case Source:
+		return obj.SourceStatus().Conditions
+	case *Revision:
+		return obj.Status.Conditions
+	case *Actor:
+		return obj.Status.Conditions
+	}
+	return nil
+}

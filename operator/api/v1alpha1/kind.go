@@ -1,0 +1,155 @@
+package v1alpha1
+
+import (
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// GroupVersion is the API group and version of every kind but Secret.
+var GroupVersion = schema.GroupVersion{Group: "sluice.dev", Version: "v1alpha1"}
+
+// Object is a resource of any of the Kinds.
+// +kubebuilder:object:generate=false
+type Object interface {
+	metav1.Object
+	runtime.Object
+}
+
+// Kind names a type of resource, as the `kind` field of a manifest does.
+type Kind string
+
+// The kinds.
+const (
+	KindSecret          Kind = "Secret"
+	KindEgressPolicy    Kind = "EgressPolicy"
+	KindSandboxTemplate Kind = "SandboxTemplate"
+	KindAgent           Kind = "Agent"
+	KindRevision        Kind = "Revision"
+	KindActor           Kind = "Actor"
+)
+
+// Kinds lists every kind, each after those that it refers to.
+var Kinds = []Kind{KindSecret, KindEgressPolicy, KindSandboxTemplate, KindAgent, KindRevision, KindActor}
+
+// unsupportedKinds belong to the API group, but nothing serves them.
+var unsupportedKinds = []Kind{"AgentSandbox", "ModelGateway", "WorkerPool"}
+
+// ParseKind accepts a kind in any letter case, singular or plural, with or without its API group.
+func ParseKind(s string) (Kind, error) {
+	word := strings.TrimSuffix(strings.ToLower(s), "."+GroupVersion.Group)
+	var names []string
+	for _, kind := range Kinds {
+		if word == kind.Singular() || word == kind.Plural() {
+			return kind, nil
+		}
+		names = append(names, string(kind))
+	}
+	known := strings.Join(names, ", ")
+	for _, kind := range unsupportedKinds {
+		if word == kind.Singular() || word == kind.Plural() {
+			return "", fmt.Errorf("kind %s is not supported by this version of Sluice: use one of %s", kind, known)
+		}
+	}
+	return "", fmt.Errorf("unknown kind %q: use one of %s", s, known)
+}
+
+// KindOf returns the kind of obj's Go type, whatever its `kind` field says, or "" for a foreign type.
+func KindOf(obj Object) Kind {
+	switch obj.(type) {
+	case *corev1.Secret:
+		return KindSecret
+	case *EgressPolicy:
+		return KindEgressPolicy
+	case *SandboxTemplate:
+		return KindSandboxTemplate
+	case *Agent:
+		return KindAgent
+	case *Revision:
+		return KindRevision
+	case *Actor:
+		return KindActor
+	}
+	return ""
+}
+
+// Singular returns the lower-case name, as in "egresspolicy/tickets".
+func (k Kind) Singular() string { return strings.ToLower(string(k)) }
+
+// Plural returns the lower-case plural, which is the resource's name in the Kubernetes API.
+func (k Kind) Plural() string {
+	if stem, ok := strings.CutSuffix(k.Singular(), "y"); ok {
+		return stem + "ies"
+	}
+	if strings.HasSuffix(k.Singular(), "x") {
+		return k.Singular() + "es"
+	}
+	return k.Singular() + "s"
+}
+
+// IsSource reports whether actors can be created from objects of this kind.
+func (k Kind) IsSource() bool { return k == KindSandboxTemplate || k == KindAgent }
+
+// GroupVersionKind returns the kind with its API group and version.
+func (k Kind) GroupVersionKind() schema.GroupVersionKind {
+	if k == KindSecret {
+		return corev1.SchemeGroupVersion.WithKind(string(k))
+	}
+	return GroupVersion.WithKind(string(k))
+}
+
+// GroupResource returns the name that Kubernetes errors use for the kind.
+func (k Kind) GroupResource() schema.GroupResource {
+	return schema.GroupResource{Group: k.GroupVersionKind().Group, Resource: k.Plural()}
+}
+
+// New returns an empty object with its apiVersion and kind set, or nil if k is not one of the Kinds.
+func (k Kind) New() Object {
+	obj, _ := k.empty()
+	if obj != nil {
+		obj.GetObjectKind().SetGroupVersionKind(k.GroupVersionKind())
+	}
+	return obj
+}
+
+// NewList returns an empty list with its apiVersion and kind set, or nil if k is not one of the Kinds.
+func (k Kind) NewList() runtime.Object {
+	_, list := k.empty()
+	if list != nil {
+		list.GetObjectKind().SetGroupVersionKind(k.GroupVersionKind().GroupVersion().WithKind(string(k) + "List"))
+	}
+	return list
+}
+
+func (k Kind) empty() (Object, runtime.Object) {
+	switch k {
+	case KindSecret:
+		return &corev1.Secret{}, &corev1.SecretList{}
+	case KindEgressPolicy:
+		return &EgressPolicy{}, &EgressPolicyList{}
+	case KindSandboxTemplate:
+		return &SandboxTemplate{}, &SandboxTemplateList{}
+	case KindAgent:
+		return &Agent{}, &AgentList{}
+	case KindRevision:
+		return &Revision{}, &RevisionList{}
+	case KindActor:
+		return &Actor{}, &ActorList{}
+	}
+	return nil, nil
+}
+
+// AddToScheme registers the kinds of GroupVersion.
+func AddToScheme(scheme *runtime.Scheme) error {
+	for _, kind := range Kinds {
+		if kind != KindSecret {
+			scheme.AddKnownTypes(GroupVersion, kind.New(), kind.NewList())
+		}
+	}
+	metav1.AddToGroupVersion(scheme, GroupVersion)
+	return nil
+}

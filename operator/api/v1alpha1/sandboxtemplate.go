@@ -1,0 +1,204 @@
+package v1alpha1
+
+import (
+	"cmp"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// SandboxTemplate describes a workload. Its actors are clones of one golden snapshot.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name="Revision",type=string,JSONPath=`.status.readyRevision`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type SandboxTemplate struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec SandboxTemplateSpec `json:"spec"`
+	// +optional
+	Status SourceStatus `json:"status,omitzero"`
+}
+
+// PolicyRefs implements Source.
+func (t *SandboxTemplate) PolicyRefs() []LocalRef { return t.Spec.EgressPolicyRefs }
+
+// SourceStatus implements Source.
+func (t *SandboxTemplate) SourceStatus() *SourceStatus { return &t.Status }
+
+// SandboxTemplateSpec is a workload and how to run it.
+type SandboxTemplateSpec struct {
+	Workload `json:",inline"`
+	// ImagePullSecrets name Docker config Secrets.
+	ImagePullSecrets []LocalRef `json:"imagePullSecrets,omitempty"`
+	// +kubebuilder:validation:MaxItems=16
+	EgressPolicyRefs []LocalRef `json:"egressPolicyRefs,omitempty"`
+	// Spares is how many frozen clones each worker keeps ready. The default is 1.
+	// +kubebuilder:validation:Minimum=0
+	Spares *int32 `json:"spares,omitempty"`
+	// IdleTimeout suspends an actor that has had no request, exec or egress for this long. The default is never.
+	IdleTimeout *metav1.Duration `json:"idleTimeout,omitempty"`
+	// WorkerPoolRef places the actors on a pool of a cluster.
+	WorkerPoolRef *LocalRef `json:"workerPoolRef,omitempty"`
+}
+
+// Workload is the part of a template that a revision fixes.
+type Workload struct {
+	// Containers share one sandbox and localhost. Any one's exit ends the actor.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=10
+	Containers []Container `json:"containers"`
+	// Artifacts are fetched before the containers start, and mounted read-only in each.
+	// +kubebuilder:validation:MaxItems=64
+	Artifacts []Artifact `json:"artifacts,omitempty"`
+	// Port is where the router sends requests. The default is the first readyz port.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=65535
+	Port int32 `json:"port,omitempty"`
+}
+
+// IngressPort returns the port that the router uses, or 0 if there is none.
+func (w *Workload) IngressPort() int32 {
+	if w.Port != 0 {
+		return w.Port
+	}
+	for _, container := range w.Containers {
+		switch probe := container.Readyz; {
+		case probe == nil:
+		case probe.HTTPGet != nil:
+			return probe.HTTPGet.Port
+		case probe.TCPSocket != nil:
+			return probe.TCPSocket.Port
+		}
+	}
+	return 0
+}
+
+// Container is one process tree and its root file system.
+type Container struct {
+	Name string `json:"name"`
+	// Image is a registry reference, oci:DIR[:TAG], docker-archive:FILE or dir:PATH.
+	Image string `json:"image"`
+	// Command replaces the image's ENTRYPOINT and drops its CMD.
+	Command []string `json:"command,omitempty"`
+	// Args replaces the image's CMD.
+	Args       []string `json:"args,omitempty"`
+	WorkingDir string   `json:"workingDir,omitempty"`
+	Env        []EnvVar `json:"env,omitempty"`
+	// +optional
+	Resources Resources `json:"resources,omitzero"`
+	// Readyz must pass before the actor is ready. Without it the container is ready once started.
+	Readyz *Probe `json:"readyz,omitempty"`
+	// AfterRestore is called once after each restore, before Readyz.
+	AfterRestore *Probe `json:"afterRestore,omitempty"`
+}
+
+// EnvVar is an environment variable.
+type EnvVar struct {
+	Name  string `json:"name"`
+	Value string `json:"value,omitempty"`
+}
+
+// Resources limits a container. It takes the amounts directly, or under limits and requests as a pod does.
+type Resources struct {
+	ResourceAmounts `json:",inline"`
+	// +optional
+	Limits ResourceAmounts `json:"limits,omitzero"`
+	// +optional
+	Requests ResourceAmounts `json:"requests,omitzero"`
+}
+
+// ResourceAmounts holds one amount of each resource. An absent one is the worker's default.
+type ResourceAmounts struct {
+	CPU              *resource.Quantity `json:"cpu,omitempty"`
+	Memory           *resource.Quantity `json:"memory,omitempty"`
+	EphemeralStorage *resource.Quantity `json:"ephemeral-storage,omitempty"`
+}
+
+// Effective returns, for each resource, the limit, or else the direct amount, or else the request.
+func (r Resources) Effective() ResourceAmounts {
+	return ResourceAmounts{
+		CPU:              cmp.Or(r.Limits.CPU, r.CPU, r.Requests.CPU),
+		Memory:           cmp.Or(r.Limits.Memory, r.Memory, r.Requests.Memory),
+		EphemeralStorage: cmp.Or(r.Limits.EphemeralStorage, r.EphemeralStorage, r.Requests.EphemeralStorage),
+	}
+}
+
+// Probe has exactly one action.
+type Probe struct {
+	HTTPGet   *HTTPGetAction   `json:"httpGet,omitempty"`
+	TCPSocket *TCPSocketAction `json:"tcpSocket,omitempty"`
+	Exec      *ExecAction      `json:"exec,omitempty"`
+	// TimeoutSeconds is how long the container has to pass. The default is 30.
+	// +kubebuilder:validation:Minimum=0
+	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty"`
+}
+
+// HTTPGetAction passes on a successful answer.
+type HTTPGetAction struct {
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=65535
+	Port int32  `json:"port"`
+	Path string `json:"path,omitempty"`
+}
+
+// TCPSocketAction passes once the port accepts a connection.
+type TCPSocketAction struct {
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=65535
+	Port int32 `json:"port"`
+}
+
+// ExecAction passes when the command exits 0.
+type ExecAction struct {
+	// +kubebuilder:validation:MinItems=1
+	Command []string `json:"command"`
+}
+
+// Artifact is fixed content from exactly one of git, an OCI registry and S3.
+type Artifact struct {
+	MountPath string `json:"mountPath"`
+	// Path is the directory inside the artifact to mount. The default is all of it.
+	Path string       `json:"path,omitempty"`
+	Git  *GitArtifact `json:"git,omitempty"`
+	OCI  *OCIArtifact `json:"oci,omitempty"`
+	S3   *S3Artifact  `json:"s3,omitempty"`
+	// SecretRef names a basic-auth, Docker config or AWS key Secret, which only the fetcher uses.
+	SecretRef *LocalRef `json:"secretRef,omitempty"`
+}
+
+// GitArtifact is the tree of one commit.
+type GitArtifact struct {
+	URL string `json:"url"`
+	// Commit is a full commit id.
+	Commit string `json:"commit"`
+}
+
+// OCIArtifact is the content of an image or artifact in a registry.
+type OCIArtifact struct {
+	// Reference ends in a digest.
+	Reference string `json:"reference"`
+}
+
+// S3Artifact is an archive in an S3-compatible store.
+type S3Artifact struct {
+	Endpoint string `json:"endpoint"`
+	Region   string `json:"region,omitempty"`
+	Bucket   string `json:"bucket"`
+	Key      string `json:"key"`
+	// SHA256 is the object's checksum, in hexadecimal.
+	SHA256 string `json:"sha256"`
+}
+
+// SandboxTemplateList is a list of SandboxTemplate.
+//
+// +kubebuilder:object:root=true
+type SandboxTemplateList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []SandboxTemplate `json:"items"`
+}

@@ -1,0 +1,39 @@
+package v1alpha1
+
+import corev1 "k8s.io/api/core/v1"
+
+// RedactedAnnotation marks a Secret whose values were left out. When one is applied, each empty value stands for the
+// value that is stored.
+const RedactedAnnotation = "sluice.dev/redacted"
+
+// Redact returns a copy of secret that has its keys and none of its values.
+func Redact(secret *corev1.Secret) *corev1.Secret {
+	redacted := secret.DeepCopy()
+	mergeStringData(redacted)
+	for key := range redacted.Data {
+		redacted.Data[key] = []byte{}
+	}
+	if redacted.Annotations == nil {
+		redacted.Annotations = map[string]string{}
+	}
+	redacted.Annotations[RedactedAnnotation] = "true"
+	// kubectl keeps a whole manifest here, values included.
+	delete(redacted.Annotations, corev1.LastAppliedConfigAnnotation)
+	return redacted
+}
+
+// IsRedacted reports whether secret came from Redact.
+func IsRedacted(secret *corev1.Secret) bool {
+	_, ok := secret.Annotations[RedactedAnnotation]
+	return ok
+}
+
+func mergeStringData(secret *corev1.Secret) {
+	if secret.Data == nil && len(secret.StringData) > 0 {
+		secret.Data = map[string][]byte{}
+	}
+	for key, value := range secret.StringData {
+		secret.Data[key] = []byte(value)
+	}
+	secret.StringData = nil
+}

@@ -1,0 +1,94 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Source is what actors are created from: a *SandboxTemplate or an *Agent.
+// +kubebuilder:object:generate=false
+type Source interface {
+	Object
+	// PolicyRefs returns spec.egressPolicyRefs.
+	PolicyRefs() []LocalRef
+	// SourceStatus returns the object's own status, not a copy.
+	SourceStatus() *SourceStatus
+}
+
+// LocalRef names an object in the same namespace.
+type LocalRef struct {
+	Name string `json:"name"`
+}
+
+// SourceRef names a source in the same namespace.
+type SourceRef struct {
+	// +kubebuilder:validation:Enum=SandboxTemplate;Agent
+	Kind Kind   `json:"kind"`
+	Name string `json:"name"`
+}
+
+// String returns the reference as the command line writes it.
+func (r SourceRef) String() string { return r.Kind.Singular() + "/" + r.Name }
+
+// SourceStatus is the status of a SandboxTemplate or an Agent.
+type SourceStatus struct {
+	// ObservedGeneration is the generation that the Ready condition speaks of.
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// ObservedInputs is the hash of the runtime inputs that the Ready condition speaks of. For an Agent it covers the
+	// template too.
+	ObservedInputs string `json:"observedInputs,omitempty"`
+	// LatestRevision is the newest revision, built or not.
+	LatestRevision string `json:"latestRevision,omitempty"`
+	// ReadyRevision is the newest revision with a golden snapshot. New actors use it.
+	ReadyRevision string `json:"readyRevision,omitempty"`
+	// +optional
+	Grants Grants `json:"grants,omitzero"`
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// Grants is the persisted state that every activation and every push reads.
+type Grants struct {
+	// Version grows whenever Rules change or one of Secrets does. It is the policy version of the actors.
+	Version int64 `json:"version,omitempty"`
+	// AppliedVersion is the version that every actor has at least.
+	AppliedVersion int64 `json:"appliedVersion,omitempty"`
+	// ObservedGeneration is the generation whose egressPolicyRefs were resolved.
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// Rules are the explicit grants.
+	Rules []Grant `json:"rules,omitempty"`
+	// Policies are the policies that were read.
+	Policies []ObservedPolicy `json:"policies,omitempty"`
+	// Secrets are the Secrets that explicit and pinned credentials name.
+	Secrets []ObservedSecret `json:"secrets,omitempty"`
+	// Withheld is set when some or all actors have pinned access only.
+	Withheld *Withheld `json:"withheld,omitempty"`
+}
+
+// Grant is a destination and the policy that it came from.
+type Grant struct {
+	Policy      string `json:"policy"`
+	Destination `json:",inline"`
+}
+
+// ObservedPolicy identifies the state of a policy. A missing policy has only a name.
+type ObservedPolicy struct {
+	Name       string    `json:"name"`
+	UID        types.UID `json:"uid,omitempty"`
+	Generation int64     `json:"generation,omitempty"`
+	// Since is the first version of the grants that reflects this state.
+	Since int64 `json:"since,omitempty"`
+}
+
+// ObservedSecret identifies the state of a Secret, and tells nothing of its values. A missing Secret has only a name.
+type ObservedSecret struct {
+	Name            string `json:"name"`
+	ResourceVersion string `json:"resourceVersion,omitempty"`
+}
+
+// Withheld says why explicit grants are not given.
+type Withheld struct {
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}

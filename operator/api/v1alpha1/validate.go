@@ -1,0 +1,295 @@
+package v1alpha1
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	corev1 "k8s.io/api/core/v1"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/sluice-dev/sluice/egress/policy"
+)
+
+// Bounds on the size of objects.
+const (
+	MaxDestinations = 64
+	MaxContainers   = 10
+	MaxPolicyRefs   = 16
+	MaxArtifacts    = 64
+	MaxMCPServers   = 64
+	MaxParams       = 256
+	MaxParamBytes   = 256 << 10
+	// MaxSourceName leaves room for the suffix of a revision's name.
+	MaxSourceName = 200
+)
+
+// DefaultNamespace is where an object goes if nothing says otherwise.
+const DefaultNamespace = "default"
+
+// Default fills in what may be left out of obj, and merges a Secret's stringData into its data.
+func Default(obj Object) {
+	obj.GetObjectKind().SetGroupVersionKind(KindOf(obj).GroupVersionKind())
+	if obj.GetNamespace() == "" {
+		obj.SetNamespace(DefaultNamespace)
+	}
+	switch obj := obj.(type) {
+	case *corev1.Secret:
+		mergeStringData(obj)
+		if obj.Type == "" {
+			obj.Type = corev1.SecretTypeOpaque
+		}
+	case *Actor:
+		if obj.Spec.State == "" {
+			obj.Spec.State = StateRunning
+		}
+		if kind, err := ParseKind(string(obj.Spec.SourceRef.Kind)); err == nil {
+			obj.Spec.SourceRef.Kind = kind
+		}
+	}
+}
+
+// Validate returns every fault of an object that has been through Default. Each error's Detail says what is wrong and
+// how to fix it, and never holds a Secret's value.
+func Validate(obj Object) field.ErrorList {
+	var f faults
+	f.metadata(obj)
+	spec := field.NewPath("spec")
+	switch obj := obj.(type) {
+	case *corev1.Secret:
+		f.secret(obj)
+	case *EgressPolicy:
+		f.egressPolicy(spec, obj)
+	case *SandboxTemplate:
+		f.template(spec, &obj.Spec)
+	case *Agent:
+		f.agent(spec, obj)
+	case *Actor:
+		f.actor(spec, obj)
+	case *Revision:
+		f.add(field.NewPath("kind"), "the operator makes revisions: apply the SandboxTemplate or Agent instead")
+	default:
+		f.add(field.NewPath("kind"), "%T is not a Sluice resource", obj)
+	}
+	return f.list
+}
+
+// ValidateUpdate returns the faults of replacing old with obj, beyond those that Validate finds.
+func ValidateUpdate(obj, old Object) field.ErrorList {
+	var f faults
+	switch obj := obj.(type) {
+	case *Actor:
+		was, spec := old.(*Actor).Spec, field.NewPath("spec")
+		if obj.Spec.SourceRef != was.SourceRef {
+			f.add(spec.Child("sourceRef"), "cannot change from %s: delete the actor first, or use another name", was.SourceRef)
+		}
+		if obj.Spec.ForkFrom != was.ForkFrom {
+			f.add(spec.Child("forkFrom"), "cannot change from %q: delete the actor first, or use another name", was.ForkFrom)
+		}
+	case *corev1.Secret:
+		was := old.(*corev1.Secret)
+		immutable := func(s *corev1.Secret) bool { return s.Immutable != nil && *s.Immutable }
+		if immutable(was) && (!immutable(obj) || !maps.EqualFunc(obj.Data, was.Data, slices.Equal)) {
+			f.add(field.NewPath("data"), "the Secret is immutable: delete it first, or use another name")
+		}
+	}
+	return f.list
+}
+
+// faults collects errors. They leave out the bad value, which the detail gives where that is safe.
+// +kubebuilder:object:generate=false
+type faults struct {
+	list field.ErrorList
+}
+
+func (f *faults) add(path *field.Path, format string, args ...any) {
+	f.list = append(f.list, field.Invalid(path, field.OmitValueType{}, fmt.Sprintf(format, args...)))
+}
+
+func (f *faults) check(path *field.Path, err error) {
+	if err != nil {
+		f.add(path, "%v", err)
+	}
+}
+
+func (f *faults) count(path *field.Path, n, least, most int) {
+	switch {
+	case n < least:
+		f.add(path, "is empty: list %d to %d", least, most)
+	case n > most:
+		f.add(path, "has %d entries: the most is %d", n, most)
+	}
+}
+
+// label checks a name that must fit in one label of a host name.
+func (f *faults) label(path *field.Path, name string) {
+	switch {
+	case name == "":
+		f.add(path, "is missing: give a name")
+	case len(validation.IsDNS1123Label(name)) > 0:
+		f.add(path, "%q is not a valid name: use up to 63 lower-case letters, digits and dashes, with no dash at either end", name)
+	}
+}
+
+func (f *faults) name(path *field.Path, name string, most int) {
+	switch {
+	case name == "":
+		f.add(path, "is missing: give a name")
+	case len(name) > most || len(validation.IsDNS1123Subdomain(name)) > 0:
+		f.add(path, "%q is not a valid name: use up to %d lower-case letters, digits, dashes and dots, "+
+			"beginning and ending with a letter or digit", name, most)
+	}
+}
+
+func (f *faults) ref(path *field.Path, ref *LocalRef) {
+	if ref != nil {
+		f.name(path.Child("name"), ref.Name, validation.DNS1123SubdomainMaxLength)
+	}
+}
+
+func (f *faults) refs(path *field.Path, refs []LocalRef, most int) {
+	f.count(path, len(refs), 0, most)
+	for i, ref := range refs {
+		f.ref(path.Index(i), &ref)
+		if slices.Index(refs, ref) < i {
+			f.add(path.Index(i).Child("name"), "%q is listed twice: remove one", ref.Name)
+		}
+	}
+}
+
+// fileName checks a key that becomes the name of a file.
+func (f *faults) fileName(path *field.Path, key string) {
+	if len(validation.IsConfigMapKey(key)) > 0 {
+		f.add(path, "%q is not a valid key: use 1 to 253 letters, digits, dashes, underscores and dots, "+
+			"other than \".\" and not beginning with \"..\"", key)
+	}
+}
+
+func (f *faults) secretKeyRef(path *field.Path, ref SecretKeyRef) {
+	// The rule that holds the reference reports an empty part.
+	if ref.Name != "" && ref.Key != "" {
+		f.ref(path, &LocalRef{Name: ref.Name})
+		f.fileName(path.Child("key"), ref.Key)
+	}
+}
+
+func (f *faults) metadata(obj Object) {
+	path := field.NewPath("metadata")
+	switch kind := KindOf(obj); {
+	case kind == KindActor:
+		f.label(path.Child("name"), obj.GetName())
+	case kind.IsSource():
+		f.name(path.Child("name"), obj.GetName(), MaxSourceName)
+	default:
+		f.name(path.Child("name"), obj.GetName(), validation.DNS1123SubdomainMaxLength)
+	}
+	f.label(path.Child("namespace"), obj.GetNamespace())
+	f.list = append(f.list, metavalidation.ValidateLabels(obj.GetLabels(), path.Child("labels"))...)
+	f.list = append(f.list, apivalidation.ValidateAnnotations(obj.GetAnnotations(), path.Child("annotations"))...)
+}
+
+func (f *faults) secret(secret *corev1.Secret) {
+	path, size := field.NewPath("data"), 0
+	for _, key := range slices.Sorted(maps.Keys(secret.Data)) {
+		f.fileName(path.Key(key), key)
+		size += len(secret.Data[key])
+	}
+	if size > corev1.MaxSecretSize {
+		f.add(path, "holds %d bytes: the most is %d", size, corev1.MaxSecretSize)
+	}
+	if _, ok := secret.Data[corev1.DockerConfigJsonKey]; !ok && secret.Type == corev1.SecretTypeDockerConfigJson {
+		f.add(path, "a Secret of type %s needs the key %s", secret.Type, corev1.DockerConfigJsonKey)
+	}
+}
+
+func (f *faults) egressPolicy(spec *field.Path, p *EgressPolicy) {
+	path, before := spec.Child("destinations"), len(f.list)
+	f.count(path, len(p.Spec.Destinations), 1, MaxDestinations)
+	rules := p.Rules()
+	for i, destination := range p.Spec.Destinations {
+		rules[i].Source = fmt.Sprintf("destinations[%d]", i)
+		f.rule(path.Index(i), rules[i].Validate())
+		if auth := destination.Authentication; auth != nil {
+			f.secretKeyRef(path.Index(i).Child("authentication", "secretKeyRef"), auth.SecretKeyRef)
+		}
+	}
+	if len(f.list) == before {
+		_, err := policy.New(0, rules)
+		f.check(path, err)
+	}
+}
+
+// rule places the errors of policy.Rule.Validate under path.
+func (f *faults) rule(path *field.Path, err error) {
+	for _, fault := range ruleFaults(err) {
+		f.add(path.Child(fault.Field), "%v", fault.Err)
+	}
+}
+
+func ruleFaults(err error) []*policy.FieldError {
+	var joined interface{ Unwrap() []error }
+	var one *policy.FieldError
+	switch {
+	case err == nil:
+		return nil
+	case errors.As(err, &joined):
+		var all []*policy.FieldError
+		for _, err := range joined.Unwrap() {
+			all = append(all, ruleFaults(err)...)
+		}
+		return all
+	case errors.As(err, &one):
+		return []*policy.FieldError{one}
+	}
+	return []*policy.FieldError{{Field: "origin", Err: err}}
+}
+
+func (f *faults) actor(spec *field.Path, actor *Actor) {
+	ref := actor.Spec.SourceRef
+	switch {
+	case ref == SourceRef{} && actor.Spec.ForkFrom == "":
+		f.add(spec.Child("sourceRef"), "is missing: write {kind: SandboxTemplate, name: NAME} or {kind: Agent, name: NAME}")
+	case ref != SourceRef{}:
+		if !ref.Kind.IsSource() {
+			f.add(spec.Child("sourceRef", "kind"), "%q is not a source: write SandboxTemplate or Agent", ref.Kind)
+		}
+		f.name(spec.Child("sourceRef", "name"), ref.Name, MaxSourceName)
+	}
+	if parent := actor.Spec.ForkFrom; parent != "" {
+		f.label(spec.Child("forkFrom"), parent)
+		if parent == actor.Name {
+			f.add(spec.Child("forkFrom"), "an actor cannot be a fork of itself: give the fork another name")
+		}
+	}
+	if state := actor.Spec.State; state != StateRunning && state != StateSuspended {
+		f.add(spec.Child("state"), "%q is not a state: write Running or Suspended", state)
+	}
+	if actor.Spec.Attempt < 0 {
+		f.add(spec.Child("attempt"), "cannot be negative")
+	}
+	params, size := spec.Child("params"), 0
+	f.count(params, len(actor.Spec.Params), 0, MaxParams)
+	for _, key := range slices.Sorted(maps.Keys(actor.Spec.Params)) {
+		f.fileName(params.Key(key), key)
+		size += len(actor.Spec.Params[key])
+		if !utf8.ValidString(actor.Spec.Params[key]) {
+			f.add(params.Key(key), "is not UTF-8 text: encode it, or copy it in with `sluice cp`")
+		}
+	}
+	if size > MaxParamBytes {
+		f.add(params, "hold %d bytes, and the most is %d: copy large input in with `sluice cp`", size, MaxParamBytes)
+	}
+}
+
+// exactlyOne checks that one of the named fields is set.
+func (f *faults) exactlyOne(path *field.Path, names []string, set ...bool) {
+	if n := len(slices.DeleteFunc(set, func(is bool) bool { return !is })); n != 1 {
+		f.add(path, "needs exactly one of %s, and has %d", strings.Join(names, ", "), n)
+	}
+}
