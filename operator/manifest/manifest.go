@@ -1,0 +1,187 @@
+// Package manifest owns the reading of resources from YAML and JSON files. It decodes strictly, validates, and places
+// each fault at its file, line and field.
+package manifest
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sluice-dev/sluice/internal/printable"
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/runtime/image/reference"
+)
+
+const (
+	maxFileBytes = 64 << 20
+	maxReported  = 20
+	stdinName    = "standard input"
+)
+
+var extensions = []string{".yaml", ".yml", ".json"}
+
+// Document is a valid object and where it begins.
+type Document struct {
+	Object v1alpha1.Object
+	File   string
+	Line   int
+}
+
+// Error is one fault of a manifest. Line and Field are empty where they do not apply.
+type Error struct {
+	File    string
+	Line    int
+	Field   string
+	Message string
+}
+
+func (e *Error) Error() string {
+	place := e.File
+	if e.Line > 0 {
+		place = fmt.Sprintf("%s:%d", place, e.Line)
+	}
+	if e.Field != "" {
+		place += ": " + e.Field
+	}
+	return printable.Line(place + ": " + e.Message)
+}
+
+// Read returns the objects in paths, or none if any has a fault. A path is a file, a directory of .yaml, .yml and
+// .json files, or "-" for stdin. An object that names no namespace gets namespace. The error joins one *Error a fault.
+func Read(paths []string, stdin io.Reader, namespace string) ([]Document, error) {
+	r := reader{namespace: namespace, seen: map[string]Document{}}
+	for _, path := range paths {
+		if path == "-" {
+			r.read(stdinName, stdin)
+		} else {
+			r.readPath(path)
+		}
+	}
+	if len(r.errs) > maxReported {
+		r.errs = append(r.errs[:maxReported], fmt.Errorf("and %d more faults", len(r.errs)-maxReported))
+	}
+	if len(r.errs) > 0 {
+		return nil, errors.Join(r.errs...)
+	}
+	if len(r.documents) == 0 {
+		return nil, &Error{File: strings.Join(paths, ", "), Message: "no objects found: a manifest begins with apiVersion and kind"}
+	}
+	return r.documents, nil
+}
+
+type reader struct {
+	namespace string
+	documents []Document
+	seen      map[string]Document
+	errs      []error
+}
+
+func (r *reader) fail(file string, err error) {
+	var pathErr *fs.PathError
+	if errors.As(err, &pathErr) {
+		err = pathErr.Err
+	}
+	r.errs = append(r.errs, &Error{File: file, Message: err.Error()})
+}
+
+func (r *reader) readPath(path string) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		r.readFile(path)
+		return
+	}
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		r.fail(path, err)
+	}
+	for _, entry := range entries {
+		name := entry.Name()
+		// Editors and archivers leave hidden companions beside a file.
+		if !entry.IsDir() && name[0] != '.' && slices.Contains(extensions, strings.ToLower(filepath.Ext(name))) {
+			r.readFile(filepath.Join(path, name))
+		}
+	}
+}
+
+func (r *reader) readFile(path string) {
+	file, err := os.Open(path)
+	if err != nil {
+		r.fail(path, err)
+		return
+	}
+	defer file.Close()
+	r.read(path, file)
+}
+
+func (r *reader) read(file string, in io.Reader) {
+	if in == nil {
+		r.fail(file, errors.New("it cannot be read here: name a file"))
+		return
+	}
+	data, err := io.ReadAll(io.LimitReader(in, maxFileBytes+1))
+	if err == nil && len(data) > maxFileBytes {
+		err = fmt.Errorf("it is larger than %d MiB: split it", maxFileBytes>>20)
+	}
+	if err != nil {
+		r.fail(file, err)
+		return
+	}
+	nodes, fault := parse(data)
+	for _, node := range flatten(nodes) {
+		obj, faults := decode(node, r.namespace)
+		slices.SortStableFunc(faults, func(a, b *Error) int { return cmp.Compare(a.Line, b.Line) })
+		for _, fault := range faults {
+			fault.File = file
+			r.errs = append(r.errs, fault)
+		}
+		if len(faults) == 0 {
+			r.add(Document{Object: obj, File: file, Line: node.Line})
+		}
+	}
+	if fault != nil {
+		fault.File = file
+		r.errs = append(r.errs, fault)
+	}
+}
+
+func (r *reader) add(doc Document) {
+	obj := doc.Object
+	id := fmt.Sprintf("%s/%s in namespace %s", v1alpha1.KindOf(obj).Singular(), obj.GetName(), obj.GetNamespace())
+	if first, ok := r.seen[id]; ok {
+		r.errs = append(r.errs, &Error{
+			File: doc.File, Line: doc.Line, Field: "metadata.name",
+			Message: fmt.Sprintf("%s is already defined at %s:%d: remove or rename one", id, first.File, first.Line),
+		})
+		return
+	}
+	if err := anchorImages(obj); err != nil {
+		r.fail(doc.File, err)
+		return
+	}
+	r.seen[id] = doc
+	r.documents = append(r.documents, doc)
+}
+
+// anchorImages makes local images absolute, since the daemon has another working directory.
+func anchorImages(obj v1alpha1.Object) error {
+	template, ok := obj.(*v1alpha1.SandboxTemplate)
+	if !ok {
+		return nil
+	}
+	for i, container := range template.Spec.Containers {
+		if !reference.IsLocal(container.Image) {
+			continue
+		}
+		dir, err := os.Getwd()
+		if err != nil {
+			return fmt.Errorf("find the current directory for image %s: %w", container.Image, err)
+		}
+		template.Spec.Containers[i].Image = reference.Absolute(container.Image, dir)
+	}
+	return nil
+}

@@ -1,0 +1,63 @@
+package manifest
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+)
+
+// decode returns the valid object that a document holds, or its faults.
+func decode(node *yaml.Node, namespace string) (v1alpha1.Object, []*Error) {
+	node = unalias(node)
+	kind, fault := kindOf(node)
+	if fault != nil {
+		return nil, []*Error{fault}
+	}
+	obj := kind.New()
+	d := newDecoder()
+	d.value("", node, reflect.ValueOf(obj).Elem())
+	if len(d.faults) > 0 {
+		return nil, d.faults
+	}
+	if obj.GetNamespace() == "" {
+		obj.SetNamespace(namespace)
+	}
+	v1alpha1.Default(obj)
+	for _, invalid := range v1alpha1.Validate(obj) {
+		path := invalid.Field
+		if written := strings.Replace(path, "data[", "stringData[", 1); d.lines[written] > 0 {
+			path = written
+		}
+		d.faults = append(d.faults, &Error{Line: d.lineOf(path, node.Line), Field: path, Message: invalid.Detail})
+	}
+	return obj, d.faults
+}
+
+func kindOf(node *yaml.Node) (v1alpha1.Kind, *Error) {
+	if node.Kind != yaml.MappingNode {
+		return "", &Error{Line: node.Line, Message: "this is not an object: a manifest has apiVersion, kind and metadata"}
+	}
+	written := child(node, "kind")
+	if written == nil || written.Value == "" {
+		return "", &Error{Line: node.Line, Field: "kind", Message: "is missing: add a line such as `kind: SandboxTemplate`"}
+	}
+	kind, err := v1alpha1.ParseKind(written.Value)
+	if err != nil {
+		return "", &Error{Line: written.Line, Field: "kind", Message: err.Error()}
+	}
+	if string(kind) != written.Value {
+		return "", &Error{Line: written.Line, Field: "kind", Message: fmt.Sprintf("unknown kind %q: did you mean %q?", written.Value, kind)}
+	}
+	want := kind.GroupVersionKind().GroupVersion().String()
+	switch version := child(node, "apiVersion"); {
+	case version == nil:
+		return "", &Error{Line: node.Line, Field: "apiVersion", Message: fmt.Sprintf("is missing: add `apiVersion: %s`", want)}
+	case version.Value != want:
+		return "", &Error{Line: version.Line, Field: "apiVersion", Message: fmt.Sprintf("%q has no %s: write %s", version.Value, kind, want)}
+	}
+	return kind, nil
+}
