@@ -1,0 +1,111 @@
+// Package netns owns the sealed network: an inner namespace that gVisor takes over, joined by a veth to an outer one
+// that has no uplink and redirects everything to the gateway's listeners.
+//
+// gVisor bypasses the netfilter of its own namespace, which is why the redirects need a second one.
+package netns
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+const threadNamespace = "/proc/thread-self/ns/net"
+
+// Namespace is an open network namespace, which lives while it is open, pinned or inhabited.
+type Namespace struct {
+	file *os.File
+}
+
+// Open opens the namespace that is pinned at path.
+func Open(path string) (*Namespace, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("open network namespace: %w", err)
+	}
+	return &Namespace{file: file}, nil
+}
+
+// Create makes an empty namespace and pins it at path, which must not exist.
+func Create(path string) (*Namespace, error) {
+	if err := os.WriteFile(path, nil, 0o400); err != nil {
+		return nil, fmt.Errorf("create network namespace: %w", err)
+	}
+	err := onThread(
+		func() error { return unix.Unshare(unix.CLONE_NEWNET) },
+		func() error { return unix.Mount(threadNamespace, path, "", unix.MS_BIND, "") },
+	)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("create network namespace %s: %w", path, err), Unpin(path))
+	}
+	return Open(path)
+}
+
+// Unpin removes the pin at path. Removing what is gone succeeds.
+func Unpin(path string) error {
+	err := unix.Unmount(path, unix.MNT_DETACH)
+	if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EINVAL) {
+		return fmt.Errorf("unpin network namespace %s: %w", path, err)
+	}
+	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return fmt.Errorf("unpin network namespace: %w", err)
+	}
+	return nil
+}
+
+// Path is where the namespace is pinned.
+func (n *Namespace) Path() string { return n.file.Name() }
+
+// Close releases the handle and leaves the pin. It can be repeated.
+func (n *Namespace) Close() error {
+	if err := n.file.Close(); err != nil && !errors.Is(err, os.ErrClosed) {
+		return err
+	}
+	return nil
+}
+
+// Do runs f inside the namespace. Sockets and child processes that f makes stay there; goroutines that it starts do not.
+func (n *Namespace) Do(f func() error) error {
+	return onThread(func() error { return enter(n.file) }, f)
+}
+
+func enter(namespace *os.File) error {
+	// Control keeps the descriptor open, so a concurrent Close cannot send the thread into whatever reuses its number.
+	raw, err := namespace.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var setErr error
+	err = raw.Control(func(fd uintptr) { setErr = unix.Setns(int(fd), unix.CLONE_NEWNET) })
+	if err := errors.Join(err, setErr); err != nil {
+		return fmt.Errorf("enter network namespace: %w", err)
+	}
+	return nil
+}
+
+// onThread calls leave and then f on a locked thread, and brings the thread home afterwards.
+func onThread(leave, f func() error) error {
+	done := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread()
+		home, err := os.Open(threadNamespace)
+		if err != nil {
+			runtime.UnlockOSThread()
+			done <- err
+			return
+		}
+		defer home.Close()
+		if err = leave(); err == nil {
+			err = f()
+		}
+		// A thread that cannot return stays locked, and so ends with this goroutine.
+		if enter(home) == nil {
+			runtime.UnlockOSThread()
+		}
+		done <- err
+	}()
+	return <-done
+}

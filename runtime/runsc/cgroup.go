@@ -1,0 +1,113 @@
+package runsc
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const cgroupRoot = "/sys/fs/cgroup"
+
+// cgroup is the name of a sandbox's cgroup. It lies at the top of every hierarchy, so no shared parent is left behind.
+type cgroup string
+
+// dirs returns its directories: one under cgroup v2, and one for each controller under v1.
+func (c cgroup) dirs() []string {
+	unified := filepath.Join(cgroupRoot, string(c))
+	if _, err := os.Stat(unified); err == nil {
+		return []string{unified}
+	}
+	if cgroupV2() {
+		return nil
+	}
+	dirs, _ := filepath.Glob(filepath.Join(cgroupRoot, "*", string(c)))
+	return dirs
+}
+
+func cgroupV2() bool {
+	var fs unix.Statfs_t
+	return unix.Statfs(cgroupRoot, &fs) == nil && fs.Type == unix.CGROUP2_SUPER_MAGIC
+}
+
+// swapLimited reports whether the kernel can limit a cgroup's swap. runsc fails if asked to where it cannot.
+func swapLimited() bool {
+	pattern := filepath.Join(cgroupRoot, "memory", "memory.memsw.limit_in_bytes")
+	if cgroupV2() {
+		pattern = filepath.Join(cgroupRoot, "*", "memory.swap.max")
+	}
+	found, _ := filepath.Glob(pattern)
+	return len(found) > 0
+}
+
+var oomKills = regexp.MustCompile(`(?m)^oom_kill [1-9]`)
+
+// ranOutOfMemory reports whether the kernel killed a process for exceeding the memory limit.
+func (c cgroup) ranOutOfMemory() bool {
+	for _, path := range []string{
+		filepath.Join(cgroupRoot, string(c), "memory.events"),
+		filepath.Join(cgroupRoot, "memory", string(c), "memory.oom_control"),
+	} {
+		if text, err := os.ReadFile(path); err == nil {
+			return oomKills.Match(text)
+		}
+	}
+	return false
+}
+
+// destroy kills the cgroup's processes and removes it. Destroying what is gone succeeds.
+func (c cgroup) destroy() error {
+	deadline := time.Now().Add(callDeadline)
+	for dirs := c.dirs(); len(dirs) > 0; {
+		var pids []int
+		for _, dir := range dirs {
+			pids = append(pids, readPIDs(filepath.Join(dir, "cgroup.procs"))...)
+		}
+		slices.Sort(pids)
+		var members []*hostProcess
+		for _, pid := range slices.Compact(pids) {
+			members = append(members, watchProcess(pid))
+		}
+		if err := killAll(members, deadline); err != nil {
+			return err
+		}
+		var busy error
+		dirs = slices.DeleteFunc(dirs, func(dir string) bool {
+			err := unix.Rmdir(dir)
+			if err == nil || errors.Is(err, unix.ENOENT) {
+				return true
+			}
+			busy = fmt.Errorf("remove cgroup %s: %w", dir, err)
+			return false
+		})
+		if busy != nil {
+			if time.Now().After(deadline) || !errors.Is(busy, unix.EBUSY) {
+				return busy
+			}
+			// An exiting process leaves the list a moment before it leaves the cgroup, and nothing announces that.
+			time.Sleep(time.Millisecond)
+		}
+	}
+	return nil
+}
+
+// killAll kills the processes that are not nil and waits for them.
+func killAll(processes []*hostProcess, deadline time.Time) error {
+	processes = slices.DeleteFunc(slices.Clone(processes), func(p *hostProcess) bool { return p == nil })
+	for _, p := range processes {
+		p.kill()
+	}
+	for _, p := range processes {
+		select {
+		case <-p.gone:
+		case <-time.After(time.Until(deadline)):
+			return fmt.Errorf("process %d outlived SIGKILL", p.pid)
+		}
+	}
+	return nil
+}

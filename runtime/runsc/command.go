@@ -1,0 +1,90 @@
+package runsc
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// Deadlines after which a runsc call is killed. Those that move an actor's memory get longer.
+const (
+	callDeadline  = time.Minute
+	imageDeadline = 10 * time.Minute
+)
+
+// Stdio is a process's standard streams. A nil one is the null device.
+type Stdio struct {
+	In, Out, Err *os.File
+}
+
+// invocation is one run of runsc. It reports errors through a log file, because its standard streams become those of
+// the container.
+type invocation struct {
+	*exec.Cmd
+	log string
+}
+
+func (s *Sandbox) invoke(ctx context.Context, stdio Stdio, args ...string) invocation {
+	log := s.scratchFile("log")
+	global := []string{"--root=" + s.stateDir(), "--log=" + log, "--log-format=json"}
+	cmd := exec.CommandContext(ctx, s.binary.path, slices.Concat(global, args)...)
+	// Nothing of the caller's environment, which may hold keys, is of use to runsc.
+	cmd.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+	// Ctrl-C is for the caller alone, which then tears down in order.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if stdio.In != nil {
+		cmd.Stdin = stdio.In
+	}
+	if stdio.Out != nil {
+		cmd.Stdout = stdio.Out
+	}
+	if stdio.Err != nil {
+		cmd.Stderr = stdio.Err
+	}
+	return invocation{Cmd: cmd, log: log}
+}
+
+// run runs runsc to its end. It takes no context: runsc cleans up after its own failures, but not after a kill.
+func (s *Sandbox) run(deadline time.Duration, stdio Stdio, args ...string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), deadline)
+	defer cancel()
+	call := s.invoke(ctx, stdio, args...)
+	err := call.Run()
+	reported := call.finish()
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return fmt.Errorf("runsc was killed after hanging for %s", deadline)
+	case reported != nil:
+		return reported
+	}
+	return fmt.Errorf("runsc: %w", err)
+}
+
+// finish removes the log and returns the last error in it, if any.
+func (c invocation) finish() error {
+	file, err := os.Open(c.log)
+	if err != nil {
+		return nil //nolint:nilerr // No log means that runsc reported nothing.
+	}
+	defer os.Remove(c.log)
+	defer file.Close()
+	var reported error
+	for entries := json.NewDecoder(file); ; {
+		var entry struct{ Msg, Level string }
+		if entries.Decode(&entry) != nil {
+			return reported
+		}
+		if entry.Level == "error" {
+			reported = errors.New(strings.TrimSpace(entry.Msg))
+		}
+	}
+}

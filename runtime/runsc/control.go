@@ -1,0 +1,94 @@
+package runsc
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"syscall"
+	"time"
+)
+
+// call makes one request on the sandbox's control socket, which speaks JSON. That takes a fraction of a millisecond,
+// where running runsc takes ten, and a long wait holds neither a process nor a thread.
+func call[Result, Arg any](ctx context.Context, s *Sandbox, method string, arg Arg) (Result, error) {
+	var reply struct {
+		Success bool   `json:"success"`
+		Err     string `json:"err"`
+		Result  Result `json:"result"`
+	}
+	request, err := json.Marshal(struct {
+		Method string `json:"method"`
+		Arg    Arg    `json:"arg"`
+	}{"containerManager." + method, arg})
+	if err != nil {
+		return reply.Result, err
+	}
+	var dialer net.Dialer
+	conn, err := dialer.DialContext(ctx, "unix", s.controlSocket)
+	if err == nil {
+		defer conn.Close()
+		defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
+		_, err = conn.Write(request)
+	}
+	if err == nil {
+		err = json.NewDecoder(conn).Decode(&reply)
+	}
+	if err == nil && !reply.Success {
+		err = errors.New(reply.Err)
+	}
+	if err != nil {
+		return reply.Result, fmt.Errorf("gVisor %s: %w", method, err)
+	}
+	return reply.Result, nil
+}
+
+// order makes a request that has no result.
+func order[Arg any](s *Sandbox, deadline time.Duration, method string, arg Arg) error {
+	ctx, cancel := context.WithTimeout(context.Background(), deadline)
+	defer cancel()
+	_, err := call[json.RawMessage](ctx, s, method, arg)
+	return err
+}
+
+// Pause stops every process in the sandbox. Its clocks go on.
+func (s *Sandbox) Pause() error { return order(s, callDeadline, "Pause", struct{}{}) }
+
+// Resume undoes Pause.
+func (s *Sandbox) Resume() error { return order(s, callDeadline, "Resume", struct{}{}) }
+
+// WaitRestored returns once every page of the image is loaded, which is later than Start returns.
+func (s *Sandbox) WaitRestored() error { return order(s, imageDeadline, "WaitRestore", struct{}{}) }
+
+// Signal sends a signal to the first process of a container.
+func (s *Sandbox) Signal(container int, signal syscall.Signal) error {
+	return s.signal(container, 0, signal, toProcess)
+}
+
+// delivery is gVisor's SignalDeliveryMode.
+type delivery int
+
+const (
+	toProcess delivery = 0
+	toGroup   delivery = 3
+)
+
+func (s *Sandbox) signal(container int, pid int32, signal syscall.Signal, mode delivery) error {
+	return order(s, callDeadline, "Signal", struct {
+		CID   string
+		Signo int32
+		PID   int32
+		Mode  delivery
+	}{s.containerID(container), int32(signal), pid, mode})
+}
+
+type guestProcess struct {
+	PID  int32 `json:"pid"`
+	PPID int32 `json:"ppid"`
+	PGID int32 `json:"pgid"`
+}
+
+func (s *Sandbox) processes(ctx context.Context, container int) ([]guestProcess, error) {
+	return call[[]guestProcess](ctx, s, "Processes", s.containerID(container))
+}

@@ -1,0 +1,161 @@
+package runsc
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+)
+
+// Command is a process to run in a started container.
+type Command struct {
+	Container int
+	// Process asks for a terminal where the streams are the replica side of one.
+	Process specs.Process
+	Stdio   Stdio
+	// Program, if set, is a static executable on the host, run in place of one from the image.
+	Program *os.File
+}
+
+// Process is a running Command.
+type Process struct {
+	sandbox   *Sandbox
+	container int
+	// pid is the number inside the sandbox, and also that of its process group.
+	pid  int32
+	done chan struct{}
+	code int
+	err  error
+}
+
+// Exec starts a process. It does not survive a restore, and neither do its descendants.
+func (s *Sandbox) Exec(c Command) (*Process, error) {
+	specFile, pidFile := s.scratchFile("json"), s.scratchFile("pid")
+	defer os.Remove(specFile)
+	defer os.Remove(pidFile)
+	spec, err := json.Marshal(c.Process)
+	if err == nil {
+		err = os.WriteFile(specFile, spec, 0o600)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("write the process's spec: %w", err)
+	}
+
+	args := []string{"exec", "--process=" + specFile, "--internal-pid-file=" + pidFile}
+	if c.Program != nil {
+		args = append(args, "--exec-fd=3")
+	}
+	call := s.invoke(context.Background(), c.Stdio, append(args, s.containerID(c.Container))...)
+	if c.Program != nil {
+		call.ExtraFiles = []*os.File{c.Program}
+	}
+	// As its controlling terminal, it sends runsc Ctrl-C and resizes, which runsc passes to the foreground group.
+	call.SysProcAttr.Setctty = c.Process.Terminal
+	if err := call.Start(); err != nil {
+		return nil, fmt.Errorf("runsc exec: %w", err)
+	}
+	p := &Process{sandbox: s, container: c.Container, done: make(chan struct{})}
+	go p.wait(call)
+	if err := p.awaitPID(pidFile); err != nil {
+		_ = call.Process.Kill()
+		<-p.done
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	groups := append(s.execGroups[c.Container], p.pid)
+	s.execGroups[c.Container] = groups[max(0, len(groups)-maxExecGroups):]
+	return p, nil
+}
+
+// maxExecGroups bounds how many past commands ExecProcesses looks for.
+const maxExecGroups = 1024
+
+func (p *Process) wait(call invocation) {
+	defer close(p.done)
+	err := call.Wait()
+	reported := call.finish()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		p.code, p.err = exitCode(exit.Sys().(syscall.WaitStatus)), reported
+		return
+	}
+	p.err = err
+}
+
+// awaitPID waits for the file that runsc writes once the process exists, which is its only sign of that.
+func (p *Process) awaitPID(pidFile string) error {
+	deadline := time.After(callDeadline)
+	for ended := false; ; {
+		if pids := readPIDs(pidFile); len(pids) == 1 {
+			p.pid = int32(pids[0])
+			return nil
+		}
+		if ended {
+			if p.err != nil {
+				return p.err
+			}
+			return fmt.Errorf("runsc exec exited with code %d", p.code)
+		}
+		select {
+		case <-p.done:
+			ended = true
+		case <-deadline:
+			return fmt.Errorf("runsc was killed after hanging for %s", callDeadline)
+		case <-time.After(2 * time.Millisecond):
+		}
+	}
+}
+
+// Wait returns the exit code, which is 128 plus the signal's number where a signal ended the process.
+func (p *Process) Wait() (int, error) {
+	<-p.done
+	return p.code, p.err
+}
+
+// Signal sends a signal to the process.
+func (p *Process) Signal(signal syscall.Signal) error {
+	return p.sandbox.signal(p.container, p.pid, signal, toProcess)
+}
+
+// Kill ends the process and its group, unless the process has already ended.
+func (p *Process) Kill() {
+	select {
+	case <-p.done:
+	default:
+		// This fails only where the process or its sandbox has ended meanwhile.
+		_ = p.sandbox.signal(p.container, p.pid, syscall.SIGKILL, toGroup)
+	}
+}
+
+// ExecProcesses counts the running processes that came from Exec, those left in the background included.
+func (s *Sandbox) ExecProcesses(ctx context.Context) (int, error) {
+	count := 0
+	for container := range s.started {
+		s.mu.Lock()
+		groups := slices.Clone(s.execGroups[container])
+		s.mu.Unlock()
+		if len(groups) == 0 {
+			continue
+		}
+		processes, err := s.processes(ctx, container)
+		if err != nil {
+			return 0, err
+		}
+		// The list is in order of process number, so a parent comes before its children.
+		fromExec := map[int32]bool{}
+		for _, p := range processes {
+			if fromExec[p.PPID] || slices.Contains(groups, p.PGID) {
+				fromExec[p.PID] = true
+			}
+		}
+		count += len(fromExec)
+	}
+	return count, nil
+}

@@ -1,0 +1,106 @@
+package runsc
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+var becomeSubreaper = sync.OnceValue(func() error {
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("become a child subreaper: %w", err)
+	}
+	return nil
+})
+
+// hostProcess is one of a sandbox's processes on the host. It is held by a pidfd, so it is never mistaken for a later
+// process with the same number, and waiting for it takes no thread.
+type hostProcess struct {
+	pid   int
+	pidfd *os.File
+	// gone is closed once the process has ended and, if it was our child, been reaped.
+	gone chan struct{}
+	// status is set before gone is closed, for a child.
+	status *syscall.WaitStatus
+}
+
+// watchProcess returns nil if there is no such process.
+func watchProcess(pid int) *hostProcess {
+	fd, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return nil
+	}
+	_ = unix.SetNonblock(fd, true) // Cannot fail on a fresh descriptor.
+	p := &hostProcess{pid: pid, pidfd: os.NewFile(uintptr(fd), "pidfd"), gone: make(chan struct{})}
+	go p.reap()
+	return p
+}
+
+func (p *hostProcess) reap() {
+	defer close(p.gone)
+	defer p.pidfd.Close()
+	raw, err := p.pidfd.SyscallConn()
+	if err != nil {
+		return
+	}
+	_ = raw.Read(func(fd uintptr) bool {
+		for {
+			ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			if !errors.Is(err, unix.EINTR) {
+				return ready > 0
+			}
+		}
+	})
+	var status syscall.WaitStatus
+	if pid, _ := syscall.Wait4(p.pid, &status, syscall.WNOHANG, nil); pid == p.pid {
+		p.status = &status
+	}
+}
+
+func (p *hostProcess) kill() {
+	if raw, err := p.pidfd.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), unix.SIGKILL, nil, 0) })
+	}
+}
+
+// exitCode is the code that a shell would report.
+func exitCode(status syscall.WaitStatus) int {
+	if status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return status.ExitStatus()
+}
+
+// reapParking reaps gVisor's descriptor-parking sidecars. One ends by itself with its sandbox and is named in no state
+// file, so it can be a zombie before anyone has seen its number.
+func reapParking() {
+	lists, _ := filepath.Glob("/proc/self/task/*/children")
+	for _, list := range lists {
+		for _, pid := range readPIDs(list) {
+			name, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/comm")
+			if strings.HasPrefix(string(name), "runsc-fd-park") {
+				_, _ = syscall.Wait4(pid, nil, syscall.WNOHANG, nil)
+			}
+		}
+	}
+}
+
+// readPIDs reads a kernel list of process numbers. A list that is gone is empty.
+func readPIDs(path string) []int {
+	text, _ := os.ReadFile(path)
+	var pids []int
+	for field := range strings.FieldsSeq(string(text)) {
+		// A process outside this PID namespace is listed as 0.
+		if pid, err := strconv.Atoi(field); err == nil && pid > 0 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}

@@ -1,0 +1,271 @@
+package runsc
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+)
+
+// Sandbox is one gVisor sandbox. Its containers are numbered from 0, the root, and the first to exit ends it.
+//
+// Start and Destroy are for one goroutine. The rest may be called from any once the containers have started.
+type Sandbox struct {
+	binary *Binary
+	id     string
+	// dir holds runsc's state and the bundles.
+	dir string
+
+	controlSocket string
+	sentry        *hostProcess
+	gofers        []*hostProcess
+	started       int
+	scratchCount  atomic.Uint64
+
+	exitOnce sync.Once
+	exit     Exit
+	exited   chan struct{}
+
+	mu sync.Mutex
+	// execGroups are the process groups that Exec has started, by container.
+	execGroups map[int][]int32
+}
+
+// Container is what Start needs.
+type Container struct {
+	Name string
+	// Spec is complete but for the cgroup and the annotations that tie it to the sandbox. Only the root's resources
+	// have an effect on the host.
+	Spec specs.Spec
+	// Flags are runsc's global flags.
+	Flags []string
+	// Stdio is unused where Spec asks for a terminal.
+	Stdio Stdio
+}
+
+// Exit says how a sandbox ended.
+type Exit struct {
+	// Container is the one that exited first.
+	Container int
+	// Code is 128 plus the signal's number where a signal ended it.
+	Code int
+	// Crashed is true when gVisor itself ended, and no container did.
+	Crashed     bool
+	OutOfMemory bool
+}
+
+// NewSandbox prepares a sandbox with no containers. All ids have the same length, because runsc matches by prefix.
+// The same id and dir give a handle that can Destroy what a dead process left.
+func (b *Binary) NewSandbox(id, dir string) *Sandbox {
+	return &Sandbox{binary: b, id: id, dir: dir, exited: make(chan struct{}), execGroups: map[int][]int32{}}
+}
+
+func (s *Sandbox) stateDir() string         { return filepath.Join(s.dir, "runsc") }
+func (s *Sandbox) cgroup() cgroup           { return cgroup("sluice-" + s.id) }
+func (s *Sandbox) containerID(i int) string { return fmt.Sprintf("%s-%02d", s.id, i) }
+
+func (s *Sandbox) scratchFile(suffix string) string {
+	return filepath.Join(s.dir, fmt.Sprintf("call-%d-%d.%s", os.Getpid(), s.scratchCount.Add(1), suffix))
+}
+
+// StartError says that runsc could not start or restore a container.
+type StartError struct {
+	Container string
+	Err       error
+}
+
+func (e *StartError) Error() string { return fmt.Sprintf("container %q: %v", e.Container, e.Err) }
+func (e *StartError) Unwrap() error { return e.Err }
+
+// rootExitGrace is how long a root container that has just exited may take to be seen.
+const rootExitGrace = 150 * time.Millisecond
+
+// Start starts the containers afresh or, in their old order, from the checkpoint in the directory image. It returns the
+// master side of the root's terminal, if its spec has one.
+func (s *Sandbox) Start(containers []Container, image string) (terminal *os.File, err error) {
+	if err := becomeSubreaper(); err != nil {
+		return nil, err
+	}
+	if terminal, err = s.add(containers[0], image); err != nil {
+		return nil, &StartError{containers[0].Name, err}
+	}
+	for _, c := range containers[1:] {
+		if _, err = s.add(c, image); err != nil {
+			err = &StartError{c.Name, err}
+			break
+		}
+	}
+	// gVisor can be asked about a restored container only once all of them are there.
+	for index := range s.started {
+		go s.watch(index)
+	}
+	if err != nil && image == "" {
+		// A root that exits at once takes the sandbox from under the others. Its exit is then the thing to report.
+		select {
+		case <-s.exited:
+			err = nil
+		case <-time.After(rootExitGrace):
+		}
+	}
+	return terminal, err
+}
+
+func (s *Sandbox) add(c Container, image string) (*os.File, error) {
+	index := s.started
+	bundle, err := s.writeBundle(index, c)
+	if err != nil {
+		return nil, err
+	}
+	args, deadline := []string{"run"}, callDeadline
+	if image != "" {
+		args, deadline = []string{"restore", "--image-path=" + image}, imageDeadline
+	}
+	args = slices.Concat(c.Flags, args, []string{"--detach", "--bundle=" + bundle})
+
+	var console *consoleSocket
+	if c.Spec.Process.Terminal {
+		if console, err = listenForConsole(bundle); err != nil {
+			return nil, err
+		}
+		defer console.close()
+		args = append(args, "--console-socket="+console.path)
+	}
+	runErr := s.run(deadline, c.Stdio, append(args, s.containerID(index))...)
+	if err := s.track(index); err != nil || runErr != nil {
+		return nil, cmp.Or(runErr, err)
+	}
+	s.started++
+	if console != nil {
+		return console.receive()
+	}
+	return nil, nil
+}
+
+func (s *Sandbox) writeBundle(index int, c Container) (string, error) {
+	spec, linux := c.Spec, *c.Spec.Linux
+	spec.Linux = &linux
+	// A restore pairs containers with their saved state by name.
+	spec.Annotations = map[string]string{"io.kubernetes.cri.container-name": c.Name}
+	if index == 0 {
+		linux.CgroupsPath = "/" + string(s.cgroup())
+		if r := linux.Resources; r != nil && r.Memory != nil && swapLimited() {
+			resources, memory := *r, *r.Memory
+			memory.Swap, resources.Memory, linux.Resources = memory.Limit, &memory, &resources
+		}
+	} else {
+		spec.Annotations["io.kubernetes.cri.container-type"] = "container"
+		spec.Annotations["io.kubernetes.cri.sandbox-id"] = s.containerID(0)
+	}
+	bundle := filepath.Join(s.dir, s.containerID(index))
+	config, err := json.Marshal(spec)
+	if err == nil {
+		err = os.Mkdir(bundle, 0o700)
+	}
+	if err == nil {
+		err = os.WriteFile(filepath.Join(bundle, "config.json"), config, 0o600)
+	}
+	if err != nil {
+		return "", fmt.Errorf("write the bundle of container %q: %w", c.Name, err)
+	}
+	return bundle, nil
+}
+
+// state is the part of runsc's own record of a container that is used here.
+type state struct {
+	GoferPID int `json:"goferPid"`
+	Sandbox  struct {
+		PID           int    `json:"pid"`
+		ControlSocket string `json:"controlSocketPath"`
+	} `json:"sandbox"`
+}
+
+func (s *Sandbox) readState(index int) (state, error) {
+	var st state
+	text, err := os.ReadFile(filepath.Join(s.stateDir(), s.containerID(index)+"_sandbox:"+s.containerID(0)+".state"))
+	if err == nil {
+		err = json.Unmarshal(text, &st)
+	}
+	if err != nil {
+		return st, fmt.Errorf("read runsc's state: %w", err)
+	}
+	return st, nil
+}
+
+// track takes hold of the host processes that runsc left for a container.
+func (s *Sandbox) track(index int) error {
+	st, err := s.readState(index)
+	if err != nil {
+		return err
+	}
+	s.gofers = append(s.gofers, watchProcess(st.GoferPID))
+	if index == 0 {
+		s.controlSocket = st.Sandbox.ControlSocket
+		if s.sentry = watchProcess(st.Sandbox.PID); s.sentry == nil {
+			return errors.New("gVisor's process cannot be watched: Sluice needs Linux 5.6 or later")
+		}
+	}
+	return nil
+}
+
+// watch reports a container's exit. Asking gVisor is quickest, but the root's exit ends gVisor, perhaps before it
+// answers. Its process then exits with the same code.
+func (s *Sandbox) watch(index int) {
+	exit := Exit{Container: index}
+	status, err := call[uint32](context.Background(), s, "Wait", s.containerID(index))
+	switch {
+	case err == nil:
+		exit.Code = exitCode(syscall.WaitStatus(status))
+	case index != 0:
+		return
+	default:
+		<-s.sentry.gone
+		exit.Code, exit.Crashed = 128+int(syscall.SIGKILL), true
+		if status := s.sentry.status; status != nil {
+			exit.Code, exit.Crashed = exitCode(*status), status.Signaled()
+		}
+	}
+	exit.OutOfMemory = exit.Code != 0 && s.cgroup().ranOutOfMemory()
+	s.exitOnce.Do(func() {
+		s.exit = exit
+		close(s.exited)
+	})
+}
+
+// Exited is closed when a container has exited, or gVisor has.
+func (s *Sandbox) Exited() <-chan struct{} { return s.exited }
+
+// Exit says how, once Exited is closed.
+func (s *Sandbox) Exit() Exit { return s.exit }
+
+// Checkpoint writes the sandbox's memory and written files to the empty directory image. It leaves the sandbox as it
+// was, running or paused; without that flag, a failure would kill it.
+func (s *Sandbox) Checkpoint(image string) error {
+	return s.run(imageDeadline, Stdio{}, "checkpoint", "--leave-running", "--image-path="+image, s.containerID(0))
+}
+
+// Destroy kills the sandbox and removes its processes, cgroup and socket, however far Start got. It can be repeated.
+// It does without `runsc delete`, which needs a whole state file and a sandbox that answers.
+func (s *Sandbox) Destroy() error {
+	errs := []error{killAll(append(s.gofers, s.sentry), time.Now().Add(callDeadline)), s.cgroup().destroy()}
+	reapParking()
+	// runsc puts the socket outside its state directory when that path is too long.
+	if st, err := s.readState(0); err == nil && st.Sandbox.ControlSocket != "" {
+		if err := os.Remove(st.Sandbox.ControlSocket); !errors.Is(err, os.ErrNotExist) {
+			errs = append(errs, err)
+		}
+	}
+	if err := errors.Join(errs...); err != nil {
+		return fmt.Errorf("destroy sandbox %s: %w", s.id, err)
+	}
+	return nil
+}

@@ -1,0 +1,136 @@
+package snapshot
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+)
+
+// Errors of a Store.
+var (
+	ErrNotFound = errors.New("it does not exist")
+	ErrExists   = errors.New("it already exists")
+	ErrDamaged  = errors.New("it is damaged")
+)
+
+// Names that begin with a dot are the store's own.
+const (
+	stagingDir   = ".staging"
+	artifactsDir = ".artifacts"
+)
+
+var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
+
+// ValidateName reports a name that is unfit for a directory.
+func ValidateName(name string) error {
+	if !validName.MatchString(name) {
+		return fmt.Errorf("%q is not 1 to 128 letters, digits, dots, dashes and underscores that begin with a letter or digit", name)
+	}
+	return nil
+}
+
+// Store is a directory of snapshots, used by one process at a time. A snapshot appears and disappears by a rename, so
+// a crash leaves each one whole or absent.
+type Store struct {
+	dir string
+
+	// mu guards verified, and orders taking a hold on artifacts against collecting them.
+	mu sync.Mutex
+	// verified holds the files whose checksums were right, as they were then. One that has not changed is not read again.
+	verified map[string][]stamp
+}
+
+// Snapshot is a verified snapshot.
+type Snapshot struct {
+	Name     string
+	Manifest *Manifest
+	dir      string
+}
+
+// ImageDir is where runsc restores from.
+func (s *Snapshot) ImageDir() string { return filepath.Join(s.dir, imageDir) }
+
+// Open opens the store in dir, and discards what an earlier process had not published.
+func Open(dir string) (*Store, error) {
+	s := &Store{dir: dir, verified: map[string][]stamp{}}
+	err := errors.Join(
+		os.RemoveAll(filepath.Join(dir, stagingDir)),
+		os.MkdirAll(filepath.Join(dir, stagingDir), 0o700),
+		os.MkdirAll(filepath.Join(dir, artifactsDir), 0o700),
+	)
+	if err == nil {
+		err = s.collectArtifacts()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open the snapshot store: %w", err)
+	}
+	return s, nil
+}
+
+// Load returns a snapshot whose files match their checksums. A damaged one is left as it is.
+func (s *Store) Load(name string) (_ *Snapshot, err error) {
+	defer wrap(&err, "snapshot", name)
+	if err := ValidateName(name); err != nil {
+		return nil, err
+	}
+	snap := &Snapshot{Name: name, dir: filepath.Join(s.dir, name)}
+	if _, err := os.Stat(snap.dir); errors.Is(err, os.ErrNotExist) {
+		return nil, ErrNotFound
+	}
+	if snap.Manifest, err = readManifest(snap.dir); err != nil {
+		return nil, err
+	}
+	if err := s.verify(snap); err != nil {
+		return nil, err
+	}
+	return snap, nil
+}
+
+// List names the published snapshots.
+func (s *Store) List() ([]string, error) {
+	entries, err := os.ReadDir(s.dir)
+	if err != nil {
+		return nil, fmt.Errorf("list snapshots: %w", err)
+	}
+	var names []string
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), ".") {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, nil
+}
+
+// Delete removes a snapshot. A sandbox that is still loading it has its files open and is not disturbed. Deleting what
+// is gone succeeds.
+func (s *Store) Delete(name string) (err error) {
+	defer wrap(&err, "delete snapshot", name)
+	if err := ValidateName(name); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	delete(s.verified, name)
+	s.mu.Unlock()
+	doomed := s.stagingPath()
+	if err := os.Rename(filepath.Join(s.dir, name), doomed); err != nil {
+		if errors.Is(err, os.ErrNotExist) {
+			return nil
+		}
+		return err
+	}
+	return s.discard(doomed)
+}
+
+func (s *Store) discard(dir string) error {
+	return errors.Join(s.ReleaseArtifacts(dir), os.RemoveAll(dir))
+}
+
+func wrap(err *error, action, name string) {
+	if *err != nil {
+		*err = fmt.Errorf("%s %s: %w", action, name, *err)
+	}
+}
