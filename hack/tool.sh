@@ -8,6 +8,7 @@ shift
 case $name in
 golangci-lint) package=github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$GOLANGCI_LINT_VERSION ;;
 controller-gen) package=sigs.k8s.io/controller-tools/cmd/controller-gen@$CONTROLLER_GEN_VERSION ;;
+versitygw) package=github.com/versity/versitygw/cmd/versitygw@$VERSITYGW_VERSION ;;
 *)
   echo "tool.sh: unknown tool $name" >&2
   exit 2
