@@ -54,7 +54,8 @@ type fetch struct {
 }
 
 // Fetch verifies an artifact and unpacks it as dest, which must not exist. The result is readable by all, and holds
-// only directories, plain files and links that stay inside it. On failure nothing is left.
+// only directories, plain files and links that stay inside it. The work is done in a hidden directory in dest's parent,
+// which must exist, and on failure nothing is left.
 //
 // Bad content gives an *InvalidError and a refusal by a server gives a *StatusError. An error of the Transport stays
 // reachable with errors.As.

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net/http"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -83,7 +84,11 @@ func (f *fetch) connect(ctx context.Context, registries oci.Registries, location
 			login = logins[0]
 		}
 	}
-	return registries.Connect(ctx, repo, login)
+	repository, err := registries.Connect(ctx, repo, login)
+	if errors.Is(err, http.ErrSchemeMismatch) {
+		err = fmt.Errorf("%w; if you trust the network, pass --insecure-registry %s", err, repo.RegistryStr())
+	}
+	return repository, err
 }
 
 func (f *fetch) downloadBlob(ctx context.Context, repository *oci.Repository, layer v1.Descriptor) error {

@@ -88,5 +88,8 @@ type following struct{ client *http.Client }
 
 func (f following) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := f.client.Do(req)
-	return resp, redirect.HideQuery(err)
+	if err != nil {
+		return nil, redirect.HideQuery(err)
+	}
+	return resp, nil
 }

@@ -51,7 +51,7 @@ func (t *tree) close() { t.root.Close() }
 
 func (t *tree) addDirectory(name string) error {
 	name, err := cleanName(name)
-	if err != nil {
+	if err != nil || name == "." {
 		return err
 	}
 	if t.isDirectory(name) {

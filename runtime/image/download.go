@@ -20,7 +20,7 @@ const (
 	stallTimeout = time.Minute
 )
 
-var errStalled = fmt.Errorf("the registry sent nothing for %v", stallTimeout)
+var errStalled = fmt.Errorf("the registry did not answer within %v", stallTimeout)
 
 // prefetch downloads layers into dir, lowest first, and returns layers that wait for and read those copies. The caller
 // must call stop before it deletes dir.

@@ -43,14 +43,13 @@ func newRegistries(opts Options) (func() oci.Registries, error) {
 			proxy = http.ProxyURL(opts.Proxy)
 		}
 		return oci.Registries{Insecure: opts.InsecureRegistries, Transport: &http.Transport{
-			Proxy:                 proxy,
-			DialContext:           (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-			TLSClientConfig:       &tls.Config{RootCAs: roots},
-			TLSHandshakeTimeout:   10 * time.Second,
-			ResponseHeaderTimeout: stallTimeout,
-			IdleConnTimeout:       30 * time.Second,
-			MaxIdleConnsPerHost:   parallelDownloads,
-			DisableCompression:    true,
+			Proxy:               proxy,
+			DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+			TLSClientConfig:     &tls.Config{RootCAs: roots},
+			TLSHandshakeTimeout: 10 * time.Second,
+			IdleConnTimeout:     30 * time.Second,
+			MaxIdleConnsPerHost: parallelDownloads,
+			DisableCompression:  true,
 		}}
 	}), nil
 }
@@ -98,6 +97,8 @@ func (r *registrySource) resolve(ctx context.Context) (v1.Hash, error) {
 }
 
 func (r *registrySource) resolveAs(ctx context.Context, repo name.Repository, login authn.AuthConfig) (v1.Hash, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, stallTimeout, errStalled)
+	defer cancel()
 	var err error
 	if r.repository, err = r.registries().Connect(ctx, repo, login); err != nil {
 		return v1.Hash{}, err
@@ -110,6 +111,8 @@ func (r *registrySource) resolveAs(ctx context.Context, repo name.Repository, lo
 }
 
 func (r *registrySource) load(ctx context.Context, digest v1.Hash) (*content, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, stallTimeout, errStalled)
+	defer cancel()
 	c, err := loadManifest(ctx, r.repository, digest)
 	if err != nil {
 		return nil, err

@@ -13,7 +13,7 @@ const maxHops = 10
 
 // Guard returns a transport for use under an http.Client. It ends redirect loops, and once a redirect leads to
 // another scheme, host or port it drops the first request's credentials and refuses to send its body, which can hold a
-// token. By itself, http.Client forwards credentials to any port, any sub-domain, and from HTTPS to HTTP.
+// token. By itself, http.Client forwards credentials to sub-domains and from HTTPS to HTTP.
 func Guard(next http.RoundTripper) http.RoundTripper {
 	return guard{next}
 }
