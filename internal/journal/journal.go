@@ -111,3 +111,8 @@ func (j *Journal) write(lines []byte) error {
 	_, err = file.Write(lines)
 	return errors.Join(err, file.Close())
 }
+
+// Remove deletes the files of a journal that is not open. Removing what is gone succeeds.
+func Remove(path string) error {
+	return errors.Join(os.RemoveAll(path+".1"), os.RemoveAll(path))
+}

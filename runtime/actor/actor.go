@@ -1,0 +1,145 @@
+package actor
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"sync"
+	"syscall"
+
+	"github.com/sluice-dev/sluice/egress/audit"
+	"github.com/sluice-dev/sluice/egress/gateway"
+	"github.com/sluice-dev/sluice/egress/policy"
+	"github.com/sluice-dev/sluice/internal/undo"
+	"github.com/sluice-dev/sluice/netns"
+	"github.com/sluice-dev/sluice/runtime/image"
+	"github.com/sluice-dev/sluice/runtime/runsc"
+	"github.com/sluice-dev/sluice/snapshot"
+)
+
+// Errors of an Actor.
+var (
+	ErrNotRunning = errors.New("the actor is not running")
+	ErrNotIdle    = errors.New("the actor is not idle")
+	ErrTerminated = errors.New("the actor was terminated")
+)
+
+// Options say who an actor is, what it may reach, and where its news goes. Every function may be nil.
+type Options struct {
+	Identity Identity
+	// Policy is nil for no egress.
+	Policy  *policy.Policy
+	Secrets gateway.Secrets
+	// Learn allows every public destination.
+	Learn bool
+	Pull  image.PullOptions
+
+	Audit audit.Sink
+	// Output gets what the containers write. While it blocks, so do they.
+	Output func(Output)
+	// Failing is told, while the actor starts, of the fetch that holds it up, and gets nil once that has cleared.
+	Failing func(*FetchFailure)
+	// Started is told when the containers run, before they are ready. The first one's terminal is nil unless it has one.
+	Started func(terminal *os.File)
+	// Stdin is the first container's standard input, unless it has a terminal.
+	Stdin io.Reader
+}
+
+// Actor is one sandbox's life:
+//
+//	new ─ Run or Restore ─▶ running ─ exit, Terminate, or a Checkpoint that ends it ─▶ done
+//	        └─ failure or Terminate ──────────────────────────────────────────────────▶ done
+//
+// An actor that is resumed is a new Actor. All methods are safe for concurrent use.
+type Actor struct {
+	host *Host
+	opts Options
+
+	// life is cancelled by Terminate, which interrupts a start.
+	life    context.Context
+	endLife context.CancelCauseFunc
+	done    chan struct{}
+	// outcome is set before done is closed.
+	outcome *Failure
+
+	// turn is held throughout a start, a checkpoint and the teardown. It guards undo and ended. The fields below those
+	// are written by the start alone, and can be read by anyone once ingress has opened.
+	turn       sync.Mutex
+	undo       undo.Stack
+	ended      bool
+	dir        *workDir
+	network    *netns.Pair
+	sandbox    *runsc.Sandbox
+	containers []*container
+	artifacts  *snapshot.Artifacts
+
+	egress  egress
+	ingress ingress
+	startup startup
+}
+
+type container struct {
+	snapshot.Container
+	rootFS string
+	tail   tail
+}
+
+// NewActor returns an actor that holds nothing yet, so that it can be given policies and terminated while it starts.
+func (h *Host) NewActor(opts Options) *Actor {
+	a := &Actor{host: h, opts: opts, done: make(chan struct{})}
+	a.life, a.endLife = context.WithCancelCause(context.Background())
+	a.egress.policy, a.egress.secrets = opts.Policy, opts.Secrets
+	if opts.Policy == nil {
+		a.egress.policy, _ = policy.New(0, nil) // With no rules there is nothing to refuse.
+	}
+	a.startup.report = opts.Failing
+	return a
+}
+
+// Done is closed once the sandbox is gone, for whatever reason.
+func (a *Actor) Done() <-chan struct{} { return a.done }
+
+// Outcome says why, once Done is closed. It is nil where the caller ended the actor.
+func (a *Actor) Outcome() *Failure { return a.outcome }
+
+// Terminate kills the sandbox and removes all that it had. It can be repeated, which retries what could not be removed.
+func (a *Actor) Terminate() error {
+	a.endLife(ErrTerminated)
+	a.turn.Lock()
+	defer a.turn.Unlock()
+	return a.teardown(nil)
+}
+
+// Signal sends a signal to the first container's process, once Options.Started has been called.
+func (a *Actor) Signal(signal syscall.Signal) error { return a.sandbox.Signal(0, signal) }
+
+// teardown undoes the start. The failure, if any, is completed once the containers' last output is in.
+func (a *Actor) teardown(failure *Failure) error {
+	a.ingress.shut()
+	a.startup.stop()
+	err := a.undo.Run()
+	if err != nil {
+		a.host.Logger.Error("teardown is incomplete", "actor", a.opts.Identity.Name, "error", err)
+	}
+	if !a.ended {
+		a.ended = true
+		a.outcome = a.explain(failure)
+		a.endLife(ErrTerminated)
+		close(a.done)
+	}
+	return err
+}
+
+// supervise ends a running actor when one of its containers exits.
+func (a *Actor) supervise() {
+	select {
+	case <-a.done:
+	case <-a.sandbox.Exited():
+		a.turn.Lock()
+		defer a.turn.Unlock()
+		if !a.ended {
+			_ = a.teardown(a.exitFailure()) // Logged there, and retried by Terminate.
+		}
+	}
+}

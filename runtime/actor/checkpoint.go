@@ -1,0 +1,136 @@
+package actor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sluice-dev/sluice/snapshot"
+)
+
+// CheckpointOptions say what becomes of the actor and its snapshot.
+type CheckpointOptions struct {
+	// KeepRunning lets the actor go on, as for a fork. Otherwise it ends once the snapshot is published.
+	KeepRunning bool
+	// TestRestore publishes the snapshot only after it has been restored once, as for a golden snapshot.
+	TestRestore bool
+	// IdleTimeout, if set, makes the checkpoint fail with ErrNotIdle unless the actor has been idle this long.
+	IdleTimeout time.Duration
+}
+
+// Checkpointed describes a published snapshot.
+type Checkpointed struct {
+	SizeBytes int64
+	// ExecProcesses counts the processes from Exec that were running. They are not in the snapshot.
+	ExecProcesses int
+}
+
+// Checkpoint writes a snapshot of a ready actor. After an error nothing is published, and the actor runs as before.
+func (a *Actor) Checkpoint(ctx context.Context, name string, opts CheckpointOptions) (_ Checkpointed, err error) {
+	a.turn.Lock()
+	defer a.turn.Unlock()
+	if a.ended || a.sandbox == nil {
+		return Checkpointed{}, ErrNotRunning
+	}
+	draft, err := a.host.Snapshots.Begin(name, a.artifacts)
+	if err != nil {
+		return Checkpointed{}, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, draft.Discard())
+		}
+	}()
+	if opts.KeepRunning {
+		return a.save(ctx, draft, opts)
+	}
+
+	// The sandbox stays paused until the snapshot is durable, so that it does nothing which the snapshot would forget.
+	if err := a.holdIngress(opts.IdleTimeout); err != nil {
+		return Checkpointed{}, err
+	}
+	var result Checkpointed
+	if err = a.sandbox.Pause(); err == nil {
+		if result, err = a.save(ctx, draft, opts); err != nil {
+			err = errors.Join(err, a.sandbox.Resume())
+		}
+	}
+	if err != nil {
+		a.ingress.open()
+		return Checkpointed{}, a.preferExit(err)
+	}
+	_ = a.teardown(nil) // Logged there. The snapshot stands whatever is left over.
+	return result, nil
+}
+
+func (a *Actor) save(ctx context.Context, draft *snapshot.Draft, opts CheckpointOptions) (Checkpointed, error) {
+	build, err := a.host.Runsc.Build()
+	if err != nil {
+		return Checkpointed{}, err
+	}
+	manifest := snapshot.Manifest{Runsc: build.Version, CPUFeatures: build.CPUFeatures}
+	for _, c := range a.containers {
+		manifest.Containers = append(manifest.Containers, c.Container)
+	}
+	execs, err := a.sandbox.ExecProcesses(ctx)
+	if err != nil {
+		return Checkpointed{}, err
+	}
+	if err := a.sandbox.Checkpoint(draft.ImageDir()); err != nil {
+		return Checkpointed{}, fmt.Errorf("checkpoint: %w", err)
+	}
+	snap, err := draft.Seal(manifest)
+	if err != nil {
+		return Checkpointed{}, err
+	}
+	if opts.TestRestore {
+		if err := a.testRestore(ctx, snap); err != nil {
+			return Checkpointed{}, fmt.Errorf("the snapshot failed its test restore: %w", err)
+		}
+	}
+	if err := context.Cause(ctx); err != nil {
+		return Checkpointed{}, err
+	}
+	return Checkpointed{SizeBytes: snap.Manifest.Size(), ExecProcesses: execs}, draft.Publish()
+}
+
+// testRestore loads a snapshot whole into a sandbox of its own. Egress never opens and no hook is called, so the copy
+// has no effect outside, and sees no refusal that it might exit on.
+func (a *Actor) testRestore(ctx context.Context, snap *snapshot.Snapshot) error {
+	trial := a.host.NewActor(Options{Identity: a.opts.Identity, Pull: a.opts.Pull})
+	err := trial.start(ctx, func(ctx context.Context) error {
+		from := origin{snapshot: snap}
+		if err := trial.prepare(ctx, from); err != nil {
+			return err
+		}
+		if err := trial.launch(from); err != nil {
+			return err
+		}
+		return trial.preferExit(trial.sandbox.WaitRestored())
+	})
+	if err == nil {
+		select {
+		case <-trial.sandbox.Exited():
+			err = trial.exitFailure()
+		default:
+		}
+	}
+	return errors.Join(err, trial.Terminate())
+}
+
+// exitGrace is how long the news of an exit may trail the failure of a call that the exit broke.
+const exitGrace = 200 * time.Millisecond
+
+// preferExit replaces the error of a call to the sandbox with the exit that caused it, if there was one.
+func (a *Actor) preferExit(err error) error {
+	if err == nil {
+		return nil
+	}
+	select {
+	case <-a.sandbox.Exited():
+		return fmt.Errorf("%w: %s", ErrNotRunning, a.exitFailure().Message)
+	case <-time.After(exitGrace):
+		return err
+	}
+}

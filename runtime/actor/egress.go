@@ -1,0 +1,144 @@
+package actor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"sync"
+
+	"github.com/sluice-dev/sluice/egress/audit"
+	"github.com/sluice-dev/sluice/egress/gateway"
+	"github.com/sluice-dev/sluice/egress/policy"
+	"github.com/sluice-dev/sluice/netns"
+	"github.com/sluice-dev/sluice/runtime/artifact"
+)
+
+// egress is the actor's policy and, from the init phase on, its session with the gateway.
+type egress struct {
+	mu      sync.Mutex
+	policy  *policy.Policy
+	secrets gateway.Secrets
+	session *gateway.Session
+}
+
+// ApplyPolicy puts a policy in force, at any point of the actor's life, unless the actor has a later one. It returns the
+// version that is in force, once the connections which that does not permit are closed.
+func (a *Actor) ApplyPolicy(p *policy.Policy, secrets gateway.Secrets) (uint64, error) {
+	e := &a.egress
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if p.Version() < e.policy.Version() {
+		return e.policy.Version(), nil
+	}
+	if e.session != nil {
+		if err := e.session.Install(p, secrets); err != nil {
+			return e.policy.Version(), fmt.Errorf("install policy version %d: %w", p.Version(), err)
+		}
+	}
+	e.policy, e.secrets = p, secrets
+	return p.Version(), nil
+}
+
+func (a *Actor) openEgress() error {
+	listeners, err := a.network.OpenEgress()
+	if err != nil {
+		return err
+	}
+	e := &a.egress
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.session, err = a.host.Gateway.Open(gateway.SessionConfig{
+		Name: a.opts.Identity.Namespace + "/" + a.opts.Identity.Name,
+		TCP:  listeners.TCP, DNSUDP: listeners.DNSUDP, DNSTCP: listeners.DNSTCP, OriginalDst: netns.OriginalDst,
+		Policy: e.policy, Secrets: e.secrets, Learn: a.opts.Learn, Audit: a.record,
+	})
+	if err != nil {
+		_ = listeners.Close() // The gateway may have closed them.
+		return fmt.Errorf("open egress: %w", err)
+	}
+	a.undo.Push(e.close)
+	return nil
+}
+
+func (e *egress) close() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err := e.session.Close(); err != nil {
+		return err
+	}
+	e.session = nil
+	return nil
+}
+
+// activity returns whether a request is in flight, and a count that grows with traffic.
+func (e *egress) activity() (busy bool, traffic uint64) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.session == nil {
+		return false, 0
+	}
+	return e.session.Busy(), e.session.Traffic()
+}
+
+func (a *Actor) record(r audit.Record) {
+	a.startup.observe(r)
+	if a.opts.Audit != nil {
+		a.opts.Audit(r)
+	}
+}
+
+// fetchArtifacts fetches on the host, with access that is no part of the actor's policy, so the workload gets neither
+// that access nor the credentials.
+func (a *Actor) fetchArtifacts(ctx context.Context, artifacts []Artifact) (err error) {
+	if len(artifacts) == 0 {
+		return nil
+	}
+	if a.artifacts, err = a.host.Snapshots.NewArtifacts(a.dir.path); err != nil {
+		return err
+	}
+	for i, each := range artifacts {
+		if err := a.fetchArtifact(ctx, each, filepath.Join(a.artifacts.Dir, strconv.Itoa(i))); err != nil {
+			return err
+		}
+	}
+	return a.artifacts.Sync()
+}
+
+func (a *Actor) fetchArtifact(ctx context.Context, wanted Artifact, dest string) (err error) {
+	failed := func(reason string, err error) error {
+		message := err.Error()
+		return &Failure{Reason: StartupFetchFailed, Message: message, Fetch: &FetchFailure{reason, message}}
+	}
+	var credentials artifact.Credentials
+	if len(wanted.Secret) > 0 {
+		if credentials, err = artifact.CredentialsFromSecret(wanted.Secret); err != nil {
+			return failed(string(audit.CredentialUnavailable), fmt.Errorf("artifact %s: %w", wanted.Spec.MountPath, err))
+		}
+	}
+	transport := a.host.Gateway.Fetcher(wanted.Spec.MountPath, a.record)
+	defer transport.CloseIdleConnections()
+	fetcher := artifact.Fetcher{Transport: transport, InsecureRegistries: a.host.InsecureRegistries}
+	if err := fetcher.Fetch(ctx, wanted.Spec, credentials, dest); err != nil {
+		return failed(artifactReason(err), fmt.Errorf("artifact %s: %w", wanted.Spec.MountPath, err))
+	}
+	return nil
+}
+
+func artifactReason(err error) string {
+	if refusal, ok := errors.AsType[*gateway.Error](err); ok {
+		switch refusal.Cause {
+		case audit.DNSFailure, audit.Unreachable, audit.TLSFailure:
+			return string(refusal.Cause)
+		}
+		return FetchDenied
+	}
+	if errors.As(err, new(*artifact.StatusError)) {
+		return FetchHTTPError
+	}
+	if errors.As(err, new(*artifact.InvalidError)) {
+		return FetchArtifactInvalid
+	}
+	return string(audit.Unreachable)
+}

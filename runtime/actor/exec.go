@@ -1,0 +1,200 @@
+package actor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path"
+	"slices"
+	"sync"
+	"syscall"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/sluice-dev/sluice/internal/terminal"
+	"github.com/sluice-dev/sluice/readyz"
+	"github.com/sluice-dev/sluice/runtime/runsc"
+)
+
+// Command is a process to run beside a container's own, as its user and with its environment.
+type Command struct {
+	// Container is a name, or empty for the first.
+	Container  string
+	Args       []string
+	Env        []string
+	WorkingDir string
+	// Terminal gives the process a terminal of this size, whose output all goes to Stdout.
+	Terminal *WindowSize
+	// Tool, if set, is a static executable on the host. It runs as root, in place of a program from the image.
+	Tool *os.File
+	// Stdout and Stderr are written from two goroutines. Neither is nil.
+	Stdout, Stderr io.Writer
+}
+
+// WindowSize is the size of a terminal.
+type WindowSize = terminal.Size
+
+// Process is a running Command.
+type Process struct {
+	process  *runsc.Process
+	stdin    *os.File
+	terminal bool
+	done     chan struct{}
+	code     int
+	err      error
+}
+
+// Exec starts a process in a ready actor. Cancelling the context kills it.
+func (a *Actor) Exec(ctx context.Context, c Command) (*Process, error) {
+	leave, err := a.ingress.enter()
+	if err != nil {
+		return nil, err
+	}
+	index, err := a.containerIndex(c.Container)
+	var p *Process
+	if err == nil {
+		p, err = a.exec(ctx, index, c)
+	}
+	if err != nil {
+		leave()
+		return nil, err
+	}
+	go func() {
+		<-p.done
+		leave()
+	}()
+	return p, nil
+}
+
+// User returns the user that a container of a ready actor runs as.
+func (a *Actor) User(container string) (uid, gid uint32, err error) {
+	leave, err := a.ingress.enter()
+	if err != nil {
+		return 0, 0, err
+	}
+	defer leave()
+	index, err := a.containerIndex(container)
+	if err != nil {
+		return 0, 0, err
+	}
+	user := a.containers[index].Spec.Process.User
+	return user.UID, user.GID, nil
+}
+
+func (a *Actor) containerIndex(name string) (int, error) {
+	var names []string
+	for _, c := range a.containers {
+		names = append(names, c.Name)
+	}
+	if index := slices.Index(names, cmp.Or(name, names[0])); index >= 0 {
+		return index, nil
+	}
+	return 0, fmt.Errorf("there is no container %q: the actor has %q", name, names)
+}
+
+func (c Command) spec(base specs.Process) (specs.Process, error) {
+	if len(c.Args) == 0 {
+		return base, errors.New("no command was given")
+	}
+	base.Args, base.Terminal, base.Env = c.Args, c.Terminal != nil, mergeEnv(base.Env, c.Env)
+	if base.Terminal {
+		base.Env = mergeEnv([]string{"TERM=xterm"}, base.Env)
+	}
+	if c.WorkingDir != "" {
+		base.Cwd = path.Join("/", c.WorkingDir)
+	}
+	if c.Tool != nil {
+		base.User, base.Capabilities, base.Env = specs.User{}, capabilitiesOf(0), []string{defaultPath}
+	}
+	return base, validateEnv(c.Env)
+}
+
+func (a *Actor) exec(ctx context.Context, index int, c Command) (*Process, error) {
+	spec, err := c.spec(*a.containers[index].Spec.Process)
+	if err != nil {
+		return nil, err
+	}
+	given, ours, err := openExecStreams(c.Terminal)
+	if err != nil {
+		return nil, fmt.Errorf("open the process's streams: %w", err)
+	}
+	process, err := a.sandbox.Exec(runsc.Command{Container: index, Process: spec, Stdio: given, Program: c.Tool})
+	closeStdio([]runsc.Stdio{given})
+	if err != nil {
+		closeStdio([]runsc.Stdio{ours})
+		return nil, fmt.Errorf("cannot run %q: %s", c.Args[0], loadError(err.Error()))
+	}
+
+	p := &Process{process: process, stdin: ours.In, terminal: spec.Terminal, done: make(chan struct{})}
+	var relays sync.WaitGroup
+	exited := make(chan struct{})
+	relays.Go(func() { relayUntilExit(c.Stdout, ours.Out, exited) })
+	if ours.Err != nil {
+		relays.Go(func() { relayUntilExit(c.Stderr, ours.Err, exited) })
+	}
+	go func() {
+		defer context.AfterFunc(ctx, process.Kill)()
+		if p.code, p.err = process.Wait(); p.err != nil {
+			p.err = fmt.Errorf("the actor was suspended or ended while %q ran", c.Args[0])
+		}
+		close(exited)
+		relays.Wait()
+		ours.In.Close()
+		close(p.done)
+	}()
+	return p, nil
+}
+
+// Write sends standard input.
+func (p *Process) Write(data []byte) (int, error) { return p.stdin.Write(data) }
+
+// CloseStdin ends standard input. A terminal has no end, and gets the character that stands for one.
+func (p *Process) CloseStdin() error {
+	if p.terminal {
+		_, err := p.stdin.Write([]byte{terminal.EndOfInput})
+		return err
+	}
+	return p.stdin.Close()
+}
+
+// Resize changes the size of the process's terminal, if it has one.
+func (p *Process) Resize(size WindowSize) error {
+	if !p.terminal {
+		return nil
+	}
+	return terminal.Resize(p.stdin, size)
+}
+
+// Signal sends a signal.
+func (p *Process) Signal(signal syscall.Signal) error { return p.process.Signal(signal) }
+
+// Wait returns the exit code, once the process's output has been delivered.
+func (p *Process) Wait() (int, error) {
+	<-p.done
+	return p.code, p.err
+}
+
+// probeTarget reaches a container whether or not ingress is open.
+func (a *Actor) probeTarget(index int) readyz.Target {
+	return readyz.Target{
+		Name: a.containers[index].Name,
+		Dial: func(ctx context.Context, port uint16) (net.Conn, error) { return a.network.Dial(ctx, port) },
+		Exec: func(ctx context.Context, command []string) error {
+			var output tail
+			p, err := a.exec(ctx, index, Command{Args: command, Stdout: &output, Stderr: &output})
+			if err != nil {
+				return err
+			}
+			_ = p.CloseStdin() // The process may have ended already.
+			code, err := p.Wait()
+			if err == nil && code != 0 {
+				err = fmt.Errorf("exit code %d, output %q", code, output.String())
+			}
+			return err
+		},
+	}
+}

@@ -1,0 +1,156 @@
+package actor
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sluice-dev/sluice/egress/audit"
+	"github.com/sluice-dev/sluice/internal/printable"
+	"github.com/sluice-dev/sluice/readyz"
+	"github.com/sluice-dev/sluice/runtime/internal/diagnosis"
+	"github.com/sluice-dev/sluice/runtime/runsc"
+)
+
+// Reason says why an actor failed. The values are those of the Ready condition.
+type Reason string
+
+// The reasons.
+const (
+	StartupFetchFailed Reason = "StartupFetchFailed"
+	ContainerExited    Reason = "ContainerExited"
+	ReadyzTimeout      Reason = "ReadyzTimeout"
+	ImagePullFailed    Reason = "ImagePullFailed"
+	RestoreFailed      Reason = "RestoreFailed"
+	// SandboxFailed is a fault of the machine or of gVisor, and not of the workload.
+	SandboxFailed Reason = "SandboxFailed"
+)
+
+// Reasons of a FetchFailure, besides the audit package's causes of a failure.
+const (
+	FetchDenied          = "Denied"
+	FetchHTTPError       = "HTTPError"
+	FetchArtifactInvalid = "ArtifactInvalid"
+)
+
+// Failure is why an actor did not start, or why it ended by itself.
+type Failure struct {
+	Reason Reason
+	// Message is one line, and safe for a terminal.
+	Message string
+	// Fetch is set for StartupFetchFailed.
+	Fetch *FetchFailure
+	// ExitCode is set where a container exited.
+	ExitCode    *int
+	OutOfMemory bool
+
+	// container is the one that misbehaved, if the workload ran.
+	container *container
+}
+
+func (f *Failure) Error() string { return string(f.Reason) + ": " + f.Message }
+
+// FetchFailure is the StartupFetchFailed condition.
+type FetchFailure struct {
+	Reason  string
+	Message string
+}
+
+func fetchFailureOf(failed []audit.Record) *FetchFailure {
+	if len(failed) == 0 {
+		return nil
+	}
+	return &FetchFailure{Reason: diagnosis.Reason(failed[0]), Message: diagnosis.Describe(failed)}
+}
+
+// diagnose names the cause of a failed start. A failed fetch is blamed only where the workload ran and then failed.
+func (a *Actor) diagnose(err error) *Failure {
+	failure, ok := errors.AsType[*Failure](err)
+	if timeout, isTimeout := errors.AsType[*readyz.TimeoutError](err); isTimeout {
+		index := slices.IndexFunc(a.containers, func(c *container) bool { return c.Name == timeout.Container })
+		failure = &Failure{Reason: ReadyzTimeout, Message: timeout.Error(), container: a.containers[index]}
+	} else if errors.Is(err, errExited) {
+		failure = a.exitFailure()
+		failure.Message += " before it was ready"
+	} else if !ok {
+		failure = &Failure{Reason: SandboxFailed, Message: err.Error()}
+	}
+	if failure.container == nil || failure.OutOfMemory {
+		return failure
+	}
+	fetch, relayed := a.startup.verdict()
+	switch {
+	case fetch != nil:
+		failure.Reason, failure.Fetch, failure.Message = StartupFetchFailed, fetch, fetch.Message+"; "+failure.Message
+	case relayed != "":
+		failure.Message += "; " + relayed
+	}
+	return failure
+}
+
+func (a *Actor) exitFailure() *Failure {
+	exit := a.sandbox.Exit()
+	c := a.containers[exit.Container]
+	failure := &Failure{Reason: ContainerExited, ExitCode: &exit.Code, OutOfMemory: exit.OutOfMemory, container: c}
+	switch {
+	case exit.OutOfMemory:
+		failure.Message = fmt.Sprintf("container %q exited with code %d, out of memory at the sandbox's limit of %d MiB",
+			c.Name, exit.Code, a.memoryLimit()>>20)
+	case exit.Crashed:
+		failure.Reason, failure.container = SandboxFailed, nil
+		failure.Message = fmt.Sprintf("the sandbox was killed by signal %d", exit.Code-128)
+	default:
+		failure.Message = fmt.Sprintf("container %q exited with code %d", c.Name, exit.Code)
+	}
+	return failure
+}
+
+func (a *Actor) memoryLimit() int64 { return *a.containers[0].Spec.Linux.Resources.Memory.Limit }
+
+// launchFailure puts runsc's error in the user's terms where it is one that they can mend.
+func (a *Actor) launchFailure(reason Reason, err error) *Failure {
+	start, ok := errors.AsType[*runsc.StartError](err)
+	if !ok {
+		return &Failure{Reason: SandboxFailed, Message: err.Error()}
+	}
+	text := start.Err.Error()
+	if cause := loadError(text); cause != text && reason == ContainerExited {
+		return &Failure{Reason: reason, Message: fmt.Sprintf(
+			"container %q cannot run its command: %s; check the command and the image", start.Container, cause)}
+	}
+	if reason == ContainerExited {
+		reason = SandboxFailed
+	}
+	if limit := a.memoryLimit(); limit < 64<<20 {
+		text += fmt.Sprintf("; the memory limit of %d MiB includes gVisor's own and may be too low", limit>>20)
+	}
+	return &Failure{Reason: reason, Message: fmt.Sprintf("gVisor did not start container %q: %s", start.Container, text)}
+}
+
+// loadError cuts runsc's error down to the part about a program that is missing or cannot be run, if it has one.
+func loadError(text string) string {
+	for _, sign := range []string{"error finding executable", "failed to load"} {
+		if i := strings.Index(text, sign); i >= 0 {
+			return text[i:]
+		}
+	}
+	return text
+}
+
+// explain completes a failure with the container's last output, which is quoted and never interpreted.
+func (a *Actor) explain(failure *Failure) *Failure {
+	if failure == nil {
+		return nil
+	}
+	if failure.container != nil {
+		if output := failure.container.tail.String(); output != "" {
+			failure.Message += fmt.Sprintf("; its last output was %q", output)
+		}
+	}
+	failure.Message = printable.Line(failure.Message)
+	if failure.Fetch != nil {
+		failure.Fetch = &FetchFailure{Reason: failure.Fetch.Reason, Message: failure.Message}
+	}
+	return failure
+}

@@ -1,0 +1,64 @@
+// Package actor owns an actor's lifecycle: Run, Restore, Checkpoint and Terminate, and the diagnosis of a failed start.
+package actor
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/sluice-dev/sluice/egress/gateway"
+	"github.com/sluice-dev/sluice/runtime/image"
+	"github.com/sluice-dev/sluice/runtime/runsc"
+	"github.com/sluice-dev/sluice/snapshot"
+)
+
+// Host is what the actors of one process share.
+type Host struct {
+	// Dir holds a directory for each sandbox. Several processes may share it.
+	Dir     string
+	Runsc   *runsc.Binary
+	Images  *image.Store
+	Gateway *gateway.Gateway
+	// TrustDir is a bundle directory from the trust package.
+	TrustDir string
+	// Snapshots is needed for Checkpoint, Restore and artifacts. It is on the same file system as Dir.
+	Snapshots *snapshot.Store
+	// InsecureRegistries may serve artifacts over plain HTTP.
+	InsecureRegistries []string
+	Logger             *slog.Logger
+}
+
+// Open makes the host's directory and destroys the sandboxes in it whose process has died.
+func (h *Host) Open() error {
+	if !filepath.IsAbs(h.Dir) || strings.ContainsAny(h.Dir, ",:=") {
+		return fmt.Errorf("gVisor cannot keep files in %q: choose a state directory whose path has no comma, colon or equals sign", h.Dir)
+	}
+	if err := os.MkdirAll(h.Dir, 0o700); err != nil {
+		return fmt.Errorf("make the sandboxes' directory: %w", err)
+	}
+	orphans, err := claimOrphans(h.Dir)
+	for _, orphan := range orphans {
+		h.Logger.Warn("destroying a sandbox that a dead process left", "sandbox", orphan.id)
+		err = errors.Join(err, h.destroyOrphan(orphan))
+	}
+	return err
+}
+
+func (h *Host) destroyOrphan(dir *workDir) error {
+	if err := h.Runsc.NewSandbox(dir.id, dir.runtime()).Destroy(); err != nil {
+		return errors.Join(err, dir.lock.Close())
+	}
+	return h.removeWorkDir(dir)
+}
+
+func (h *Host) removeWorkDir(dir *workDir) error {
+	if h.Snapshots != nil {
+		if err := h.Snapshots.ReleaseArtifacts(dir.path); err != nil {
+			return err
+		}
+	}
+	return dir.remove()
+}

@@ -1,0 +1,143 @@
+package actor
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+)
+
+// ingress admits callers to a ready actor, and knows when it was last in use.
+type ingress struct {
+	mu       sync.Mutex
+	admitted bool
+	// users counts connections and processes.
+	users    int
+	conns    map[*Conn]struct{}
+	lastUsed time.Time
+	// traffic is the gateway's count when idleness was last judged.
+	traffic uint64
+}
+
+func (in *ingress) open() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.admitted, in.lastUsed = true, time.Now()
+}
+
+// shut refuses new callers and ends the connections. A killed sandbox sends no reset, so they would otherwise hang.
+// What has already arrived can still be read.
+func (in *ingress) shut() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.admitted = false
+	for conn := range in.conns {
+		conn.sever()
+	}
+}
+
+// enter admits one caller, who calls leave when done. leave can be repeated.
+func (in *ingress) enter() (leave func(), err error) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if !in.admitted {
+		return nil, ErrNotRunning
+	}
+	in.users++
+	return sync.OnceFunc(func() {
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		in.users--
+		in.lastUsed = time.Now()
+	}), nil
+}
+
+// Conn is a connection to an actor. It keeps the actor from being idle until it is closed.
+type Conn struct {
+	*net.TCPConn
+	release func()
+}
+
+// Close closes the connection.
+func (c *Conn) Close() error {
+	c.release()
+	return c.TCPConn.Close()
+}
+
+func (c *Conn) sever() {
+	// These fail only where the connection has ended already. With no linger, it does not outlive its namespace's pin.
+	_, _, _ = c.SetLinger(0), c.CloseRead(), c.CloseWrite()
+}
+
+// Dial connects to a port of the actor. It fails with ErrNotRunning unless the actor is ready.
+func (a *Actor) Dial(ctx context.Context, port uint16) (*Conn, error) {
+	in := &a.ingress
+	leave, err := in.enter()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(a.life, cancel)()
+	tcp, err := a.network.Dial(ctx, port)
+
+	in.mu.Lock()
+	admitted := in.admitted
+	conn := &Conn{TCPConn: tcp}
+	if admitted && err == nil {
+		if in.conns == nil {
+			in.conns = map[*Conn]struct{}{}
+		}
+		in.conns[conn] = struct{}{}
+	}
+	conn.release = func() {
+		in.mu.Lock()
+		delete(in.conns, conn)
+		in.mu.Unlock()
+		leave()
+	}
+	in.mu.Unlock()
+
+	switch {
+	case err != nil && admitted:
+		leave()
+		return nil, fmt.Errorf("connect to port %d of the actor: %w", port, err)
+	case err != nil:
+		leave()
+		return nil, ErrNotRunning
+	case !admitted:
+		conn.Close()
+		return nil, ErrNotRunning
+	}
+	return conn, nil
+}
+
+// Idle reports whether the actor has gone this long with no connection, no process from Exec and no egress. Egress is
+// noticed when this is called, so call it regularly.
+func (a *Actor) Idle(timeout time.Duration) bool {
+	busy, traffic := a.egress.activity()
+	a.ingress.mu.Lock()
+	defer a.ingress.mu.Unlock()
+	return a.ingress.idle(timeout, busy, traffic)
+}
+
+func (in *ingress) idle(timeout time.Duration, busy bool, traffic uint64) bool {
+	if busy || traffic != in.traffic {
+		in.traffic, in.lastUsed = traffic, time.Now()
+	}
+	return in.admitted && in.users == 0 && time.Since(in.lastUsed) >= timeout
+}
+
+// holdIngress refuses new callers, until ingress is opened again. With a time-out, it does so only if the actor is idle.
+func (a *Actor) holdIngress(idleTimeout time.Duration) error {
+	busy, traffic := a.egress.activity()
+	in := &a.ingress
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if idleTimeout > 0 && !in.idle(idleTimeout, busy, traffic) {
+		return ErrNotIdle
+	}
+	in.admitted = false
+	return nil
+}

@@ -1,0 +1,71 @@
+package actor
+
+import (
+	"sync"
+	"time"
+
+	"github.com/sluice-dev/sluice/egress/audit"
+	"github.com/sluice-dev/sluice/runtime/internal/diagnosis"
+)
+
+// startup follows the workload's fetches until it is ready.
+type startup struct {
+	report func(*FetchFailure)
+
+	mu      sync.Mutex
+	fetches diagnosis.Fetches
+	shown   FetchFailure
+	review  *time.Timer
+	stopped bool
+}
+
+// reviewEvery is how often what holds up a start is reconsidered, while some fetch stands failed. It bounds the status
+// updates that a workload can cause.
+const reviewEvery = 100 * time.Millisecond
+
+func (s *startup) observe(r audit.Record) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopped {
+		return
+	}
+	s.fetches.Observe(r)
+	if s.review == nil && s.report != nil {
+		s.review = time.AfterFunc(reviewEvery, s.reconsider)
+	}
+}
+
+func (s *startup) reconsider() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopped {
+		return
+	}
+	var current FetchFailure
+	failure := fetchFailureOf(s.fetches.Failing(time.Now()))
+	if failure != nil {
+		current = *failure
+	}
+	if current != s.shown {
+		s.shown = current
+		s.report(failure)
+	}
+	if len(s.fetches.Failed()) == 0 {
+		s.review = nil
+		return
+	}
+	s.review.Reset(reviewEvery)
+}
+
+func (s *startup) verdict() (fetch *FetchFailure, relayed string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return fetchFailureOf(s.fetches.Failed()), s.fetches.Relayed()
+}
+
+// stop ends the reports. None is made after it returns.
+func (s *startup) stop() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopped, s.fetches = true, diagnosis.Fetches{}
+}

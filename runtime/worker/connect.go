@@ -1,0 +1,74 @@
+package worker
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+
+	"github.com/sluice-dev/sluice/runtime/actor"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+type connectStream = grpc.BidiStreamingServer[workerv1.ConnectRequest, workerv1.ConnectResponse]
+
+// Connect implements workerv1.WorkerServer.
+func (w *Worker) Connect(stream connectStream) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	port := portOf(first.GetOpen().GetPort())
+	if port == 0 {
+		return invalid(errors.New("the first message is `open`, with a port from 1 to 65535"))
+	}
+	e, err := w.find(first.GetOpen().GetId())
+	if err != nil {
+		return err
+	}
+	conn, err := e.actor.Dial(stream.Context(), port)
+	if err != nil {
+		return rpcError(err, codes.Unavailable)
+	}
+	defer conn.Close()
+	defer context.AfterFunc(stream.Context(), func() { conn.Close() })()
+	if err := stream.Send(&workerv1.ConnectResponse{}); err != nil {
+		return err
+	}
+
+	go forwardToActor(conn, stream)
+	buf := make([]byte, 32<<10)
+	for {
+		n, err := conn.Read(buf)
+		if n > 0 {
+			if err := stream.Send(&workerv1.ConnectResponse{Data: bytes.Clone(buf[:n])}); err != nil {
+				return err
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return rpcError(err, codes.Aborted)
+		}
+	}
+}
+
+// forwardToActor stops quietly when the actor stops reading, since its answer may still be on the way.
+func forwardToActor(conn *actor.Conn, stream connectStream) {
+	for {
+		message, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			_ = conn.CloseWrite()
+		}
+		if err != nil {
+			return
+		}
+		if _, err := conn.Write(message.GetData()); err != nil {
+			return
+		}
+	}
+}

@@ -1,0 +1,113 @@
+package worker
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/sluice-dev/sluice/egress/gateway"
+	"github.com/sluice-dev/sluice/egress/policy"
+	"github.com/sluice-dev/sluice/readyz"
+	"github.com/sluice-dev/sluice/runtime/actor"
+	"github.com/sluice-dev/sluice/runtime/artifact"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+	"github.com/sluice-dev/sluice/snapshot"
+)
+
+// validateID holds an actor's id to the rule for a snapshot's name, since both become file names.
+func validateID(id string) error {
+	if err := snapshot.ValidateName(id); err != nil {
+		return fmt.Errorf("the actor's id: %w", err)
+	}
+	return nil
+}
+
+func policyOf(p *workerv1.Policy) (*policy.Policy, gateway.Secrets, error) {
+	var rules []policy.Rule
+	for _, r := range p.GetRules() {
+		rule := policy.Rule{
+			Origin: r.GetOrigin(), Methods: r.GetMethods(), Paths: r.GetPaths(),
+			Passthrough: r.GetPassthrough(), Pinned: r.GetPinned(), Source: r.GetSource(),
+		}
+		if r.GetExpiresAt() != nil {
+			rule.ExpiresAt = r.GetExpiresAt().AsTime()
+		}
+		for _, c := range r.GetCredentials() {
+			rule.Credentials = append(rule.Credentials, policy.Credential{
+				Header: c.GetHeader(), Prefix: c.GetPrefix(), BasicUser: c.GetBasicUser(),
+				Secret: policy.SecretKey{Name: c.GetSecretName(), Key: c.GetSecretKey()},
+			})
+		}
+		rules = append(rules, rule)
+	}
+	secrets := gateway.Secrets{}
+	for _, s := range p.GetSecrets() {
+		secrets[policy.SecretKey{Name: s.GetName(), Key: s.GetKey()}] = s.GetValue()
+	}
+	merged, err := policy.New(p.GetVersion(), rules)
+	if err != nil {
+		return nil, nil, fmt.Errorf("the policy: %w", err)
+	}
+	return merged, secrets, nil
+}
+
+func workloadOf(req *workerv1.RunRequest) (actor.Workload, error) {
+	var w actor.Workload
+	for _, c := range req.GetContainers() {
+		r := c.GetResources()
+		w.Containers = append(w.Containers, actor.Container{
+			Name: c.GetName(), Image: c.GetImage(), Command: c.GetCommand(), Args: c.GetArgs(),
+			WorkingDir: c.GetWorkingDir(), Env: c.GetEnv(),
+			Resources: actor.Resources{CPUMillis: r.GetCpuMillis(), MemoryBytes: r.GetMemoryBytes(), DiskBytes: r.GetDiskBytes()},
+			Readyz:    probeOf(c.GetReadyz()), AfterRestore: probeOf(c.GetAfterRestore()),
+		})
+	}
+	for _, a := range req.GetArtifacts() {
+		w.Artifacts = append(w.Artifacts, actor.Artifact{Spec: artifactOf(a), Secret: a.GetSecret()})
+	}
+	return w, w.Validate()
+}
+
+// portOf turns a number that is no port into 0, which is refused later.
+func portOf(port uint32) uint16 {
+	if port > math.MaxUint16 {
+		return 0
+	}
+	return uint16(port)
+}
+
+func probeOf(p *workerv1.Probe) *readyz.Probe {
+	if p == nil {
+		return nil
+	}
+	probe := &readyz.Probe{Exec: p.GetExec().GetCommand(), Timeout: p.GetTimeout().AsDuration()}
+	if get := p.GetHttpGet(); get != nil {
+		probe.HTTP = &readyz.HTTPGet{Port: portOf(get.GetPort()), Path: get.GetPath()}
+	}
+	if socket := p.GetTcpSocket(); socket != nil {
+		probe.TCP = &readyz.TCPSocket{Port: portOf(socket.GetPort())}
+	}
+	return probe
+}
+
+func artifactOf(a *workerv1.Artifact) artifact.Spec {
+	spec := artifact.Spec{MountPath: a.GetMountPath(), Path: a.GetPath()}
+	if git := a.GetGit(); git != nil {
+		spec.Git = &artifact.Git{URL: git.GetUrl(), Commit: git.GetCommit()}
+	}
+	if oci := a.GetOci(); oci != nil {
+		spec.OCI = &artifact.OCI{Reference: oci.GetReference()}
+	}
+	if s3 := a.GetS3(); s3 != nil {
+		spec.S3 = &artifact.S3{
+			Endpoint: s3.GetEndpoint(), Region: s3.GetRegion(), Bucket: s3.GetBucket(), Key: s3.GetKey(), SHA256: s3.GetSha256(),
+		}
+	}
+	return spec
+}
+
+func fetchFailureOf(f *actor.FetchFailure) *workerv1.FetchFailure {
+	if f == nil {
+		return nil
+	}
+	return &workerv1.FetchFailure{Reason: f.Reason, Message: f.Message}
+}

@@ -1,0 +1,233 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sluice-dev/sluice/runtime/actor"
+	"github.com/sluice-dev/sluice/runtime/image"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+	"github.com/sluice-dev/sluice/snapshot"
+)
+
+// Run implements workerv1.WorkerServer.
+func (w *Worker) Run(ctx context.Context, req *workerv1.RunRequest) (*workerv1.ActorStatus, error) {
+	workload, err := workloadOf(req)
+	if err != nil {
+		return nil, invalid(err)
+	}
+	return w.activate(req.GetActivation(), "run", func(a *actor.Actor) error { return a.Run(ctx, workload) })
+}
+
+// Restore implements workerv1.WorkerServer.
+func (w *Worker) Restore(ctx context.Context, req *workerv1.RestoreRequest) (*workerv1.ActorStatus, error) {
+	if err := snapshot.ValidateName(req.GetSnapshot()); err != nil {
+		return nil, invalid(err)
+	}
+	return w.activate(req.GetActivation(), "restore", func(a *actor.Actor) error { return a.Restore(ctx, req.GetSnapshot()) })
+}
+
+func (w *Worker) activate(req *workerv1.Activation, operation string, start func(*actor.Actor) error) (*workerv1.ActorStatus, error) {
+	opts, err := optionsOf(req)
+	if err != nil {
+		return nil, invalid(err)
+	}
+	e := &entry{id: req.GetId(), settled: make(chan struct{})}
+	records, release := w.records.acquire(e.id)
+	opts.Audit, opts.Output = records.addEgress, records.addOutput
+	opts.Failing = func(failure *actor.FetchFailure) {
+		w.update(e, func(s *workerv1.ActorStatus) { s.FetchFailure = fetchFailureOf(failure) })
+	}
+	opts.Started = func(*os.File) {
+		w.update(e, func(s *workerv1.ActorStatus) { s.Message = "waiting for the containers to be ready" })
+	}
+	e.actor = w.host.NewActor(opts)
+	if err := w.admit(e, opts.Policy.Version()); err != nil {
+		release()
+		return nil, err
+	}
+
+	begun := time.Now()
+	err = start(e.actor)
+	w.metrics.observe(operation, begun, err)
+	settle := func() *workerv1.ActorStatus {
+		defer close(e.settled)
+		release()
+		return w.settle(e)
+	}
+	if err != nil {
+		final := settle()
+		if errors.As(err, new(*actor.Failure)) {
+			return final, nil
+		}
+		return nil, rpcError(err, codes.Internal)
+	}
+	running := w.update(e, func(s *workerv1.ActorStatus) {
+		s.Phase, s.Message, s.FetchFailure = workerv1.ActorStatus_RUNNING, "", nil
+	})
+	go func() {
+		w.watchIdleness(e, req.GetIdleTimeout().AsDuration())
+		settle()
+	}()
+	return running, nil
+}
+
+func (w *Worker) admit(e *entry, policyVersion uint64) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.closed {
+		return status.Error(codes.Unavailable, "the worker is shutting down")
+	}
+	if old := w.entries[e.id]; old != nil && old.status.GetPhase() != workerv1.ActorStatus_FAILED {
+		return status.Errorf(codes.AlreadyExists, "actor %q is already starting or running", e.id)
+	}
+	w.entries[e.id] = e
+	w.publish(e, &workerv1.ActorStatus{
+		Id: e.id, Phase: workerv1.ActorStatus_STARTING, Message: "preparing the sandbox", PolicyVersion: policyVersion,
+	})
+	return nil
+}
+
+// watchIdleness keeps the status's idle flag current until the actor is done.
+func (w *Worker) watchIdleness(e *entry, timeout time.Duration) {
+	var ticks <-chan time.Time
+	if timeout > 0 {
+		w.mu.Lock()
+		e.idleTimeout = timeout
+		w.mu.Unlock()
+		ticker := time.NewTicker(min(max(timeout/10, 50*time.Millisecond), 5*time.Second))
+		defer ticker.Stop()
+		ticks = ticker.C
+	}
+	for {
+		select {
+		case <-e.actor.Done():
+			return
+		case <-ticks:
+			idle := e.actor.Idle(timeout)
+			w.update(e, func(s *workerv1.ActorStatus) { s.Idle = idle })
+		}
+	}
+}
+
+// settle records the end of an actor that is done.
+func (w *Worker) settle(e *entry) *workerv1.ActorStatus {
+	failure := e.actor.Outcome()
+	if failure == nil {
+		w.forget(e)
+		return nil
+	}
+	w.log.Warn("actor failed", "actor", e.id, "reason", failure.Reason, "message", failure.Message)
+	return w.update(e, func(s *workerv1.ActorStatus) {
+		s.Phase, s.Idle = workerv1.ActorStatus_FAILED, false
+		s.Reason, s.Message, s.FetchFailure = string(failure.Reason), failure.Message, fetchFailureOf(failure.Fetch)
+		if failure.ExitCode != nil {
+			s.ExitCode = new(int32(*failure.ExitCode))
+		}
+	})
+}
+
+// Checkpoint implements workerv1.WorkerServer.
+func (w *Worker) Checkpoint(ctx context.Context, req *workerv1.CheckpointRequest) (*workerv1.CheckpointResponse, error) {
+	if err := snapshot.ValidateName(req.GetSnapshot()); err != nil {
+		return nil, invalid(err)
+	}
+	var opts actor.CheckpointOptions
+	switch req.GetMode() {
+	case workerv1.CheckpointRequest_SUSPEND:
+	case workerv1.CheckpointRequest_FORK:
+		opts.KeepRunning = true
+	case workerv1.CheckpointRequest_GOLDEN:
+		opts.TestRestore = true
+	default:
+		return nil, invalid(errors.New("mode is one of SUSPEND, FORK and GOLDEN"))
+	}
+	w.mu.Lock()
+	e := w.entries[req.GetId()]
+	running := e != nil && e.status.GetPhase() == workerv1.ActorStatus_RUNNING
+	if running && req.GetOnlyIfIdle() {
+		opts.IdleTimeout = e.idleTimeout
+	}
+	w.mu.Unlock()
+	if !running {
+		return nil, rpcError(actor.ErrNotRunning, codes.Internal)
+	}
+	if req.GetOnlyIfIdle() && opts.IdleTimeout == 0 {
+		return nil, rpcError(actor.ErrNotIdle, codes.Internal)
+	}
+
+	begun := time.Now()
+	result, err := e.actor.Checkpoint(ctx, req.GetSnapshot(), opts)
+	w.metrics.observe("checkpoint", begun, err)
+	switch {
+	case errors.Is(err, actor.ErrNotRunning):
+		// The caller finds the cause in the status.
+		<-e.settled
+	case err != nil:
+		w.update(e, func(s *workerv1.ActorStatus) { s.Idle = false })
+	case !opts.KeepRunning:
+		<-e.settled
+	}
+	if err != nil {
+		return nil, rpcError(err, codes.Internal)
+	}
+	return &workerv1.CheckpointResponse{SizeBytes: result.SizeBytes, ExecProcesses: uint32(result.ExecProcesses)}, nil
+}
+
+// Terminate implements workerv1.WorkerServer.
+func (w *Worker) Terminate(_ context.Context, req *workerv1.TerminateRequest) (*workerv1.TerminateResponse, error) {
+	if err := validateID(req.GetId()); err != nil {
+		return nil, invalid(err)
+	}
+	w.mu.Lock()
+	e := w.entries[req.GetId()]
+	w.mu.Unlock()
+	var err error
+	if e != nil {
+		err = w.end(e)
+	}
+	if err == nil && req.GetPurge() {
+		err = w.records.purge(req.GetId())
+	}
+	return &workerv1.TerminateResponse{}, rpcError(err, codes.Internal)
+}
+
+func (w *Worker) end(e *entry) error {
+	err := e.actor.Terminate()
+	<-e.settled
+	w.forget(e)
+	return err
+}
+
+// ApplyPolicy implements workerv1.WorkerServer.
+func (w *Worker) ApplyPolicy(_ context.Context, req *workerv1.ApplyPolicyRequest) (*workerv1.ApplyPolicyResponse, error) {
+	policy, secrets, err := policyOf(req.GetPolicy())
+	if err != nil {
+		return nil, invalid(err)
+	}
+	e, err := w.find(req.GetId())
+	if err != nil {
+		return nil, err
+	}
+	version, err := e.actor.ApplyPolicy(policy, secrets)
+	if err != nil {
+		return nil, rpcError(err, codes.Internal)
+	}
+	w.update(e, func(s *workerv1.ActorStatus) { s.PolicyVersion = max(s.PolicyVersion, version) })
+	return &workerv1.ApplyPolicyResponse{Version: version}, nil
+}
+
+func optionsOf(req *workerv1.Activation) (actor.Options, error) {
+	opts := actor.Options{
+		Identity: actor.Identity{Name: req.GetName(), Namespace: req.GetNamespace(), UID: req.GetUid(), Params: req.GetParams()},
+		Pull:     image.PullOptions{Auth: image.Auth{DockerConfigs: req.GetDockerConfigs()}},
+	}
+	var err error
+	opts.Policy, opts.Secrets, err = policyOf(req.GetPolicy())
+	return opts, errors.Join(validateID(req.GetId()), opts.Identity.Validate(), err)
+}

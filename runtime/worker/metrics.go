@@ -1,0 +1,45 @@
+package worker
+
+import (
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/sluice-dev/sluice/runtime/actor"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+type metrics struct {
+	operations *prometheus.HistogramVec
+}
+
+func newMetrics(registry prometheus.Registerer, count func(workerv1.ActorStatus_Phase) int) *metrics {
+	factory := promauto.With(registry)
+	for _, phase := range []workerv1.ActorStatus_Phase{
+		workerv1.ActorStatus_STARTING, workerv1.ActorStatus_RUNNING, workerv1.ActorStatus_FAILED,
+	} {
+		factory.NewGaugeFunc(prometheus.GaugeOpts{
+			Name:        "sluice_worker_actors",
+			Help:        "Actors on this worker, golden builds included.",
+			ConstLabels: prometheus.Labels{"phase": strings.ToLower(phase.String())},
+		}, func() float64 { return float64(count(phase)) })
+	}
+	return &metrics{operations: factory.NewHistogramVec(prometheus.HistogramOpts{
+		Name:    "sluice_worker_operation_seconds",
+		Help:    "How long a run, restore or checkpoint took.",
+		Buckets: prometheus.ExponentialBuckets(0.005, 2, 15),
+	}, []string{"operation", "result"})}
+}
+
+func (m *metrics) observe(operation string, begun time.Time, err error) {
+	result := "Succeeded"
+	if failure, ok := errors.AsType[*actor.Failure](err); ok {
+		result = string(failure.Reason)
+	} else if err != nil {
+		result = "Error"
+	}
+	m.operations.WithLabelValues(operation, result).Observe(time.Since(begun).Seconds())
+}

@@ -1,0 +1,49 @@
+package worker
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/sluice-dev/sluice/runtime/image"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+	"github.com/sluice-dev/sluice/snapshot"
+)
+
+// ResolveImage implements workerv1.WorkerServer.
+func (w *Worker) ResolveImage(ctx context.Context, req *workerv1.ResolveImageRequest) (*workerv1.ResolveImageResponse, error) {
+	pinned, err := w.host.Images.Resolve(ctx, req.GetImage(), image.Auth{DockerConfigs: req.GetDockerConfigs()})
+	return &workerv1.ResolveImageResponse{Pinned: pinned}, rpcError(err, codes.Unknown)
+}
+
+// RemoveImage implements workerv1.WorkerServer.
+func (w *Worker) RemoveImage(_ context.Context, req *workerv1.RemoveImageRequest) (*workerv1.RemoveImageResponse, error) {
+	return &workerv1.RemoveImageResponse{}, rpcError(w.host.Images.Remove(req.GetPinned()), codes.Internal)
+}
+
+// DeleteSnapshot implements workerv1.WorkerServer.
+func (w *Worker) DeleteSnapshot(_ context.Context, req *workerv1.DeleteSnapshotRequest) (*workerv1.DeleteSnapshotResponse, error) {
+	if err := snapshot.ValidateName(req.GetSnapshot()); err != nil {
+		return nil, invalid(err)
+	}
+	return &workerv1.DeleteSnapshotResponse{}, rpcError(w.host.Snapshots.Delete(req.GetSnapshot()), codes.Internal)
+}
+
+// List implements workerv1.WorkerServer.
+func (w *Worker) List(context.Context, *workerv1.ListRequest) (*workerv1.ListResponse, error) {
+	snapshots, err := w.host.Snapshots.List()
+	if err != nil {
+		return nil, rpcError(err, codes.Internal)
+	}
+	actors, err := w.records.ids()
+	if err != nil {
+		return nil, rpcError(err, codes.Internal)
+	}
+	w.mu.Lock()
+	actors = slices.AppendSeq(actors, maps.Keys(w.entries))
+	w.mu.Unlock()
+	slices.Sort(actors)
+	return &workerv1.ListResponse{Snapshots: snapshots, Actors: slices.Compact(actors)}, nil
+}

@@ -1,0 +1,123 @@
+// Package worker serves the gRPC API through which a control plane runs actors on this machine.
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sluice-dev/sluice/runtime/actor"
+	"github.com/sluice-dev/sluice/runtime/image"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+	"github.com/sluice-dev/sluice/snapshot"
+)
+
+// Config is what a Worker needs.
+type Config struct {
+	// Host is open, and has a snapshot store.
+	Host *actor.Host
+	// RecordsDir keeps the actors' logs and audit records.
+	RecordsDir string
+	// Metrics may be nil.
+	Metrics prometheus.Registerer
+}
+
+// Worker implements workerv1.WorkerServer.
+type Worker struct {
+	workerv1.UnimplementedWorkerServer
+	host    *actor.Host
+	log     *slog.Logger
+	records *recordStore
+	metrics *metrics
+
+	// mu guards what follows, and every entry's status. Nothing slow happens under it.
+	mu       sync.Mutex
+	entries  map[string]*entry
+	watchers map[*watcher]struct{}
+	sequence uint64
+	closed   bool
+}
+
+// entry is an actor's latest sandbox.
+type entry struct {
+	id    string
+	actor *actor.Actor
+	// status is replaced and never changed, so it can be sent without the lock.
+	status *workerv1.ActorStatus
+	// idleTimeout is zero where the actor never counts as idle.
+	idleTimeout time.Duration
+	// settled is closed once the sandbox is gone and the status says so.
+	settled chan struct{}
+}
+
+// New returns a worker with no actors.
+func New(config Config) (*Worker, error) {
+	if err := os.MkdirAll(config.RecordsDir, 0o700); err != nil {
+		return nil, fmt.Errorf("make the directory for logs: %w", err)
+	}
+	w := &Worker{
+		host:     config.Host,
+		log:      config.Host.Logger,
+		records:  &recordStore{dir: config.RecordsDir, log: config.Host.Logger, open: map[string]*records{}},
+		entries:  map[string]*entry{},
+		watchers: map[*watcher]struct{}{},
+	}
+	w.metrics = newMetrics(config.Metrics, w.countPhase)
+	return w, nil
+}
+
+// Close terminates every actor and refuses new ones.
+func (w *Worker) Close() error {
+	w.mu.Lock()
+	w.closed = true
+	entries := slices.Collect(maps.Values(w.entries))
+	w.mu.Unlock()
+
+	errs := make([]error, len(entries))
+	var ends sync.WaitGroup
+	for i, e := range entries {
+		ends.Go(func() { errs[i] = w.end(e) })
+	}
+	ends.Wait()
+	return errors.Join(errs...)
+}
+
+// find returns an actor that has a sandbox, or is about to.
+func (w *Worker) find(id string) (*entry, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if e := w.entries[id]; e != nil && e.status.GetPhase() != workerv1.ActorStatus_FAILED {
+		return e, nil
+	}
+	return nil, status.Errorf(codes.NotFound, "actor %q has no sandbox on this worker", id)
+}
+
+func invalid(err error) error { return status.Error(codes.InvalidArgument, err.Error()) }
+
+// rpcError gives an error of the packages below its gRPC code.
+func rpcError(err error, otherwise codes.Code) error {
+	code := otherwise
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, actor.ErrNotRunning), errors.Is(err, actor.ErrNotIdle), errors.Is(err, image.ErrInUse):
+		code = codes.FailedPrecondition
+	case errors.Is(err, actor.ErrTerminated):
+		code = codes.Aborted
+	case errors.Is(err, snapshot.ErrExists):
+		code = codes.AlreadyExists
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		code = status.FromContextError(err).Code()
+	}
+	return status.Error(code, err.Error())
+}
