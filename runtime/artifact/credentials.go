@@ -15,6 +15,9 @@ import (
 
 const redacted = "[redacted]"
 
+// ErrWrongCredentials means that the credentials are of a kind that the artifact's source cannot use.
+var ErrWrongCredentials = errors.New("wrong kind of credentials")
+
 // Credentials gives access to one artifact. The zero value is anonymous. It prints and logs as "[redacted]".
 type Credentials struct {
 	// Username and Password serve git and OCI.
@@ -81,11 +84,11 @@ func (c Credentials) check(spec Spec) error {
 	case c.anonymous():
 		return nil
 	case spec.Git != nil && !c.hasBasic():
-		return errors.New("git needs a Secret with username and password")
+		return fmt.Errorf("%w: git needs a Secret with username and password", ErrWrongCredentials)
 	case spec.OCI != nil && !c.hasBasic() && len(c.DockerConfig) == 0:
-		return errors.New("a registry needs a Secret with .dockerconfigjson, or with username and password")
+		return fmt.Errorf("%w: a registry needs a Secret with .dockerconfigjson, or with username and password", ErrWrongCredentials)
 	case spec.S3 != nil && !c.hasAWSKey():
-		return errors.New("S3 needs a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+		return fmt.Errorf("%w: S3 needs a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", ErrWrongCredentials)
 	}
 	return nil
 }

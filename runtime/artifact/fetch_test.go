@@ -315,7 +315,7 @@ func TestBadSpecsAreRefusedBeforeAnyRequest(t *testing.T) {
 	}
 
 	assert.ErrorContains(t, fetchError(t, artifact.Fetcher{}, git, anonymous), "no transport")
-	assert.ErrorContains(t, fetchError(t, fetcher, git, artifact.Credentials{AccessKeyID: "AKID", SecretAccessKey: "hunter2"}),
-		"git needs a Secret with username and password")
+	assert.ErrorIs(t, fetchError(t, fetcher, git, artifact.Credentials{AccessKeyID: "AKID", SecretAccessKey: "hunter2"}),
+		artifact.ErrWrongCredentials)
 	assert.ErrorIs(t, fetcher.Fetch(t.Context(), git, anonymous, t.TempDir()), fs.ErrExist)
 }
