@@ -79,6 +79,8 @@ type Record struct {
 	Artifact string `json:"artifact,omitempty"`
 	// Detail explains a cause in a sentence.
 	Detail string `json:"detail,omitempty"`
+	// Omitted is how many of the actor's records were left out since the last one, because they came too fast.
+	Omitted uint64 `json:"omitted,omitempty"`
 }
 
 // Sink receives records, from many goroutines. It is called before the actor can see the outcome, so that a workload

@@ -93,6 +93,13 @@ func (p *Policy) TCPHosts(port uint16, now time.Time) []string {
 	return slices.Compact(hosts)
 }
 
+// AllowsHTTP reports whether any live rule allows HTTP or HTTPS on port, to any host.
+func (p *Policy) AllowsHTTP(port uint16, now time.Time) bool {
+	return slices.ContainsFunc(p.rules, func(r *rule) bool {
+		return r.liveAt(now) && (r.origin == everything || r.origin.scheme != audit.TCP && r.origin.port == port)
+	})
+}
+
 // Connect decides a connection before any request on it is known.
 func (p *Policy) Connect(t Target, now time.Time) Decision {
 	var buf [8]*rule

@@ -1,0 +1,199 @@
+// Package dns owns the DNS server that an actor sees, the gateway's own lookups, and synthetic addresses. It knows
+// nothing of policies.
+package dns
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"strings"
+	"sync"
+	"time"
+
+	wire "github.com/miekg/dns"
+	"golang.org/x/time/rate"
+
+	"github.com/sluice-dev/sluice/egress/internal/accept"
+)
+
+const (
+	maxUDPSize = 1232
+	// maxAnswers keeps a reply within the 512 bytes that every client takes over UDP.
+	maxAnswers = 12
+	ttlSeconds = 30
+
+	maxPending     = 512
+	maxConnections = 64
+	idleTimeout    = 30 * time.Second
+)
+
+// The reasons for which a Server turns a query away by itself.
+var (
+	ErrOverLimit = errors.New("the actor is over its limit on DNS queries")
+	ErrMalformed = errors.New("the message is not a standard DNS query with one question")
+)
+
+// Question is what an actor asked.
+type Question struct {
+	// Name is in lower case with no trailing dot. It may be no valid host name.
+	Name string
+	// Type is a record type, such as A or TXT.
+	Type string
+}
+
+// Server answers one actor. It forwards nothing, so no byte of a query leaves except through Answer.
+type Server struct {
+	// Answer returns the IPv4 addresses to reply with, which may be none. ErrNotFound becomes NXDOMAIN, and any other
+	// error SERVFAIL.
+	Answer func(context.Context, Question) ([]netip.Addr, error)
+	// Refused is told of a query that does not reach Answer, before the reply is sent.
+	Refused func(Question, error)
+	// Limiter bounds the rate of queries.
+	Limiter *rate.Limiter
+}
+
+// Serve answers until ctx ends. It then closes udp and tcp, and returns when no call of Answer or Refused is left.
+func (s *Server) Serve(ctx context.Context, udp net.PacketConn, tcp net.Listener) {
+	defer context.AfterFunc(ctx, func() { _, _ = udp.Close(), tcp.Close() })()
+	var work sync.WaitGroup
+	work.Go(func() { s.serveUDP(ctx, udp, &work) })
+	slots := make(chan struct{}, maxConnections)
+	accept.Loop(ctx, tcp, func(conn net.Conn) {
+		if !spawn(&work, slots, func() { s.serveTCP(ctx, conn) }) {
+			s.Refused(Question{}, ErrOverLimit)
+			_ = conn.Close()
+		}
+	})
+	work.Wait()
+}
+
+// spawn runs f in a goroutine, if a slot is free.
+func spawn(work *sync.WaitGroup, slots chan struct{}, f func()) bool {
+	select {
+	case slots <- struct{}{}:
+		work.Go(func() {
+			defer func() { <-slots }()
+			f()
+		})
+		return true
+	default:
+		return false
+	}
+}
+
+func (s *Server) serveUDP(ctx context.Context, conn net.PacketConn, work *sync.WaitGroup) {
+	slots := make(chan struct{}, maxPending)
+	buf := make([]byte, maxUDPSize)
+	for {
+		n, from, err := conn.ReadFrom(buf)
+		if err != nil {
+			if !accept.Retry(ctx, err) {
+				return
+			}
+			continue
+		}
+		send := func(reply []byte) {
+			if reply != nil {
+				_, _ = conn.WriteTo(reply, from) // the client asks again
+			}
+		}
+		query, refusal := s.admit(buf[:n])
+		if query == nil {
+			send(refusal)
+		} else if !spawn(work, slots, func() { send(s.answer(ctx, query)) }) {
+			send(s.refuse(query, wire.RcodeRefused, ErrOverLimit))
+		}
+	}
+}
+
+func (s *Server) serveTCP(ctx context.Context, conn net.Conn) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	for {
+		_ = conn.SetDeadline(time.Now().Add(idleTimeout))
+		var size uint16
+		if err := binary.Read(conn, binary.BigEndian, &size); err != nil {
+			return
+		}
+		if size > maxUDPSize {
+			s.Refused(Question{}, ErrMalformed)
+			return
+		}
+		packet := make([]byte, size)
+		if _, err := io.ReadFull(conn, packet); err != nil {
+			return
+		}
+		query, reply := s.admit(packet)
+		if query != nil {
+			reply = s.answer(ctx, query)
+		}
+		if reply == nil {
+			return
+		}
+		if _, err := conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...)); err != nil {
+			return
+		}
+	}
+}
+
+// admit returns the query in packet, or else the reply that refuses it, which is nil if it deserves none.
+func (s *Server) admit(packet []byte) (query *wire.Msg, refusal []byte) {
+	query = new(wire.Msg)
+	switch err := query.Unpack(packet); {
+	case err != nil || query.Response:
+		s.Refused(Question{}, ErrMalformed)
+		return nil, nil
+	case query.Opcode != wire.OpcodeQuery || len(query.Question) != 1:
+		return nil, s.refuse(query, wire.RcodeFormatError, ErrMalformed)
+	case !s.Limiter.Allow():
+		return nil, s.refuse(query, wire.RcodeRefused, ErrOverLimit)
+	}
+	return query, nil
+}
+
+func (s *Server) refuse(query *wire.Msg, code int, why error) []byte {
+	s.Refused(question(query), why)
+	return pack(query, code, nil)
+}
+
+func (s *Server) answer(ctx context.Context, query *wire.Msg) []byte {
+	addrs, err := s.Answer(ctx, question(query))
+	switch q := query.Question[0]; {
+	case errors.Is(err, ErrNotFound):
+		return pack(query, wire.RcodeNameError, nil)
+	case err != nil:
+		return pack(query, wire.RcodeServerFailure, nil)
+	case q.Qtype != wire.TypeA || q.Qclass != wire.ClassINET:
+		addrs = nil
+	}
+	return pack(query, wire.RcodeSuccess, addrs)
+}
+
+func question(query *wire.Msg) Question {
+	if len(query.Question) == 0 {
+		return Question{}
+	}
+	q := query.Question[0]
+	return Question{Name: strings.ToLower(strings.TrimSuffix(q.Name, ".")), Type: wire.Type(q.Qtype).String()}
+}
+
+// pack leaves the SOA record out of a negative reply, so that no client caches a denial past a grant.
+func pack(query *wire.Msg, code int, addrs []netip.Addr) []byte {
+	reply := new(wire.Msg).SetRcode(query, code)
+	reply.RecursionAvailable, reply.Compress = true, true
+	for _, addr := range addrs[:min(len(addrs), maxAnswers)] {
+		header := wire.RR_Header{Name: query.Question[0].Name, Rrtype: wire.TypeA, Class: wire.ClassINET, Ttl: ttlSeconds}
+		reply.Answer = append(reply.Answer, &wire.A{Hdr: header, A: addr.AsSlice()})
+	}
+	if query.IsEdns0() != nil {
+		reply.SetEdns0(maxUDPSize, false)
+	}
+	packet, err := reply.Pack()
+	if err != nil {
+		return nil
+	}
+	return packet
+}

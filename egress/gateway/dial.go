@@ -1,0 +1,163 @@
+package gateway
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"time"
+
+	"github.com/sluice-dev/sluice/egress/audit"
+	"github.com/sluice-dev/sluice/egress/internal/guard"
+	"github.com/sluice-dev/sluice/egress/internal/hostname"
+	"github.com/sluice-dev/sluice/egress/internal/relay"
+	"github.com/sluice-dev/sluice/egress/policy"
+)
+
+const (
+	maxAddresses = 8
+	// attemptDelay is how long one address has before the next is tried beside it (RFC 8305, section 5).
+	attemptDelay = 250 * time.Millisecond
+)
+
+// socket is a connection to an origin.
+type socket struct {
+	conn net.Conn
+	// address is empty behind the upstream proxy, which resolves the name.
+	address string
+	private bool
+}
+
+func failure(t policy.Target, cause audit.Cause, err error, format string, args ...any) *Error {
+	return &Error{Cause: cause, Host: t.Host, Port: t.Port, Err: err, Detail: fmt.Sprintf(format, args...)}
+}
+
+func (e *Error) at(address string) *Error {
+	e.Address = address
+	return e
+}
+
+func hostPort(t policy.Target) string {
+	return net.JoinHostPort(t.Host, strconv.Itoa(int(t.Port)))
+}
+
+// connect resolves the target, and dials only addresses that the guard has passed.
+func (g *Gateway) connect(ctx context.Context, t policy.Target, publicOnly bool) (*socket, *Error) {
+	start := time.Now()
+	proxied := g.proxy.carries(t.Host, t.Port)
+	var addrs []netip.Addr
+	if literal, ok := hostname.Addr(t.Host); ok {
+		addrs = []netip.Addr{literal}
+	} else if !proxied {
+		var err error
+		if addrs, err = g.resolver.Lookup(ctx, t.Host); err != nil {
+			return nil, failure(t, audit.DNSFailure, err, "the DNS lookup of %s failed: %v", t.Host, err)
+		}
+	}
+	passed, refusal := g.screen(t, addrs, publicOnly)
+	if refusal != nil {
+		return nil, refusal
+	}
+	ctx, cancel := context.WithTimeout(ctx, g.limits.ConnectTimeout)
+	defer cancel()
+	var s *socket
+	var failed *Error
+	if proxied {
+		s, failed = g.tunnel(ctx, t)
+	} else {
+		s, failed = g.race(ctx, t, passed)
+	}
+	if failed == nil {
+		g.metrics.connect.Observe(time.Since(start).Seconds())
+	}
+	return s, failed
+}
+
+// screen returns the addresses that may be dialled, or the refusal of the first if there are some and none may.
+func (g *Gateway) screen(t policy.Target, addrs []netip.Addr, publicOnly bool) ([]socket, *Error) {
+	var passed []socket
+	var first *Error
+	for _, addr := range addrs {
+		v := g.guard.Classify(netip.AddrPortFrom(addr, t.Port))
+		if v.Class == guard.Public || v.Class == guard.Private && !publicOnly {
+			passed = append(passed, socket{address: addr.String(), private: v.Class == guard.Private})
+		} else if first == nil {
+			first = addressRefused(t, addr, v)
+		}
+	}
+	if len(passed) == 0 {
+		return nil, first
+	}
+	return passed[:min(len(passed), maxAddresses)], nil
+}
+
+func addressRefused(t policy.Target, addr netip.Addr, v guard.Verdict) *Error {
+	subject := t.Host + " is"
+	if t.Host != addr.String() {
+		subject = fmt.Sprintf("%s resolves to %s,", t.Host, addr)
+	}
+	advice := "which no actor may reach"
+	switch v.Class {
+	case guard.Private:
+		advice = "which a rule for all hosts does not reach: give " + t.String() + " a rule of its own"
+	case guard.Refused:
+		advice = "which is refused unless --allow-cidr covers it"
+	}
+	return failure(t, audit.AddressRefused, nil, "%s %s, %s", subject, v.What, advice).at(addr.String())
+}
+
+// race returns the first of the candidates to connect, starting each when the one before has failed or is slow.
+func (g *Gateway) race(ctx context.Context, t policy.Target, candidates []socket) (*socket, *Error) {
+	type attempt struct {
+		socket
+		err error
+	}
+	results, decided := make(chan attempt), make(chan struct{})
+	defer close(decided)
+	var first *Error
+	for running := 0; running > 0 || len(candidates) > 0; {
+		var slow <-chan time.Time
+		if len(candidates) > 0 {
+			a := attempt{socket: candidates[0]}
+			candidates, slow = candidates[1:], time.After(attemptDelay)
+			running++
+			go func() {
+				a.conn, a.err = g.dial(ctx, "tcp", hostPort(policy.Target{Host: a.address, Port: t.Port}))
+				select {
+				case results <- a:
+				case <-decided:
+					if a.err == nil {
+						relay.Close(a.conn)
+					}
+				}
+			}()
+		}
+		select {
+		case <-slow:
+		case a := <-results:
+			if running--; a.err == nil {
+				return &a.socket, nil
+			}
+			if first == nil {
+				first = failure(t, audit.Unreachable, a.err, "could not connect to %s: %s", hostPort(t), describe(a.err)).at(a.address)
+			}
+		}
+	}
+	return nil, first
+}
+
+// secure runs TLS over s and verifies the origin's certificate. It closes s if it fails.
+func (g *Gateway) secure(ctx context.Context, t policy.Target, s *socket, protocols ...string) (*tls.Conn, *Error) {
+	ctx, cancel := context.WithTimeout(ctx, g.limits.ConnectTimeout)
+	defer cancel()
+	conn := tls.Client(s.conn, &tls.Config{
+		ServerName: t.Host, RootCAs: g.roots(), NextProtos: protocols, DynamicRecordSizingDisabled: true,
+	})
+	if err := conn.HandshakeContext(ctx); err != nil {
+		relay.Close(conn)
+		return nil, failure(t, audit.TLSFailure, err, "the TLS handshake with %s failed: %s", hostPort(t), describeTLS(err)).at(s.address)
+	}
+	return conn, nil
+}

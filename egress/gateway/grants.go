@@ -1,0 +1,49 @@
+package gateway
+
+import (
+	"time"
+
+	"github.com/sluice-dev/sluice/egress/audit"
+	"github.com/sluice-dev/sluice/egress/policy"
+)
+
+// learnRule names the decision to allow what no rule covers.
+const learnRule = "--learn"
+
+// grants is an installed policy with its Secret values. It is immutable.
+type grants struct {
+	policy *policy.Policy
+	values map[policy.Credential]headerValue
+	learn  bool
+}
+
+func newGrants(p *policy.Policy, secrets Secrets, learn bool) *grants {
+	return &grants{policy: p, values: secrets.headerValues(p), learn: learn}
+}
+
+func (g *grants) lookup(name string, now time.Time) policy.Decision {
+	return g.learning(g.policy.Lookup(name, now))
+}
+
+func (g *grants) connect(t policy.Target, now time.Time) policy.Decision {
+	return g.learning(g.policy.Connect(t, now))
+}
+
+func (g *grants) request(t policy.Target, method, path string, now time.Time) policy.Decision {
+	return g.learning(g.policy.Request(t, method, path, now))
+}
+
+func (g *grants) learning(d policy.Decision) policy.Decision {
+	if g.learn && (d.Cause == audit.NoRule || d.Cause == audit.Expired) {
+		return policy.Decision{Allowed: true, Rule: learnRule, PublicOnly: true}
+	}
+	return d
+}
+
+// recordOf returns the record of a decision about t.
+func (g *grants) recordOf(t policy.Target, d policy.Decision) audit.Record {
+	return audit.Record{
+		Protocol: t.Protocol, Host: t.Host, Port: t.Port,
+		Rule: d.Rule, PolicyVersion: g.policy.Version(), Cause: d.Cause, Detail: d.Detail,
+	}
+}

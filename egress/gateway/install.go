@@ -1,0 +1,153 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sluice-dev/sluice/egress/audit"
+	"github.com/sluice-dev/sluice/egress/policy"
+)
+
+var (
+	// ErrStalePolicy is wrapped by the error of Install for a version lower than the installed one.
+	ErrStalePolicy = errors.New("a newer policy is installed")
+	// ErrClosed is returned by Install after Close.
+	ErrClosed = errors.New("the egress session is closed")
+)
+
+const (
+	// resetWait is how long a revoked HTTP/2 stream has to end. One that outlasts it is held up by a client that does
+	// not read, and its whole connection is closed.
+	resetWait = time.Second
+	// expiryRecheck bounds how far a step of the wall clock can delay an expiry, since timers do not follow it.
+	expiryRecheck = time.Minute
+)
+
+// Install replaces the policy and the Secret values. It returns once everything that is no longer permitted has been
+// closed. The installed version is accepted again, which is how a Secret changes.
+func (s *Session) Install(p *policy.Policy, secrets Secrets) error {
+	if p == nil {
+		return errors.New("install a policy: it is nil")
+	}
+	start := time.Now()
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	if s.ctx.Err() != nil {
+		return ErrClosed
+	}
+	if installed := s.Policy().Version(); p.Version() < installed {
+		return fmt.Errorf("install policy version %d over version %d: %w", p.Version(), installed, ErrStalePolicy)
+	}
+	s.grants.Store(newGrants(p, secrets, s.cfg.Learn))
+	s.enforce()
+	s.g.metrics.install.Observe(time.Since(start).Seconds())
+	s.log.Debug("egress policy installed", "version", p.Version())
+	return nil
+}
+
+// enforce closes what the grants no longer permit, and arranges to run again at the next expiry. It needs s.changing.
+//
+// A client reads the grants and registers what they allow under one hold of its lock. So whatever was allowed by
+// earlier grants is registered by the time review takes that lock.
+func (s *Session) enforce() {
+	g, now := s.grants.Load(), s.g.now()
+	var ending []*exchange
+	for _, c := range s.openClients() {
+		ending = append(ending, c.review(g, now)...)
+	}
+	deadline := time.Now().Add(resetWait)
+	for _, x := range ending {
+		select {
+		case <-x.ended:
+		case <-time.After(time.Until(deadline)):
+			x.c.abort()
+		}
+	}
+
+	if s.expiry != nil {
+		s.expiry.Stop()
+	}
+	if next := g.policy.NextExpiry(now); !next.IsZero() {
+		s.expiry = time.AfterFunc(min(next.Sub(s.g.now()), expiryRecheck), func() {
+			s.changing.Lock()
+			defer s.changing.Unlock()
+			if s.ctx.Err() == nil {
+				s.enforce()
+			}
+		})
+	}
+}
+
+// review revokes the connection or some of its requests, and returns the streams that have yet to end.
+func (c *client) review(g *grants, now time.Time) (ending []*exchange) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed || c.target.Host == "" {
+		return nil
+	}
+	if why := c.objection(g.connect(c.target, now)); why != "" {
+		c.revoke(audit.Record{
+			Protocol: c.target.Protocol, Host: c.target.Host, Port: c.target.Port, Rule: c.rule,
+			Intercepted: !c.relayed && c.target.Protocol == audit.HTTPS,
+		}, g, why)
+		for x := range c.exchanges {
+			x.revoked = true
+		}
+		c.abortLocked()
+		return nil
+	}
+	for x := range c.exchanges {
+		why := x.objection(g, now)
+		if why == "" || x.revoked {
+			continue
+		}
+		c.revoke(x.record, g, why)
+		x.revoked = true
+		if !x.down.multiplexed() {
+			c.abortLocked()
+			return nil
+		}
+		x.ended = make(chan struct{})
+		x.interruptLocked()
+		x.down.cut()
+		ending = append(ending, x)
+	}
+	return ending
+}
+
+func (c *client) revoke(r audit.Record, g *grants, why string) {
+	r.Cause, r.Detail, r.PolicyVersion = audit.Revoked, "closed while open: "+why, g.policy.Version()
+	c.s.audit.record(r)
+}
+
+// objection says why the connection cannot stay open under d, or is empty.
+func (c *client) objection(d policy.Decision) string {
+	switch {
+	case !d.Allowed:
+		return d.Detail
+	case c.relayed && d.Intercepted:
+		return "the origin now has a credential, methods or paths, which a relayed connection would bypass"
+	case c.private && d.PublicOnly:
+		return "its address is private, and only a rule for all hosts is left"
+	}
+	return ""
+}
+
+// objection says why the request cannot go on under g, or is empty. A new value of a Secret is no reason.
+func (x *exchange) objection(g *grants, now time.Time) string {
+	d := g.request(x.target, x.record.Method, x.record.Path, now)
+	if !d.Allowed {
+		return d.Detail
+	}
+	for _, c := range x.decision.Credentials {
+		if !slices.Contains(d.Credentials, c) {
+			return "its credential was taken off the rule"
+		}
+		if fault := g.values[c].fault; fault != "" {
+			return fault
+		}
+	}
+	return ""
+}

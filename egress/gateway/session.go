@@ -1,0 +1,187 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/sluice-dev/sluice/egress/audit"
+	"github.com/sluice-dev/sluice/egress/dns"
+	"github.com/sluice-dev/sluice/egress/internal/accept"
+	"github.com/sluice-dev/sluice/egress/internal/relay"
+	"github.com/sluice-dev/sluice/egress/policy"
+)
+
+// SessionConfig describes one actor's egress. Name, Secrets, Audit and Learn are optional.
+type SessionConfig struct {
+	// Name identifies the actor in logs.
+	Name string
+	// TCP gets every redirected TCP connection except those to port 53.
+	TCP    net.Listener
+	DNSUDP net.PacketConn
+	DNSTCP net.Listener
+	// OriginalDst returns the address that the actor dialled for a connection from TCP.
+	OriginalDst func(net.Conn) (netip.AddrPort, error)
+	Policy      *policy.Policy
+	Secrets     Secrets
+	Audit       audit.Sink
+	// Learn allows every public destination that no rule covers.
+	Learn bool
+}
+
+// explainRate is how many TLS handshakes a second are completed only to tell the actor why it was refused.
+const explainRate = 20
+
+// Session is the gateway for one actor. It shares no connection and no limit with another.
+type Session struct {
+	g           *Gateway
+	cfg         SessionConfig
+	log         *slog.Logger
+	audit       *recorder
+	names       nameBook
+	explanation *rate.Limiter
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	work   sync.WaitGroup
+
+	grants   atomic.Pointer[grants]
+	inFlight atomic.Int64
+	traffic  atomic.Uint64
+
+	// changing serialises installs, expiry and Close. It is taken before mu, and mu before a client's lock.
+	changing sync.Mutex
+	expiry   *time.Timer
+
+	mu      sync.Mutex
+	clients map[*client]struct{}
+}
+
+// Open starts serving an actor. It owns the listeners from then on, and closes them even if it fails.
+func (g *Gateway) Open(cfg SessionConfig) (*Session, error) {
+	if cfg.TCP == nil || cfg.DNSUDP == nil || cfg.DNSTCP == nil || cfg.OriginalDst == nil || cfg.Policy == nil {
+		cfg.closeListeners()
+		return nil, errors.New("open an egress session: TCP, DNSUDP, DNSTCP, OriginalDst and Policy are all required")
+	}
+	s := &Session{g: g, log: g.log.With("actor", cfg.Name), explanation: newLimiter(explainRate), clients: map[*client]struct{}{}}
+	s.audit = g.newRecorder(cfg.Audit, s.log)
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.grants.Store(newGrants(cfg.Policy, cfg.Secrets, cfg.Learn))
+	cfg.Policy, cfg.Secrets = nil, nil
+	s.cfg = cfg
+	s.changing.Lock()
+	s.enforce()
+	s.changing.Unlock()
+
+	names := &dns.Server{Answer: s.answerLookup, Refused: s.refusedLookup, Limiter: newLimiter(g.limits.DNSRate)}
+	s.work.Go(func() { names.Serve(s.ctx, cfg.DNSUDP, cfg.DNSTCP) })
+	s.work.Go(func() { accept.Loop(s.ctx, cfg.TCP, s.accept) })
+	g.metrics.sessions.Inc()
+	return s, nil
+}
+
+func (cfg *SessionConfig) closeListeners() {
+	for _, l := range []interface{ Close() error }{cfg.TCP, cfg.DNSUDP, cfg.DNSTCP} {
+		if l != nil {
+			_ = l.Close()
+		}
+	}
+}
+
+// Policy returns the installed policy.
+func (s *Session) Policy() *policy.Policy { return s.grants.Load().policy }
+
+// Busy reports whether an HTTP request that the gateway reads is in flight.
+func (s *Session) Busy() bool { return s.inFlight.Load() > 0 }
+
+// Traffic returns a counter that grows whenever bytes move for the actor. An idle connection does not move it.
+func (s *Session) Traffic() uint64 { return s.traffic.Load() }
+
+// Close ends every connection, and returns once the Sink can be called no more. It can be repeated.
+func (s *Session) Close() error {
+	s.changing.Lock()
+	if s.ctx.Err() == nil {
+		s.cancel()
+		s.cfg.closeListeners()
+		if s.expiry != nil {
+			s.expiry.Stop()
+		}
+		for _, c := range s.openClients() {
+			c.abort()
+		}
+		s.g.metrics.sessions.Dec()
+	}
+	s.changing.Unlock()
+	s.work.Wait()
+	return nil
+}
+
+func (s *Session) openClients() []*client {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.clients))
+}
+
+func (s *Session) accept(conn net.Conn) {
+	dst, err := s.cfg.OriginalDst(conn)
+	dst = netip.AddrPortFrom(dst.Addr().Unmap(), dst.Port())
+	r := audit.Record{Protocol: audit.TCP, Host: s.names.hostAt(dst.Addr()), Port: dst.Port(), PolicyVersion: s.Policy().Version()}
+	switch {
+	case err != nil || !dst.IsValid():
+		r.Host, r.Cause, r.Detail = "", audit.AddressRefused, "the connection was not redirected, so it has no destination"
+	case dst.String() == conn.LocalAddr().String():
+		r.Cause, r.Detail = audit.AddressRefused, "the gateway's own listener is not a destination"
+	case s.start(conn, dst):
+		return
+	case s.ctx.Err() == nil:
+		r.Cause, r.Detail = audit.LimitExceeded, fmt.Sprintf("the actor already has %d open connections", s.g.limits.Connections)
+	}
+	if r.Cause != "" {
+		s.audit.record(r)
+	}
+	relay.Reset(conn)
+}
+
+// start serves conn in a goroutine, unless the session is full or closed.
+func (s *Session) start(conn net.Conn, dst netip.AddrPort) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.clients) >= s.g.limits.Connections || s.ctx.Err() != nil {
+		return false
+	}
+	c := s.newClient(conn, dst)
+	s.clients[c] = struct{}{}
+	s.g.metrics.connections.Inc()
+	s.work.Go(func() {
+		defer func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			delete(s.clients, c)
+			s.g.metrics.connections.Dec()
+		}()
+		defer c.close()
+		defer c.contain()
+		c.serve()
+	})
+	return true
+}
+
+func (s *Session) countSent(n int) {
+	s.traffic.Add(uint64(n))
+	s.g.metrics.sent.Add(float64(n))
+}
+
+func (s *Session) countReceived(n int) {
+	s.traffic.Add(uint64(n))
+	s.g.metrics.received.Add(float64(n))
+}

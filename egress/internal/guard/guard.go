@@ -1,0 +1,154 @@
+// Package guard owns the check of a resolved address, which comes after the policy has allowed a name.
+package guard
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Class says which rules may reach an address.
+type Class uint8
+
+// The classes, from the most open.
+const (
+	// Public addresses are open to every rule.
+	Public Class = iota
+	// Private addresses are closed to a wildcard for all hosts.
+	Private
+	// Refused addresses are closed to every rule.
+	Refused
+	// Own addresses are Sluice's listeners, which no allowed range opens.
+	Own
+)
+
+// Verdict is an address's class and, unless it is Public, a phrase such as "a loopback address".
+type Verdict struct {
+	Class Class
+	What  string
+}
+
+type block struct {
+	prefix netip.Prefix
+	Verdict
+}
+
+func blocks(class Class, what string, prefixes ...string) []block {
+	var out []block
+	for _, p := range prefixes {
+		out = append(out, block{netip.MustParsePrefix(p), Verdict{class, what}})
+	}
+	return out
+}
+
+// special is searched in order, since metadata addresses lie inside wider ranges.
+var special = slices.Concat(
+	blocks(Refused, "a cloud metadata address",
+		"169.254.169.254/32",     // most clouds
+		"168.63.129.16/32",       // Azure
+		"100.100.100.200/32",     // Alibaba
+		"192.0.0.192/32",         // Oracle
+		"fd00:c1::a9fe:a9fe/128", // Oracle
+		"fd00:ec2::/32",          // AWS
+		"fd20:ce::254/128",       // Google
+		"fd00:42::42/128",        // Scaleway
+		"fd00:a9fe:a9fe::1/128"), // Akamai
+	blocks(Refused, "a loopback address", "127.0.0.0/8", "::1/128"),
+	blocks(Refused, "an unspecified address", "0.0.0.0/8", "::/128"),
+	blocks(Refused, "a link-local address", "169.254.0.0/16", "fe80::/10"),
+	blocks(Refused, "a multicast or broadcast address", "224.0.0.0/4", "255.255.255.255/32", "ff00::/8"),
+	blocks(Refused, "an obsolete IPv4 tunnel address", "::/96", "::ffff:0:0:0/96", "2001::/32"),
+	blocks(Private, "a private address", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10",
+		"192.0.0.0/24", "198.18.0.0/15", "240.0.0.0/4", "fc00::/7", "fec0::/10", "64:ff9b:1::/48"),
+)
+
+var (
+	nat64     = netip.MustParsePrefix("64:ff9b::/32") // the well-known prefix and the one for local use
+	sixToFour = netip.MustParsePrefix("2002::/16")
+)
+
+// localTTL bounds how long a new address of the machine goes unnoticed.
+const localTTL = 5 * time.Second
+
+// Guard classifies addresses. It is safe for concurrent use.
+type Guard struct {
+	allowed    []netip.Prefix
+	listeners  []netip.AddrPort
+	interfaces func() ([]net.Addr, error)
+
+	mu      sync.Mutex
+	local   []netip.Addr
+	localAt time.Time
+}
+
+// New returns a guard that counts the allowed ranges as public, and always refuses the listeners. A listener on an
+// unspecified address stands for that port on every address of the machine.
+func New(allowed []netip.Prefix, listeners []netip.AddrPort) *Guard {
+	return &Guard{allowed: slices.Clone(allowed), listeners: slices.Clone(listeners), interfaces: net.InterfaceAddrs}
+}
+
+// Classify judges the address that would be dialled.
+func (g *Guard) Classify(to netip.AddrPort) Verdict {
+	addr := to.Addr().WithZone("").Unmap()
+	if !addr.IsValid() {
+		return Verdict{Refused, "not an address"}
+	}
+	local, known := g.isLocal(addr)
+	for _, l := range g.listeners {
+		bound := l.Addr().WithZone("").Unmap()
+		everywhere := !bound.IsValid() || bound.IsUnspecified()
+		// A connection to the unspecified address arrives on loopback.
+		if l.Port() == to.Port() && (bound == addr || addr.IsUnspecified() || everywhere && (local || !known)) {
+			return Verdict{Own, "one of Sluice's own listeners"}
+		}
+	}
+	if slices.ContainsFunc(g.allowed, func(p netip.Prefix) bool { return p.Contains(addr) }) {
+		return Verdict{}
+	}
+	var v Verdict
+	if i := slices.IndexFunc(special, func(b block) bool { return b.prefix.Contains(addr) }); i >= 0 {
+		v = special[i].Verdict
+	} else if local || !known {
+		v = Verdict{Private, "an address of this machine"}
+	}
+	if inner, ok := embedded(addr); ok {
+		if carried := g.Classify(netip.AddrPortFrom(inner, to.Port())); carried.Class > v.Class {
+			return carried
+		}
+	}
+	return v
+}
+
+// embedded returns the IPv4 address that a translator or a tunnel would deliver addr to.
+func embedded(addr netip.Addr) (netip.Addr, bool) {
+	b := addr.As16()
+	switch {
+	case nat64.Contains(addr):
+		return netip.AddrFrom4([4]byte(b[12:])), true
+	case sixToFour.Contains(addr):
+		return netip.AddrFrom4([4]byte(b[2:6])), true
+	}
+	return netip.Addr{}, false
+}
+
+// isLocal reports whether addr is the machine's own. known is false if the machine's addresses have never been read.
+func (g *Guard) isLocal(addr netip.Addr) (local, known bool) {
+	if addr.IsLoopback() {
+		return true, true
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if time.Since(g.localAt) > localTTL {
+		if found, err := g.interfaces(); err == nil {
+			g.local, g.localAt = nil, time.Now()
+			for _, a := range found {
+				if p, err := netip.ParsePrefix(a.String()); err == nil {
+					g.local = append(g.local, p.Addr().Unmap())
+				}
+			}
+		}
+	}
+	return slices.Contains(g.local, addr), !g.localAt.IsZero()
+}
