@@ -1,0 +1,170 @@
+// Package actor owns an actor's life: binding it to a revision, and starting, suspending, forking and removing it.
+//
+// Each phase that calls the worker is stored before the call, so after any interruption the same step runs again.
+//
+//	Pending    → Starting, Suspended   once it has a revision, and a snapshot if it is a fork
+//	Starting   → Running, Failed
+//	Running    → Suspending, Failed
+//	Suspending → Suspended, Running (the snapshot failed or the actor was not idle), Failed
+//	Suspended  → Starting
+//	Failed     → Starting, Pending     when a new generation asks for Running
+package actor
+
+import (
+	"context"
+	"log/slog"
+	"runtime"
+
+	"golang.org/x/sync/semaphore"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/queue"
+	"github.com/sluice-dev/sluice/operator/internal/retain"
+	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+// Config is what a Controller works with.
+type Config struct {
+	Store      store.Store
+	Worker     workerv1.WorkerClient
+	WorkerName string
+	Fleet      *fleet.Fleet
+	Keeper     *retain.Keeper
+	Log        *slog.Logger
+	// Drain gives the requests that an actor is serving a moment to finish.
+	Drain func(ctx context.Context, actor types.UID)
+}
+
+// Controller reconciles actors.
+type Controller struct {
+	Config
+	queue *queue.Queue
+	// bulk bounds the suspends of a shutdown and the resumes after one, which all fall due at once.
+	bulk *semaphore.Weighted
+}
+
+// NewController returns a controller that needs Observe called for each change of the store.
+func NewController(config Config) *Controller {
+	c := &Controller{Config: config, bulk: semaphore.NewWeighted(int64(4 * runtime.NumCPU()))}
+	c.queue = queue.New("actor", config.Log, c.reconcile)
+	return c
+}
+
+// Run works until ctx ends. Starts in progress are undone, and suspends in progress are finished.
+func (c *Controller) Run(ctx context.Context) { c.queue.Run(ctx) }
+
+// Changed is fleet.Hooks.Changed.
+func (c *Controller) Changed(owner store.Key) {
+	if owner.Kind == v1alpha1.KindActor {
+		c.queue.Add(owner)
+	}
+}
+
+// Observe queues the work that a change causes.
+func (c *Controller) Observe(change store.Change) {
+	key := store.KeyOf(change.Object())
+	switch obj := change.Object().(type) {
+	case v1alpha1.Source:
+		c.queueAwaiting(key)
+	case *v1alpha1.Revision:
+		c.queueAwaiting(store.Beside(obj, obj.Spec.SourceRef.Kind, obj.Spec.SourceRef.Name))
+	case *v1alpha1.Actor:
+		if !change.SpecChanged() && change.Old.(*v1alpha1.Actor).Status.Phase == obj.Status.Phase {
+			return
+		}
+		if obj.DeletionTimestamp != nil && change.SpecChanged() {
+			c.queue.Interrupt(key)
+		} else {
+			c.queue.Add(key)
+		}
+		c.queueAwaiting(key)
+	}
+}
+
+func (c *Controller) queueAwaiting(key store.Key) {
+	for _, actor := range c.Store.Select(store.ActorsAwaiting(key)) {
+		c.queue.Add(store.KeyOf(actor))
+	}
+}
+
+// reconcile takes one step. A step that changes the phase queues the next.
+func (c *Controller) reconcile(ctx context.Context, key store.Key) error {
+	actor := store.Get[*v1alpha1.Actor](c.Store, key)
+	if actor == nil {
+		return nil
+	}
+	actor, err := store.Mutate(ctx, c.Store, actor, store.Hold)
+	if err != nil {
+		return err
+	}
+	if actor.DeletionTimestamp != nil {
+		return c.remove(ctx, actor)
+	}
+	switch actor.Status.Phase {
+	case v1alpha1.ActorStarting:
+		return c.start(ctx, actor)
+	case v1alpha1.ActorRunning:
+		return c.tend(ctx, actor)
+	case v1alpha1.ActorSuspending:
+		return c.checkpoint(ctx, actor)
+	case v1alpha1.ActorSuspended, v1alpha1.ActorFailed:
+		return c.rest(ctx, actor)
+	}
+	if actor.Spec.ForkFrom != "" {
+		return c.fork(ctx, actor)
+	}
+	return c.bind(ctx, actor)
+}
+
+// remove frees all that an actor has on the worker, then lets it go.
+func (c *Controller) remove(ctx context.Context, actor *v1alpha1.Actor) error {
+	if err := c.Fleet.Terminate(ctx, workerid.Actor(actor), true); err != nil {
+		return err
+	}
+	if _, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { status.Snapshot, status.PendingSnapshot = "", nil }); err != nil {
+		return err
+	}
+	c.Keeper.Release(ctx, actor.Status.Snapshot, pendingName(actor))
+	_, err := store.Mutate(ctx, c.Store, actor, store.Unhold)
+	return err
+}
+
+func pendingName(actor *v1alpha1.Actor) string {
+	if pending := actor.Status.PendingSnapshot; pending != nil {
+		return pending.Name
+	}
+	return ""
+}
+
+// write changes the status. It goes ahead after ctx has ended, since it may record what the worker has already done.
+func (c *Controller) write(ctx context.Context, actor *v1alpha1.Actor, change func(*v1alpha1.ActorStatus)) (*v1alpha1.Actor, error) {
+	return store.MutateStatus(context.WithoutCancel(ctx), c.Store, actor, func(actor *v1alpha1.Actor) { change(&actor.Status) })
+}
+
+// enter sets the phase and the conditions that go with it, as the answer to a generation.
+func enter(status *v1alpha1.ActorStatus, generation int64, phase v1alpha1.ActorPhase, readiness condition.Readiness) {
+	status.Phase = phase
+	readiness.Write(&status.Conditions, generation)
+	if phase == v1alpha1.ActorStarting {
+		status.ExitCode = nil
+		condition.Set(&status.Conditions, generation, v1alpha1.ConditionSuspended, false, v1alpha1.ReasonActive, "")
+	}
+}
+
+// acknowledge marks a generation as carried out.
+func acknowledge(status *v1alpha1.ActorStatus, generation int64) {
+	status.ObservedGeneration = generation
+	for i := range status.Conditions {
+		status.Conditions[i].ObservedGeneration = generation
+	}
+}
+
+// settled reports whether the actor's present generation has been carried out, or has failed.
+func settled(actor *v1alpha1.Actor) bool {
+	return actor.Status.ObservedGeneration >= actor.Generation
+}

@@ -1,0 +1,172 @@
+package actor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/grants"
+	"github.com/sluice-dev/sluice/operator/internal/revision"
+	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+// rest looks after an actor that has no sandbox.
+func (c *Controller) rest(ctx context.Context, actor *v1alpha1.Actor) error {
+	failed := actor.Status.Phase == v1alpha1.ActorFailed
+	switch {
+	case actor.Spec.State != v1alpha1.StateSuspended && interruptedByShutdown(actor):
+		if err := c.bulk.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer c.bulk.Release(1)
+	case settled(actor):
+		return nil
+	case failed && actor.Status.Revision == "":
+		return c.keepPending(ctx, actor, nil, "starting over")
+	case actor.Spec.State == v1alpha1.StateSuspended:
+		_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+			if failed {
+				refuseSuspend(status, actor.Generation)
+			} else {
+				asleep(status, actor, v1alpha1.ReasonRequested, 0)
+			}
+		})
+		return err
+	}
+	actor, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+		enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("restoring"))
+	})
+	if err != nil {
+		return err
+	}
+	return c.start(ctx, actor)
+}
+
+func interruptedByShutdown(actor *v1alpha1.Actor) bool {
+	return actor.Status.Phase == v1alpha1.ActorSuspended &&
+		condition.Get(actor.Status.Conditions, v1alpha1.ConditionSuspended).Reason == v1alpha1.ReasonShutdown
+}
+
+// start restores an actor from its last snapshot, or from the golden one.
+func (c *Controller) start(ctx context.Context, actor *v1alpha1.Actor) error {
+	id := workerid.Actor(actor)
+	if actor.Spec.State == v1alpha1.StateSuspended {
+		// Whatever an earlier try left never had its ingress opened, so the snapshot is still the actor's state.
+		if err := c.Fleet.Terminate(ctx, id, false); err != nil {
+			return err
+		}
+		_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { asleep(status, actor, v1alpha1.ReasonRequested, 0) })
+		return err
+	}
+	key := store.Beside(actor, v1alpha1.KindRevision, actor.Status.Revision)
+	bound := store.Get[*v1alpha1.Revision](c.Store, key)
+	if bound == nil {
+		return c.fail(ctx, actor, *missing(key), nil)
+	}
+
+	result, err := c.restore(ctx, actor, bound)
+	var retry *fleet.RetryError
+	switch {
+	case err == nil && result.GetPhase() == workerv1.ActorStatus_RUNNING:
+		return c.markRunning(ctx, actor)
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case err == nil:
+		return c.fail(ctx, actor, blameSnapshot(actor, bound, condition.OfStatus(result)), result.ExitCode)
+	case status.Code(err) == codes.Unavailable:
+		return errors.Join(err, c.progress(ctx, actor, condition.OfError(v1alpha1.ReasonWorkerUnavailable, err)))
+	case errors.As(err, &retry), status.Code(err) == codes.AlreadyExists:
+		return errors.Join(err, c.progress(ctx, actor, condition.Preparing("trying again: "+err.Error())))
+	}
+	return c.fail(ctx, actor, blameSnapshot(actor, bound, condition.OfError(v1alpha1.ReasonRestoreFailed, err)), nil)
+}
+
+func (c *Controller) restore(ctx context.Context, actor *v1alpha1.Actor, bound *v1alpha1.Revision) (*workerv1.ActorStatus, error) {
+	activation := revision.Activation(c.Store, bound)
+	activation.Id, activation.Name, activation.Uid, activation.Params = workerid.Actor(actor), actor.Name, string(actor.UID), params(actor)
+	return c.Fleet.Activate(ctx, fleet.Activation{
+		ID: activation.Id, Owner: store.KeyOf(actor), Revision: bound,
+		Policy: func() (*workerv1.Policy, error) { return grants.ForWorker(c.Store, bound) },
+		Start: func(ctx context.Context, policy *workerv1.Policy) (*workerv1.ActorStatus, error) {
+			activation.Policy = policy
+			return c.Worker.Restore(ctx, &workerv1.RestoreRequest{Activation: activation, Snapshot: cmp.Or(actor.Status.Snapshot, bound.Status.Snapshot)})
+		},
+		// A lost write is made up for by the next, or by the outcome.
+		Progress: func(progress *workerv1.ActorStatus) { _ = c.progress(ctx, actor, condition.OfStatus(progress)) },
+	})
+}
+
+func (c *Controller) progress(ctx context.Context, actor *v1alpha1.Actor, readiness condition.Readiness) error {
+	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { readiness.Write(&status.Conditions, actor.Generation) })
+	return err
+}
+
+// blameSnapshot says which snapshot could not be restored.
+func blameSnapshot(actor *v1alpha1.Actor, bound *v1alpha1.Revision, failure condition.Readiness) condition.Readiness {
+	switch {
+	case failure.Reason != v1alpha1.ReasonRestoreFailed:
+	case actor.Status.Snapshot == "":
+		failure.Message = fmt.Sprintf("the golden snapshot of revision %s could not be restored: %s\n"+
+			"If it is damaged or missing, delete and apply %s again, and create the actor anew.", bound.Name, failure.Message, bound.Spec.SourceRef)
+	default:
+		failure.Message = fmt.Sprintf("the actor's snapshot %s could not be restored, and is kept: %s", actor.Status.Snapshot, failure.Message)
+	}
+	return failure
+}
+
+func (c *Controller) markRunning(ctx context.Context, actor *v1alpha1.Actor) error {
+	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+		awake(status, actor.Generation)
+		acknowledge(status, actor.Generation)
+		status.Worker = c.WorkerName
+		status.Activations++
+		status.PolicyVersion = max(status.PolicyVersion, c.Fleet.Acknowledged(workerid.Actor(actor)))
+	})
+	if err == nil {
+		c.Store.Record(actor, corev1.EventTypeNormal, "Started", "restored from "+origin(actor))
+	}
+	return err
+}
+
+func awake(status *v1alpha1.ActorStatus, generation int64) {
+	enter(status, generation, v1alpha1.ActorRunning, condition.Readiness{Reason: v1alpha1.ReasonReady, Message: "the actor is running"})
+}
+
+// origin names the snapshot that an actor starts from.
+func origin(actor *v1alpha1.Actor) string {
+	if actor.Status.Snapshot == "" {
+		return "the golden snapshot"
+	}
+	return "its last snapshot"
+}
+
+// fail records that an actor has no sandbox. It answers the present generation, so nothing is tried until the next.
+func (c *Controller) fail(ctx context.Context, actor *v1alpha1.Actor, failure condition.Readiness, exitCode *int32) error {
+	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+		enter(status, actor.Generation, v1alpha1.ActorFailed, failure)
+		acknowledge(status, actor.Generation)
+		status.Worker, status.ExitCode, status.PendingSnapshot = "", exitCode, nil
+		if actor.Spec.State == v1alpha1.StateSuspended {
+			refuseSuspend(status, actor.Generation)
+		}
+	})
+	if err == nil {
+		c.Store.Record(actor, corev1.EventTypeWarning, failure.Reason, failure.Message)
+	}
+	return err
+}
+
+func refuseSuspend(status *v1alpha1.ActorStatus, generation int64) {
+	status.LastSuspend = &v1alpha1.SuspendOutcome{Generation: generation, Error: "the actor has failed: " + condition.Of(status.Conditions).Message}
+	acknowledge(status, generation)
+}

@@ -1,0 +1,230 @@
+package actor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+const checkpointTimeout = 30 * time.Minute
+
+var suspendMessages = map[string]string{
+	v1alpha1.ReasonRequested: "the actor is suspended, and wakes on a request or `sluice resume`",
+	v1alpha1.ReasonIdle:      "the actor was idle, and wakes on a request or `sluice resume`",
+	v1alpha1.ReasonShutdown:  "the daemon stopped, and the next one resumes the actor",
+}
+
+// tend looks after an actor that was running when last heard of.
+func (c *Controller) tend(ctx context.Context, actor *v1alpha1.Actor) error {
+	id := workerid.Actor(actor)
+	if last := c.Fleet.Status(id); last.GetPhase() != workerv1.ActorStatus_RUNNING {
+		var err error
+		if last.GetPhase() != workerv1.ActorStatus_FAILED {
+			if last, err = c.Fleet.Lookup(ctx, id); err != nil {
+				return err
+			}
+		}
+		if last.GetPhase() != workerv1.ActorStatus_RUNNING {
+			return c.markDead(ctx, actor, last)
+		}
+	}
+	if !settled(actor) {
+		if actor.Spec.State == v1alpha1.StateSuspended {
+			return c.suspend(ctx, actor, v1alpha1.ReasonRequested)
+		}
+		if _, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { acknowledge(status, actor.Generation) }); err != nil {
+			return err
+		}
+	}
+	if c.Fleet.ClaimIdle(id) {
+		return c.suspend(ctx, actor, v1alpha1.ReasonIdle)
+	}
+	return nil
+}
+
+// markDead records that a sandbox has ended. last is its final status, or nil if the worker does not know it.
+func (c *Controller) markDead(ctx context.Context, actor *v1alpha1.Actor, last *workerv1.ActorStatus) error {
+	id := workerid.Actor(actor)
+	failure := condition.Readiness{
+		Reason:  v1alpha1.ReasonSandboxFailed,
+		Message: "the worker no longer has the actor's sandbox, as after a crash or a reboot",
+	}
+	var exitCode *int32
+	if last.GetPhase() == workerv1.ActorStatus_FAILED {
+		failure, exitCode = condition.OfStatus(last), last.ExitCode
+		c.Fleet.Leave(id)
+	} else if err := c.Fleet.Terminate(ctx, id, false); err != nil {
+		return err
+	}
+	failure.Message += fmt.Sprintf("\n`sluice resume %s` returns it to %s.", actor.Name, origin(actor))
+	return c.fail(ctx, actor, failure, exitCode)
+}
+
+// suspend records the intent, and carries it out.
+func (c *Controller) suspend(ctx context.Context, actor *v1alpha1.Actor, reason string) error {
+	actor, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+		status.PendingSnapshot = &v1alpha1.PendingSnapshot{Name: workerid.NewSnapshot(), Reason: reason}
+		enter(status, actor.Generation, v1alpha1.ActorSuspending, condition.Readiness{Reason: v1alpha1.ReasonSuspending, Message: "taking a snapshot"})
+	})
+	if err != nil {
+		return err
+	}
+	// The router admits nothing once the phase is stored. An idle suspend gives way to a request instead of waiting.
+	if reason != v1alpha1.ReasonIdle {
+		c.Drain(ctx, actor.UID)
+	}
+	return c.checkpoint(ctx, actor)
+}
+
+// checkpoint takes the pending snapshot. The worker makes calls on one actor take turns, so repeating the call is
+// also how an interrupted one is waited for.
+func (c *Controller) checkpoint(ctx context.Context, actor *v1alpha1.Actor) error {
+	// Never abandoned: the worker might still end the sandbox, and the snapshot would be all that is left of it.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), checkpointTimeout)
+	defer cancel()
+	id, pending := workerid.Actor(actor), *actor.Status.PendingSnapshot
+	request := &workerv1.CheckpointRequest{
+		Id: id, Snapshot: pending.Name, Mode: workerv1.CheckpointRequest_SUSPEND, OnlyIfIdle: pending.Reason == v1alpha1.ReasonIdle,
+	}
+	taken, refusal := c.Worker.Checkpoint(ctx, request)
+	if status.Code(refusal) == codes.Unavailable {
+		taken, refusal = c.Worker.Checkpoint(ctx, request)
+	}
+	if refusal == nil {
+		return c.markSuspended(ctx, actor, taken.GetExecProcesses())
+	}
+
+	last, err := c.Fleet.Lookup(ctx, id)
+	if err != nil {
+		return errors.Join(refusal, err)
+	}
+	if last.GetPhase() == workerv1.ActorStatus_RUNNING {
+		return c.undoSuspend(ctx, actor, refusal)
+	}
+	switch published, err := c.published(ctx, pending.Name); {
+	case err != nil:
+		return err
+	case published:
+		return c.markSuspended(ctx, actor, 0)
+	}
+	return c.markDead(ctx, actor, last)
+}
+
+func (c *Controller) published(ctx context.Context, snapshot string) (bool, error) {
+	stored, err := c.Worker.List(ctx, &workerv1.ListRequest{})
+	if err != nil {
+		return false, fmt.Errorf("look for snapshot %s: %w", snapshot, err)
+	}
+	return slices.Contains(stored.GetSnapshots(), snapshot), nil
+}
+
+func (c *Controller) markSuspended(ctx context.Context, actor *v1alpha1.Actor, execProcesses uint32) error {
+	c.Fleet.Leave(workerid.Actor(actor))
+	pending := *actor.Status.PendingSnapshot
+	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+		status.Snapshot, status.PendingSnapshot = pending.Name, nil
+		asleep(status, actor, pending.Reason, int32(execProcesses))
+	})
+	if err != nil {
+		return err
+	}
+	c.Store.Record(actor, corev1.EventTypeNormal, v1alpha1.ReasonSuspended, suspendMessages[pending.Reason])
+	// Deleting a large snapshot takes a while, and a request may already be waiting to wake the actor.
+	c.Keeper.ReleaseSoon(actor.Status.Snapshot)
+	return nil
+}
+
+// asleep sets the status of a suspended actor, and answers its generation if that asks for a suspend.
+func asleep(status *v1alpha1.ActorStatus, actor *v1alpha1.Actor, reason string, execProcesses int32) {
+	if actor.Spec.State == v1alpha1.StateSuspended {
+		reason = v1alpha1.ReasonRequested
+		status.LastSuspend = &v1alpha1.SuspendOutcome{Generation: actor.Generation, ExecProcesses: execProcesses}
+		status.ObservedGeneration = actor.Generation
+	}
+	status.Worker = ""
+	enter(status, actor.Generation, v1alpha1.ActorSuspended, condition.Readiness{Reason: v1alpha1.ReasonSuspended, Message: suspendMessages[reason]})
+	condition.Set(&status.Conditions, actor.Generation, v1alpha1.ConditionSuspended, true, reason, suspendMessages[reason])
+}
+
+// undoSuspend returns an actor whose sandbox is still there to Running.
+func (c *Controller) undoSuspend(ctx context.Context, actor *v1alpha1.Actor, refusal error) error {
+	pending, code := *actor.Status.PendingSnapshot, status.Code(refusal)
+	// The actor was not idle after all, or has run on past a snapshot that an interrupted call published.
+	harmless := code == codes.AlreadyExists || code == codes.FailedPrecondition && pending.Reason == v1alpha1.ReasonIdle
+	message := "no snapshot could be taken, and the actor is still running: " + status.Convert(refusal).Message()
+	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+		status.PendingSnapshot = nil
+		awake(status, actor.Generation)
+		if harmless {
+			return
+		}
+		condition.Set(&status.Conditions, actor.Generation, v1alpha1.ConditionSuspended, false, v1alpha1.ReasonSuspendFailed, message)
+		if actor.Spec.State == v1alpha1.StateSuspended {
+			status.LastSuspend = &v1alpha1.SuspendOutcome{Generation: actor.Generation, Error: message}
+			acknowledge(status, actor.Generation)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	if !harmless {
+		c.Store.Record(actor, corev1.EventTypeWarning, v1alpha1.ReasonSuspendFailed, message)
+	}
+	c.Keeper.ReleaseSoon(pending.Name)
+	return nil
+}
+
+// SuspendAll suspends every running actor without touching its spec, so that the next operator resumes it. Run must
+// have returned. It starts no suspend after ctx has ended.
+func (c *Controller) SuspendAll(ctx context.Context) error {
+	actors := c.Store.List(v1alpha1.KindActor, "")
+	errs := make([]error, len(actors))
+	var running sync.WaitGroup
+	for i, obj := range actors {
+		if actor := obj.(*v1alpha1.Actor); c.Fleet.Has(workerid.Actor(actor)) {
+			running.Go(func() {
+				if err := c.putAway(ctx, actor); err != nil {
+					errs[i] = fmt.Errorf("suspend %s in namespace %s: %w", store.KeyOf(actor), actor.Namespace, err)
+				}
+			})
+		}
+	}
+	running.Wait()
+	return errors.Join(errs...)
+}
+
+func (c *Controller) putAway(ctx context.Context, actor *v1alpha1.Actor) error {
+	if err := c.bulk.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer c.bulk.Release(1)
+	var err error
+	switch {
+	case actor.DeletionTimestamp != nil:
+		return c.remove(ctx, actor)
+	case actor.Status.Phase == v1alpha1.ActorRunning:
+		err = c.suspend(ctx, actor, v1alpha1.ReasonShutdown)
+	case actor.Status.Phase == v1alpha1.ActorSuspending:
+		err = c.checkpoint(ctx, actor)
+	default:
+		return c.Fleet.Terminate(ctx, workerid.Actor(actor), false)
+	}
+	if after, _ := store.Latest(c.Store, actor); err == nil && after.Status.Phase == v1alpha1.ActorRunning {
+		return errors.New(cmp.Or(condition.Get(after.Status.Conditions, v1alpha1.ConditionSuspended).Message, "it is still running"))
+	}
+	return err
+}

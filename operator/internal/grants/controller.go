@@ -1,0 +1,220 @@
+package grants
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/queue"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+// reportDelay keeps status writes from competing with a push for the disk. Most pushes end sooner and report then.
+const reportDelay = 250 * time.Millisecond
+
+// Controller reconciles grants. It waits for no sandbox, image or build.
+type Controller struct {
+	store store.Store
+	fleet *fleet.Fleet
+	log   *slog.Logger
+
+	// pushes and reports take holders, and policies takes EgressPolicies.
+	pushes, reports, policies *queue.Queue
+}
+
+// NewController returns a controller that needs Observe called for each change of the store.
+func NewController(s store.Store, f *fleet.Fleet, log *slog.Logger) *Controller {
+	c := &Controller{store: s, fleet: f, log: log}
+	c.pushes = queue.New("grants", log, c.push)
+	c.reports = queue.New("grants-applied", log, c.report)
+	c.policies = queue.New("policy", log, c.reportPolicy)
+	return c
+}
+
+// Run works until ctx ends.
+func (c *Controller) Run(ctx context.Context) { queue.RunAll(ctx, c.pushes, c.reports, c.policies) }
+
+// Observe queues the work that a change causes.
+func (c *Controller) Observe(change store.Change) {
+	key := store.KeyOf(change.Object())
+	switch obj := change.Object().(type) {
+	case *corev1.Secret:
+		c.pushReferrers(key)
+	case *v1alpha1.EgressPolicy:
+		if !change.SpecChanged() {
+			return
+		}
+		if c.pushReferrers(key) {
+			c.policies.AddAfter(key, reportDelay)
+		} else {
+			c.policies.Add(key)
+		}
+	case *v1alpha1.Revision:
+		if change.SpecChanged() {
+			c.pushes.Add(store.KeyOf(HolderOf(c.store, obj)))
+		}
+	case v1alpha1.Source:
+		c.observeSource(change, obj)
+	}
+}
+
+func (c *Controller) pushReferrers(key store.Key) (found bool) {
+	for _, referrer := range c.store.Select(store.Referrers(key)) {
+		c.pushes.Add(store.KeyOf(referrer))
+		found = true
+	}
+	return found
+}
+
+func (c *Controller) observeSource(change store.Change, source v1alpha1.Source) {
+	if change.SpecChanged() {
+		c.pushes.Add(store.KeyOf(source))
+	}
+	if change.New == nil {
+		for _, revision := range c.store.Select(store.RevisionsOf(source.GetUID())) {
+			c.pushes.Add(store.KeyOf(revision))
+		}
+	}
+	grants, delay := Of(source), time.Duration(0)
+	if grants.AppliedVersion < grants.Version {
+		delay = reportDelay
+	}
+	observed := grants.Policies
+	if change.Old != nil {
+		observed = slices.Concat(observed, Of(change.Old).Policies)
+	}
+	for _, p := range observed {
+		c.policies.AddAfter(store.Beside(source, v1alpha1.KindEgressPolicy, p.Name), delay)
+	}
+}
+
+// Acknowledged is fleet.Hooks.Acknowledged.
+func (c *Controller) Acknowledged(revision store.Key) {
+	if holder := c.holderFor(revision); holder != nil && Of(holder).AppliedVersion < Of(holder).Version {
+		c.reports.Add(store.KeyOf(holder))
+	}
+}
+
+// Retry is fleet.Hooks.Retry.
+func (c *Controller) Retry(revision store.Key, after time.Duration) {
+	if holder := c.holderFor(revision); holder != nil {
+		c.pushes.AddAfter(store.KeyOf(holder), after)
+	}
+}
+
+func (c *Controller) holderFor(key store.Key) v1alpha1.Object {
+	if revision := store.Get[*v1alpha1.Revision](c.store, key); revision != nil {
+		return HolderOf(c.store, revision)
+	}
+	return nil
+}
+
+// members returns the sandboxes that a holder's grants are for.
+func (c *Controller) members(holder v1alpha1.Object) []fleet.Standing {
+	revision, orphan := holder.(*v1alpha1.Revision)
+	if !orphan {
+		return c.fleet.Members(holder.GetUID())
+	}
+	key := store.KeyOf(revision)
+	return slices.DeleteFunc(c.fleet.Members(revision.Spec.SourceUID), func(m fleet.Standing) bool { return m.Revision != key })
+}
+
+// push persists a holder's grants, then starts an update for each sandbox that lacks them.
+func (c *Controller) push(ctx context.Context, key store.Key) error {
+	holder := c.store.Get(key)
+	if !IsHolder(c.store, holder) {
+		return nil
+	}
+	holder, err := store.Mutate(ctx, c.store, holder, store.Hold)
+	if err != nil {
+		return err
+	}
+	before := Of(holder)
+	if holder, err = c.persist(ctx, holder); err != nil {
+		return err
+	}
+	grants := Of(holder)
+
+	var errs []error
+	policies, delay := map[store.Key]*workerv1.Policy{}, time.Duration(0)
+	for _, member := range c.members(holder) {
+		if member.Acknowledged >= grants.Version {
+			continue
+		}
+		if _, ok := policies[member.Revision]; !ok {
+			policies[member.Revision], err = c.policyOf(member.Revision)
+			errs = append(errs, err)
+		}
+		c.fleet.Push(member, policies[member.Revision])
+		delay = reportDelay
+	}
+	c.reports.AddAfter(key, delay)
+
+	if w := grants.Withheld; w != nil && (before.Withheld == nil || *before.Withheld != *w) {
+		c.store.Record(holder, corev1.EventTypeWarning, w.Reason, w.Message)
+		c.log.Warn("grants withheld", "namespace", key.Namespace, "object", key.String(), "reason", w.Reason, "message", w.Message)
+	}
+	if !slices.Equal(before.Secrets, grants.Secrets) {
+		// A Secret that changed before the write was not yet indexed as one of this holder's.
+		c.pushes.Add(key)
+	}
+	return errors.Join(errs...)
+}
+
+func (c *Controller) policyOf(key store.Key) (*workerv1.Policy, error) {
+	revision := store.Get[*v1alpha1.Revision](c.store, key)
+	if revision == nil {
+		return nil, store.NotFound(key)
+	}
+	return ForWorker(c.store, revision)
+}
+
+func (c *Controller) persist(ctx context.Context, holder v1alpha1.Object) (v1alpha1.Object, error) {
+	var inUse int64
+	for _, member := range c.members(holder) {
+		inUse = max(inUse, member.Reported, member.Acknowledged)
+	}
+	return store.MutateStatus(ctx, c.store, holder, func(holder v1alpha1.Object) {
+		resolved := resolve(c.store, holder)
+		// Policies are read one by one. A fault may be half of one apply, and revoking for it would close connections.
+		if resolved.Withheld != nil {
+			resolved = resolve(c.store, holder)
+		}
+		next := advance(*Of(holder), resolved, inUse)
+		if equality.Semantic.DeepEqual(next, *Of(holder)) {
+			return
+		}
+		*Of(holder) = *next.DeepCopy()
+		describe(holder, "")
+	})
+}
+
+// describe makes a source's GrantsApplied condition agree with its grants. lag says who has not acknowledged them.
+func describe(holder v1alpha1.Object, lag string) {
+	source, ok := holder.(v1alpha1.Source)
+	if !ok {
+		return
+	}
+	grants := Of(source)
+	reason, message := v1alpha1.ReasonApplied, "every actor has the current grants"
+	switch {
+	case grants.AppliedVersion < grants.Version:
+		reason, message = v1alpha1.ReasonApplying, "waiting for the actors to acknowledge the grants"+lag
+		if grants.Withheld != nil {
+			message += "\n" + grants.Withheld.Message
+		}
+	case grants.Withheld != nil:
+		reason, message = grants.Withheld.Reason, grants.Withheld.Message
+	}
+	condition.Set(&source.SourceStatus().Conditions, grants.ObservedGeneration, v1alpha1.ConditionGrantsApplied,
+		reason == v1alpha1.ReasonApplied, reason, message)
+}

@@ -1,0 +1,67 @@
+package grants
+
+import (
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice-dev/sluice/egress/policy"
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+// Merge returns a revision's pinned access plus explicit grants, or the pinned access alone where the two cannot hold
+// together. The result depends on nothing else, so a version means one policy for an actor, whoever computes it.
+func Merge(revision *v1alpha1.RevisionSpec, grants *v1alpha1.Grants) (*policy.Policy, error) {
+	pinned, err := revision.PinnedRules(revision.SourceRef)
+	if err != nil {
+		return nil, fmt.Errorf("pinned access of %s: %w", revision.SourceRef, err)
+	}
+	if merged, err := policy.New(uint64(grants.Version), slices.Concat(pinned, rulesOf(grants.Rules))); err == nil {
+		return merged, nil
+	}
+	return policy.New(uint64(grants.Version), pinned)
+}
+
+// ForWorker returns a revision's effective policy, from persisted grants alone, with the Secret values that it needs.
+func ForWorker(r store.Reader, revision *v1alpha1.Revision) (*workerv1.Policy, error) {
+	grants := Of(HolderOf(r, revision))
+	if grants.Version == 0 {
+		return nil, fmt.Errorf("the grants of %s are not persisted yet", revision.Spec.SourceRef)
+	}
+	merged, err := Merge(&revision.Spec, grants)
+	if err != nil {
+		return nil, err
+	}
+	message := &workerv1.Policy{Version: merged.Version()}
+	for _, rule := range merged.Rules() {
+		message.Rules = append(message.Rules, encodeRule(rule))
+	}
+	// Read after the grants, so that a value is never older than the version that carries it.
+	for _, key := range merged.SecretKeys() {
+		if secret := Secret(r, revision, key.Name); secret != nil {
+			if value, ok := secret.Data[key.Key]; ok {
+				message.Secrets = append(message.Secrets, &workerv1.SecretValue{Name: key.Name, Key: key.Key, Value: value})
+			}
+		}
+	}
+	return message, nil
+}
+
+func encodeRule(rule policy.Rule) *workerv1.Rule {
+	message := &workerv1.Rule{
+		Origin: rule.Origin, Methods: rule.Methods, Paths: rule.Paths,
+		Passthrough: rule.Passthrough, Pinned: rule.Pinned, Source: rule.Source,
+	}
+	if !rule.ExpiresAt.IsZero() {
+		message.ExpiresAt = timestamppb.New(rule.ExpiresAt)
+	}
+	for _, c := range rule.Credentials {
+		message.Credentials = append(message.Credentials, &workerv1.Credential{
+			Header: c.Header, Prefix: c.Prefix, BasicUser: c.BasicUser, SecretName: c.Secret.Name, SecretKey: c.Secret.Key,
+		})
+	}
+	return message
+}

@@ -1,0 +1,149 @@
+package grants
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/store"
+)
+
+// statusWriters is how many actors' statuses are written at once, so that they share commits.
+const statusWriters = 128
+
+// report records what has been acknowledged: on the actors, then on the holder, and then by letting a deleted source go.
+func (c *Controller) report(ctx context.Context, key store.Key) error {
+	holder := c.store.Get(key)
+	if !IsHolder(c.store, holder) || Of(holder).Version == 0 {
+		return nil
+	}
+	// The version is read before the members. One that joins later reads this version or a newer one.
+	version := Of(holder).Version
+	members := c.members(holder)
+	if err := c.reportActors(ctx, members); err != nil {
+		return err
+	}
+	applied := version
+	for _, member := range members {
+		applied = min(applied, member.Acknowledged)
+	}
+	holder, err := store.MutateStatus(ctx, c.store, holder, func(holder v1alpha1.Object) {
+		grants := Of(holder)
+		grants.AppliedVersion = max(grants.AppliedVersion, applied)
+		if grants.Version == version {
+			describe(holder, laggards(members, version))
+		}
+	})
+	if source, ok := holder.(v1alpha1.Source); ok && err == nil && source.GetDeletionTimestamp() != nil {
+		return c.release(ctx, source)
+	}
+	return err
+}
+
+func (c *Controller) reportActors(ctx context.Context, members []fleet.Standing) error {
+	var writers errgroup.Group
+	writers.SetLimit(statusWriters)
+	for _, member := range members {
+		actor := store.Get[*v1alpha1.Actor](c.store, member.Owner)
+		if actor == nil || workerid.Actor(actor) != member.ID || actor.Status.PolicyVersion >= member.Acknowledged {
+			continue
+		}
+		writers.Go(func() error {
+			_, err := store.MutateStatus(ctx, c.store, actor, func(actor *v1alpha1.Actor) {
+				actor.Status.PolicyVersion = max(actor.Status.PolicyVersion, member.Acknowledged)
+			})
+			if apierrors.IsNotFound(err) {
+				return nil
+			}
+			return err
+		})
+	}
+	return writers.Wait()
+}
+
+// laggards says how many members lack a version, and names one, preferring one whose update failed.
+func laggards(members []fleet.Standing, version int64) string {
+	behind := slices.DeleteFunc(slices.Clone(members), func(m fleet.Standing) bool { return m.Acknowledged >= version })
+	if len(behind) == 0 {
+		return ""
+	}
+	slices.SortFunc(behind, func(a, b fleet.Standing) int { return strings.Compare(a.Owner.Name, b.Owner.Name) })
+	named := behind[max(slices.IndexFunc(behind, func(m fleet.Standing) bool { return m.Err != nil }), 0)]
+	text := fmt.Sprintf(": %d of %d have not, such as %s", len(behind), len(members), named.Owner)
+	if named.Err != nil {
+		text += ": " + named.Err.Error()
+	}
+	return text
+}
+
+// release lets a deleted source go once its revocation is acknowledged, after handing its version to its revisions.
+func (c *Controller) release(ctx context.Context, source v1alpha1.Source) error {
+	grants := Of(source)
+	if grants.ObservedGeneration != source.GetGeneration() || len(grants.Rules) > 0 || grants.AppliedVersion < grants.Version {
+		return nil
+	}
+	for _, revision := range store.Select[*v1alpha1.Revision](c.store, store.RevisionsOf(source.GetUID())) {
+		_, err := store.MutateStatus(ctx, c.store, revision, func(revision *v1alpha1.Revision) {
+			revision.Status.Grants = v1alpha1.Grants{
+				Version: grants.Version, AppliedVersion: grants.AppliedVersion, Secrets: slices.Clone(grants.Secrets),
+			}
+		})
+		if err != nil && !apierrors.IsNotFound(err) {
+			return err
+		}
+	}
+	// No retry on a conflict: the version may have grown since it was handed over.
+	released := source.DeepCopyObject().(v1alpha1.Source)
+	store.Unhold(released)
+	_, err := c.store.Update(ctx, released)
+	return err
+}
+
+// reportPolicy writes the Enforced condition.
+func (c *Controller) reportPolicy(ctx context.Context, key store.Key) error {
+	p := store.Get[*v1alpha1.EgressPolicy](c.store, key)
+	if p == nil {
+		return nil
+	}
+	_, err := store.MutateStatus(ctx, c.store, p, func(p *v1alpha1.EgressPolicy) {
+		reason, message := Enforcement(c.store, p)
+		condition.Set(&p.Status.Conditions, p.Generation, v1alpha1.ConditionEnforced, reason == v1alpha1.ReasonEnforced, reason, message)
+	})
+	return err
+}
+
+// Enforcement returns the reason and message that a policy's Enforced condition should have.
+func Enforcement(r store.Reader, p *v1alpha1.EgressPolicy) (reason, message string) {
+	if fault := invalid(p); fault != "" {
+		return v1alpha1.ReasonPolicyInvalid, fault
+	}
+	sources := store.Select[v1alpha1.Source](r, store.Referrers(store.KeyOf(p)))
+	slices.SortFunc(sources, func(a, b v1alpha1.Source) int {
+		return strings.Compare(store.KeyOf(a).String(), store.KeyOf(b).String())
+	})
+	reason, message = v1alpha1.ReasonEnforced, "in force on every actor that uses it"
+	for _, source := range sources {
+		if source.GetDeletionTimestamp() != nil || !slices.Contains(source.PolicyRefs(), v1alpha1.LocalRef{Name: p.Name}) {
+			continue
+		}
+		grants := Of(source)
+		acknowledged := slices.ContainsFunc(grants.Policies, func(seen v1alpha1.ObservedPolicy) bool {
+			return seen.UID == p.UID && seen.Generation == p.Generation && seen.Since <= grants.AppliedVersion
+		})
+		if !acknowledged {
+			return v1alpha1.ReasonApplying, fmt.Sprintf("waiting for the actors of %s", store.KeyOf(source))
+		}
+		if grants.Withheld != nil && reason == v1alpha1.ReasonEnforced {
+			reason, message = grants.Withheld.Reason, fmt.Sprintf("not in force for %s: %s", store.KeyOf(source), grants.Withheld.Message)
+		}
+	}
+	return reason, message
+}

@@ -1,0 +1,216 @@
+// Package grants owns what actors may reach. It resolves a source's policies into persisted grants, merges those with
+// a revision's pinned access, has the result pushed to every sandbox, and reports when that is done.
+//
+// The object that persists the grants is their holder. That is the source, and once the source is gone, each of its
+// revisions, so that versions go on growing and pinned Secrets go on being renewed.
+package grants
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/sluice-dev/sluice/egress/policy"
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/store"
+)
+
+// SourceOf returns the source that made a revision, or nil if it is gone. A later one of the same name does not count.
+func SourceOf(r store.Reader, revision *v1alpha1.Revision) v1alpha1.Source {
+	ref := revision.Spec.SourceRef
+	source := store.Get[v1alpha1.Source](r, store.Beside(revision, ref.Kind, ref.Name))
+	if source == nil || source.GetUID() != revision.Spec.SourceUID {
+		return nil
+	}
+	return source
+}
+
+// HolderOf returns the object that holds a revision's grants.
+func HolderOf(r store.Reader, revision *v1alpha1.Revision) v1alpha1.Object {
+	if source := SourceOf(r, revision); source != nil {
+		return source
+	}
+	// Read after the source, which hands its version over before it goes.
+	latest, _ := store.Latest(r, revision)
+	return latest
+}
+
+// IsHolder reports whether obj holds grants.
+func IsHolder(r store.Reader, obj v1alpha1.Object) bool {
+	switch obj := obj.(type) {
+	case v1alpha1.Source:
+		return true
+	case *v1alpha1.Revision:
+		return SourceOf(r, obj) == nil
+	}
+	return false
+}
+
+// Of returns the grants in a holder's status, not a copy.
+func Of(holder v1alpha1.Object) *v1alpha1.Grants {
+	if source, ok := holder.(v1alpha1.Source); ok {
+		return &source.SourceStatus().Grants
+	}
+	return &holder.(*v1alpha1.Revision).Status.Grants
+}
+
+// Current reports whether a holder's persisted grants reflect the present state of everything that they depend on.
+func Current(r store.Reader, holder v1alpha1.Object) bool {
+	return equality.Semantic.DeepEqual(*Of(holder), advance(*Of(holder), resolve(r, holder), 0))
+}
+
+// resolve returns the grants that a holder should have, without their versions.
+func resolve(r store.Reader, holder v1alpha1.Object) v1alpha1.Grants {
+	var grants v1alpha1.Grants
+	var revisions []*v1alpha1.Revision
+	switch holder := holder.(type) {
+	case *v1alpha1.Revision:
+		revisions = append(revisions, holder)
+	case v1alpha1.Source:
+		revisions = store.Select[*v1alpha1.Revision](r, store.RevisionsOf(holder.GetUID()))
+		slices.SortFunc(revisions, func(a, b *v1alpha1.Revision) int { return strings.Compare(a.Name, b.Name) })
+		if holder.GetDeletionTimestamp() == nil {
+			grants = explicit(r, holder)
+		}
+		grants.ObservedGeneration = holder.GetGeneration()
+	}
+
+	granted := rulesOf(grants.Rules)
+	secrets := secretNames(granted)
+	for _, revision := range revisions {
+		pinned, _ := revision.Spec.PinnedRules(revision.Spec.SourceRef)
+		secrets = secrets.Union(secretNames(pinned))
+		if grants.Withheld != nil || len(pinned) == 0 || revision.DeletionTimestamp != nil {
+			continue
+		}
+		if _, err := policy.New(0, slices.Concat(pinned, granted)); err != nil {
+			grants.Withheld = withheld(err, "the actors of revision "+revision.Name+" have pinned access only")
+		}
+	}
+	grants.Secrets = ObserveSecrets(r, holder, secrets)
+	return grants
+}
+
+// explicit reads a source's policies. Any fault withholds all of them, since part of a set may mean something else.
+func explicit(r store.Reader, source v1alpha1.Source) v1alpha1.Grants {
+	const consequence = "all explicit grants are withheld"
+	var grants v1alpha1.Grants
+	withhold := func(reason, format string, args ...any) {
+		if grants.Withheld == nil {
+			grants.Withheld = &v1alpha1.Withheld{Reason: reason, Message: fmt.Sprintf(format, args...) + "; " + consequence}
+		}
+	}
+	names := sets.New[string]()
+	for _, ref := range source.PolicyRefs() {
+		names.Insert(ref.Name)
+	}
+	for _, name := range sets.List(names) {
+		p := store.Get[*v1alpha1.EgressPolicy](r, store.Beside(source, v1alpha1.KindEgressPolicy, name))
+		if p == nil || p.DeletionTimestamp != nil {
+			grants.Policies = append(grants.Policies, v1alpha1.ObservedPolicy{Name: name})
+			withhold(v1alpha1.ReasonPolicyNotFound, "EgressPolicy/%s does not exist in namespace %s: "+
+				"apply it, or take it out of egressPolicyRefs", name, source.GetNamespace())
+			continue
+		}
+		grants.Policies = append(grants.Policies, v1alpha1.ObservedPolicy{Name: name, UID: p.UID, Generation: p.Generation})
+		if fault := invalid(p); fault != "" {
+			withhold(v1alpha1.ReasonPolicyInvalid, "EgressPolicy/%s is invalid: %s", name, fault)
+		}
+		for _, destination := range p.Spec.Destinations {
+			grants.Rules = append(grants.Rules, v1alpha1.Grant{Policy: name, Destination: destination})
+		}
+	}
+	if grants.Withheld == nil {
+		if _, err := policy.New(0, rulesOf(grants.Rules)); err != nil {
+			grants.Withheld = withheld(err, consequence)
+		}
+	}
+	if grants.Withheld != nil {
+		grants.Rules = nil
+	}
+	return grants
+}
+
+// invalid returns a policy's first fault, or "".
+func invalid(p *v1alpha1.EgressPolicy) string {
+	if faults := v1alpha1.Validate(p); len(faults) > 0 {
+		return faults[0].Field + ": " + faults[0].Detail
+	}
+	return ""
+}
+
+func withheld(err error, consequence string) *v1alpha1.Withheld {
+	reason := v1alpha1.ReasonPolicyInvalid
+	if conflict := new(policy.ConflictError); errors.As(err, &conflict) {
+		reason = v1alpha1.ReasonConflict
+	} else if errors.Is(err, policy.ErrTooManyRules) {
+		reason = v1alpha1.ReasonRuleLimitExceeded
+	}
+	return &v1alpha1.Withheld{Reason: reason, Message: err.Error() + "; " + consequence}
+}
+
+// advance gives resolved grants their versions. The version grows only if an actor must be told something, or to get
+// above inUse, the highest version that a sandbox reports.
+func advance(old, next v1alpha1.Grants, inUse int64) v1alpha1.Grants {
+	next.Version, next.AppliedVersion = old.Version, old.AppliedVersion
+	renewed := slices.ContainsFunc(next.Secrets, func(s v1alpha1.ObservedSecret) bool { return !slices.Contains(old.Secrets, s) })
+	if old.Version == 0 || inUse > old.Version || renewed || !equality.Semantic.DeepEqual(old.Rules, next.Rules) {
+		next.Version = max(old.Version, inUse) + 1
+	}
+	next.Policies = slices.Clone(next.Policies)
+	for i := range next.Policies {
+		p := &next.Policies[i]
+		p.Since = next.Version
+		for _, was := range old.Policies {
+			if was.Name == p.Name && was.UID == p.UID && was.Generation == p.Generation && (old.Withheld == nil) == (next.Withheld == nil) {
+				p.Since = was.Since
+			}
+		}
+	}
+	return next
+}
+
+func rulesOf(grants []v1alpha1.Grant) []policy.Rule {
+	rules := make([]policy.Rule, len(grants))
+	for i, grant := range grants {
+		rules[i] = grant.Rule()
+	}
+	return rules
+}
+
+func secretNames(rules []policy.Rule) sets.Set[string] {
+	names := sets.New[string]()
+	for _, rule := range rules {
+		for _, credential := range rule.Credentials {
+			names.Insert(credential.Secret.Name)
+		}
+	}
+	return names
+}
+
+// Secret returns a Secret in the namespace of obj, or nil if it is missing or being deleted.
+func Secret(r store.Reader, obj v1alpha1.Object, name string) *corev1.Secret {
+	secret := store.Get[*corev1.Secret](r, store.Beside(obj, v1alpha1.KindSecret, name))
+	if secret == nil || secret.DeletionTimestamp != nil {
+		return nil
+	}
+	return secret
+}
+
+// ObserveSecrets returns the present state of Secrets in the namespace of obj, ordered by name.
+func ObserveSecrets(r store.Reader, obj v1alpha1.Object, names sets.Set[string]) []v1alpha1.ObservedSecret {
+	var all []v1alpha1.ObservedSecret
+	for _, name := range sets.List(names) {
+		observed := v1alpha1.ObservedSecret{Name: name}
+		if secret := Secret(r, obj, name); secret != nil {
+			observed.ResourceVersion = secret.ResourceVersion
+		}
+		all = append(all, observed)
+	}
+	return all
+}

@@ -1,0 +1,141 @@
+// Package retain owns the rule that nothing is collected while something refers to it or is about to.
+//
+// An object records the name of a snapshot or a sandbox before the worker is asked to make it. So whatever the worker
+// lists, and no object refers to afterwards, is garbage.
+package retain
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+const (
+	sweepInterval = 10 * time.Minute
+	sweepRetry    = 5 * time.Second
+	callTimeout   = time.Minute
+)
+
+// Keeper orders the taking of references against collection, and collects on the worker.
+type Keeper struct {
+	store  store.Reader
+	worker workerv1.WorkerClient
+	log    *slog.Logger
+	// failed asks for a sweep soon.
+	failed chan struct{}
+
+	// releasing counts the work of ReleaseSoon.
+	releasing sync.WaitGroup
+
+	mu sync.RWMutex
+}
+
+// NewKeeper returns a keeper for one worker.
+func NewKeeper(r store.Reader, worker workerv1.WorkerClient, log *slog.Logger) *Keeper {
+	return &Keeper{store: r, worker: worker, log: log, failed: make(chan struct{}, 1)}
+}
+
+// Bind runs a function that reads a reference to a revision or a snapshot and stores a copy of it. Many run at once.
+// It must not call the worker.
+func (k *Keeper) Bind(bind func() error) error {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	return bind()
+}
+
+// Collect runs a function that counts references, while no copy of one is under way. It must not call the worker.
+func (k *Keeper) Collect(collect func() error) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return collect()
+}
+
+// Release deletes the snapshots that nothing refers to any more. What it cannot delete, a sweep will.
+func (k *Keeper) Release(ctx context.Context, snapshots ...string) {
+	for _, snapshot := range snapshots {
+		if err := k.release(ctx, snapshot); err != nil {
+			k.log.Warn("will retry", "error", err)
+			select {
+			case k.failed <- struct{}{}:
+			default:
+			}
+		}
+	}
+}
+
+// ReleaseSoon is Release without the wait.
+func (k *Keeper) ReleaseSoon(snapshot string) {
+	k.releasing.Go(func() { k.Release(context.Background(), snapshot) })
+}
+
+// Wait returns once the work of ReleaseSoon is done.
+func (k *Keeper) Wait() { k.releasing.Wait() }
+
+func (k *Keeper) release(ctx context.Context, snapshot string) error {
+	if !workerid.Unreferenced(k.store, snapshot) {
+		return nil
+	}
+	k.mu.Lock()
+	garbage := workerid.Unreferenced(k.store, snapshot)
+	k.mu.Unlock()
+	if !garbage {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if _, err := k.worker.DeleteSnapshot(ctx, &workerv1.DeleteSnapshotRequest{Snapshot: snapshot}); err != nil {
+		return fmt.Errorf("delete snapshot %s: %w", snapshot, err)
+	}
+	return nil
+}
+
+// Run sweeps now and from time to time, until ctx ends.
+func (k *Keeper) Run(ctx context.Context) {
+	next := time.NewTimer(0)
+	defer next.Stop()
+	for retry := sweepRetry; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-k.failed:
+			next.Reset(sweepRetry)
+		case <-next.C:
+			if err := k.sweep(ctx); err != nil && ctx.Err() == nil {
+				k.log.Warn("will retry", "error", err)
+				next.Reset(retry)
+				retry = min(2*retry, sweepInterval)
+			} else {
+				next.Reset(sweepInterval)
+				retry = sweepRetry
+			}
+		}
+	}
+}
+
+func (k *Keeper) sweep(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, sweepInterval)
+	defer cancel()
+	stored, err := k.worker.List(ctx, &workerv1.ListRequest{})
+	if err != nil {
+		return fmt.Errorf("list what the worker stores: %w", err)
+	}
+	var errs []error
+	for _, id := range stored.GetActors() {
+		if owners, ours := workerid.Owners(k.store, id); ours && len(owners) == 0 {
+			if _, err := k.worker.Terminate(ctx, &workerv1.TerminateRequest{Id: id, Purge: true}); err != nil {
+				errs = append(errs, fmt.Errorf("purge %s: %w", id, err))
+			}
+		}
+	}
+	for _, snapshot := range stored.GetSnapshots() {
+		errs = append(errs, k.release(ctx, snapshot))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,242 @@
+package revision
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/grants"
+	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+const (
+	checkpointTimeout = 30 * time.Minute
+	// recheckDelay is a safety net for a wait that a change of the store normally ends.
+	recheckDelay = time.Second
+)
+
+// build is one attempt at a golden snapshot.
+type build struct {
+	revision *v1alpha1.Revision
+	inputs   v1alpha1.BuildInputs
+	cancel   context.CancelFunc
+	// failing is true while the booting workload keeps failing a fetch.
+	failing atomic.Bool
+}
+
+// reconcileRevision builds a source's latest revision, and collects any revision that nothing uses.
+func (c *Controller) reconcileRevision(ctx context.Context, key store.Key) error {
+	revision := store.Get[*v1alpha1.Revision](c.Store, key)
+	if revision == nil {
+		return nil
+	}
+	c.mu.Lock()
+	running, wait := c.builds[workerid.BuildOf(revision)], time.Until(c.notBefore[key])
+	c.mu.Unlock()
+	own := running != nil && running.revision.UID == revision.UID
+
+	// The end of a build queues the revisions of its source again.
+	source := activeSource(c.Store, revision)
+	if source == nil || source.SourceStatus().LatestRevision != revision.Name || revision.DeletionTimestamp != nil {
+		if own {
+			running.cancel()
+			return nil
+		}
+		return c.collect(ctx, revision)
+	}
+	if revision.Status.Phase == v1alpha1.RevisionReady {
+		return nil
+	}
+	inputs := buildInputs(c.Store, source, revision)
+	switch {
+	case running != nil:
+		// Some workloads try a fetch once and then hang, so new grants alone would not help them.
+		if own && running.failing.Load() && !equality.Semantic.DeepEqual(inputs, running.inputs) {
+			running.cancel()
+		}
+	case !grants.Current(c.Store, source):
+		c.revisions.AddAfter(key, recheckDelay)
+	case wait > 0 && equality.Semantic.DeepEqual(inputs, revision.Status.AttemptedWith):
+		c.revisions.AddAfter(key, wait)
+	default:
+		c.launch(revision, inputs)
+	}
+	return nil
+}
+
+// activeSource returns a revision's source, or nil if that is gone or going.
+func activeSource(r store.Reader, revision *v1alpha1.Revision) v1alpha1.Source {
+	if source := grants.SourceOf(r, revision); source != nil && source.GetDeletionTimestamp() == nil {
+		return source
+	}
+	return nil
+}
+
+func buildInputs(r store.Reader, source v1alpha1.Source, revision *v1alpha1.Revision) v1alpha1.BuildInputs {
+	names := sets.New[string]()
+	pullSecrets, _ := settings(r, revision)
+	for _, ref := range pullSecrets {
+		names.Insert(ref.Name)
+	}
+	for _, artifact := range revision.Spec.Artifacts {
+		if artifact.SecretRef != nil {
+			names.Insert(artifact.SecretRef.Name)
+		}
+	}
+	return v1alpha1.BuildInputs{PolicyVersion: grants.Of(source).Version, Secrets: grants.ObserveSecrets(r, revision, names)}
+}
+
+// failedWith reports whether a revision's build has failed with these very inputs.
+func failedWith(revision *v1alpha1.Revision, inputs v1alpha1.BuildInputs) bool {
+	return revision.Status.Phase == v1alpha1.RevisionFailed && equality.Semantic.DeepEqual(inputs, revision.Status.AttemptedWith)
+}
+
+func (c *Controller) launch(revision *v1alpha1.Revision, inputs v1alpha1.BuildInputs) {
+	key, id := store.KeyOf(revision), workerid.BuildOf(revision)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// A build may have ended since revision was read. Its last write queues the revision again.
+	if c.builds[id] != nil || c.Store.Get(key) != v1alpha1.Object(revision) {
+		return
+	}
+	if !equality.Semantic.DeepEqual(inputs, revision.Status.AttemptedWith) {
+		c.backOff.Forget(key)
+	}
+	ctx, cancel := context.WithCancel(c.life)
+	b := &build{revision: revision, inputs: inputs, cancel: cancel}
+	c.builds[id] = b
+	c.building.Go(func() {
+		defer cancel()
+		built, err := c.attempt(ctx, b)
+		if err != nil && ctx.Err() == nil {
+			c.Log.Warn("golden build will be retried", "namespace", key.Namespace, "object", key.String(), "error", err)
+		}
+		c.mu.Lock()
+		delete(c.builds, id)
+		if !built && ctx.Err() == nil {
+			c.notBefore[key] = time.Now().Add(c.backOff.When(key))
+		}
+		c.mu.Unlock()
+		c.queueRevisions(revision.Spec.SourceUID)
+	})
+}
+
+// attempt runs a build and records its outcome, unless it is cancelled.
+func (c *Controller) attempt(ctx context.Context, b *build) (built bool, err error) {
+	if err := c.slots.Acquire(ctx, 1); err != nil {
+		return false, err
+	}
+	defer c.slots.Release(1)
+	// A retry with nothing changed is likely to fail alike, so the failure stays on show.
+	repeat := failedWith(b.revision, b.inputs)
+	err = c.record(ctx, b, func(status *v1alpha1.RevisionStatus) {
+		status.Attempts++
+		status.AttemptedWith = b.inputs
+		if !repeat {
+			status.Phase = v1alpha1.RevisionBuilding
+			condition.Preparing("building revision "+b.revision.Name).Write(&status.Conditions, b.revision.Generation)
+		}
+	})
+	if err != nil {
+		return false, err
+	}
+
+	failure := c.boot(ctx, b, repeat)
+	var size int64
+	if failure == nil {
+		size, failure = c.checkpoint(ctx, b)
+	}
+	if failure != nil {
+		return false, c.record(ctx, b, func(status *v1alpha1.RevisionStatus) {
+			status.Phase = v1alpha1.RevisionFailed
+			failure.Write(&status.Conditions, b.revision.Generation)
+		})
+	}
+	err = c.record(context.WithoutCancel(ctx), b, func(status *v1alpha1.RevisionStatus) {
+		status.Phase, status.Snapshot, status.SizeBytes = v1alpha1.RevisionReady, workerid.Golden(b.revision), size
+		ready := condition.Readiness{Reason: v1alpha1.ReasonReady, Message: "revision " + b.revision.Name + " has its golden snapshot"}
+		ready.Write(&status.Conditions, b.revision.Generation)
+	})
+	return err == nil, err
+}
+
+func (c *Controller) record(ctx context.Context, b *build, change func(*v1alpha1.RevisionStatus)) error {
+	_, err := store.MutateStatus(ctx, c.Store, b.revision, func(revision *v1alpha1.Revision) { change(&revision.Status) })
+	return err
+}
+
+// boot runs the workload until it is ready, and returns nil then.
+func (c *Controller) boot(ctx context.Context, b *build, repeat bool) *condition.Readiness {
+	request, failure := runRequest(c.Store, b.revision)
+	if failure != nil {
+		return failure
+	}
+	key := store.KeyOf(b.revision)
+	request.Activation.Id = workerid.BuildOf(b.revision)
+	defer b.failing.Store(false)
+	result, err := c.Fleet.Activate(ctx, fleet.Activation{
+		ID: request.Activation.Id, Owner: key, Revision: b.revision,
+		Policy: func() (*workerv1.Policy, error) { return grants.ForWorker(c.Store, b.revision) },
+		Start: func(ctx context.Context, policy *workerv1.Policy) (*workerv1.ActorStatus, error) {
+			request.Activation.Policy = policy
+			return c.Worker.Run(ctx, request)
+		},
+		Progress: func(progress *workerv1.ActorStatus) {
+			failing := progress.GetFetchFailure() != nil
+			// In a repeat, only a fetch that failed and then succeeded is news.
+			recovered := b.failing.Swap(failing) && !failing
+			if repeat = repeat && !recovered; !repeat {
+				// A lost write is made up for by the next, or by the outcome.
+				_ = c.record(ctx, b, func(status *v1alpha1.RevisionStatus) {
+					status.Phase = v1alpha1.RevisionBuilding
+					condition.OfStatus(progress).Write(&status.Conditions, b.revision.Generation)
+				})
+			}
+			c.revisions.Add(key)
+		},
+	})
+	switch {
+	case err != nil:
+		return new(condition.OfError(v1alpha1.ReasonSandboxFailed, err))
+	case result.GetPhase() != workerv1.ActorStatus_RUNNING:
+		return new(condition.OfStatus(result))
+	}
+	return nil
+}
+
+// checkpoint turns the ready workload into the golden snapshot. The sandbox is gone afterwards, whatever the outcome.
+func (c *Controller) checkpoint(ctx context.Context, b *build) (size int64, failure *condition.Readiness) {
+	ctx, cancel := context.WithTimeout(ctx, checkpointTimeout)
+	defer cancel()
+	id := workerid.BuildOf(b.revision)
+	taken, err := c.Worker.Checkpoint(ctx, &workerv1.CheckpointRequest{
+		Id: id, Snapshot: workerid.Golden(b.revision), Mode: workerv1.CheckpointRequest_GOLDEN,
+	})
+	if err == nil {
+		c.Fleet.Leave(id)
+		return taken.GetSizeBytes(), nil
+	}
+	failure = new(condition.OfError(v1alpha1.ReasonSnapshotFailed, err))
+	failure.Message = "the workload became ready, but its golden snapshot failed: " + failure.Message
+	if status.Code(err) == codes.AlreadyExists {
+		// An earlier attempt published it and was interrupted before it could say so.
+		failure = nil
+	} else if last, _ := c.Fleet.Lookup(ctx, id); last.GetPhase() == workerv1.ActorStatus_FAILED {
+		failure = new(condition.OfStatus(last))
+		failure.Message = "the workload ended before its golden snapshot was taken, and must keep running: " + failure.Message
+	}
+	if err := c.Fleet.Terminate(ctx, id, false); err != nil && failure == nil {
+		failure = new(condition.OfError(v1alpha1.ReasonSnapshotFailed, err))
+	}
+	return 0, failure
+}

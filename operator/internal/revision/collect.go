@@ -1,0 +1,98 @@
+package revision
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+const cleanupTimeout = 10 * time.Minute
+
+// inUse reports whether an actor or its source refers to a revision.
+func inUse(r store.Reader, revision *v1alpha1.Revision) bool {
+	if r.Count(store.ActorsOn(store.KeyOf(revision))) > 0 {
+		return true
+	}
+	source := activeSource(r, revision)
+	if source == nil || revision.DeletionTimestamp != nil {
+		return false
+	}
+	return source.SourceStatus().LatestRevision == revision.Name || source.SourceStatus().ReadyRevision == revision.Name
+}
+
+// collect removes a revision that nothing uses, in two passes. The first marks it as deleted, after which nothing new
+// can refer to it, and the second frees what it has on the worker.
+func (c *Controller) collect(ctx context.Context, revision *v1alpha1.Revision) error {
+	key := store.KeyOf(revision)
+	if inUse(c.Store, revision) {
+		return nil
+	}
+	if revision.DeletionTimestamp == nil {
+		return c.Keeper.Collect(func() error {
+			if inUse(c.Store, revision) {
+				return nil
+			}
+			return c.Store.Delete(ctx, key, revision.UID)
+		})
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
+	defer cancel()
+	id := workerid.BuildOf(revision)
+	if owners, _ := workerid.Owners(c.Store, id); !anyKept(owners) {
+		if err := c.Fleet.Terminate(ctx, id, true); err != nil {
+			return err
+		}
+	}
+	if _, err := c.Worker.DeleteSnapshot(ctx, &workerv1.DeleteSnapshotRequest{Snapshot: workerid.Golden(revision)}); err != nil {
+		return fmt.Errorf("delete the golden snapshot: %w", err)
+	}
+	if done, err := c.removeImages(ctx, revision); !done {
+		c.revisions.AddAfter(key, recheckDelay)
+		return err
+	}
+	c.mu.Lock()
+	delete(c.notBefore, key)
+	c.mu.Unlock()
+	c.backOff.Forget(key)
+	_, err := store.Mutate(ctx, c.Store, revision, store.Unhold)
+	return err
+}
+
+func anyKept(revisions []v1alpha1.Object) bool {
+	return slices.ContainsFunc(revisions, func(revision v1alpha1.Object) bool { return revision.GetDeletionTimestamp() == nil })
+}
+
+// removeImages drops the images that no other revision uses. It is not done while a pull may be about to use one.
+func (c *Controller) removeImages(ctx context.Context, revision *v1alpha1.Revision) (done bool, err error) {
+	unused := func(container v1alpha1.Container) bool {
+		return !anyKept(c.Store.Select(store.RevisionsWithImage(container.Image)))
+	}
+	if !slices.ContainsFunc(revision.Spec.Containers, unused) {
+		return true, nil
+	}
+	if !c.images.TryLock() {
+		return false, nil
+	}
+	defer c.images.Unlock()
+	for _, container := range revision.Spec.Containers {
+		if !unused(container) {
+			continue
+		}
+		// An image that some other sandbox is running is not this revision's to remove.
+		_, err := c.Worker.RemoveImage(ctx, &workerv1.RemoveImageRequest{Pinned: container.Image})
+		if code := status.Code(err); code != codes.OK && code != codes.FailedPrecondition && code != codes.NotFound {
+			return false, fmt.Errorf("remove image %s: %w", container.Image, err)
+		}
+	}
+	return true, nil
+}

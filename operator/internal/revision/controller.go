@@ -1,0 +1,121 @@
+package revision
+
+import (
+	"context"
+	"log/slog"
+	"runtime"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/queue"
+	"github.com/sluice-dev/sluice/operator/internal/retain"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+const (
+	lastRetry = 5 * time.Minute
+	// minBuilds leaves room beside a few builds that hang until their probes time out.
+	minBuilds = 4
+)
+
+// Config is what a Controller works with.
+type Config struct {
+	Store  store.Store
+	Worker workerv1.WorkerClient
+	Fleet  *fleet.Fleet
+	Keeper *retain.Keeper
+	Log    *slog.Logger
+	// FirstRetry is the wait after a failed pull or build. It doubles with each failure, up to five minutes.
+	FirstRetry time.Duration
+}
+
+// Controller reconciles sources and their revisions.
+type Controller struct {
+	Config
+	sources, revisions *queue.Queue
+	backOff            workqueue.TypedRateLimiter[store.Key]
+
+	// images is held for reading from the pinning of an image until a revision refers to it.
+	images sync.RWMutex
+
+	// life is the context of Run. Builds outlive the reconciliation that starts them.
+	life     context.Context
+	slots    *semaphore.Weighted
+	building sync.WaitGroup
+
+	mu sync.Mutex
+	// builds holds the builds under way, by the worker's id for them.
+	builds map[string]*build
+	// notBefore holds the end of each failed revision's back-off.
+	notBefore map[store.Key]time.Time
+}
+
+// NewController returns a controller that needs Observe called for each change of the store.
+func NewController(config Config) *Controller {
+	c := &Controller{
+		Config:    config,
+		backOff:   workqueue.NewTypedItemExponentialFailureRateLimiter[store.Key](config.FirstRetry, lastRetry),
+		slots:     semaphore.NewWeighted(int64(max(runtime.NumCPU(), minBuilds))),
+		builds:    map[string]*build{},
+		notBefore: map[store.Key]time.Time{},
+	}
+	c.sources = queue.New("source", config.Log, c.reconcileSource)
+	c.revisions = queue.New("revision", config.Log, c.reconcileRevision)
+	return c
+}
+
+// Run works until ctx ends, and returns once every build has been undone.
+func (c *Controller) Run(ctx context.Context) {
+	c.life = ctx
+	queue.RunAll(ctx, c.sources, c.revisions)
+	c.building.Wait()
+}
+
+// Observe queues the work that a change causes.
+func (c *Controller) Observe(change store.Change) {
+	key := store.KeyOf(change.Object())
+	switch obj := change.Object().(type) {
+	case *corev1.Secret:
+		for _, referrer := range c.Store.Select(store.Referrers(key)) {
+			if referrer := store.KeyOf(referrer); referrer.Kind.IsSource() {
+				c.withAgents(referrer, c.sources.Add)
+			} else {
+				c.revisions.Add(referrer)
+			}
+		}
+	case v1alpha1.Source:
+		if change.SpecChanged() {
+			c.withAgents(key, c.sources.Interrupt)
+		}
+		c.queueRevisions(obj.GetUID())
+	case *v1alpha1.Revision:
+		c.revisions.Add(key)
+		c.sources.Add(store.Beside(obj, obj.Spec.SourceRef.Kind, obj.Spec.SourceRef.Name))
+	case *v1alpha1.Actor:
+		if old, _ := change.Old.(*v1alpha1.Actor); old != nil && old.Status.Revision != "" && (change.New == nil || obj.Status.Revision != old.Status.Revision) {
+			c.revisions.Add(store.Beside(old, v1alpha1.KindRevision, old.Status.Revision))
+		}
+	}
+}
+
+// withAgents calls add for a source and for the agents that use it as their template.
+func (c *Controller) withAgents(source store.Key, add func(store.Key)) {
+	add(source)
+	for _, agent := range c.Store.Select(store.Referrers(source)) {
+		add(store.KeyOf(agent))
+	}
+}
+
+func (c *Controller) queueRevisions(source types.UID) {
+	for _, revision := range c.Store.Select(store.RevisionsOf(source)) {
+		c.revisions.Add(store.KeyOf(revision))
+	}
+}

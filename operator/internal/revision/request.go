@@ -1,0 +1,132 @@
+package revision
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/grants"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+// Activation returns the part of an activation that comes from a revision. Its settings lie outside the hash, so they
+// are the template's present ones for as long as there is a template.
+func Activation(r store.Reader, revision *v1alpha1.Revision) *workerv1.Activation {
+	pullSecrets, idleTimeout := settings(r, revision)
+	activation := &workerv1.Activation{Namespace: revision.Namespace}
+	// The images are usually cached, so a missing Secret is left for the pull to complain of.
+	activation.DockerConfigs, _ = dockerConfigs(r, revision, pullSecrets)
+	if idleTimeout > 0 {
+		activation.IdleTimeout = durationpb.New(idleTimeout)
+	}
+	return activation
+}
+
+func settings(r store.Reader, revision *v1alpha1.Revision) (pullSecrets []v1alpha1.LocalRef, idleTimeout time.Duration) {
+	pullSecrets, timeout := revision.Spec.ImagePullSecrets, revision.Spec.IdleTimeout
+	if template := templateOf(r, grants.SourceOf(r, revision)); template != nil {
+		pullSecrets, timeout = template.Spec.ImagePullSecrets, template.Spec.IdleTimeout
+	}
+	if timeout != nil {
+		idleTimeout = timeout.Duration
+	}
+	return pullSecrets, idleTimeout
+}
+
+// dockerConfigs returns the pull Secrets that can be used, and an obstacle if one cannot.
+func dockerConfigs(r store.Reader, obj v1alpha1.Object, refs []v1alpha1.LocalRef) (configs [][]byte, obstacle *condition.Readiness) {
+	for _, ref := range refs {
+		switch secret := grants.Secret(r, obj, ref.Name); {
+		case secret == nil:
+			obstacle = notFound("Secret/%s of imagePullSecrets does not exist in namespace %s: apply it", ref.Name, obj.GetNamespace())
+		case len(secret.Data[corev1.DockerConfigJsonKey]) == 0:
+			obstacle = notFound("Secret/%s of imagePullSecrets has no key %s: put a Docker config file there", ref.Name, corev1.DockerConfigJsonKey)
+		default:
+			configs = append(configs, secret.Data[corev1.DockerConfigJsonKey])
+		}
+	}
+	return configs, obstacle
+}
+
+// runRequest returns the golden build of a revision, less its id and policy, or what keeps it from starting.
+func runRequest(r store.Reader, revision *v1alpha1.Revision) (*workerv1.RunRequest, *condition.Readiness) {
+	request := &workerv1.RunRequest{Activation: Activation(r, revision)}
+	request.Activation.Name, request.Activation.Uid, request.Activation.IdleTimeout = revision.Name, string(revision.UID), nil
+	for _, container := range revision.Spec.Containers {
+		request.Containers = append(request.Containers, encodeContainer(container, &revision.Spec.Integrations))
+	}
+	for _, artifact := range revision.Spec.Artifacts {
+		message := encodeArtifact(artifact)
+		if ref := artifact.SecretRef; ref != nil {
+			secret := grants.Secret(r, revision, ref.Name)
+			if secret == nil {
+				failure := condition.FetchFailed(v1alpha1.ReasonCredentialUnavailable, fmt.Sprintf(
+					"artifact %s needs Secret/%s, which does not exist in namespace %s: apply it", artifact.MountPath, ref.Name, revision.Namespace))
+				return nil, &failure
+			}
+			message.Secret = secret.Data
+		}
+		request.Artifacts = append(request.Artifacts, message)
+	}
+	return request, nil
+}
+
+func encodeContainer(c v1alpha1.Container, integrations *v1alpha1.Integrations) *workerv1.Container {
+	message := &workerv1.Container{
+		Name: c.Name, Image: c.Image, Command: c.Command, Args: c.Args, WorkingDir: c.WorkingDir,
+		Env: environment(integrations, c.Env), Resources: &workerv1.Resources{},
+		Readyz: encodeProbe(c.Readyz), AfterRestore: encodeProbe(c.AfterRestore),
+	}
+	amounts := c.Resources.Effective()
+	if amounts.CPU != nil {
+		message.Resources.CpuMillis = amounts.CPU.MilliValue()
+	}
+	if amounts.Memory != nil {
+		message.Resources.MemoryBytes = amounts.Memory.Value()
+	}
+	if amounts.EphemeralStorage != nil {
+		message.Resources.DiskBytes = amounts.EphemeralStorage.Value()
+	}
+	return message
+}
+
+func encodeProbe(p *v1alpha1.Probe) *workerv1.Probe {
+	if p == nil {
+		return nil
+	}
+	message := &workerv1.Probe{}
+	switch {
+	case p.HTTPGet != nil:
+		message.Action = &workerv1.Probe_HttpGet{HttpGet: &workerv1.Probe_HTTPGet{Port: uint32(p.HTTPGet.Port), Path: cmp.Or(p.HTTPGet.Path, "/")}}
+	case p.TCPSocket != nil:
+		message.Action = &workerv1.Probe_TcpSocket{TcpSocket: &workerv1.Probe_TCPSocket{Port: uint32(p.TCPSocket.Port)}}
+	case p.Exec != nil:
+		message.Action = &workerv1.Probe_Exec_{Exec: &workerv1.Probe_Exec{Command: p.Exec.Command}}
+	}
+	if p.TimeoutSeconds > 0 {
+		message.Timeout = durationpb.New(time.Duration(p.TimeoutSeconds) * time.Second)
+	}
+	return message
+}
+
+func encodeArtifact(a v1alpha1.Artifact) *workerv1.Artifact {
+	message := &workerv1.Artifact{MountPath: a.MountPath, Path: a.Path}
+	switch {
+	case a.Git != nil:
+		message.Source = &workerv1.Artifact_Git_{Git: &workerv1.Artifact_Git{Url: a.Git.URL, Commit: strings.ToLower(a.Git.Commit)}}
+	case a.OCI != nil:
+		message.Source = &workerv1.Artifact_Oci{Oci: &workerv1.Artifact_OCI{Reference: a.OCI.Reference}}
+	case a.S3 != nil:
+		message.Source = &workerv1.Artifact_S3_{S3: &workerv1.Artifact_S3{
+			Endpoint: a.S3.Endpoint, Region: a.S3.Region, Bucket: a.S3.Bucket, Key: a.S3.Key, Sha256: strings.ToLower(a.S3.SHA256),
+		}}
+	}
+	return message
+}

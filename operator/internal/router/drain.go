@@ -1,0 +1,61 @@
+package router
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// drainTimeout is how long a suspend waits for requests. Streams that outlast it are cut.
+const drainTimeout = 2 * time.Second
+
+// inFlight counts the requests that each actor is serving.
+type inFlight struct {
+	mu     sync.Mutex
+	actors map[types.UID]*load
+}
+
+type load struct {
+	requests int
+	// drained is closed when requests falls to zero.
+	drained chan struct{}
+}
+
+func newInFlight() *inFlight { return &inFlight{actors: map[types.UID]*load{}} }
+
+func (f *inFlight) enter(actor types.UID) (leave func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	l := f.actors[actor]
+	if l == nil {
+		l = &load{drained: make(chan struct{})}
+		f.actors[actor] = l
+	}
+	l.requests++
+	return func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if l.requests--; l.requests == 0 {
+			close(l.drained)
+			delete(f.actors, actor)
+		}
+	}
+}
+
+// Drain waits briefly for the requests that an actor is serving. Its phase must already keep new ones away.
+func (r *Router) Drain(ctx context.Context, actor types.UID) {
+	r.inFlight.mu.Lock()
+	l := r.inFlight.actors[actor]
+	r.inFlight.mu.Unlock()
+	if l != nil {
+		select {
+		case <-l.drained:
+		case <-ctx.Done():
+		case <-time.After(drainTimeout):
+		}
+	}
+	// A connection in the snapshot would come back with no peer.
+	r.proxy.closeIdle()
+}

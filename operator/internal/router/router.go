@@ -1,0 +1,194 @@
+// Package router owns ingress. It sends each request to the actor that its Host names, and wakes that actor if need be.
+package router
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/sluice-dev/sluice/internal/printable"
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/control"
+	"github.com/sluice-dev/sluice/operator/internal/actor"
+	"github.com/sluice-dev/sluice/operator/internal/await"
+	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+const (
+	tokenHeader = "Sluice-Authorization"
+	// reasonHeader tells the router's own errors from the actor's.
+	reasonHeader = "Sluice-Reason"
+
+	// wakeTimeout bounds the wait for an actor, and not its answer.
+	wakeTimeout = 2 * time.Minute
+	// closedRetry is the longest pause after the worker refused an actor that the store still calls running.
+	closedRetry = 50 * time.Millisecond
+)
+
+// Config is what a Router works with.
+type Config struct {
+	Actors  actor.Requester
+	Worker  workerv1.WorkerClient
+	Log     *slog.Logger
+	Metrics prometheus.Registerer
+	Domain  string
+	// Token, unless empty, is the bearer token that callers must send.
+	Token string
+}
+
+// Router is an http.Handler.
+type Router struct {
+	Config
+	suffix   string
+	proxy    *proxy
+	inFlight *inFlight
+	requests *prometheus.CounterVec
+}
+
+// New returns a router for the hosts NAME.NAMESPACE.DOMAIN.
+func New(config Config) (*Router, error) {
+	r := &Router{
+		Config:   config,
+		suffix:   "." + strings.ToLower(strings.Trim(config.Domain, ".")),
+		proxy:    newProxy(config.Worker, config.Log),
+		inFlight: newInFlight(),
+		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "sluice_router_requests_total",
+			Help: "Requests that an actor answered (Proxied), or that the router answered itself, by reason.",
+		}, []string{"outcome"}),
+	}
+	return r, config.Metrics.Register(r.requests)
+}
+
+// Close drops the pooled connections.
+func (r *Router) Close() { r.proxy.closeIdle() }
+
+// refusal is an answer of the router's own.
+type refusal struct {
+	status          int
+	reason, message string
+}
+
+func (r *Router) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	refused := r.route(w, req)
+	if refused == nil {
+		r.requests.WithLabelValues("Proxied").Inc()
+		return
+	}
+	r.requests.WithLabelValues(refused.reason).Inc()
+	w.Header().Set(reasonHeader, refused.reason)
+	if refused.status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", `Bearer realm="sluice"`)
+	}
+	http.Error(w, printable.Text(fmt.Sprintf("sluice: %s: %s", refused.reason, refused.message)), refused.status)
+}
+
+func (r *Router) route(w http.ResponseWriter, original *http.Request) *refusal {
+	req, ok := r.authenticate(original)
+	if !ok {
+		return &refusal{http.StatusUnauthorized, "Unauthorized", "send the router's token as `" + tokenHeader + ": Bearer TOKEN`"}
+	}
+	key, ok := r.actorOf(req.Host)
+	if !ok {
+		return &refusal{http.StatusNotFound, "UnknownHost", fmt.Sprintf("%q names no actor: send `Host: NAME.NAMESPACE%s`", req.Host, r.suffix)}
+	}
+	waiting, cancel := context.WithTimeout(req.Context(), wakeTimeout)
+	defer cancel()
+	for {
+		target, err := r.Actors.Wake(waiting, key)
+		if err != nil {
+			return r.unavailable(key, err)
+		}
+		refused, closed := r.forward(w, req, target)
+		if !closed {
+			return refused
+		}
+		// Nothing was sent. The actor is being suspended or has ended, and its status is about to say which.
+		pause, cancel := context.WithTimeout(waiting, closedRetry)
+		_ = r.Actors.Hub.Until(pause, func() (bool, error) { return r.Actors.Store.Get(key) != v1alpha1.Object(target), nil }, key)
+		cancel()
+		if waiting.Err() != nil {
+			return r.unavailable(key, waiting.Err())
+		}
+	}
+}
+
+// forward sends a request to a running actor. closed means that its ingress was shut and the request is untouched.
+func (r *Router) forward(w http.ResponseWriter, req *http.Request, target *v1alpha1.Actor) (refused *refusal, closed bool) {
+	key := store.KeyOf(target)
+	var port int32
+	if revision := store.Get[*v1alpha1.Revision](r.Actors.Store, store.Beside(target, v1alpha1.KindRevision, target.Status.Revision)); revision != nil {
+		port = revision.Spec.IngressPort()
+	}
+	if port == 0 {
+		return &refusal{http.StatusBadGateway, "NoPort", fmt.Sprintf("%s has no port: set `port` in its template, and create it anew", key)}, false
+	}
+	// Counted before the status is read again, and a suspend stores its phase before it drains: one sees the other.
+	defer r.inFlight.enter(target.UID)()
+	if now, err := store.Latest(r.Actors.Store, target); err != nil || !actor.Serving(now) || now.Status.Activations != target.Status.Activations {
+		return nil, true
+	}
+	switch err := r.proxy.serve(w, req, target, port); {
+	case errors.Is(err, errIngressClosed):
+		return nil, true
+	case err != nil:
+		return &refusal{http.StatusBadGateway, "NoAnswer", fmt.Sprintf("%s gave no answer on port %d: %v", key, port, err)}, false
+	}
+	return nil, false
+}
+
+func (r *Router) unavailable(key store.Key, err error) *refusal {
+	var notReady *control.NotReadyError
+	switch {
+	case apierrors.IsNotFound(err):
+		return &refusal{http.StatusNotFound, "NotFound", err.Error()}
+	case errors.As(err, &notReady):
+		return &refusal{http.StatusServiceUnavailable, notReady.Reason, fmt.Sprintf("%s is not ready: %s", key, notReady.Message)}
+	case errors.Is(err, await.ErrStopped):
+		return &refusal{http.StatusServiceUnavailable, "ShuttingDown", err.Error()}
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
+		readiness := condition.Of(v1alpha1.ConditionsOf(r.Actors.Store.Get(key)))
+		return &refusal{http.StatusServiceUnavailable, "WakeTimeout", fmt.Sprintf("%s was not ready in time: %s: %s", key, readiness.Reason, readiness.Message)}
+	}
+	return &refusal{http.StatusServiceUnavailable, "WakeFailed", fmt.Sprintf("%s could not be woken: %v", key, err)}
+}
+
+// authenticate checks the token, and returns the request without it.
+func (r *Router) authenticate(req *http.Request) (*http.Request, bool) {
+	header := tokenHeader
+	if _, sent := req.Header[tokenHeader]; !sent {
+		if r.Token == "" {
+			return req, true
+		}
+		header = "Authorization"
+	}
+	scheme, token, _ := strings.Cut(req.Header.Get(header), " ")
+	// Hashing first keeps the token's length secret too.
+	got, want := sha256.Sum256([]byte(strings.TrimSpace(token))), sha256.Sum256([]byte(r.Token))
+	good := subtle.ConstantTimeCompare(got[:], want[:]) == 1 && strings.EqualFold(scheme, "Bearer")
+	req = req.Clone(req.Context())
+	req.Header.Del(header)
+	return req, good || r.Token == ""
+}
+
+func (r *Router) actorOf(host string) (store.Key, bool) {
+	if name, _, err := net.SplitHostPort(host); err == nil {
+		host = name
+	}
+	rest, ours := strings.CutSuffix(strings.ToLower(strings.TrimSuffix(host, ".")), r.suffix)
+	name, namespace, _ := strings.Cut(rest, ".")
+	return store.Key{Kind: v1alpha1.KindActor, Namespace: namespace, Name: name},
+		ours && name != "" && namespace != "" && !strings.Contains(namespace, ".")
+}

@@ -1,0 +1,209 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/control"
+	"github.com/sluice-dev/sluice/operator/internal/wire"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/image/reference"
+)
+
+func (s *service) apply(ctx context.Context, request *wire.Request) ([]control.Applied, error) {
+	objs, err := admit(request.Objects)
+	if err != nil {
+		return nil, err
+	}
+	var results []control.Applied
+	for {
+		var writes []v1alpha1.Object
+		if results, writes, err = s.plan(objs); err != nil || request.DryRun {
+			return results, err
+		}
+		if len(writes) > 0 {
+			_, err = s.store.Apply(ctx, writes)
+		}
+		// These mean that an object changed after it was read, usually in its status.
+		if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) && !apierrors.IsNotFound(err) {
+			break
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	keys := make([]store.Key, len(objs))
+	for i, obj := range objs {
+		keys[i] = store.KeyOf(obj)
+	}
+	if err := s.settle(ctx, keys, request.Wait); err != nil {
+		return nil, fmt.Errorf("the objects are stored, but not yet in force: %w", err)
+	}
+	s.warn(results)
+	return results, nil
+}
+
+// admit returns the objects of a request with their defaults, if all are valid.
+func admit(given []wire.Object) ([]v1alpha1.Object, error) {
+	objs, seen := wire.Unwrap(given), sets.New[store.Key]()
+	var errs []error
+	for _, obj := range objs {
+		if obj == nil {
+			return nil, errors.New("the request holds an empty object")
+		}
+		v1alpha1.Default(obj)
+		key := store.KeyOf(obj)
+		errs = append(errs, invalid(key, append(v1alpha1.Validate(obj), relativeImages(obj)...)))
+		if seen.Has(key) {
+			errs = append(errs, fmt.Errorf("%s is given twice: remove one", key))
+		}
+		seen.Insert(key)
+	}
+	return objs, errors.Join(errs...)
+}
+
+// relativeImages finds paths that the daemon would resolve against its own directory, and not the user's.
+func relativeImages(obj v1alpha1.Object) (faults field.ErrorList) {
+	if template, ok := obj.(*v1alpha1.SandboxTemplate); ok {
+		for i, container := range template.Spec.Containers {
+			if ref, err := reference.Parse(container.Image); err == nil && ref.Kind != reference.Registry && !filepath.IsAbs(ref.Location) {
+				faults = append(faults, field.Invalid(field.NewPath("spec", "containers").Index(i).Child("image"), container.Image, "needs an absolute path"))
+			}
+		}
+	}
+	return faults
+}
+
+func invalid(key store.Key, faults field.ErrorList) error {
+	var errs []error
+	for _, fault := range faults {
+		errs = append(errs, fmt.Errorf("%s: %s: %s", key, fault.Field, fault.Detail))
+	}
+	return errors.Join(errs...)
+}
+
+// plan compares objects with what is stored, and returns the writes that would make the two agree.
+func (s *service) plan(objs []v1alpha1.Object) (results []control.Applied, writes []v1alpha1.Object, err error) {
+	var errs []error
+	for _, obj := range objs {
+		key := store.KeyOf(obj)
+		result := control.Applied{Kind: key.Kind, Namespace: key.Namespace, Name: key.Name, Result: control.Created}
+		old := s.store.Get(key)
+		next, err := merge(obj, old)
+		switch {
+		case err != nil:
+			errs = append(errs, err)
+		case old == nil:
+			writes = append(writes, next)
+		case equality.Semantic.DeepEqual(next, old):
+			result.Result = control.Unchanged
+		default:
+			result.Result = control.Configured
+			writes = append(writes, next)
+		}
+		results = append(results, result)
+	}
+	if len(errs) > 0 {
+		return nil, nil, errors.Join(errs...)
+	}
+	return results, writes, nil
+}
+
+// merge returns old, which may be nil, with the parts that are the user's taken from given.
+func merge(given, old v1alpha1.Object) (v1alpha1.Object, error) {
+	key := store.KeyOf(given)
+	next := key.Kind.New()
+	next.SetNamespace(key.Namespace)
+	next.SetName(key.Name)
+	if old != nil {
+		if old.GetDeletionTimestamp() != nil {
+			return nil, fmt.Errorf("%s is being deleted: apply it again after `sluice delete --wait %[1]s`", key)
+		}
+		next = old.DeepCopyObject().(v1alpha1.Object)
+	}
+	next.SetLabels(given.GetLabels())
+	next.SetAnnotations(maps.Clone(given.GetAnnotations()))
+	switch next := next.(type) {
+	case *corev1.Secret:
+		if err := mergeSecret(next, given.(*corev1.Secret)); err != nil {
+			return nil, err
+		}
+	case *v1alpha1.EgressPolicy:
+		next.Spec = given.(*v1alpha1.EgressPolicy).Spec
+	case *v1alpha1.SandboxTemplate:
+		next.Spec = given.(*v1alpha1.SandboxTemplate).Spec
+		store.Hold(next)
+	case *v1alpha1.Agent:
+		next.Spec = given.(*v1alpha1.Agent).Spec
+		store.Hold(next)
+	case *v1alpha1.Actor:
+		attempt := next.Spec.Attempt
+		next.Spec = given.(*v1alpha1.Actor).Spec
+		next.Spec.Attempt = max(next.Spec.Attempt, attempt)
+		store.Hold(next)
+	}
+	if old == nil {
+		return next, nil
+	}
+	return next, invalid(key, v1alpha1.ValidateUpdate(next, old))
+}
+
+// mergeSecret keeps the stored value wherever a redacted Secret has none.
+func mergeSecret(next, given *corev1.Secret) error {
+	stored := next.Data
+	next.Data, next.Type, next.Immutable = maps.Clone(given.Data), given.Type, given.Immutable
+	if !v1alpha1.IsRedacted(given) {
+		return nil
+	}
+	delete(next.Annotations, v1alpha1.RedactedAnnotation)
+	for _, key := range slices.Sorted(maps.Keys(given.Data)) {
+		if len(given.Data[key]) > 0 {
+			continue
+		}
+		value, ok := stored[key]
+		if !ok {
+			return fmt.Errorf("%s: data[%s]: its value was left out by `sluice get`, and none is stored: put it under stringData", store.KeyOf(given), key)
+		}
+		next.Data[key] = value
+	}
+	return nil
+}
+
+func (s *service) delete(ctx context.Context, request *wire.Request) (struct{}, error) {
+	obj, err := s.find(request)
+	if err != nil {
+		return struct{}{}, err
+	}
+	key := store.KeyOf(obj)
+	if key.Kind == v1alpha1.KindRevision {
+		return struct{}{}, fmt.Errorf("%s goes by itself once no source or actor uses it: delete or edit those", key)
+	}
+	if err := s.store.Delete(ctx, key, obj.GetUID()); err != nil {
+		return struct{}{}, err
+	}
+	if request.Wait {
+		err = s.awaitRemoval(ctx, obj)
+	}
+	if err == nil {
+		err = s.settle(ctx, []store.Key{key}, request.Wait)
+	}
+	if err != nil {
+		return struct{}{}, fmt.Errorf("%s is deleted, but that is not yet in force: %w", key, err)
+	}
+	return struct{}{}, nil
+}
+
+func (s *service) awaitRemoval(ctx context.Context, obj v1alpha1.Object) error {
+	return s.hub.Until(ctx, func() (bool, error) { return s.store.Count(store.WithUID(obj.GetUID())) == 0, nil }, store.KeyOf(obj))
+}

@@ -1,0 +1,62 @@
+// Package workerid owns the names that the operator gives to actors and snapshots on a worker. Their prefixes tell
+// them from those of any other user of the worker.
+package workerid
+
+import (
+	"strings"
+
+	"github.com/google/uuid"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/store"
+)
+
+const (
+	actorPrefix    = "actor-"
+	buildPrefix    = "build-"
+	goldenPrefix   = "golden-"
+	snapshotPrefix = "state-"
+)
+
+// Actor returns the id of an actor, for all of its sandboxes.
+func Actor(actor *v1alpha1.Actor) string { return actorPrefix + string(actor.UID) }
+
+// Build returns the id of the golden builds of a source's runtime inputs. It is known before their images are pinned.
+func Build(source types.UID, inputs string) string {
+	return buildPrefix + string(source) + "." + inputs
+}
+
+// BuildOf returns the id of a revision's golden builds.
+func BuildOf(revision *v1alpha1.Revision) string {
+	return Build(revision.Spec.SourceUID, revision.Spec.Inputs)
+}
+
+// Golden returns the name of a revision's golden snapshot.
+func Golden(revision *v1alpha1.Revision) string { return goldenPrefix + string(revision.UID) }
+
+// NewSnapshot returns an unused name for an actor's snapshot.
+func NewSnapshot() string { return snapshotPrefix + uuid.NewString() }
+
+// Owners returns the actor or the revisions that an id belongs to. ours is false for an id that someone else chose.
+func Owners(r store.Reader, id string) (owners []v1alpha1.Object, ours bool) {
+	if uid, ok := strings.CutPrefix(id, actorPrefix); ok {
+		return r.Select(store.WithUID(types.UID(uid))), true
+	}
+	rest, ok := strings.CutPrefix(id, buildPrefix)
+	source, inputs, _ := strings.Cut(rest, ".")
+	for _, revision := range store.Select[*v1alpha1.Revision](r, store.RevisionsOf(types.UID(source))) {
+		if revision.Spec.Inputs == inputs {
+			owners = append(owners, revision)
+		}
+	}
+	return owners, ok
+}
+
+// Unreferenced reports whether the operator named a snapshot and no object refers to it.
+func Unreferenced(r store.Reader, snapshot string) bool {
+	if uid, ok := strings.CutPrefix(snapshot, goldenPrefix); ok {
+		return r.Count(store.WithUID(types.UID(uid))) == 0
+	}
+	return strings.HasPrefix(snapshot, snapshotPrefix) && r.Count(store.ActorsWithSnapshot(snapshot)) == 0
+}

@@ -1,0 +1,187 @@
+// Package operator wires the reconcilers, the router and the control API to one store and one worker.
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/actor"
+	"github.com/sluice-dev/sluice/operator/internal/await"
+	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/grants"
+	"github.com/sluice-dev/sluice/operator/internal/retain"
+	"github.com/sluice-dev/sluice/operator/internal/revision"
+	"github.com/sluice-dev/sluice/operator/internal/router"
+	"github.com/sluice-dev/sluice/operator/internal/service"
+	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+// DefaultDomain ends the router's host names unless Config says otherwise.
+const DefaultDomain = "sluice.localhost"
+
+// Config is what an Operator works with. Store and Worker are required, and stay the caller's to close.
+type Config struct {
+	Store  store.Store
+	Worker workerv1.WorkerClient
+	// WorkerName appears in the status of running actors.
+	WorkerName string
+	Logger     *slog.Logger
+	Metrics    prometheus.Registerer
+	// Domain ends the host names of actors: NAME.NAMESPACE.DOMAIN.
+	Domain string
+	// RouterToken, unless empty, is a bearer token that the router's callers must send in Sluice-Authorization, or in
+	// Authorization when that header is absent. Actors never see it.
+	RouterToken string
+	// PolicyTimeout is the deadline of one policy update. The default is five seconds.
+	PolicyTimeout time.Duration
+	// BuildRetry is the wait after a failed pull or golden build. It doubles up to five minutes. The default is a second.
+	BuildRetry time.Duration
+}
+
+// Operator reconciles one store against one worker. It is started once and stopped once.
+type Operator struct {
+	store     store.Store
+	hub       *await.Hub
+	fleet     *fleet.Fleet
+	keeper    *retain.Keeper
+	grants    *grants.Controller
+	revisions *revision.Controller
+	actors    *actor.Controller
+	router    *router.Router
+	control   http.Handler
+
+	// life ends the reconcilers, which running counts.
+	life    context.Context
+	end     context.CancelFunc
+	running sync.WaitGroup
+	unwatch func()
+	stop    sync.Once
+}
+
+// New returns an operator that does nothing until Start.
+func New(config Config) (*Operator, error) {
+	if config.Store == nil || config.Worker == nil {
+		return nil, errors.New("an operator needs a store and a worker")
+	}
+	domain := strings.ToLower(strings.Trim(cmp.Or(config.Domain, DefaultDomain), "."))
+	if len(validation.IsDNS1123Subdomain(domain)) > 0 {
+		return nil, fmt.Errorf("%q is not a domain: write one such as %s", config.Domain, DefaultDomain)
+	}
+	s, worker, log := config.Store, config.Worker, cmp.Or(config.Logger, slog.Default())
+	if config.Metrics == nil {
+		config.Metrics = prometheus.NewRegistry()
+	}
+	metrics, err := fleet.NewMetrics(config.Metrics)
+	if err != nil {
+		return nil, fmt.Errorf("register the operator's metrics: %w", err)
+	}
+
+	o := &Operator{store: s, hub: await.NewHub(), keeper: retain.NewKeeper(s, worker, log), unwatch: func() {}}
+	o.router, err = router.New(router.Config{
+		Actors: actor.Requester{Store: s, Hub: o.hub}, Worker: worker, Log: log, Metrics: config.Metrics,
+		Domain: domain, Token: config.RouterToken,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("register the router's metrics: %w", err)
+	}
+	o.life, o.end = context.WithCancel(context.Background())
+	o.control = service.NewHandler(s, o.hub)
+	o.fleet = fleet.New(worker, log, metrics, cmp.Or(config.PolicyTimeout, 5*time.Second))
+	o.grants = grants.NewController(s, o.fleet, log)
+	o.revisions = revision.NewController(revision.Config{
+		Store: s, Worker: worker, Fleet: o.fleet, Keeper: o.keeper, Log: log, FirstRetry: cmp.Or(config.BuildRetry, time.Second),
+	})
+	o.actors = actor.NewController(actor.Config{
+		Store: s, Worker: worker, WorkerName: config.WorkerName, Fleet: o.fleet, Keeper: o.keeper, Log: log, Drain: o.router.Drain,
+	})
+	o.fleet.Hooks = fleet.Hooks{Changed: o.actors.Changed, Acknowledged: o.grants.Acknowledged, Retry: o.grants.Retry}
+	return o, nil
+}
+
+// Router returns the handler that sends requests to actors. Serve it once Start has returned.
+func (o *Operator) Router() http.Handler { return o.router }
+
+// Control returns the handler that control.Client talks to. It does not authenticate, so serve it only on a socket
+// that root alone can open, once Start has returned.
+func (o *Operator) Control() http.Handler { return o.control }
+
+// Start returns once the worker's sandboxes are known and every object is queued for replay. ctx bounds only that:
+// the operator runs until Shutdown or Stop.
+func (o *Operator) Start(ctx context.Context) error {
+	if err := o.fleet.Watch(ctx); err != nil {
+		return err
+	}
+	// Before any reconciler runs, or grants would be called applied without the sandboxes that are already there.
+	o.adopt()
+	o.unwatch = o.store.Watch(o.observe)
+	for _, kind := range v1alpha1.Kinds {
+		for _, obj := range o.store.List(kind, "") {
+			o.observe(store.Change{New: obj})
+		}
+	}
+	for _, run := range []func(context.Context){o.grants.Run, o.revisions.Run, o.actors.Run, o.keeper.Run} {
+		o.running.Go(func() { run(o.life) })
+	}
+	return nil
+}
+
+func (o *Operator) observe(change store.Change) {
+	o.grants.Observe(change)
+	o.revisions.Observe(change)
+	o.actors.Observe(change)
+	o.hub.Notify(change)
+}
+
+// adopt puts the sandboxes that an earlier operator left into the fleet.
+func (o *Operator) adopt() {
+	for _, id := range o.fleet.IDs() {
+		owners, _ := workerid.Owners(o.store, id)
+		if len(owners) == 0 || o.fleet.Status(id).GetPhase() == workerv1.ActorStatus_FAILED {
+			continue
+		}
+		bound, _ := owners[0].(*v1alpha1.Revision)
+		if actor, ok := owners[0].(*v1alpha1.Actor); ok {
+			bound = store.Get[*v1alpha1.Revision](o.store, store.Beside(actor, v1alpha1.KindRevision, actor.Status.Revision))
+		}
+		if bound != nil {
+			o.fleet.Adopt(id, store.KeyOf(owners[0]), bound)
+		}
+	}
+}
+
+// Shutdown stops the reconcilers, ends the golden builds, and suspends the running actors without changing their
+// specs, so that the next operator resumes them with their memory. Its error names the actors that are still running.
+// Once ctx has ended it starts no suspend, but it finishes those that are under way.
+func (o *Operator) Shutdown(ctx context.Context) (err error) {
+	o.halt(func() { err = o.actors.SuspendAll(ctx) })
+	return err
+}
+
+// Stop is Shutdown that leaves the running actors to the next operator.
+func (o *Operator) Stop() { o.halt(func() {}) }
+
+func (o *Operator) halt(last func()) {
+	o.stop.Do(func() {
+		o.hub.Stop()
+		o.end()
+		o.running.Wait()
+		last()
+		o.unwatch()
+		o.keeper.Wait()
+		o.fleet.Close()
+		o.router.Close()
+	})
+}

@@ -1,0 +1,194 @@
+package embedded
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/store"
+)
+
+// FormatVersion is the layout that this package reads and writes. The bucket "meta" holds it, "objects" maps
+// KIND/NAMESPACE/NAME to JSON and counts resourceVersions in its sequence, and "events" maps a UID to a JSON list.
+const FormatVersion = 1
+
+const fileMode = 0o600
+
+// ErrLocked is wrapped by the error of Open when another Store has the file.
+var ErrLocked = errors.New("another Sluice daemon is using it")
+
+var (
+	metaBucket    = []byte("meta")
+	objectsBucket = []byte("objects")
+	eventsBucket  = []byte("events")
+	formatKey     = []byte("format")
+)
+
+func fileKey(key store.Key) []byte {
+	return []byte(string(key.Kind) + "/" + key.Namespace + "/" + key.Name)
+}
+
+func (s *Store) load(path string) (err error) {
+	// bbolt answers a damaged file with a panic, or with a fault in its memory map.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = damaged(fmt.Errorf("%v", cause))
+		}
+		if err != nil {
+			if s.db != nil {
+				s.db.Close()
+			}
+			err = fmt.Errorf("open the store %s: %w", path, err)
+		}
+	}()
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	// Opening for writing may itself write, so the format is first checked without.
+	if info, err := os.Stat(path); err == nil && info.Size() > 0 {
+		if s.db, err = openFile(path, true); err != nil {
+			return err
+		}
+		if err := errors.Join(s.db.View(checkFormat), s.db.Close()); err != nil {
+			return err
+		}
+	}
+	if s.db, err = openFile(path, false); err != nil {
+		return err
+	}
+	if err := os.Chmod(path, fileMode); err != nil {
+		return err
+	}
+	if err := s.db.Update(prepare); err != nil {
+		return err
+	}
+	return errors.Join(s.db.View(s.read), syncDirectory(filepath.Dir(path)))
+}
+
+func openFile(path string, readOnly bool) (*bbolt.DB, error) {
+	db, err := bbolt.Open(path, fileMode, &bbolt.Options{
+		ReadOnly: readOnly, Timeout: time.Nanosecond, FreelistType: bbolt.FreelistMapType,
+	})
+	var pathErr *os.PathError
+	switch {
+	case errors.Is(err, bolterrors.ErrTimeout):
+		return nil, fmt.Errorf("%w: stop that one, or choose another --state-dir", ErrLocked)
+	case err != nil && !errors.As(err, &pathErr):
+		return nil, damaged(err)
+	}
+	return db, err
+}
+
+func damaged(cause error) error {
+	return fmt.Errorf("it is damaged or not a Sluice store (%w): restore it from a backup, or choose another --state-dir", cause)
+}
+
+func syncDirectory(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+func checkFormat(tx *bbolt.Tx) error {
+	meta := tx.Bucket(metaBucket)
+	if meta == nil {
+		return tx.ForEach(func([]byte, *bbolt.Bucket) error { return damaged(errors.New("no format version")) })
+	}
+	switch format, err := strconv.Atoi(string(meta.Get(formatKey))); {
+	case err != nil || format < 1:
+		return damaged(errors.New("no format version"))
+	case format > FormatVersion:
+		return fmt.Errorf("it has format version %d, and this Sluice reads up to version %d: upgrade Sluice", format, FormatVersion)
+	}
+	return nil
+}
+
+func prepare(tx *bbolt.Tx) error {
+	if err := checkFormat(tx); err != nil {
+		return err
+	}
+	for _, name := range [][]byte{metaBucket, objectsBucket, eventsBucket} {
+		if _, err := tx.CreateBucketIfNotExists(name); err != nil {
+			return err
+		}
+	}
+	return tx.Bucket(metaBucket).Put(formatKey, []byte(strconv.Itoa(FormatVersion)))
+}
+
+func (s *Store) read(tx *bbolt.Tx) error {
+	objects := tx.Bucket(objectsBucket)
+	s.version = objects.Sequence()
+	var all []store.Change
+	err := objects.ForEach(func(key, data []byte) error {
+		kind, _, _ := strings.Cut(string(key), "/")
+		obj := v1alpha1.Kind(kind).New()
+		if obj == nil {
+			return fmt.Errorf("it holds the kind %q, which this Sluice does not know: upgrade Sluice", kind)
+		}
+		if json.Unmarshal(data, obj) != nil {
+			return damaged(fmt.Errorf("%q cannot be read", key))
+		}
+		all = append(all, store.Change{New: obj})
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	s.publish(all)
+	return tx.Bucket(eventsBucket).ForEach(func(uid, data []byte) error {
+		var events []store.Event
+		if json.Unmarshal(data, &events) != nil {
+			return damaged(fmt.Errorf("the events of %q cannot be read", uid))
+		}
+		s.events.byUID[types.UID(uid)] = events
+		return nil
+	})
+}
+
+// save makes changes and events durable in one transaction. An empty list of events deletes them.
+func (s *Store) save(changes []store.Change, events map[types.UID][]store.Event) error {
+	return s.db.Update(func(tx *bbolt.Tx) error {
+		objects, logs := tx.Bucket(objectsBucket), tx.Bucket(eventsBucket)
+		for uid, list := range events {
+			if err := put(logs, []byte(uid), list, len(list) > 0); err != nil {
+				return err
+			}
+		}
+		for _, change := range changes {
+			if err := put(objects, fileKey(store.KeyOf(change.Object())), change.New, change.New != nil); err != nil {
+				return err
+			}
+			if change.New == nil {
+				if err := logs.Delete([]byte(change.Old.GetUID())); err != nil {
+					return err
+				}
+			}
+		}
+		return objects.SetSequence(s.version)
+	})
+}
+
+func put[T any](bucket *bbolt.Bucket, key []byte, value T, keep bool) error {
+	if !keep {
+		return bucket.Delete(key)
+	}
+	data, err := json.Marshal(value)
+	if err != nil {
+		return fmt.Errorf("encode %s: %w", key, err)
+	}
+	return bucket.Put(key, data)
+}

@@ -1,0 +1,95 @@
+package store
+
+import (
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+)
+
+// Selector is one entry of an index. Its text can serve as the value of a Kubernetes cache index.
+type Selector string
+
+// WithUID selects the object that has this UID.
+func WithUID(uid types.UID) Selector { return "uid " + Selector(uid) }
+
+// RevisionsOf selects the revisions of the source that has this UID.
+func RevisionsOf(source types.UID) Selector { return "revisions " + Selector(source) }
+
+// RevisionsWithImage selects the revisions that use a pinned image.
+func RevisionsWithImage(image string) Selector { return "image " + Selector(image) }
+
+// ActorsOn selects the actors that are bound to a revision.
+func ActorsOn(revision Key) Selector { return keyed("actors", revision) }
+
+// ActorsWithSnapshot selects the actors that have a snapshot or are about to.
+func ActorsWithSnapshot(name string) Selector { return "snapshot " + Selector(name) }
+
+// ActorsAwaiting selects the pending actors that are created from a source or forked from an actor.
+func ActorsAwaiting(key Key) Selector { return keyed("awaiting", key) }
+
+// Referrers selects the sources and revisions that depend on a policy, a Secret or a template.
+func Referrers(key Key) Selector { return keyed("refers", key) }
+
+func keyed(index string, key Key) Selector {
+	return Selector(index + " " + string(key.Kind) + "/" + key.Namespace + "/" + key.Name)
+}
+
+// Selectors returns every selector that selects obj, perhaps more than once.
+func Selectors(obj v1alpha1.Object) []Selector {
+	all := []Selector{WithUID(obj.GetUID())}
+	refer := func(kind v1alpha1.Kind, name string) { all = append(all, Referrers(Beside(obj, kind, name))) }
+	referSecrets := func(secrets []v1alpha1.ObservedSecret) {
+		for _, secret := range secrets {
+			refer(v1alpha1.KindSecret, secret.Name)
+		}
+	}
+	if source, ok := obj.(v1alpha1.Source); ok {
+		for _, ref := range source.PolicyRefs() {
+			refer(v1alpha1.KindEgressPolicy, ref.Name)
+		}
+		for _, observed := range source.SourceStatus().Grants.Policies {
+			refer(v1alpha1.KindEgressPolicy, observed.Name)
+		}
+		referSecrets(source.SourceStatus().Grants.Secrets)
+	}
+	switch obj := obj.(type) {
+	case *v1alpha1.SandboxTemplate:
+		for _, ref := range obj.Spec.ImagePullSecrets {
+			refer(v1alpha1.KindSecret, ref.Name)
+		}
+	case *v1alpha1.Agent:
+		refer(v1alpha1.KindSandboxTemplate, obj.Spec.TemplateRef.Name)
+	case *v1alpha1.Revision:
+		all = append(all, RevisionsOf(obj.Spec.SourceUID))
+		for _, container := range obj.Spec.Containers {
+			all = append(all, RevisionsWithImage(container.Image))
+		}
+		referSecrets(obj.Status.Grants.Secrets)
+		referSecrets(obj.Status.AttemptedWith.Secrets)
+	case *v1alpha1.Actor:
+		all = append(all, actorSelectors(obj)...)
+	}
+	return all
+}
+
+func actorSelectors(actor *v1alpha1.Actor) []Selector {
+	var all []Selector
+	status := &actor.Status
+	if status.Revision != "" {
+		all = append(all, ActorsOn(Beside(actor, v1alpha1.KindRevision, status.Revision)))
+	}
+	if status.Snapshot != "" {
+		all = append(all, ActorsWithSnapshot(status.Snapshot))
+	}
+	if status.PendingSnapshot != nil {
+		all = append(all, ActorsWithSnapshot(status.PendingSnapshot.Name))
+	}
+	if status.Phase == "" || status.Phase == v1alpha1.ActorPending {
+		awaited := Beside(actor, actor.Spec.SourceRef.Kind, actor.Spec.SourceRef.Name)
+		if actor.Spec.ForkFrom != "" {
+			awaited = Beside(actor, v1alpha1.KindActor, actor.Spec.ForkFrom)
+		}
+		all = append(all, ActorsAwaiting(awaited))
+	}
+	return all
+}
