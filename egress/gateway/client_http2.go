@@ -45,8 +45,9 @@ func (c *client) serveHTTP2(conn net.Conn, bound policy.Target) {
 		HTTP2: &http.HTTP2Config{MaxReadFrameSize: 16 << 10, CountError: func(kind string) {
 			r := c.unnamed(bound.Protocol, audit.Malformed, "the client broke the HTTP/2 protocol: "+kind)
 			r.Host, r.Intercepted = cmp.Or(bound.Host, r.Host), bound.Protocol == audit.HTTPS
-			// Frames that cross the reset of their stream are the normal course of a cancelled upload.
-			if !strings.Contains(kind, "STREAM_CLOSED") && !c.isClosed() {
+			// Frames that cross the reset of their stream are the normal course of a cancelled upload. This
+			// runs on the loop that a revocation waits for, so it must not take the client's lock.
+			if !strings.Contains(kind, "STREAM_CLOSED") && c.ctx.Err() == nil {
 				c.s.audit.record(r)
 			}
 		}},

@@ -264,6 +264,7 @@ func TestLearnedOriginsLetTheSameRunPass(t *testing.T) {
 	w.http("198.51.100.7:80", h1, hello)
 	w.greeter("db.test:3306")
 	w.greeter("cache.test:6379")
+	w.greeter("nameless.test:8443")
 	w.addrOf("idle.test")
 	w.addrOf("down.test")
 	w.place("inside.test", "10.0.0.5")
@@ -273,6 +274,9 @@ func TestLearnedOriginsLetTheSameRunPass(t *testing.T) {
 		}
 		assert.Equal(t, "hi\n", a.dial(a.lookup("db.test")+":3306").line())
 		assert.Equal(t, "hi\n", a.dial(a.lookup("cache.test")+":6379").send("PING\r\n").line())
+		// A greeting is no ServerHello, so this error shows that a ClientHello with no name reached the origin.
+		err := tls.Client(a.dial(a.lookup("nameless.test")+":8443"), &tls.Config{ServerName: "192.0.2.1"}).Handshake()
+		require.ErrorAs(t, err, new(tls.RecordHeaderError))
 		a.lookup("idle.test")
 		a.client(both).get("https://down.test/").requireRefused(t, http.StatusBadGateway, audit.Unreachable)
 		assert.Equal(t, http.StatusForbidden, a.client(both).get("https://inside.test/").StatusCode)
@@ -281,7 +285,7 @@ func TestLearnedOriginsLetTheSameRunPass(t *testing.T) {
 	run(w.actorWith(func(cfg *gateway.SessionConfig) { cfg.Learn, cfg.Audit = true, learner.Observe }))
 	require.Equal(t, []string{
 		"http://198.51.100.7", "http://plain.test:8080", "https://api.test", "https://down.test", "https://idle.test",
-		"tcp://cache.test:6379", "tcp://db.test:3306",
+		"tcp://cache.test:6379", "tcp://db.test:3306", "tcp://nameless.test:8443",
 	}, learner.Origins())
 
 	var rules []policy.Rule

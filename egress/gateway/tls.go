@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-dev/sluice/egress/audit"
+	"github.com/sluice-dev/sluice/egress/dns"
 	"github.com/sluice-dev/sluice/egress/internal/hostname"
 	"github.com/sluice-dev/sluice/egress/internal/http1"
 	"github.com/sluice-dev/sluice/egress/policy"
@@ -33,6 +34,13 @@ func (c *client) serveTLS(t *tape) {
 		if target.Host, err = hostname.Parse(h.serverName); err != nil {
 			c.s.audit.record(c.unnamed(audit.HTTPS, audit.Malformed, "the ClientHello's server name is not a host"))
 			c.alert(t)
+			return
+		}
+	} else if p, now := c.s.Policy(), c.s.g.now(); !p.Connect(target, now).Allowed {
+		// With no name on the wire, only a tcp rule can tie the connection to the name that was looked up.
+		named := c.resolvesTo(p.TCPHosts(target.Port, now))
+		if len(named) > 0 || c.s.cfg.Learn && dns.IsSynthetic(c.dst.Addr()) {
+			c.serveTCP(t, named)
 			return
 		}
 	}
