@@ -55,7 +55,6 @@ func (a *Actor) openEgress() error {
 		Policy: e.policy, Secrets: e.secrets, Learn: a.opts.Learn, Audit: a.record,
 	})
 	if err != nil {
-		_ = listeners.Close() // The gateway may have closed them.
 		return fmt.Errorf("open egress: %w", err)
 	}
 	a.undo.Push(e.close)
@@ -133,6 +132,9 @@ func artifactReason(err error) string {
 			return string(refusal.Cause)
 		}
 		return FetchDenied
+	}
+	if errors.Is(err, artifact.ErrWrongCredentials) {
+		return string(audit.CredentialUnavailable)
 	}
 	if errors.As(err, new(*artifact.StatusError)) {
 		return FetchHTTPError

@@ -1,0 +1,132 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-dev/sluice/internal/filecopy"
+	"github.com/sluice-dev/sluice/internal/printable"
+	"github.com/sluice-dev/sluice/netns"
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/runtime/actor"
+	"github.com/sluice-dev/sluice/runtime/runsc"
+)
+
+func doctorCommand(g *globals) *cobra.Command {
+	flags := &hostFlags{}
+	command := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check that this machine can run sandboxes",
+		Args:  arguments(0, 0),
+		RunE:  func(command *cobra.Command, _ []string) error { return doctor(command.Context(), g, flags) },
+	}
+	registerRunscFlag(command.Flags(), &flags.runsc)
+	return command
+}
+
+// checkup prints findings, and remembers whether any rules out running sandboxes.
+type checkup struct{ failed bool }
+
+func (c *checkup) report(subject, finding string, err error, needed bool) {
+	mark := "ok"
+	if err != nil {
+		mark, finding = "note", err.Error()
+		if needed {
+			mark, c.failed = "FAIL", true
+		}
+	}
+	fmt.Printf("%-5s %-10s %s\n", mark, subject, printable.Line(finding))
+}
+
+func doctor(ctx context.Context, g *globals, flags *hostFlags) error {
+	var c checkup
+	c.report("root", "yes", checkRoot(), true)
+	release, err := checkKernel()
+	c.report("kernel", release, err, true)
+	found, err := checkRunsc(flags.runsc)
+	c.report("runsc", found, err, true)
+	c.report("iptables", "installed", netns.CheckIPTables(), true)
+	tool, staticErr := filecopy.OpenTool()
+	tool.Close()
+	c.report("cp", "sluice is statically linked", staticErr, false)
+	if !c.failed {
+		begun := time.Now()
+		err := trySandbox(ctx, g, flags, staticErr == nil)
+		c.report("sandbox", fmt.Sprintf("made and removed one under %s in %d ms", g.stateDir, time.Since(begun).Milliseconds()), err, true)
+	}
+	_, err = g.control().List(ctx, v1alpha1.KindSandboxTemplate, g.namespace)
+	c.report("daemon", "answers at "+g.path(controlSocket), err, false)
+	if c.failed {
+		return &exitStatus{code: exitError}
+	}
+	return nil
+}
+
+func checkKernel() (string, error) {
+	var name unix.Utsname
+	if err := unix.Uname(&name); err != nil {
+		return "", err
+	}
+	release := unix.ByteSliceToString(name.Release[:])
+	var major, minor int
+	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err == nil && (major < 5 || major == 5 && minor < 6) {
+		return "", fmt.Errorf("this is Linux %s: upgrade to 5.6 or later", release)
+	}
+	return "Linux " + release, nil
+}
+
+func checkRunsc(path string) (string, error) {
+	binary, err := runsc.Find(path)
+	if err != nil {
+		return "", err
+	}
+	build, err := binary.Build()
+	return build.Version + " at " + binary.Path(), err
+}
+
+// trySandbox runs this program in a real sandbox, which tries namespaces, NAT, overlayfs, cgroups and gVisor at once.
+// A program that is not static cannot start in an empty image, but gVisor has booted by the time it finds that out.
+func trySandbox(ctx context.Context, g *globals, flags *hostFlags, static bool) error {
+	plan, err := flags.check()
+	if err != nil {
+		return err
+	}
+	host, err := plan.build(g, hostExtras{dir: runsDir, logger: slog.New(slog.DiscardHandler)})
+	if err == nil {
+		err = host.Open()
+	}
+	if err != nil {
+		return err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	empty, err := os.MkdirTemp("", "sluice-doctor-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(empty)
+
+	trial := host.NewActor(actor.Options{})
+	err = trial.Run(ctx, actor.Workload{Containers: []actor.Container{{
+		Name: "doctor", Image: "dir:" + empty, Command: []string{"/sluice", "version"},
+		Volumes: []actor.Volume{{Source: self, Target: "/sluice", ReadOnly: true}},
+	}}})
+	<-trial.Done()
+	outcome := trial.Outcome()
+	switch {
+	case outcome == nil:
+		return err
+	case outcome.Reason == actor.ContainerExited && (!static || outcome.ExitCode != nil && *outcome.ExitCode == 0):
+		return nil
+	}
+	return errors.New(outcome.Message)
+}

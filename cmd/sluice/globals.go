@@ -1,0 +1,137 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/control"
+)
+
+// What the state directory holds.
+const (
+	controlSocket = "sluice.sock"
+	workerSocket  = "worker.sock"
+	storeFile     = "store.db"
+	authorityDir  = "authority"
+	trustDir      = "trust"
+	imagesDir     = "images"
+	snapshotsDir  = "snapshots"
+	recordsDir    = "records"
+	// The daemon's sandboxes are apart from those of `sluice run`, so that each collects only its own orphans.
+	sandboxesDir = "sandboxes"
+	runsDir      = "runs"
+)
+
+// globals are the flags of every command.
+type globals struct {
+	stateDir  string
+	namespace string
+}
+
+func (g *globals) register(root *cobra.Command) {
+	flags := root.PersistentFlags()
+	flags.StringVar(&g.stateDir, "state-dir", cmp.Or(os.Getenv("SLUICE_STATE_DIR"), "/var/lib/sluice"),
+		"where Sluice keeps its state (also SLUICE_STATE_DIR)")
+	flags.StringVarP(&g.namespace, "namespace", "n", v1alpha1.DefaultNamespace, "the namespace of the resources")
+	root.PersistentPreRunE = func(*cobra.Command, []string) (err error) {
+		if g.stateDir == "" || g.namespace == "" {
+			return errors.New("--state-dir and --namespace cannot be empty")
+		}
+		g.stateDir, err = filepath.Abs(g.stateDir)
+		return err
+	}
+}
+
+func (g *globals) path(name string) string { return filepath.Join(g.stateDir, name) }
+
+// socketPath returns a path to a socket that fits in a socket address, however deep the state directory lies.
+func (g *globals) socketPath(name string) string {
+	path := g.path(name)
+	if len(path) < len(unix.RawSockaddrUnix{}.Path) {
+		return path
+	}
+	dir, err := unix.Open(g.stateDir, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return filepath.Join("/proc/self/fd/none", name)
+	}
+	return fmt.Sprintf("/proc/self/fd/%d/%s", dir, name)
+}
+
+func (g *globals) control() *control.Client { return control.Dial(g.socketPath(controlSocket)) }
+
+// maxMessageBytes leaves room for a policy with many large Secrets.
+const maxMessageBytes = 64 << 20
+
+func (g *globals) dialWorker() (*grpc.ClientConn, error) {
+	return grpc.NewClient("unix://"+g.socketPath(workerSocket), grpc.WithTransportCredentials(insecure.NewCredentials()))
+}
+
+// workerError strips gRPC's framing from an error.
+func workerError(err error) error {
+	s, ok := status.FromError(err)
+	switch {
+	case err == nil || !ok:
+		return err
+	case s.Code() == codes.Unavailable:
+		return errors.New("the daemon has stopped")
+	}
+	return errors.New(s.Message())
+}
+
+// target is a kind and, unless it means all of that kind, a name.
+type target struct {
+	kind v1alpha1.Kind
+	name string
+}
+
+func (t target) String() string { return t.kind.Singular() + "/" + t.name }
+
+func targetOf(obj v1alpha1.Object) target { return target{v1alpha1.KindOf(obj), obj.GetName()} }
+
+// parseTarget reads KIND, KIND/NAME, or KIND and NAME.
+func parseTarget(args []string) (target, error) {
+	word, name, slash := strings.Cut(strings.Join(args, "/"), "/")
+	kind, err := v1alpha1.ParseKind(word)
+	if err == nil && (slash && name == "" || strings.Contains(name, "/")) {
+		err = fmt.Errorf("%q is not KIND/NAME", strings.Join(args, " "))
+	}
+	return target{kind, name}, err
+}
+
+// parseObject is parseTarget where a name is needed.
+func parseObject(args []string) (target, error) {
+	t, err := parseTarget(args)
+	if len(args) == 1 && t.name == "" {
+		return t, fmt.Errorf("%q is not KIND/NAME, such as actor/a1 or sandboxtemplate/coder", args[0])
+	}
+	return t, err
+}
+
+// parseActorOrObject reads NAME, which is an actor's, or KIND/NAME.
+func parseActorOrObject(arg string) (target, error) {
+	if arg != "" && !strings.Contains(arg, "/") {
+		return target{v1alpha1.KindActor, arg}, nil
+	}
+	return parseObject([]string{arg})
+}
+
+// parseActor reads NAME or actor/NAME.
+func parseActor(arg string) (string, error) {
+	t, err := parseActorOrObject(arg)
+	if err == nil && t.kind != v1alpha1.KindActor {
+		err = fmt.Errorf("%s is not an actor: make one with `sluice create NAME --from %s`", t, t)
+	}
+	return t.name, err
+}

@@ -1,0 +1,94 @@
+// Command sluice runs untrusted agent workloads in gVisor, behind a default-deny egress gateway.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-dev/sluice/internal/filecopy"
+	"github.com/sluice-dev/sluice/internal/printable"
+)
+
+// Exit codes. run and exec pass a workload's code through, so their own errors need one that workloads seldom use.
+const (
+	exitError       = 1
+	exitFetchFailed = 69
+	exitNotReady    = 70
+	exitOwnError    = 125
+)
+
+// exitStatus ends the program with a code, and with a message if it has an error.
+type exitStatus struct {
+	code int
+	err  error
+}
+
+func (e *exitStatus) Error() string { return fmt.Sprintf("exit status %d", e.code) }
+
+func main() {
+	if os.Args[0] == filecopy.ToolName {
+		os.Exit(filecopy.RunTool(os.Args))
+	}
+	command, err := newRootCommand().ExecuteC()
+	if err == nil {
+		return
+	}
+	code := exitError
+	if command.Name() == "run" || command.Name() == "exec" {
+		code = exitOwnError
+	}
+	if status, ok := errors.AsType[*exitStatus](err); ok {
+		code, err = status.code, status.err
+	}
+	if err != nil {
+		tell(strings.TrimSpace(err.Error()))
+	}
+	os.Exit(code)
+}
+
+// tell writes a message for the user. Parts of it may come from actors or servers.
+func tell(message string) {
+	fmt.Fprintln(os.Stderr, "sluice:", printable.Text(message))
+}
+
+func newRootCommand() *cobra.Command {
+	g := &globals{}
+	root := &cobra.Command{
+		Use:           "sluice",
+		Short:         "Run untrusted agents in gVisor, behind a default-deny egress gateway",
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	g.register(root)
+	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		return fmt.Errorf("%w: see `%s --help`", err, command.CommandPath())
+	})
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
+	}
+	group("Running:", runCommand(g), serveCommand(g))
+	group("Resources:", applyCommand(g), getCommand(g), describeCommand(g), waitCommand(g), deleteCommand(g))
+	group("Actors:", createCommand(g), suspendCommand(g), resumeCommand(g), forkCommand(g), execCommand(g), copyCommand(g))
+	group("Debugging:", logsCommand(g), egressCommand(g), explainCommand(g), doctorCommand(g))
+	root.AddCommand(versionCommand())
+	return root
+}
+
+// arguments accepts from least to most arguments, and otherwise shows how the command is used.
+func arguments(least, most int) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return fmt.Errorf("usage: sluice %s", command.Use)
+		}
+		return nil
+	}
+}

@@ -1,0 +1,43 @@
+package main
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+
+	"golang.org/x/term"
+
+	"github.com/sluice-dev/sluice/internal/terminal"
+)
+
+// terminalSize is the size of the user's terminal, or the classic one where there is none.
+func terminalSize() terminal.Size {
+	for _, file := range []*os.File{os.Stdout, os.Stdin} {
+		if columns, rows, err := term.GetSize(int(file.Fd())); err == nil && columns > 0 {
+			return terminal.Size{Rows: uint16(rows), Columns: uint16(columns)}
+		}
+	}
+	return terminal.Size{Rows: 24, Columns: 80}
+}
+
+// takeTerminal reports changes of size and, with raw, hands every key to the far terminal, until restore is called.
+func takeTerminal(raw bool, resized func(terminal.Size)) (restore func()) {
+	changes := make(chan os.Signal, 1)
+	signal.Notify(changes, syscall.SIGWINCH)
+	go func() {
+		for range changes {
+			resized(terminalSize())
+		}
+	}()
+	var before *term.State
+	if raw {
+		before, _ = term.MakeRaw(int(os.Stdin.Fd())) // Input that is not a terminal needs no change.
+	}
+	return func() {
+		signal.Stop(changes)
+		close(changes)
+		if before != nil {
+			_ = term.Restore(int(os.Stdin.Fd()), before) // Fails only once the terminal is gone.
+		}
+	}
+}

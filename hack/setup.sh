@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# Installs what a make target needs and the machine lacks.
+set -euo pipefail
+here=$(dirname "$0")
+. "$here/versions.sh"
+
+purpose=${1:?usage: setup.sh build|run|test|bench|generate}
+PATH=$PATH:/usr/sbin:/sbin
+
+# Each need is a command or a file, and the Debian package that has it.
+needs=(gcc:gcc /usr/include/stdio.h:libc6-dev)
+case $purpose in
+build) ;;
+run) needs+=(iptables:iptables curl:curl) ;;
+test | bench)
+  needs+=(iptables:iptables git:git openssl:openssl docker-registry:docker-registry mmdebstrap:mmdebstrap)
+  needs+=(/usr/share/doc/busybox-static:busybox-static)
+  [ "$purpose" = test ] || needs+=(haproxy:haproxy)
+  ;;
+generate) needs+=(protoc:protobuf-compiler /usr/include/google/protobuf/duration.proto:libprotobuf-dev) ;;
+*)
+  echo "setup.sh: unknown purpose $purpose" >&2
+  exit 2
+  ;;
+esac
+
+fail() {
+  echo "$1" >&2
+  exit 1
+}
+
+command -v go >/dev/null || fail "Go is not on PATH: install Go 1.21 or later, which fetches $GOTOOLCHAIN by itself"
+case $purpose in
+run | test | bench) [ "$(id -u)" = 0 ] || fail "sandboxes need root: run this as \`sudo env \"PATH=\$PATH\" make ...\`" ;;
+esac
+
+missing=()
+for need in "${needs[@]}"; do
+  [ -e "${need%:*}" ] || command -v "${need%:*}" >/dev/null || missing+=("${need##*:}")
+done
+
+if [ ${#missing[@]} -gt 0 ]; then
+  if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
+    fail "install these Debian packages, or their equivalents, and try again: ${missing[*]}"
+  fi
+  echo "installing ${missing[*]}" >&2
+  # The tests start servers of their own, so the packages' services must neither start now nor at boot.
+  if [ ! -e /usr/sbin/policy-rc.d ]; then
+    trap 'rm -f /usr/sbin/policy-rc.d' EXIT
+    printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d
+    chmod +x /usr/sbin/policy-rc.d
+  fi
+  export DEBIAN_FRONTEND=noninteractive
+  apt-get update -qq || echo "some package lists could not be updated; trying with those there are" >&2
+  apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}" >/dev/null
+  for package in "${missing[@]}"; do
+    case $package in
+    docker-registry | haproxy) systemctl disable "$package" >/dev/null 2>&1 || true ;;
+    esac
+  done
+fi
+
+case $purpose in
+test | bench)
+  "$here/tool.sh" versitygw --version >/dev/null
+  "$here/clients-rootfs.sh" >/dev/null
+  ;;
+esac
