@@ -132,7 +132,7 @@ func (x CheckpointRequest_Mode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CheckpointRequest_Mode.Descriptor instead.
 func (CheckpointRequest_Mode) EnumDescriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{17, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19, 0}
 }
 
 type ResolveImageRequest struct {
@@ -328,6 +328,9 @@ type Activation struct {
 	IdleTimeout *durationpb.Duration `protobuf:"bytes,7,opt,name=idle_timeout,json=idleTimeout,proto3" json:"idle_timeout,omitempty"`
 	// For images that are not cached.
 	DockerConfigs [][]byte `protobuf:"bytes,8,rep,name=docker_configs,json=dockerConfigs,proto3" json:"docker_configs,omitempty"`
+	// Grows with each activation of the actor, on whichever worker. The status repeats it, so that a control plane can
+	// tell a stale copy from the current one.
+	Epoch         uint64 `protobuf:"varint,9,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -416,6 +419,13 @@ func (x *Activation) GetDockerConfigs() [][]byte {
 		return x.DockerConfigs
 	}
 	return nil
+}
+
+func (x *Activation) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
 }
 
 type RunRequest struct {
@@ -1252,7 +1262,12 @@ type ActorStatus struct {
 	Idle          bool   `protobuf:"varint,8,opt,name=idle,proto3" json:"idle,omitempty"`
 	// Grows with every change of any status on this worker, so that a late status is told from a new one. It starts
 	// anew with the worker.
-	Sequence      uint64 `protobuf:"varint,9,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Sequence uint64 `protobuf:"varint,9,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Epoch    uint64 `protobuf:"varint,10,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// Set where this is no actor but a pod under the RuntimeClass, whose egress alone the worker provides. It is STARTING,
+	// and none of its containers starts, until its first ApplyPolicy. The same holds, with no egress, after the worker has
+	// restarted. Only ApplyPolicy, Egress and EndStartup apply to it, and it is GONE once its sandbox is.
+	Pod           *Pod `protobuf:"bytes,11,opt,name=pod,proto3" json:"pod,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1350,6 +1365,145 @@ func (x *ActorStatus) GetSequence() uint64 {
 	return 0
 }
 
+func (x *ActorStatus) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *ActorStatus) GetPod() *Pod {
+	if x != nil {
+		return x.Pod
+	}
+	return nil
+}
+
+type Pod struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Uid       string                 `protobuf:"bytes,3,opt,name=uid,proto3" json:"uid,omitempty"`
+	// Until EndStartup, fetch_failure is any fetch that failed and has not succeeded since. This is true where the pod
+	// keeps failing it, and so seems held up by it even though no container has exited.
+	KeepsFailing  bool `protobuf:"varint,4,opt,name=keeps_failing,json=keepsFailing,proto3" json:"keeps_failing,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pod) Reset() {
+	*x = Pod{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pod) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pod) ProtoMessage() {}
+
+func (x *Pod) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pod.ProtoReflect.Descriptor instead.
+func (*Pod) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Pod) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Pod) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Pod) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *Pod) GetKeepsFailing() bool {
+	if x != nil {
+		return x.KeepsFailing
+	}
+	return false
+}
+
+// WorkerInfo is what placement needs to know.
+type WorkerInfo struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many sandboxes it takes, golden builds included. Zero means no limit.
+	MaxActors uint32 `protobuf:"varint,1,opt,name=max_actors,json=maxActors,proto3" json:"max_actors,omitempty"`
+	// It takes no new actor, and waits for its control plane to suspend those that it has.
+	Draining      bool `protobuf:"varint,2,opt,name=draining,proto3" json:"draining,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkerInfo) Reset() {
+	*x = WorkerInfo{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkerInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkerInfo) ProtoMessage() {}
+
+func (x *WorkerInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkerInfo.ProtoReflect.Descriptor instead.
+func (*WorkerInfo) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *WorkerInfo) GetMaxActors() uint32 {
+	if x != nil {
+		return x.MaxActors
+	}
+	return 0
+}
+
+func (x *WorkerInfo) GetDraining() bool {
+	if x != nil {
+		return x.Draining
+	}
+	return false
+}
+
 type FetchFailure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Denied, DNSFailure, Unreachable, TLSFailure, HTTPError, CredentialUnavailable or ArtifactInvalid.
@@ -1361,7 +1515,7 @@ type FetchFailure struct {
 
 func (x *FetchFailure) Reset() {
 	*x = FetchFailure{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1373,7 +1527,7 @@ func (x *FetchFailure) String() string {
 func (*FetchFailure) ProtoMessage() {}
 
 func (x *FetchFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1386,7 +1540,7 @@ func (x *FetchFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchFailure.ProtoReflect.Descriptor instead.
 func (*FetchFailure) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{16}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *FetchFailure) GetReason() string {
@@ -1416,7 +1570,7 @@ type CheckpointRequest struct {
 
 func (x *CheckpointRequest) Reset() {
 	*x = CheckpointRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1428,7 +1582,7 @@ func (x *CheckpointRequest) String() string {
 func (*CheckpointRequest) ProtoMessage() {}
 
 func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1441,7 +1595,7 @@ func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointRequest.ProtoReflect.Descriptor instead.
 func (*CheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{17}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CheckpointRequest) GetId() string {
@@ -1483,7 +1637,7 @@ type CheckpointResponse struct {
 
 func (x *CheckpointResponse) Reset() {
 	*x = CheckpointResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1495,7 +1649,7 @@ func (x *CheckpointResponse) String() string {
 func (*CheckpointResponse) ProtoMessage() {}
 
 func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1508,7 +1662,7 @@ func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointResponse.ProtoReflect.Descriptor instead.
 func (*CheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CheckpointResponse) GetSizeBytes() int64 {
@@ -1529,14 +1683,16 @@ type TerminateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Also delete the actor's logs and audit records.
-	Purge         bool `protobuf:"varint,2,opt,name=purge,proto3" json:"purge,omitempty"`
+	Purge bool `protobuf:"varint,2,opt,name=purge,proto3" json:"purge,omitempty"`
+	// If set, only a copy with a lower epoch is ended.
+	BelowEpoch    uint64 `protobuf:"varint,3,opt,name=below_epoch,json=belowEpoch,proto3" json:"below_epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TerminateRequest) Reset() {
 	*x = TerminateRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1548,7 +1704,7 @@ func (x *TerminateRequest) String() string {
 func (*TerminateRequest) ProtoMessage() {}
 
 func (x *TerminateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1561,7 +1717,7 @@ func (x *TerminateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateRequest.ProtoReflect.Descriptor instead.
 func (*TerminateRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TerminateRequest) GetId() string {
@@ -1578,6 +1734,13 @@ func (x *TerminateRequest) GetPurge() bool {
 	return false
 }
 
+func (x *TerminateRequest) GetBelowEpoch() uint64 {
+	if x != nil {
+		return x.BelowEpoch
+	}
+	return 0
+}
+
 type TerminateResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1586,7 +1749,7 @@ type TerminateResponse struct {
 
 func (x *TerminateResponse) Reset() {
 	*x = TerminateResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1598,7 +1761,7 @@ func (x *TerminateResponse) String() string {
 func (*TerminateResponse) ProtoMessage() {}
 
 func (x *TerminateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1611,7 +1774,7 @@ func (x *TerminateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateResponse.ProtoReflect.Descriptor instead.
 func (*TerminateResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{20}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22}
 }
 
 type ApplyPolicyRequest struct {
@@ -1624,7 +1787,7 @@ type ApplyPolicyRequest struct {
 
 func (x *ApplyPolicyRequest) Reset() {
 	*x = ApplyPolicyRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1636,7 +1799,7 @@ func (x *ApplyPolicyRequest) String() string {
 func (*ApplyPolicyRequest) ProtoMessage() {}
 
 func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1649,7 +1812,7 @@ func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{21}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ApplyPolicyRequest) GetId() string {
@@ -1676,7 +1839,7 @@ type ApplyPolicyResponse struct {
 
 func (x *ApplyPolicyResponse) Reset() {
 	*x = ApplyPolicyResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1688,7 +1851,7 @@ func (x *ApplyPolicyResponse) String() string {
 func (*ApplyPolicyResponse) ProtoMessage() {}
 
 func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1701,7 +1864,7 @@ func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ApplyPolicyResponse) GetVersion() uint64 {
@@ -1719,7 +1882,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1731,7 +1894,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1744,7 +1907,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{23}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25}
 }
 
 type WatchEvent struct {
@@ -1753,6 +1916,7 @@ type WatchEvent struct {
 	//
 	//	*WatchEvent_Status
 	//	*WatchEvent_Synced
+	//	*WatchEvent_Info
 	Event         isWatchEvent_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1760,7 +1924,7 @@ type WatchEvent struct {
 
 func (x *WatchEvent) Reset() {
 	*x = WatchEvent{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1772,7 +1936,7 @@ func (x *WatchEvent) String() string {
 func (*WatchEvent) ProtoMessage() {}
 
 func (x *WatchEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1785,7 +1949,7 @@ func (x *WatchEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEvent.ProtoReflect.Descriptor instead.
 func (*WatchEvent) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{24}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *WatchEvent) GetEvent() isWatchEvent_Event {
@@ -1813,6 +1977,15 @@ func (x *WatchEvent) GetSynced() bool {
 	return false
 }
 
+func (x *WatchEvent) GetInfo() *WorkerInfo {
+	if x != nil {
+		if x, ok := x.Event.(*WatchEvent_Info); ok {
+			return x.Info
+		}
+	}
+	return nil
+}
+
 type isWatchEvent_Event interface {
 	isWatchEvent_Event()
 }
@@ -1825,9 +1998,16 @@ type WatchEvent_Synced struct {
 	Synced bool `protobuf:"varint,2,opt,name=synced,proto3,oneof"`
 }
 
+type WatchEvent_Info struct {
+	// Sent before `synced`, and at each change.
+	Info *WorkerInfo `protobuf:"bytes,3,opt,name=info,proto3,oneof"`
+}
+
 func (*WatchEvent_Status) isWatchEvent_Event() {}
 
 func (*WatchEvent_Synced) isWatchEvent_Event() {}
+
+func (*WatchEvent_Info) isWatchEvent_Event() {}
 
 type ExecRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1845,7 +2025,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1857,7 +2037,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1870,7 +2050,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ExecRequest) GetRequest() isExecRequest_Request {
@@ -1975,7 +2155,7 @@ type ExecResponse struct {
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1987,7 +2167,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2000,7 +2180,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{26}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ExecResponse) GetResponse() isExecResponse_Response {
@@ -2073,7 +2253,7 @@ type ConnectRequest struct {
 
 func (x *ConnectRequest) Reset() {
 	*x = ConnectRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2085,7 +2265,7 @@ func (x *ConnectRequest) String() string {
 func (*ConnectRequest) ProtoMessage() {}
 
 func (x *ConnectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2098,7 +2278,7 @@ func (x *ConnectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectRequest.ProtoReflect.Descriptor instead.
 func (*ConnectRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ConnectRequest) GetRequest() isConnectRequest_Request {
@@ -2151,7 +2331,7 @@ type ConnectResponse struct {
 
 func (x *ConnectResponse) Reset() {
 	*x = ConnectResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2163,7 +2343,7 @@ func (x *ConnectResponse) String() string {
 func (*ConnectResponse) ProtoMessage() {}
 
 func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2176,7 +2356,7 @@ func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectResponse.ProtoReflect.Descriptor instead.
 func (*ConnectResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ConnectResponse) GetData() []byte {
@@ -2196,7 +2376,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2208,7 +2388,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2221,7 +2401,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *LogsRequest) GetId() string {
@@ -2251,7 +2431,7 @@ type LogEntry struct {
 
 func (x *LogEntry) Reset() {
 	*x = LogEntry{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2263,7 +2443,7 @@ func (x *LogEntry) String() string {
 func (*LogEntry) ProtoMessage() {}
 
 func (x *LogEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2276,7 +2456,7 @@ func (x *LogEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogEntry.ProtoReflect.Descriptor instead.
 func (*LogEntry) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *LogEntry) GetTime() *timestamppb.Timestamp {
@@ -2317,7 +2497,7 @@ type EgressRequest struct {
 
 func (x *EgressRequest) Reset() {
 	*x = EgressRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2329,7 +2509,7 @@ func (x *EgressRequest) String() string {
 func (*EgressRequest) ProtoMessage() {}
 
 func (x *EgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2342,7 +2522,7 @@ func (x *EgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressRequest.ProtoReflect.Descriptor instead.
 func (*EgressRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *EgressRequest) GetId() string {
@@ -2369,7 +2549,7 @@ type EgressRecord struct {
 
 func (x *EgressRecord) Reset() {
 	*x = EgressRecord{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2381,7 +2561,7 @@ func (x *EgressRecord) String() string {
 func (*EgressRecord) ProtoMessage() {}
 
 func (x *EgressRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2394,7 +2574,7 @@ func (x *EgressRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressRecord.ProtoReflect.Descriptor instead.
 func (*EgressRecord) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{32}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *EgressRecord) GetJson() []byte {
@@ -2412,7 +2592,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2424,7 +2604,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2437,21 +2617,23 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{33}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35}
 }
 
 type ListResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Snapshots []string               `protobuf:"bytes,1,rep,name=snapshots,proto3" json:"snapshots,omitempty"`
 	// The ids that have a status, logs or audit records.
-	Actors        []string `protobuf:"bytes,2,rep,name=actors,proto3" json:"actors,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Actors []string `protobuf:"bytes,2,rep,name=actors,proto3" json:"actors,omitempty"`
+	// The snapshots that it can restore without fetching them from a shared store.
+	LocalSnapshots []string `protobuf:"bytes,3,rep,name=local_snapshots,json=localSnapshots,proto3" json:"local_snapshots,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2463,7 +2645,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2476,7 +2658,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{34}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListResponse) GetSnapshots() []string {
@@ -2493,6 +2675,174 @@ func (x *ListResponse) GetActors() []string {
 	return nil
 }
 
+func (x *ListResponse) GetLocalSnapshots() []string {
+	if x != nil {
+		return x.LocalSnapshots
+	}
+	return nil
+}
+
+type RefuseAddressesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// IP addresses.
+	Addresses     []string `protobuf:"bytes,1,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RefuseAddressesRequest) Reset() {
+	*x = RefuseAddressesRequest{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RefuseAddressesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RefuseAddressesRequest) ProtoMessage() {}
+
+func (x *RefuseAddressesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RefuseAddressesRequest.ProtoReflect.Descriptor instead.
+func (*RefuseAddressesRequest) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *RefuseAddressesRequest) GetAddresses() []string {
+	if x != nil {
+		return x.Addresses
+	}
+	return nil
+}
+
+type RefuseAddressesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RefuseAddressesResponse) Reset() {
+	*x = RefuseAddressesResponse{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RefuseAddressesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RefuseAddressesResponse) ProtoMessage() {}
+
+func (x *RefuseAddressesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RefuseAddressesResponse.ProtoReflect.Descriptor instead.
+func (*RefuseAddressesResponse) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38}
+}
+
+type EndStartupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndStartupRequest) Reset() {
+	*x = EndStartupRequest{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndStartupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndStartupRequest) ProtoMessage() {}
+
+func (x *EndStartupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndStartupRequest.ProtoReflect.Descriptor instead.
+func (*EndStartupRequest) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *EndStartupRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type EndStartupResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndStartupResponse) Reset() {
+	*x = EndStartupResponse{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndStartupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndStartupResponse) ProtoMessage() {}
+
+func (x *EndStartupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndStartupResponse.ProtoReflect.Descriptor instead.
+func (*EndStartupResponse) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{40}
+}
+
 type DeleteSnapshotRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Snapshot      string                 `protobuf:"bytes,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
@@ -2502,7 +2852,7 @@ type DeleteSnapshotRequest struct {
 
 func (x *DeleteSnapshotRequest) Reset() {
 	*x = DeleteSnapshotRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2514,7 +2864,7 @@ func (x *DeleteSnapshotRequest) String() string {
 func (*DeleteSnapshotRequest) ProtoMessage() {}
 
 func (x *DeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2527,7 +2877,7 @@ func (x *DeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *DeleteSnapshotRequest) GetSnapshot() string {
@@ -2545,7 +2895,7 @@ type DeleteSnapshotResponse struct {
 
 func (x *DeleteSnapshotResponse) Reset() {
 	*x = DeleteSnapshotResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2557,7 +2907,7 @@ func (x *DeleteSnapshotResponse) String() string {
 func (*DeleteSnapshotResponse) ProtoMessage() {}
 
 func (x *DeleteSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2570,7 +2920,7 @@ func (x *DeleteSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{36}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{42}
 }
 
 type Probe_HTTPGet struct {
@@ -2583,7 +2933,7 @@ type Probe_HTTPGet struct {
 
 func (x *Probe_HTTPGet) Reset() {
 	*x = Probe_HTTPGet{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2595,7 +2945,7 @@ func (x *Probe_HTTPGet) String() string {
 func (*Probe_HTTPGet) ProtoMessage() {}
 
 func (x *Probe_HTTPGet) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2634,7 +2984,7 @@ type Probe_TCPSocket struct {
 
 func (x *Probe_TCPSocket) Reset() {
 	*x = Probe_TCPSocket{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2646,7 +2996,7 @@ func (x *Probe_TCPSocket) String() string {
 func (*Probe_TCPSocket) ProtoMessage() {}
 
 func (x *Probe_TCPSocket) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2678,7 +3028,7 @@ type Probe_Exec struct {
 
 func (x *Probe_Exec) Reset() {
 	*x = Probe_Exec{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2690,7 +3040,7 @@ func (x *Probe_Exec) String() string {
 func (*Probe_Exec) ProtoMessage() {}
 
 func (x *Probe_Exec) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2723,7 +3073,7 @@ type Artifact_Git struct {
 
 func (x *Artifact_Git) Reset() {
 	*x = Artifact_Git{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2735,7 +3085,7 @@ func (x *Artifact_Git) String() string {
 func (*Artifact_Git) ProtoMessage() {}
 
 func (x *Artifact_Git) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2774,7 +3124,7 @@ type Artifact_OCI struct {
 
 func (x *Artifact_OCI) Reset() {
 	*x = Artifact_OCI{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2786,7 +3136,7 @@ func (x *Artifact_OCI) String() string {
 func (*Artifact_OCI) ProtoMessage() {}
 
 func (x *Artifact_OCI) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2822,7 +3172,7 @@ type Artifact_S3 struct {
 
 func (x *Artifact_S3) Reset() {
 	*x = Artifact_S3{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2834,7 +3184,7 @@ func (x *Artifact_S3) String() string {
 func (*Artifact_S3) ProtoMessage() {}
 
 func (x *Artifact_S3) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2904,7 +3254,7 @@ type ExecRequest_Start struct {
 
 func (x *ExecRequest_Start) Reset() {
 	*x = ExecRequest_Start{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2916,7 +3266,7 @@ func (x *ExecRequest_Start) String() string {
 func (*ExecRequest_Start) ProtoMessage() {}
 
 func (x *ExecRequest_Start) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2929,7 +3279,7 @@ func (x *ExecRequest_Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_Start.ProtoReflect.Descriptor instead.
 func (*ExecRequest_Start) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27, 0}
 }
 
 func (x *ExecRequest_Start) GetId() string {
@@ -2995,7 +3345,7 @@ type ExecRequest_Copy struct {
 
 func (x *ExecRequest_Copy) Reset() {
 	*x = ExecRequest_Copy{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3007,7 +3357,7 @@ func (x *ExecRequest_Copy) String() string {
 func (*ExecRequest_Copy) ProtoMessage() {}
 
 func (x *ExecRequest_Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3020,7 +3370,7 @@ func (x *ExecRequest_Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_Copy.ProtoReflect.Descriptor instead.
 func (*ExecRequest_Copy) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25, 1}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27, 1}
 }
 
 func (x *ExecRequest_Copy) GetDirection() isExecRequest_Copy_Direction {
@@ -3076,7 +3426,7 @@ type ExecRequest_WindowSize struct {
 
 func (x *ExecRequest_WindowSize) Reset() {
 	*x = ExecRequest_WindowSize{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3088,7 +3438,7 @@ func (x *ExecRequest_WindowSize) String() string {
 func (*ExecRequest_WindowSize) ProtoMessage() {}
 
 func (x *ExecRequest_WindowSize) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3101,7 +3451,7 @@ func (x *ExecRequest_WindowSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_WindowSize.ProtoReflect.Descriptor instead.
 func (*ExecRequest_WindowSize) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25, 2}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27, 2}
 }
 
 func (x *ExecRequest_WindowSize) GetRows() uint32 {
@@ -3128,7 +3478,7 @@ type ConnectRequest_Open struct {
 
 func (x *ConnectRequest_Open) Reset() {
 	*x = ConnectRequest_Open{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3140,7 +3490,7 @@ func (x *ConnectRequest_Open) String() string {
 func (*ConnectRequest_Open) ProtoMessage() {}
 
 func (x *ConnectRequest_Open) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3153,7 +3503,7 @@ func (x *ConnectRequest_Open) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectRequest_Open.ProtoReflect.Descriptor instead.
 func (*ConnectRequest_Open) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29, 0}
 }
 
 func (x *ConnectRequest_Open) GetId() string {
@@ -3182,7 +3532,7 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x06pinned\x18\x01 \x01(\tR\x06pinned\",\n" +
 	"\x12RemoveImageRequest\x12\x16\n" +
 	"\x06pinned\x18\x01 \x01(\tR\x06pinned\"\x15\n" +
-	"\x13RemoveImageResponse\"\xf4\x02\n" +
+	"\x13RemoveImageResponse\"\x8a\x03\n" +
 	"\n" +
 	"Activation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -3192,7 +3542,8 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x06params\x18\x05 \x03(\v2(.sluice.worker.v1.Activation.ParamsEntryR\x06params\x120\n" +
 	"\x06policy\x18\x06 \x01(\v2\x18.sluice.worker.v1.PolicyR\x06policy\x12<\n" +
 	"\fidle_timeout\x18\a \x01(\v2\x19.google.protobuf.DurationR\vidleTimeout\x12%\n" +
-	"\x0edocker_configs\x18\b \x03(\fR\rdockerConfigs\x1a9\n" +
+	"\x0edocker_configs\x18\b \x03(\fR\rdockerConfigs\x12\x14\n" +
+	"\x05epoch\x18\t \x01(\x04R\x05epoch\x1a9\n" +
 	"\vParamsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc1\x01\n" +
@@ -3291,7 +3642,7 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\vSecretValue\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x03 \x01(\fR\x05value\"\xa7\x03\n" +
+	"\x05value\x18\x03 \x01(\fR\x05value\"\xe6\x03\n" +
 	"\vActorStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x129\n" +
 	"\x05phase\x18\x02 \x01(\x0e2#.sluice.worker.v1.ActorStatus.PhaseR\x05phase\x12\x16\n" +
@@ -3301,7 +3652,10 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\texit_code\x18\x06 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12%\n" +
 	"\x0epolicy_version\x18\a \x01(\x04R\rpolicyVersion\x12\x12\n" +
 	"\x04idle\x18\b \x01(\bR\x04idle\x12\x1a\n" +
-	"\bsequence\x18\t \x01(\x04R\bsequence\"O\n" +
+	"\bsequence\x18\t \x01(\x04R\bsequence\x12\x14\n" +
+	"\x05epoch\x18\n" +
+	" \x01(\x04R\x05epoch\x12'\n" +
+	"\x03pod\x18\v \x01(\v2\x15.sluice.worker.v1.PodR\x03pod\"O\n" +
 	"\x05Phase\x12\x15\n" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bSTARTING\x10\x01\x12\v\n" +
@@ -3310,7 +3664,17 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x06FAILED\x10\x03\x12\b\n" +
 	"\x04GONE\x10\x04B\f\n" +
 	"\n" +
-	"_exit_code\"@\n" +
+	"_exit_code\"n\n" +
+	"\x03Pod\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
+	"\x03uid\x18\x03 \x01(\tR\x03uid\x12#\n" +
+	"\rkeeps_failing\x18\x04 \x01(\bR\fkeepsFailing\"G\n" +
+	"\n" +
+	"WorkerInfo\x12\x1d\n" +
+	"\n" +
+	"max_actors\x18\x01 \x01(\rR\tmaxActors\x12\x1a\n" +
+	"\bdraining\x18\x02 \x01(\bR\bdraining\"@\n" +
 	"\fFetchFailure\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"\xe0\x01\n" +
@@ -3329,21 +3693,24 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x12CheckpointResponse\x12\x1d\n" +
 	"\n" +
 	"size_bytes\x18\x01 \x01(\x03R\tsizeBytes\x12%\n" +
-	"\x0eexec_processes\x18\x02 \x01(\rR\rexecProcesses\"8\n" +
+	"\x0eexec_processes\x18\x02 \x01(\rR\rexecProcesses\"Y\n" +
 	"\x10TerminateRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
-	"\x05purge\x18\x02 \x01(\bR\x05purge\"\x13\n" +
+	"\x05purge\x18\x02 \x01(\bR\x05purge\x12\x1f\n" +
+	"\vbelow_epoch\x18\x03 \x01(\x04R\n" +
+	"belowEpoch\"\x13\n" +
 	"\x11TerminateResponse\"V\n" +
 	"\x12ApplyPolicyRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x120\n" +
 	"\x06policy\x18\x02 \x01(\v2\x18.sluice.worker.v1.PolicyR\x06policy\"/\n" +
 	"\x13ApplyPolicyResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\"\x0e\n" +
-	"\fWatchRequest\"h\n" +
+	"\fWatchRequest\"\x9c\x01\n" +
 	"\n" +
 	"WatchEvent\x127\n" +
 	"\x06status\x18\x01 \x01(\v2\x1d.sluice.worker.v1.ActorStatusH\x00R\x06status\x12\x18\n" +
-	"\x06synced\x18\x02 \x01(\bH\x00R\x06syncedB\a\n" +
+	"\x06synced\x18\x02 \x01(\bH\x00R\x06synced\x122\n" +
+	"\x04info\x18\x03 \x01(\v2\x1c.sluice.worker.v1.WorkerInfoH\x00R\x04infoB\a\n" +
 	"\x05event\"\xfc\x04\n" +
 	"\vExecRequest\x12;\n" +
 	"\x05start\x18\x01 \x01(\v2#.sluice.worker.v1.ExecRequest.StartH\x00R\x05start\x12\x16\n" +
@@ -3398,13 +3765,21 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x06follow\x18\x02 \x01(\bR\x06follow\"\"\n" +
 	"\fEgressRecord\x12\x12\n" +
 	"\x04json\x18\x01 \x01(\fR\x04json\"\r\n" +
-	"\vListRequest\"D\n" +
+	"\vListRequest\"m\n" +
 	"\fListResponse\x12\x1c\n" +
 	"\tsnapshots\x18\x01 \x03(\tR\tsnapshots\x12\x16\n" +
-	"\x06actors\x18\x02 \x03(\tR\x06actors\"3\n" +
+	"\x06actors\x18\x02 \x03(\tR\x06actors\x12'\n" +
+	"\x0flocal_snapshots\x18\x03 \x03(\tR\x0elocalSnapshots\"6\n" +
+	"\x16RefuseAddressesRequest\x12\x1c\n" +
+	"\taddresses\x18\x01 \x03(\tR\taddresses\"\x19\n" +
+	"\x17RefuseAddressesResponse\"#\n" +
+	"\x11EndStartupRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x14\n" +
+	"\x12EndStartupResponse\"3\n" +
 	"\x15DeleteSnapshotRequest\x12\x1a\n" +
 	"\bsnapshot\x18\x01 \x01(\tR\bsnapshot\"\x18\n" +
-	"\x16DeleteSnapshotResponse2\x84\t\n" +
+	"\x16DeleteSnapshotResponse2\xc5\n" +
+	"\n" +
 	"\x06Worker\x12]\n" +
 	"\fResolveImage\x12%.sluice.worker.v1.ResolveImageRequest\x1a&.sluice.worker.v1.ResolveImageResponse\x12Z\n" +
 	"\vRemoveImage\x12$.sluice.worker.v1.RemoveImageRequest\x1a%.sluice.worker.v1.RemoveImageResponse\x12B\n" +
@@ -3420,7 +3795,10 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x04Logs\x12\x1d.sluice.worker.v1.LogsRequest\x1a\x1a.sluice.worker.v1.LogEntry0\x01\x12K\n" +
 	"\x06Egress\x12\x1f.sluice.worker.v1.EgressRequest\x1a\x1e.sluice.worker.v1.EgressRecord0\x01\x12E\n" +
 	"\x04List\x12\x1d.sluice.worker.v1.ListRequest\x1a\x1e.sluice.worker.v1.ListResponse\x12c\n" +
-	"\x0eDeleteSnapshot\x12'.sluice.worker.v1.DeleteSnapshotRequest\x1a(.sluice.worker.v1.DeleteSnapshotResponseB6Z4github.com/sluice-dev/sluice/runtime/worker/workerv1b\x06proto3"
+	"\x0eDeleteSnapshot\x12'.sluice.worker.v1.DeleteSnapshotRequest\x1a(.sluice.worker.v1.DeleteSnapshotResponse\x12f\n" +
+	"\x0fRefuseAddresses\x12(.sluice.worker.v1.RefuseAddressesRequest\x1a).sluice.worker.v1.RefuseAddressesResponse\x12W\n" +
+	"\n" +
+	"EndStartup\x12#.sluice.worker.v1.EndStartupRequest\x1a$.sluice.worker.v1.EndStartupResponseB6Z4github.com/sluice-dev/sluice/runtime/worker/workerv1b\x06proto3"
 
 var (
 	file_runtime_worker_workerv1_worker_proto_rawDescOnce sync.Once
@@ -3435,66 +3813,72 @@ func file_runtime_worker_workerv1_worker_proto_rawDescGZIP() []byte {
 }
 
 var file_runtime_worker_workerv1_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_runtime_worker_workerv1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
+var file_runtime_worker_workerv1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_runtime_worker_workerv1_worker_proto_goTypes = []any{
-	(ActorStatus_Phase)(0),         // 0: sluice.worker.v1.ActorStatus.Phase
-	(CheckpointRequest_Mode)(0),    // 1: sluice.worker.v1.CheckpointRequest.Mode
-	(*ResolveImageRequest)(nil),    // 2: sluice.worker.v1.ResolveImageRequest
-	(*ResolveImageResponse)(nil),   // 3: sluice.worker.v1.ResolveImageResponse
-	(*RemoveImageRequest)(nil),     // 4: sluice.worker.v1.RemoveImageRequest
-	(*RemoveImageResponse)(nil),    // 5: sluice.worker.v1.RemoveImageResponse
-	(*Activation)(nil),             // 6: sluice.worker.v1.Activation
-	(*RunRequest)(nil),             // 7: sluice.worker.v1.RunRequest
-	(*RestoreRequest)(nil),         // 8: sluice.worker.v1.RestoreRequest
-	(*Container)(nil),              // 9: sluice.worker.v1.Container
-	(*Resources)(nil),              // 10: sluice.worker.v1.Resources
-	(*Probe)(nil),                  // 11: sluice.worker.v1.Probe
-	(*Artifact)(nil),               // 12: sluice.worker.v1.Artifact
-	(*Policy)(nil),                 // 13: sluice.worker.v1.Policy
-	(*Rule)(nil),                   // 14: sluice.worker.v1.Rule
-	(*Credential)(nil),             // 15: sluice.worker.v1.Credential
-	(*SecretValue)(nil),            // 16: sluice.worker.v1.SecretValue
-	(*ActorStatus)(nil),            // 17: sluice.worker.v1.ActorStatus
-	(*FetchFailure)(nil),           // 18: sluice.worker.v1.FetchFailure
-	(*CheckpointRequest)(nil),      // 19: sluice.worker.v1.CheckpointRequest
-	(*CheckpointResponse)(nil),     // 20: sluice.worker.v1.CheckpointResponse
-	(*TerminateRequest)(nil),       // 21: sluice.worker.v1.TerminateRequest
-	(*TerminateResponse)(nil),      // 22: sluice.worker.v1.TerminateResponse
-	(*ApplyPolicyRequest)(nil),     // 23: sluice.worker.v1.ApplyPolicyRequest
-	(*ApplyPolicyResponse)(nil),    // 24: sluice.worker.v1.ApplyPolicyResponse
-	(*WatchRequest)(nil),           // 25: sluice.worker.v1.WatchRequest
-	(*WatchEvent)(nil),             // 26: sluice.worker.v1.WatchEvent
-	(*ExecRequest)(nil),            // 27: sluice.worker.v1.ExecRequest
-	(*ExecResponse)(nil),           // 28: sluice.worker.v1.ExecResponse
-	(*ConnectRequest)(nil),         // 29: sluice.worker.v1.ConnectRequest
-	(*ConnectResponse)(nil),        // 30: sluice.worker.v1.ConnectResponse
-	(*LogsRequest)(nil),            // 31: sluice.worker.v1.LogsRequest
-	(*LogEntry)(nil),               // 32: sluice.worker.v1.LogEntry
-	(*EgressRequest)(nil),          // 33: sluice.worker.v1.EgressRequest
-	(*EgressRecord)(nil),           // 34: sluice.worker.v1.EgressRecord
-	(*ListRequest)(nil),            // 35: sluice.worker.v1.ListRequest
-	(*ListResponse)(nil),           // 36: sluice.worker.v1.ListResponse
-	(*DeleteSnapshotRequest)(nil),  // 37: sluice.worker.v1.DeleteSnapshotRequest
-	(*DeleteSnapshotResponse)(nil), // 38: sluice.worker.v1.DeleteSnapshotResponse
-	nil,                            // 39: sluice.worker.v1.Activation.ParamsEntry
-	(*Probe_HTTPGet)(nil),          // 40: sluice.worker.v1.Probe.HTTPGet
-	(*Probe_TCPSocket)(nil),        // 41: sluice.worker.v1.Probe.TCPSocket
-	(*Probe_Exec)(nil),             // 42: sluice.worker.v1.Probe.Exec
-	(*Artifact_Git)(nil),           // 43: sluice.worker.v1.Artifact.Git
-	(*Artifact_OCI)(nil),           // 44: sluice.worker.v1.Artifact.OCI
-	(*Artifact_S3)(nil),            // 45: sluice.worker.v1.Artifact.S3
-	nil,                            // 46: sluice.worker.v1.Artifact.SecretEntry
-	(*ExecRequest_Start)(nil),      // 47: sluice.worker.v1.ExecRequest.Start
-	(*ExecRequest_Copy)(nil),       // 48: sluice.worker.v1.ExecRequest.Copy
-	(*ExecRequest_WindowSize)(nil), // 49: sluice.worker.v1.ExecRequest.WindowSize
-	(*ConnectRequest_Open)(nil),    // 50: sluice.worker.v1.ConnectRequest.Open
-	(*durationpb.Duration)(nil),    // 51: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),  // 52: google.protobuf.Timestamp
+	(ActorStatus_Phase)(0),          // 0: sluice.worker.v1.ActorStatus.Phase
+	(CheckpointRequest_Mode)(0),     // 1: sluice.worker.v1.CheckpointRequest.Mode
+	(*ResolveImageRequest)(nil),     // 2: sluice.worker.v1.ResolveImageRequest
+	(*ResolveImageResponse)(nil),    // 3: sluice.worker.v1.ResolveImageResponse
+	(*RemoveImageRequest)(nil),      // 4: sluice.worker.v1.RemoveImageRequest
+	(*RemoveImageResponse)(nil),     // 5: sluice.worker.v1.RemoveImageResponse
+	(*Activation)(nil),              // 6: sluice.worker.v1.Activation
+	(*RunRequest)(nil),              // 7: sluice.worker.v1.RunRequest
+	(*RestoreRequest)(nil),          // 8: sluice.worker.v1.RestoreRequest
+	(*Container)(nil),               // 9: sluice.worker.v1.Container
+	(*Resources)(nil),               // 10: sluice.worker.v1.Resources
+	(*Probe)(nil),                   // 11: sluice.worker.v1.Probe
+	(*Artifact)(nil),                // 12: sluice.worker.v1.Artifact
+	(*Policy)(nil),                  // 13: sluice.worker.v1.Policy
+	(*Rule)(nil),                    // 14: sluice.worker.v1.Rule
+	(*Credential)(nil),              // 15: sluice.worker.v1.Credential
+	(*SecretValue)(nil),             // 16: sluice.worker.v1.SecretValue
+	(*ActorStatus)(nil),             // 17: sluice.worker.v1.ActorStatus
+	(*Pod)(nil),                     // 18: sluice.worker.v1.Pod
+	(*WorkerInfo)(nil),              // 19: sluice.worker.v1.WorkerInfo
+	(*FetchFailure)(nil),            // 20: sluice.worker.v1.FetchFailure
+	(*CheckpointRequest)(nil),       // 21: sluice.worker.v1.CheckpointRequest
+	(*CheckpointResponse)(nil),      // 22: sluice.worker.v1.CheckpointResponse
+	(*TerminateRequest)(nil),        // 23: sluice.worker.v1.TerminateRequest
+	(*TerminateResponse)(nil),       // 24: sluice.worker.v1.TerminateResponse
+	(*ApplyPolicyRequest)(nil),      // 25: sluice.worker.v1.ApplyPolicyRequest
+	(*ApplyPolicyResponse)(nil),     // 26: sluice.worker.v1.ApplyPolicyResponse
+	(*WatchRequest)(nil),            // 27: sluice.worker.v1.WatchRequest
+	(*WatchEvent)(nil),              // 28: sluice.worker.v1.WatchEvent
+	(*ExecRequest)(nil),             // 29: sluice.worker.v1.ExecRequest
+	(*ExecResponse)(nil),            // 30: sluice.worker.v1.ExecResponse
+	(*ConnectRequest)(nil),          // 31: sluice.worker.v1.ConnectRequest
+	(*ConnectResponse)(nil),         // 32: sluice.worker.v1.ConnectResponse
+	(*LogsRequest)(nil),             // 33: sluice.worker.v1.LogsRequest
+	(*LogEntry)(nil),                // 34: sluice.worker.v1.LogEntry
+	(*EgressRequest)(nil),           // 35: sluice.worker.v1.EgressRequest
+	(*EgressRecord)(nil),            // 36: sluice.worker.v1.EgressRecord
+	(*ListRequest)(nil),             // 37: sluice.worker.v1.ListRequest
+	(*ListResponse)(nil),            // 38: sluice.worker.v1.ListResponse
+	(*RefuseAddressesRequest)(nil),  // 39: sluice.worker.v1.RefuseAddressesRequest
+	(*RefuseAddressesResponse)(nil), // 40: sluice.worker.v1.RefuseAddressesResponse
+	(*EndStartupRequest)(nil),       // 41: sluice.worker.v1.EndStartupRequest
+	(*EndStartupResponse)(nil),      // 42: sluice.worker.v1.EndStartupResponse
+	(*DeleteSnapshotRequest)(nil),   // 43: sluice.worker.v1.DeleteSnapshotRequest
+	(*DeleteSnapshotResponse)(nil),  // 44: sluice.worker.v1.DeleteSnapshotResponse
+	nil,                             // 45: sluice.worker.v1.Activation.ParamsEntry
+	(*Probe_HTTPGet)(nil),           // 46: sluice.worker.v1.Probe.HTTPGet
+	(*Probe_TCPSocket)(nil),         // 47: sluice.worker.v1.Probe.TCPSocket
+	(*Probe_Exec)(nil),              // 48: sluice.worker.v1.Probe.Exec
+	(*Artifact_Git)(nil),            // 49: sluice.worker.v1.Artifact.Git
+	(*Artifact_OCI)(nil),            // 50: sluice.worker.v1.Artifact.OCI
+	(*Artifact_S3)(nil),             // 51: sluice.worker.v1.Artifact.S3
+	nil,                             // 52: sluice.worker.v1.Artifact.SecretEntry
+	(*ExecRequest_Start)(nil),       // 53: sluice.worker.v1.ExecRequest.Start
+	(*ExecRequest_Copy)(nil),        // 54: sluice.worker.v1.ExecRequest.Copy
+	(*ExecRequest_WindowSize)(nil),  // 55: sluice.worker.v1.ExecRequest.WindowSize
+	(*ConnectRequest_Open)(nil),     // 56: sluice.worker.v1.ConnectRequest.Open
+	(*durationpb.Duration)(nil),     // 57: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 58: google.protobuf.Timestamp
 }
 var file_runtime_worker_workerv1_worker_proto_depIdxs = []int32{
-	39, // 0: sluice.worker.v1.Activation.params:type_name -> sluice.worker.v1.Activation.ParamsEntry
+	45, // 0: sluice.worker.v1.Activation.params:type_name -> sluice.worker.v1.Activation.ParamsEntry
 	13, // 1: sluice.worker.v1.Activation.policy:type_name -> sluice.worker.v1.Policy
-	51, // 2: sluice.worker.v1.Activation.idle_timeout:type_name -> google.protobuf.Duration
+	57, // 2: sluice.worker.v1.Activation.idle_timeout:type_name -> google.protobuf.Duration
 	6,  // 3: sluice.worker.v1.RunRequest.activation:type_name -> sluice.worker.v1.Activation
 	9,  // 4: sluice.worker.v1.RunRequest.containers:type_name -> sluice.worker.v1.Container
 	12, // 5: sluice.worker.v1.RunRequest.artifacts:type_name -> sluice.worker.v1.Artifact
@@ -3502,62 +3886,68 @@ var file_runtime_worker_workerv1_worker_proto_depIdxs = []int32{
 	10, // 7: sluice.worker.v1.Container.resources:type_name -> sluice.worker.v1.Resources
 	11, // 8: sluice.worker.v1.Container.readyz:type_name -> sluice.worker.v1.Probe
 	11, // 9: sluice.worker.v1.Container.after_restore:type_name -> sluice.worker.v1.Probe
-	40, // 10: sluice.worker.v1.Probe.http_get:type_name -> sluice.worker.v1.Probe.HTTPGet
-	41, // 11: sluice.worker.v1.Probe.tcp_socket:type_name -> sluice.worker.v1.Probe.TCPSocket
-	42, // 12: sluice.worker.v1.Probe.exec:type_name -> sluice.worker.v1.Probe.Exec
-	51, // 13: sluice.worker.v1.Probe.timeout:type_name -> google.protobuf.Duration
-	43, // 14: sluice.worker.v1.Artifact.git:type_name -> sluice.worker.v1.Artifact.Git
-	44, // 15: sluice.worker.v1.Artifact.oci:type_name -> sluice.worker.v1.Artifact.OCI
-	45, // 16: sluice.worker.v1.Artifact.s3:type_name -> sluice.worker.v1.Artifact.S3
-	46, // 17: sluice.worker.v1.Artifact.secret:type_name -> sluice.worker.v1.Artifact.SecretEntry
+	46, // 10: sluice.worker.v1.Probe.http_get:type_name -> sluice.worker.v1.Probe.HTTPGet
+	47, // 11: sluice.worker.v1.Probe.tcp_socket:type_name -> sluice.worker.v1.Probe.TCPSocket
+	48, // 12: sluice.worker.v1.Probe.exec:type_name -> sluice.worker.v1.Probe.Exec
+	57, // 13: sluice.worker.v1.Probe.timeout:type_name -> google.protobuf.Duration
+	49, // 14: sluice.worker.v1.Artifact.git:type_name -> sluice.worker.v1.Artifact.Git
+	50, // 15: sluice.worker.v1.Artifact.oci:type_name -> sluice.worker.v1.Artifact.OCI
+	51, // 16: sluice.worker.v1.Artifact.s3:type_name -> sluice.worker.v1.Artifact.S3
+	52, // 17: sluice.worker.v1.Artifact.secret:type_name -> sluice.worker.v1.Artifact.SecretEntry
 	14, // 18: sluice.worker.v1.Policy.rules:type_name -> sluice.worker.v1.Rule
 	16, // 19: sluice.worker.v1.Policy.secrets:type_name -> sluice.worker.v1.SecretValue
-	52, // 20: sluice.worker.v1.Rule.expires_at:type_name -> google.protobuf.Timestamp
+	58, // 20: sluice.worker.v1.Rule.expires_at:type_name -> google.protobuf.Timestamp
 	15, // 21: sluice.worker.v1.Rule.credentials:type_name -> sluice.worker.v1.Credential
 	0,  // 22: sluice.worker.v1.ActorStatus.phase:type_name -> sluice.worker.v1.ActorStatus.Phase
-	18, // 23: sluice.worker.v1.ActorStatus.fetch_failure:type_name -> sluice.worker.v1.FetchFailure
-	1,  // 24: sluice.worker.v1.CheckpointRequest.mode:type_name -> sluice.worker.v1.CheckpointRequest.Mode
-	13, // 25: sluice.worker.v1.ApplyPolicyRequest.policy:type_name -> sluice.worker.v1.Policy
-	17, // 26: sluice.worker.v1.WatchEvent.status:type_name -> sluice.worker.v1.ActorStatus
-	47, // 27: sluice.worker.v1.ExecRequest.start:type_name -> sluice.worker.v1.ExecRequest.Start
-	49, // 28: sluice.worker.v1.ExecRequest.resize:type_name -> sluice.worker.v1.ExecRequest.WindowSize
-	50, // 29: sluice.worker.v1.ConnectRequest.open:type_name -> sluice.worker.v1.ConnectRequest.Open
-	52, // 30: sluice.worker.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	49, // 31: sluice.worker.v1.ExecRequest.Start.terminal:type_name -> sluice.worker.v1.ExecRequest.WindowSize
-	48, // 32: sluice.worker.v1.ExecRequest.Start.copy:type_name -> sluice.worker.v1.ExecRequest.Copy
-	2,  // 33: sluice.worker.v1.Worker.ResolveImage:input_type -> sluice.worker.v1.ResolveImageRequest
-	4,  // 34: sluice.worker.v1.Worker.RemoveImage:input_type -> sluice.worker.v1.RemoveImageRequest
-	7,  // 35: sluice.worker.v1.Worker.Run:input_type -> sluice.worker.v1.RunRequest
-	8,  // 36: sluice.worker.v1.Worker.Restore:input_type -> sluice.worker.v1.RestoreRequest
-	19, // 37: sluice.worker.v1.Worker.Checkpoint:input_type -> sluice.worker.v1.CheckpointRequest
-	21, // 38: sluice.worker.v1.Worker.Terminate:input_type -> sluice.worker.v1.TerminateRequest
-	23, // 39: sluice.worker.v1.Worker.ApplyPolicy:input_type -> sluice.worker.v1.ApplyPolicyRequest
-	25, // 40: sluice.worker.v1.Worker.Watch:input_type -> sluice.worker.v1.WatchRequest
-	27, // 41: sluice.worker.v1.Worker.Exec:input_type -> sluice.worker.v1.ExecRequest
-	29, // 42: sluice.worker.v1.Worker.Connect:input_type -> sluice.worker.v1.ConnectRequest
-	31, // 43: sluice.worker.v1.Worker.Logs:input_type -> sluice.worker.v1.LogsRequest
-	33, // 44: sluice.worker.v1.Worker.Egress:input_type -> sluice.worker.v1.EgressRequest
-	35, // 45: sluice.worker.v1.Worker.List:input_type -> sluice.worker.v1.ListRequest
-	37, // 46: sluice.worker.v1.Worker.DeleteSnapshot:input_type -> sluice.worker.v1.DeleteSnapshotRequest
-	3,  // 47: sluice.worker.v1.Worker.ResolveImage:output_type -> sluice.worker.v1.ResolveImageResponse
-	5,  // 48: sluice.worker.v1.Worker.RemoveImage:output_type -> sluice.worker.v1.RemoveImageResponse
-	17, // 49: sluice.worker.v1.Worker.Run:output_type -> sluice.worker.v1.ActorStatus
-	17, // 50: sluice.worker.v1.Worker.Restore:output_type -> sluice.worker.v1.ActorStatus
-	20, // 51: sluice.worker.v1.Worker.Checkpoint:output_type -> sluice.worker.v1.CheckpointResponse
-	22, // 52: sluice.worker.v1.Worker.Terminate:output_type -> sluice.worker.v1.TerminateResponse
-	24, // 53: sluice.worker.v1.Worker.ApplyPolicy:output_type -> sluice.worker.v1.ApplyPolicyResponse
-	26, // 54: sluice.worker.v1.Worker.Watch:output_type -> sluice.worker.v1.WatchEvent
-	28, // 55: sluice.worker.v1.Worker.Exec:output_type -> sluice.worker.v1.ExecResponse
-	30, // 56: sluice.worker.v1.Worker.Connect:output_type -> sluice.worker.v1.ConnectResponse
-	32, // 57: sluice.worker.v1.Worker.Logs:output_type -> sluice.worker.v1.LogEntry
-	34, // 58: sluice.worker.v1.Worker.Egress:output_type -> sluice.worker.v1.EgressRecord
-	36, // 59: sluice.worker.v1.Worker.List:output_type -> sluice.worker.v1.ListResponse
-	38, // 60: sluice.worker.v1.Worker.DeleteSnapshot:output_type -> sluice.worker.v1.DeleteSnapshotResponse
-	47, // [47:61] is the sub-list for method output_type
-	33, // [33:47] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	20, // 23: sluice.worker.v1.ActorStatus.fetch_failure:type_name -> sluice.worker.v1.FetchFailure
+	18, // 24: sluice.worker.v1.ActorStatus.pod:type_name -> sluice.worker.v1.Pod
+	1,  // 25: sluice.worker.v1.CheckpointRequest.mode:type_name -> sluice.worker.v1.CheckpointRequest.Mode
+	13, // 26: sluice.worker.v1.ApplyPolicyRequest.policy:type_name -> sluice.worker.v1.Policy
+	17, // 27: sluice.worker.v1.WatchEvent.status:type_name -> sluice.worker.v1.ActorStatus
+	19, // 28: sluice.worker.v1.WatchEvent.info:type_name -> sluice.worker.v1.WorkerInfo
+	53, // 29: sluice.worker.v1.ExecRequest.start:type_name -> sluice.worker.v1.ExecRequest.Start
+	55, // 30: sluice.worker.v1.ExecRequest.resize:type_name -> sluice.worker.v1.ExecRequest.WindowSize
+	56, // 31: sluice.worker.v1.ConnectRequest.open:type_name -> sluice.worker.v1.ConnectRequest.Open
+	58, // 32: sluice.worker.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	55, // 33: sluice.worker.v1.ExecRequest.Start.terminal:type_name -> sluice.worker.v1.ExecRequest.WindowSize
+	54, // 34: sluice.worker.v1.ExecRequest.Start.copy:type_name -> sluice.worker.v1.ExecRequest.Copy
+	2,  // 35: sluice.worker.v1.Worker.ResolveImage:input_type -> sluice.worker.v1.ResolveImageRequest
+	4,  // 36: sluice.worker.v1.Worker.RemoveImage:input_type -> sluice.worker.v1.RemoveImageRequest
+	7,  // 37: sluice.worker.v1.Worker.Run:input_type -> sluice.worker.v1.RunRequest
+	8,  // 38: sluice.worker.v1.Worker.Restore:input_type -> sluice.worker.v1.RestoreRequest
+	21, // 39: sluice.worker.v1.Worker.Checkpoint:input_type -> sluice.worker.v1.CheckpointRequest
+	23, // 40: sluice.worker.v1.Worker.Terminate:input_type -> sluice.worker.v1.TerminateRequest
+	25, // 41: sluice.worker.v1.Worker.ApplyPolicy:input_type -> sluice.worker.v1.ApplyPolicyRequest
+	27, // 42: sluice.worker.v1.Worker.Watch:input_type -> sluice.worker.v1.WatchRequest
+	29, // 43: sluice.worker.v1.Worker.Exec:input_type -> sluice.worker.v1.ExecRequest
+	31, // 44: sluice.worker.v1.Worker.Connect:input_type -> sluice.worker.v1.ConnectRequest
+	33, // 45: sluice.worker.v1.Worker.Logs:input_type -> sluice.worker.v1.LogsRequest
+	35, // 46: sluice.worker.v1.Worker.Egress:input_type -> sluice.worker.v1.EgressRequest
+	37, // 47: sluice.worker.v1.Worker.List:input_type -> sluice.worker.v1.ListRequest
+	43, // 48: sluice.worker.v1.Worker.DeleteSnapshot:input_type -> sluice.worker.v1.DeleteSnapshotRequest
+	39, // 49: sluice.worker.v1.Worker.RefuseAddresses:input_type -> sluice.worker.v1.RefuseAddressesRequest
+	41, // 50: sluice.worker.v1.Worker.EndStartup:input_type -> sluice.worker.v1.EndStartupRequest
+	3,  // 51: sluice.worker.v1.Worker.ResolveImage:output_type -> sluice.worker.v1.ResolveImageResponse
+	5,  // 52: sluice.worker.v1.Worker.RemoveImage:output_type -> sluice.worker.v1.RemoveImageResponse
+	17, // 53: sluice.worker.v1.Worker.Run:output_type -> sluice.worker.v1.ActorStatus
+	17, // 54: sluice.worker.v1.Worker.Restore:output_type -> sluice.worker.v1.ActorStatus
+	22, // 55: sluice.worker.v1.Worker.Checkpoint:output_type -> sluice.worker.v1.CheckpointResponse
+	24, // 56: sluice.worker.v1.Worker.Terminate:output_type -> sluice.worker.v1.TerminateResponse
+	26, // 57: sluice.worker.v1.Worker.ApplyPolicy:output_type -> sluice.worker.v1.ApplyPolicyResponse
+	28, // 58: sluice.worker.v1.Worker.Watch:output_type -> sluice.worker.v1.WatchEvent
+	30, // 59: sluice.worker.v1.Worker.Exec:output_type -> sluice.worker.v1.ExecResponse
+	32, // 60: sluice.worker.v1.Worker.Connect:output_type -> sluice.worker.v1.ConnectResponse
+	34, // 61: sluice.worker.v1.Worker.Logs:output_type -> sluice.worker.v1.LogEntry
+	36, // 62: sluice.worker.v1.Worker.Egress:output_type -> sluice.worker.v1.EgressRecord
+	38, // 63: sluice.worker.v1.Worker.List:output_type -> sluice.worker.v1.ListResponse
+	44, // 64: sluice.worker.v1.Worker.DeleteSnapshot:output_type -> sluice.worker.v1.DeleteSnapshotResponse
+	40, // 65: sluice.worker.v1.Worker.RefuseAddresses:output_type -> sluice.worker.v1.RefuseAddressesResponse
+	42, // 66: sluice.worker.v1.Worker.EndStartup:output_type -> sluice.worker.v1.EndStartupResponse
+	51, // [51:67] is the sub-list for method output_type
+	35, // [35:51] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_runtime_worker_workerv1_worker_proto_init() }
@@ -3576,27 +3966,28 @@ func file_runtime_worker_workerv1_worker_proto_init() {
 		(*Artifact_S3_)(nil),
 	}
 	file_runtime_worker_workerv1_worker_proto_msgTypes[15].OneofWrappers = []any{}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[24].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[26].OneofWrappers = []any{
 		(*WatchEvent_Status)(nil),
 		(*WatchEvent_Synced)(nil),
+		(*WatchEvent_Info)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[25].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[27].OneofWrappers = []any{
 		(*ExecRequest_Start_)(nil),
 		(*ExecRequest_Stdin)(nil),
 		(*ExecRequest_CloseStdin)(nil),
 		(*ExecRequest_Signal)(nil),
 		(*ExecRequest_Resize)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[26].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[28].OneofWrappers = []any{
 		(*ExecResponse_Stdout)(nil),
 		(*ExecResponse_Stderr)(nil),
 		(*ExecResponse_ExitCode)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[27].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[29].OneofWrappers = []any{
 		(*ConnectRequest_Open_)(nil),
 		(*ConnectRequest_Data)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[46].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[52].OneofWrappers = []any{
 		(*ExecRequest_Copy_FromPath)(nil),
 		(*ExecRequest_Copy_ToPath)(nil),
 	}
@@ -3606,7 +3997,7 @@ func file_runtime_worker_workerv1_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runtime_worker_workerv1_worker_proto_rawDesc), len(file_runtime_worker_workerv1_worker_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   49,
+			NumMessages:   55,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

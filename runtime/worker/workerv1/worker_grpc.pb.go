@@ -19,20 +19,22 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Worker_ResolveImage_FullMethodName   = "/sluice.worker.v1.Worker/ResolveImage"
-	Worker_RemoveImage_FullMethodName    = "/sluice.worker.v1.Worker/RemoveImage"
-	Worker_Run_FullMethodName            = "/sluice.worker.v1.Worker/Run"
-	Worker_Restore_FullMethodName        = "/sluice.worker.v1.Worker/Restore"
-	Worker_Checkpoint_FullMethodName     = "/sluice.worker.v1.Worker/Checkpoint"
-	Worker_Terminate_FullMethodName      = "/sluice.worker.v1.Worker/Terminate"
-	Worker_ApplyPolicy_FullMethodName    = "/sluice.worker.v1.Worker/ApplyPolicy"
-	Worker_Watch_FullMethodName          = "/sluice.worker.v1.Worker/Watch"
-	Worker_Exec_FullMethodName           = "/sluice.worker.v1.Worker/Exec"
-	Worker_Connect_FullMethodName        = "/sluice.worker.v1.Worker/Connect"
-	Worker_Logs_FullMethodName           = "/sluice.worker.v1.Worker/Logs"
-	Worker_Egress_FullMethodName         = "/sluice.worker.v1.Worker/Egress"
-	Worker_List_FullMethodName           = "/sluice.worker.v1.Worker/List"
-	Worker_DeleteSnapshot_FullMethodName = "/sluice.worker.v1.Worker/DeleteSnapshot"
+	Worker_ResolveImage_FullMethodName    = "/sluice.worker.v1.Worker/ResolveImage"
+	Worker_RemoveImage_FullMethodName     = "/sluice.worker.v1.Worker/RemoveImage"
+	Worker_Run_FullMethodName             = "/sluice.worker.v1.Worker/Run"
+	Worker_Restore_FullMethodName         = "/sluice.worker.v1.Worker/Restore"
+	Worker_Checkpoint_FullMethodName      = "/sluice.worker.v1.Worker/Checkpoint"
+	Worker_Terminate_FullMethodName       = "/sluice.worker.v1.Worker/Terminate"
+	Worker_ApplyPolicy_FullMethodName     = "/sluice.worker.v1.Worker/ApplyPolicy"
+	Worker_Watch_FullMethodName           = "/sluice.worker.v1.Worker/Watch"
+	Worker_Exec_FullMethodName            = "/sluice.worker.v1.Worker/Exec"
+	Worker_Connect_FullMethodName         = "/sluice.worker.v1.Worker/Connect"
+	Worker_Logs_FullMethodName            = "/sluice.worker.v1.Worker/Logs"
+	Worker_Egress_FullMethodName          = "/sluice.worker.v1.Worker/Egress"
+	Worker_List_FullMethodName            = "/sluice.worker.v1.Worker/List"
+	Worker_DeleteSnapshot_FullMethodName  = "/sluice.worker.v1.Worker/DeleteSnapshot"
+	Worker_RefuseAddresses_FullMethodName = "/sluice.worker.v1.Worker/RefuseAddresses"
+	Worker_EndStartup_FullMethodName      = "/sluice.worker.v1.Worker/EndStartup"
 )
 
 // WorkerClient is the client API for Worker service.
@@ -49,7 +51,8 @@ type WorkerClient interface {
 	// RemoveImage drops an image from the cache. FAILED_PRECONDITION: a sandbox is using it.
 	RemoveImage(ctx context.Context, in *RemoveImageRequest, opts ...grpc.CallOption) (*RemoveImageResponse, error)
 	// Run boots an actor and returns once it is RUNNING or FAILED. A failed start is a status and not an RPC error.
-	// Cancelling the call undoes the start. ALREADY_EXISTS: the actor is starting or running.
+	// Cancelling the call undoes the start. ALREADY_EXISTS: the actor is starting or running. RESOURCE_EXHAUSTED: the
+	// worker is full or draining.
 	Run(ctx context.Context, in *RunRequest, opts ...grpc.CallOption) (*ActorStatus, error)
 	// Restore is Run from a snapshot.
 	Restore(ctx context.Context, in *RestoreRequest, opts ...grpc.CallOption) (*ActorStatus, error)
@@ -80,6 +83,10 @@ type WorkerClient interface {
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error)
 	// DeleteSnapshot does not disturb the actors that were restored from it. Deleting what is gone succeeds.
 	DeleteSnapshot(ctx context.Context, in *DeleteSnapshotRequest, opts ...grpc.CallOption) (*DeleteSnapshotResponse, error)
+	// RefuseAddresses replaces the addresses of the control plane's own pods and Services, which no actor may reach.
+	RefuseAddresses(ctx context.Context, in *RefuseAddressesRequest, opts ...grpc.CallOption) (*RefuseAddressesResponse, error)
+	// EndStartup says that a pod has been ready, so its failed fetches are reported no longer.
+	EndStartup(ctx context.Context, in *EndStartupRequest, opts ...grpc.CallOption) (*EndStartupResponse, error)
 }
 
 type workerClient struct {
@@ -263,6 +270,26 @@ func (c *workerClient) DeleteSnapshot(ctx context.Context, in *DeleteSnapshotReq
 	return out, nil
 }
 
+func (c *workerClient) RefuseAddresses(ctx context.Context, in *RefuseAddressesRequest, opts ...grpc.CallOption) (*RefuseAddressesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RefuseAddressesResponse)
+	err := c.cc.Invoke(ctx, Worker_RefuseAddresses_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workerClient) EndStartup(ctx context.Context, in *EndStartupRequest, opts ...grpc.CallOption) (*EndStartupResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EndStartupResponse)
+	err := c.cc.Invoke(ctx, Worker_EndStartup_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // WorkerServer is the server API for Worker service.
 // All implementations must embed UnimplementedWorkerServer
 // for forward compatibility.
@@ -277,7 +304,8 @@ type WorkerServer interface {
 	// RemoveImage drops an image from the cache. FAILED_PRECONDITION: a sandbox is using it.
 	RemoveImage(context.Context, *RemoveImageRequest) (*RemoveImageResponse, error)
 	// Run boots an actor and returns once it is RUNNING or FAILED. A failed start is a status and not an RPC error.
-	// Cancelling the call undoes the start. ALREADY_EXISTS: the actor is starting or running.
+	// Cancelling the call undoes the start. ALREADY_EXISTS: the actor is starting or running. RESOURCE_EXHAUSTED: the
+	// worker is full or draining.
 	Run(context.Context, *RunRequest) (*ActorStatus, error)
 	// Restore is Run from a snapshot.
 	Restore(context.Context, *RestoreRequest) (*ActorStatus, error)
@@ -308,6 +336,10 @@ type WorkerServer interface {
 	List(context.Context, *ListRequest) (*ListResponse, error)
 	// DeleteSnapshot does not disturb the actors that were restored from it. Deleting what is gone succeeds.
 	DeleteSnapshot(context.Context, *DeleteSnapshotRequest) (*DeleteSnapshotResponse, error)
+	// RefuseAddresses replaces the addresses of the control plane's own pods and Services, which no actor may reach.
+	RefuseAddresses(context.Context, *RefuseAddressesRequest) (*RefuseAddressesResponse, error)
+	// EndStartup says that a pod has been ready, so its failed fetches are reported no longer.
+	EndStartup(context.Context, *EndStartupRequest) (*EndStartupResponse, error)
 	mustEmbedUnimplementedWorkerServer()
 }
 
@@ -359,6 +391,12 @@ func (UnimplementedWorkerServer) List(context.Context, *ListRequest) (*ListRespo
 }
 func (UnimplementedWorkerServer) DeleteSnapshot(context.Context, *DeleteSnapshotRequest) (*DeleteSnapshotResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteSnapshot not implemented")
+}
+func (UnimplementedWorkerServer) RefuseAddresses(context.Context, *RefuseAddressesRequest) (*RefuseAddressesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RefuseAddresses not implemented")
+}
+func (UnimplementedWorkerServer) EndStartup(context.Context, *EndStartupRequest) (*EndStartupResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method EndStartup not implemented")
 }
 func (UnimplementedWorkerServer) mustEmbedUnimplementedWorkerServer() {}
 func (UnimplementedWorkerServer) testEmbeddedByValue()                {}
@@ -590,6 +628,42 @@ func _Worker_DeleteSnapshot_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Worker_RefuseAddresses_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RefuseAddressesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkerServer).RefuseAddresses(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Worker_RefuseAddresses_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkerServer).RefuseAddresses(ctx, req.(*RefuseAddressesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Worker_EndStartup_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EndStartupRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkerServer).EndStartup(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Worker_EndStartup_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkerServer).EndStartup(ctx, req.(*EndStartupRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Worker_ServiceDesc is the grpc.ServiceDesc for Worker service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -632,6 +706,14 @@ var Worker_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteSnapshot",
 			Handler:    _Worker_DeleteSnapshot_Handler,
+		},
+		{
+			MethodName: "RefuseAddresses",
+			Handler:    _Worker_RefuseAddresses_Handler,
+		},
+		{
+			MethodName: "EndStartup",
+			Handler:    _Worker_EndStartup_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
