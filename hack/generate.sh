@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-hack/tool.sh controller-gen object paths=./operator/api/...
+hack/tool.sh controller-gen object crd paths=./operator/api/... output:crd:dir=deploy/helm/sluice/crds
 protoc \
   --plugin=protoc-gen-go="$(hack/tool.sh --path protoc-gen-go)" --go_out=. --go_opt=paths=source_relative \
   --plugin=protoc-gen-go-grpc="$(hack/tool.sh --path protoc-gen-go-grpc)" --go-grpc_out=. --go-grpc_opt=paths=source_relative \

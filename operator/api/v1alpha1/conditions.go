@@ -81,6 +81,8 @@ func ConditionsOf(obj Object) []metav1.Condition {
 	switch obj := obj.(type) {
 	case *EgressPolicy:
 		return obj.Status.Conditions
+	case *WorkerPool:
+		return obj.Status.Conditions
 	case Source:
 		return obj.SourceStatus().Conditions
 	case *Revision:

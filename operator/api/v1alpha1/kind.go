@@ -27,6 +27,7 @@ type Kind string
 const (
 	KindSecret          Kind = "Secret"
 	KindEgressPolicy    Kind = "EgressPolicy"
+	KindWorkerPool      Kind = "WorkerPool"
 	KindSandboxTemplate Kind = "SandboxTemplate"
 	KindAgent           Kind = "Agent"
 	KindRevision        Kind = "Revision"
@@ -34,10 +35,10 @@ const (
 )
 
 // Kinds lists every kind, each after those that it refers to.
-var Kinds = []Kind{KindSecret, KindEgressPolicy, KindSandboxTemplate, KindAgent, KindRevision, KindActor}
+var Kinds = []Kind{KindSecret, KindEgressPolicy, KindWorkerPool, KindSandboxTemplate, KindAgent, KindRevision, KindActor}
 
 // unsupportedKinds belong to the API group, but nothing serves them.
-var unsupportedKinds = []Kind{"AgentSandbox", "ModelGateway", "WorkerPool"}
+var unsupportedKinds = []Kind{"AgentSandbox", "ModelGateway"}
 
 // ParseKind accepts a kind in any letter case, singular or plural, with or without its API group.
 func ParseKind(s string) (Kind, error) {
@@ -65,6 +66,8 @@ func KindOf(obj Object) Kind {
 		return KindSecret
 	case *EgressPolicy:
 		return KindEgressPolicy
+	case *WorkerPool:
+		return KindWorkerPool
 	case *SandboxTemplate:
 		return KindSandboxTemplate
 	case *Agent:
@@ -131,6 +134,8 @@ func (k Kind) empty() (Object, runtime.Object) {
 		return &corev1.Secret{}, &corev1.SecretList{}
 	case KindEgressPolicy:
 		return &EgressPolicy{}, &EgressPolicyList{}
+	case KindWorkerPool:
+		return &WorkerPool{}, &WorkerPoolList{}
 	case KindSandboxTemplate:
 		return &SandboxTemplate{}, &SandboxTemplateList{}
 	case KindAgent:

@@ -45,6 +45,10 @@ func Default(obj Object) {
 		if obj.Type == "" {
 			obj.Type = corev1.SecretTypeOpaque
 		}
+	case *WorkerPool:
+		if obj.Spec.Replicas == nil {
+			obj.Spec.Replicas = new(int32(1))
+		}
 	case *Actor:
 		if obj.Spec.State == "" {
 			obj.Spec.State = StateRunning
@@ -66,6 +70,8 @@ func Validate(obj Object) field.ErrorList {
 		f.secret(obj)
 	case *EgressPolicy:
 		f.egressPolicy(spec, obj)
+	case *WorkerPool:
+		f.workerPool(spec, &obj.Spec)
 	case *SandboxTemplate:
 		f.template(spec, &obj.Spec)
 	case *Agent:
@@ -182,7 +188,7 @@ func (f *faults) secretKeyRef(path *field.Path, ref SecretKeyRef) {
 func (f *faults) metadata(obj Object) {
 	path := field.NewPath("metadata")
 	switch kind := KindOf(obj); {
-	case kind == KindActor:
+	case kind == KindActor, kind == KindWorkerPool:
 		f.label(path.Child("name"), obj.GetName())
 	case kind.IsSource():
 		f.name(path.Child("name"), obj.GetName(), MaxSourceName)

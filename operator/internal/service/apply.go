@@ -65,6 +65,9 @@ func admit(given []wire.Object) ([]v1alpha1.Object, error) {
 		v1alpha1.Default(obj)
 		key := store.KeyOf(obj)
 		errs = append(errs, invalid(key, append(v1alpha1.Validate(obj), relativeImages(obj)...)))
+		if key.Kind == v1alpha1.KindWorkerPool {
+			errs = append(errs, fmt.Errorf("%s needs a cluster, and this machine is its own only worker: remove it, or pass --kubeconfig or --context", key))
+		}
 		if seen.Has(key) {
 			errs = append(errs, fmt.Errorf("%s is given twice: remove one", key))
 		}

@@ -1,0 +1,236 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: actors.sluice.dev
+spec:
+  group: sluice.dev
+  names:
+    kind: Actor
+    listKind: ActorList
+    plural: actors
+    singular: actor
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.revision
+      name: Revision
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Actor is one clone of a source, with its own memory and files.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: ActorSpec says where an actor comes from and whether it should
+              run.
+            properties:
+              attempt:
+                description: 'Attempt is raised to ask for State again: to resume
+                  an actor that failed or went idle, or to retry a suspend.'
+                format: int64
+                minimum: 0
+                type: integer
+              forkFrom:
+                description: ForkFrom names the actor whose memory and files this
+                  one starts with. It cannot change.
+                type: string
+              params:
+                additionalProperties:
+                  type: string
+                description: Params appear as /run/sluice/params/KEY. A change shows
+                  at the next activation.
+                type: object
+              sourceRef:
+                description: SourceRef cannot change. A fork may leave it out.
+                properties:
+                  kind:
+                    description: Kind names a type of resource, as the `kind` field
+                      of a manifest does.
+                    enum:
+                    - SandboxTemplate
+                    - Agent
+                    type: string
+                  name:
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+              state:
+                default: Running
+                description: ActorState is what the user wants of an actor.
+                enum:
+                - Running
+                - Suspended
+                type: string
+            type: object
+          status:
+            description: ActorStatus is what an actor is bound to and what it is doing.
+            properties:
+              activations:
+                description: Activations counts the sandboxes that the actor has had.
+                format: int64
+                type: integer
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              exitCode:
+                description: ExitCode is set when a container's exit made the actor
+                  fail.
+                format: int32
+                type: integer
+              inheritedParams:
+                additionalProperties:
+                  type: string
+                description: InheritedParams are a fork's parent's. Those in the spec
+                  override them.
+                type: object
+              lastSuspend:
+                description: LastSuspend is the outcome of the latest suspend that
+                  spec.state asked for.
+                properties:
+                  error:
+                    description: Error is set if no snapshot could be taken.
+                    type: string
+                  execProcesses:
+                    description: ExecProcesses counts the processes started by exec
+                      that the suspend ended.
+                    format: int32
+                    type: integer
+                  generation:
+                    format: int64
+                    type: integer
+                required:
+                - generation
+                type: object
+              observedGeneration:
+                description: ObservedGeneration is the latest generation that was
+                  carried out, or that failed.
+                format: int64
+                type: integer
+              pendingSnapshot:
+                description: PendingSnapshot is recorded before a snapshot is taken,
+                  so that an interruption can be finished or undone.
+                properties:
+                  name:
+                    type: string
+                  reason:
+                    description: Reason is the reason that the Suspended condition
+                      will have. A fork has none.
+                    type: string
+                required:
+                - name
+                type: object
+              phase:
+                description: ActorPhase is where an actor is in its life.
+                type: string
+              policyVersion:
+                description: PolicyVersion is the version in force. A suspended actor
+                  shows the one that it last ran with.
+                format: int64
+                type: integer
+              revision:
+                description: Revision is the actor's for life.
+                type: string
+              snapshot:
+                description: Snapshot is the actor's last snapshot. Without one it
+                  starts from its revision's golden snapshot.
+                type: string
+              sourceUID:
+                description: |-
+                  UID is a type that holds unique ID values, including UUIDs.  Because we
+                  don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                  intent and helps make sure that UIDs and names do not get conflated.
+                type: string
+              worker:
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
