@@ -4,7 +4,7 @@ set -euo pipefail
 here=$(dirname "$0")
 . "$here/versions.sh"
 
-purpose=${1:?usage: setup.sh build|run|test|bench|generate}
+purpose=${1:?usage: setup.sh build|run|test|bench|generate|image|cluster}
 PATH=$PATH:/usr/sbin:/sbin
 
 # Each need is a command or a file, and the Debian package that has it.
@@ -16,6 +16,11 @@ test | bench)
   needs+=(iptables:iptables git:git openssl:openssl docker-registry:docker-registry mmdebstrap:mmdebstrap)
   needs+=(/usr/share/doc/busybox-static:busybox-static)
   [ "$purpose" = test ] || needs+=(haproxy:haproxy)
+  ;;
+image) needs+=(iptables:iptables /etc/ssl/certs/ca-certificates.crt:ca-certificates) ;;
+cluster)
+  needs+=(iptables:iptables ip:iproute2 runc:runc /usr/lib/cni/bridge:containernetworking-plugins curl:curl openssl:openssl)
+  needs+=(docker-registry:docker-registry /usr/share/doc/busybox-static:busybox-static tini-static:tini socat:socat)
   ;;
 generate) needs+=(protoc:protobuf-compiler /usr/include/google/protobuf/duration.proto:libprotobuf-dev) ;;
 *)
@@ -31,7 +36,7 @@ fail() {
 
 command -v go >/dev/null || fail "Go is not on PATH: install Go 1.21 or later, which fetches $GOTOOLCHAIN by itself"
 case $purpose in
-run | test | bench) [ "$(id -u)" = 0 ] || fail "sandboxes need root: run this as \`sudo env \"PATH=\$PATH\" make ...\`" ;;
+run | test | bench | cluster) [ "$(id -u)" = 0 ] || fail "sandboxes need root: run this as \`sudo env \"PATH=\$PATH\" make ...\`" ;;
 esac
 
 missing=()
@@ -64,5 +69,10 @@ case $purpose in
 test | bench)
   "$here/tool.sh" versitygw --version >/dev/null
   "$here/clients-rootfs.sh" >/dev/null
+  ;;
+cluster)
+  "$here/cluster/tools.sh" kubernetes >/dev/null
+  "$here/cluster/tools.sh" containerd >/dev/null
+  "$here/tool.sh" versitygw --version >/dev/null
   ;;
 esac
