@@ -30,6 +30,7 @@ const (
 
 // Authority is an installation's root, with the intermediate and the leaves under it. It is safe for concurrent use.
 type Authority struct {
+	// root has no key in a delegate.
 	root tls.Certificate
 	now  func() time.Time
 
@@ -76,24 +77,40 @@ func parseRoot(data []byte) (tls.Certificate, error) {
 	return root, nil
 }
 
-func createRoot(path string) error {
+// NewRoot returns a new root's certificate and key as PEM, for a caller that keeps them elsewhere than in a directory.
+func NewRoot() ([]byte, error) {
 	key, err := newKey()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	template := caTemplate("Sluice root", time.Now(), rootLifetime)
 	template.MaxPathLen = 1
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	data := pem.EncodeToMemory(&pem.Block{Type: certificateBlock, Bytes: cert})
-	data = append(data, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})...)
+	return append(data, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})...), nil
+}
 
+// ParseRoot returns the authority of a root from NewRoot.
+func ParseRoot(data []byte) (*Authority, error) {
+	root, err := parseRoot(data)
+	if err != nil {
+		return nil, fmt.Errorf("the gateway's root certificate is damaged: %w", err)
+	}
+	return &Authority{root: root, now: time.Now}, nil
+}
+
+func createRoot(path string) error {
+	data, err := NewRoot()
+	if err != nil {
+		return err
+	}
 	dir := filepath.Dir(path)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err

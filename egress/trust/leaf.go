@@ -1,12 +1,14 @@
 package trust
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -55,6 +57,12 @@ func (a *Authority) currentIssuer() (*issuer, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	now := a.now()
+	if a.root.PrivateKey == nil {
+		if a.issuer == nil || now.After(a.issuer.cert.NotAfter) {
+			return nil, errors.New("the operator has not renewed this worker's")
+		}
+		return a.issuer, nil
+	}
 	if i := a.issuer; i != nil && now.After(i.cert.NotBefore) && now.Before(i.cert.NotAfter.Add(-intermediateLifetime/2)) {
 		return i, nil
 	}
@@ -71,13 +79,21 @@ func newIssuer(root tls.Certificate, now time.Time) (*issuer, error) {
 	if err != nil {
 		return nil, err
 	}
-	template := caTemplate("Sluice intermediate", now, intermediateLifetime)
-	template.MaxPathLenZero = true
-	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
-	der, err := x509.CreateCertificate(rand.Reader, template, root.Leaf, key.Public(), root.PrivateKey)
+	der, err := signIntermediate(root, key.Public(), now)
 	if err != nil {
 		return nil, err
 	}
+	return issuerOf(der, key)
+}
+
+func signIntermediate(root tls.Certificate, key crypto.PublicKey, now time.Time) ([]byte, error) {
+	template := caTemplate("Sluice intermediate", now, intermediateLifetime)
+	template.MaxPathLenZero = true
+	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
+	return x509.CreateCertificate(rand.Reader, template, root.Leaf, key, root.PrivateKey)
+}
+
+func issuerOf(der []byte, key *ecdsa.PrivateKey) (*issuer, error) {
 	cert, err := x509.ParseCertificate(der)
 	if err != nil {
 		return nil, err
