@@ -11,6 +11,7 @@ import (
 // +kubebuilder:subresource:status
 // +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.status.phase`
 // +kubebuilder:printcolumn:name="Revision",type=string,JSONPath=`.status.revision`
+// +kubebuilder:printcolumn:name="Worker",type=string,JSONPath=`.status.worker`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type Actor struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -70,7 +71,12 @@ type ActorStatus struct {
 	// Revision is the actor's for life.
 	Revision  string    `json:"revision,omitempty"`
 	SourceUID types.UID `json:"sourceUID,omitempty"`
-	Worker    string    `json:"worker,omitempty"`
+	// Worker is where the actor runs. On a cluster it is stored before the activation, and so is where it may run.
+	Worker string `json:"worker,omitempty"`
+	// WorkerUID tells the worker's pod from a later one of the same name.
+	WorkerUID types.UID `json:"workerUID,omitempty"`
+	// Epoch grows each time the actor is given a worker of a pool. A copy with a lower one is stale, and is ended.
+	Epoch int64 `json:"epoch,omitempty"`
 	// PolicyVersion is the version in force. A suspended actor shows the one that it last ran with.
 	PolicyVersion int64 `json:"policyVersion,omitempty"`
 	// Activations counts the sandboxes that the actor has had.

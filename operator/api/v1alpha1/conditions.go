@@ -14,7 +14,18 @@ const (
 	ConditionEnforced = "Enforced"
 	// ConditionSuspended says why an actor is suspended, or why the last attempt to suspend it failed.
 	ConditionSuspended = "Suspended"
+	// ConditionWorkerLost is on an actor that has gone back to a snapshot because its worker was lost. Its transition
+	// time is that of the latest loss, and its reason is ReasonRolledBack.
+	ConditionWorkerLost = "WorkerLost"
+	// PodConditionStartupFetchFailed is ConditionStartupFetchFailed for a pod.
+	PodConditionStartupFetchFailed = "sluice.dev/StartupFetchFailed"
 )
+
+// ReasonRolledBack means that what an actor did after its last snapshot is lost.
+const ReasonRolledBack = "RolledBack"
+
+// PodPoliciesAnnotation names a pod's EgressPolicies, separated by commas.
+const PodPoliciesAnnotation = "sluice.dev/egress-policies"
 
 // Reasons for ConditionReady.
 const (
@@ -66,6 +77,8 @@ const (
 	ReasonIdle = "Idle"
 	// ReasonShutdown means that the daemon stopped. The next one resumes the actor.
 	ReasonShutdown = "Shutdown"
+	// ReasonDrained means that the actor's worker is stopping. The actor resumes on another.
+	ReasonDrained = "Drained"
 	// ReasonSuspendFailed means that the actor kept running because no snapshot could be taken.
 	ReasonSuspendFailed = "SuspendFailed"
 	// ReasonActive means that the actor is not suspended.

@@ -37,6 +37,8 @@ type RevisionSpec struct {
 	ImagePullSecrets []LocalRef `json:"imagePullSecrets,omitempty"`
 	// IdleTimeout is that of the template when the revision was made. It serves once the template is gone.
 	IdleTimeout *metav1.Duration `json:"idleTimeout,omitempty"`
+	// WorkerPoolRef is that of the template when the revision was made. It serves once the template is gone.
+	WorkerPoolRef *LocalRef `json:"workerPoolRef,omitempty"`
 }
 
 // RevisionPhase is how far the golden build has come.

@@ -21,6 +21,9 @@ spec:
     - jsonPath: .status.revision
       name: Revision
       type: string
+    - jsonPath: .status.worker
+      name: Worker
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -156,6 +159,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              epoch:
+                description: Epoch grows each time the actor is given a worker of
+                  a pool. A copy with a lower one is stale, and is ended.
+                format: int64
+                type: integer
               exitCode:
                 description: ExitCode is set when a container's exit made the actor
                   fail.
@@ -225,6 +233,12 @@ spec:
                   intent and helps make sure that UIDs and names do not get conflated.
                 type: string
               worker:
+                description: Worker is where the actor runs. On a cluster it is stored
+                  before the activation, and so is where it may run.
+                type: string
+              workerUID:
+                description: WorkerUID tells the worker's pod from a later one of
+                  the same name.
                 type: string
             type: object
         required:

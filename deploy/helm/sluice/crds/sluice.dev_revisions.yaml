@@ -474,6 +474,15 @@ spec:
                 description: SourceUID tells the source from a later one of the same
                   name.
                 type: string
+              workerPoolRef:
+                description: WorkerPoolRef is that of the template when the revision
+                  was made. It serves once the template is gone.
+                properties:
+                  name:
+                    type: string
+                required:
+                - name
+                type: object
             required:
             - containers
             - inputs
