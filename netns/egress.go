@@ -73,18 +73,11 @@ func (p *Pair) OpenEgress() (Listeners, error) {
 	if err != nil {
 		return Listeners{}, err
 	}
-	var l Listeners
-	err = p.Outer.Do(func() (err error) {
-		dns := netip.AddrPortFrom(GatewayAddr, dnsPort).String()
-		if l.TCP, err = net.Listen("tcp4", netip.AddrPortFrom(GatewayAddr, GatewayPort).String()); err != nil {
-			return err
-		}
-		if l.DNSTCP, err = net.Listen("tcp4", dns); err != nil {
-			return err
-		}
-		if l.DNSUDP, err = net.ListenPacket("udp4", dns); err != nil {
-			return err
-		}
+	l, err := Listen(p.Outer)
+	if err != nil {
+		return Listeners{}, err
+	}
+	err = p.Outer.Do(func() error {
 		for _, rule := range redirects {
 			if err := ipt.Append("nat", "PREROUTING", append([]string{"-i", outerLink}, rule...)...); err != nil {
 				return fmt.Errorf("add a redirect, for which the kernel needs NAT support: %w", err)
@@ -94,6 +87,26 @@ func (p *Pair) OpenEgress() (Listeners, error) {
 	})
 	if err != nil {
 		return Listeners{}, errors.Join(fmt.Errorf("open egress: %w", err), l.Close())
+	}
+	return l, nil
+}
+
+// Listen opens the listeners in an outer namespace: that of a Pair, or of a pod that SealPod has sealed.
+func Listen(outer *Namespace) (Listeners, error) {
+	var l Listeners
+	err := outer.Do(func() (err error) {
+		dns := netip.AddrPortFrom(GatewayAddr, dnsPort).String()
+		if l.TCP, err = net.Listen("tcp4", netip.AddrPortFrom(GatewayAddr, GatewayPort).String()); err != nil {
+			return err
+		}
+		if l.DNSTCP, err = net.Listen("tcp4", dns); err != nil {
+			return err
+		}
+		l.DNSUDP, err = net.ListenPacket("udp4", dns)
+		return err
+	})
+	if err != nil {
+		return Listeners{}, errors.Join(fmt.Errorf("open the gateway's listeners: %w", err), l.Close())
 	}
 	return l, nil
 }

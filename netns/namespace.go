@@ -44,6 +44,28 @@ func Create(path string) (*Namespace, error) {
 	return Open(path)
 }
 
+// newUnpinned makes an empty namespace whose Path is good for as long as this process holds it open.
+func newUnpinned() (*Namespace, error) {
+	var fd int
+	err := onThread(
+		func() error { return unix.Unshare(unix.CLONE_NEWNET) },
+		func() (err error) {
+			fd, err = unix.Open(threadNamespace, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+			return err
+		},
+	)
+	if err != nil {
+		return nil, fmt.Errorf("create network namespace: %w", err)
+	}
+	return FromFile(os.NewFile(uintptr(fd), fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), fd))), nil
+}
+
+// FromFile takes over an open namespace, such as one that another process has sent.
+func FromFile(file *os.File) *Namespace { return &Namespace{file: file} }
+
+// File is the open namespace, for sending to another process. It is valid until Close.
+func (n *Namespace) File() *os.File { return n.file }
+
 // Unpin removes the pin at path. Removing what is gone succeeds.
 func Unpin(path string) error {
 	err := unix.Unmount(path, unix.MNT_DETACH)
