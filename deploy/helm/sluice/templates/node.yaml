@@ -1,0 +1,75 @@
+{{- if .Values.node.enabled }}
+apiVersion: node.k8s.io/v1
+kind: RuntimeClass
+metadata:
+  name: sluice
+handler: sluice
+{{- with .Values.node.nodeSelector }}
+scheduling:
+  nodeSelector: {{ toJson . }}
+{{- end }}
+---
+# A node's worker has no rights in the Kubernetes API. The account only proves to the operator which pod is calling.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "sluice.metadata" (list . "node") | nindent 2 }}
+automountServiceAccountToken: false
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "sluice.metadata" (list . "node") | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "sluice.selector" "node" | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "sluice.selector" "node" | nindent 8 }}
+      annotations:
+        {{- include "sluice.workerAnnotations" . | nindent 8 }}
+    spec:
+      serviceAccountName: sluice-node
+      priorityClassName: system-node-critical
+      # The installer has to find containerd in order to restart it.
+      hostPID: true
+      {{- include "sluice.placement" (list . .Values.node) | nindent 6 }}
+      initContainers:
+        - name: install
+          {{- include "sluice.image" . | nindent 10 }}
+          args:
+            - node
+            - install
+            {{- if .Values.node.containerd.configure }}
+            - --configure-containerd
+            {{- end }}
+          securityContext: {privileged: true}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: host, mountPath: /host}
+      containers:
+        - name: worker
+          {{- include "sluice.image" . | nindent 10 }}
+          args:
+            {{- include "sluice.workerArgs" . | nindent 12 }}
+            - --pods
+          env:
+            {{- include "sluice.workerEnv" . | nindent 12 }}
+          {{- include "sluice.workerPorts" . | nindent 10 }}
+          {{- include "sluice.probes" . | nindent 10 }}
+          securityContext: {privileged: true}
+          resources: {{ toJson .Values.node.resources }}
+          volumeMounts:
+            {{- include "sluice.workerMounts" . | nindent 12 }}
+            - {name: state, mountPath: /var/lib/sluice}
+            - {name: sockets, mountPath: /run/sluice}
+            - {name: netns, mountPath: /run/netns, mountPropagation: HostToContainer}
+      volumes:
+        {{- include "sluice.workerVolumes" . | nindent 8 }}
+        - {name: host, hostPath: {path: /, type: Directory}}
+        - {name: state, hostPath: {path: /var/lib/sluice, type: DirectoryOrCreate}}
+        - {name: sockets, hostPath: {path: /run/sluice, type: DirectoryOrCreate}}
+        - {name: netns, hostPath: {path: /run/netns, type: DirectoryOrCreate}}
+{{- end }}

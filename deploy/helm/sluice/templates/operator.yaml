@@ -1,0 +1,52 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "sluice.metadata" (list . "operator") | nindent 2 }}
+spec:
+  replicas: {{ int .Values.operator.replicas }}
+  selector:
+    matchLabels:
+      {{- include "sluice.selector" "operator" | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "sluice.selector" "operator" | nindent 8 }}
+      annotations:
+        sluice.dev/worker-template: {{ include "sluice.workerTemplate" . | sha256sum | quote }}
+    spec:
+      serviceAccountName: sluice-operator
+      {{- include "sluice.placement" (list . .Values.operator) | nindent 6 }}
+      {{- include "sluice.spread" "operator" | nindent 6 }}
+      containers:
+        - name: operator
+          {{- include "sluice.image" . | nindent 10 }}
+          args:
+            - operator
+            - --worker-template=/etc/sluice/worker/template.yaml
+            - --metrics=:9090
+            {{- with .Values.secretLabel }}
+            - {{ include "sluice.literal" (print "--secret-label=" .) }}
+            {{- end }}
+          env:
+            {{- include "sluice.env" . | nindent 12 }}
+          ports:
+            - {name: https, containerPort: 7443}
+            - {name: metrics, containerPort: 9090}
+          {{- include "sluice.probes" . | nindent 10 }}
+          {{- include "sluice.unprivileged" . | nindent 10 }}
+          resources: {{ toJson .Values.operator.resources }}
+          volumeMounts:
+            - {name: worker, mountPath: /etc/sluice/worker, readOnly: true}
+      volumes:
+        - name: worker
+          configMap: {name: sluice-worker}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "sluice.metadata" (list . "operator") | nindent 2 }}
+spec:
+  selector:
+    {{- include "sluice.selector" "operator" | nindent 4 }}
+  ports:
+    - {name: https, port: 7443, targetPort: https}

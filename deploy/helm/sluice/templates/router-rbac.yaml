@@ -1,0 +1,36 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "sluice.metadata" (list . "router") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice-router
+rules:
+  # It writes to an actor in order to wake it.
+  - apiGroups: [sluice.dev]
+    resources: [actors]
+    verbs: [get, list, watch, update, patch]
+  - apiGroups: [sluice.dev]
+    resources: [revisions]
+    verbs: [get, list, watch]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+{{ include "sluice.binding" (list . "router" "ClusterRole") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "sluice.metadata" (list . "router") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+---
+{{ include "sluice.binding" (list . "router" "Role") }}

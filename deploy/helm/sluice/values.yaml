@@ -1,0 +1,77 @@
+image:
+  # Required: where you pushed the image of `make image`, such as registry.example.com/sluice.
+  repository: ""
+  # The default is the chart's appVersion.
+  tag: ""
+  # sha256:... takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace.
+  pullSecrets: []
+
+# KEY=VALUE. Sluice then lists, watches and uses only the Secrets that carry this label.
+secretLabel: ""
+
+# How workers reach the outside, for actors, pods, images and artifacts.
+egress:
+  # PEM roots to trust beside the public ones, in the gateway and in sandboxes.
+  upstreamCA: ""
+  # The URL of a CONNECT proxy, and the hosts that bypass it, as in NO_PROXY.
+  upstreamProxy: ""
+  noProxy: ""
+  # IP:PORT of the DNS server for allowed names. The default is the cluster's.
+  resolver: ""
+  # Ranges for which the address guard is lifted. They grant nothing.
+  allowCIDRs: []
+  # Registry hosts that may speak plain HTTP.
+  insecureRegistries: []
+
+# Where pools keep snapshots. Without it, a suspended actor lasts only as long as its worker's pod.
+snapshotStore:
+  # s3://BUCKET/PREFIX?endpoint=URL&region=REGION
+  url: ""
+  # A Secret in the release's namespace with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Without one, give
+  # the workers a role through worker.serviceAccountAnnotations.
+  credentialsSecret: ""
+
+operator:
+  # One is elected, and the others stand by.
+  replicas: 2
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+  nodeSelector: {}
+  tolerations: []
+
+router:
+  replicas: 1
+  # Actors are reached as NAME.NAMESPACE.DOMAIN.
+  domain: sluice.localhost
+  # A kubernetes.io/tls Secret in the release's namespace, for actors' names. Without one, Sluice's own CA signs.
+  tlsSecret: ""
+  service:
+    type: ClusterIP
+    port: 443
+    annotations: {}
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+  nodeSelector: {}
+  tolerations: []
+
+# The pods of every WorkerPool. Their number, size and placement are fields of the pool.
+worker:
+  # How long a worker that is told to stop has to suspend its actors.
+  terminationGracePeriodSeconds: 300
+  serviceAccountAnnotations: {}
+
+# The RuntimeClass `sluice`, and the DaemonSet that installs its shim and runsc and serves its pods.
+node:
+  enabled: true
+  containerd:
+    # Add the runtime to containerd's configuration on every node, and restart containerd if that changed it.
+    # Setting this back to false takes the runtime out again.
+    configure: false
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+  # Pods of the RuntimeClass get the same selector.
+  nodeSelector: {}
+  tolerations: []
