@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"os"
@@ -75,10 +76,17 @@ func (d *Draft) Seal(m Manifest) (_ *Snapshot, err error) {
 	return &d.snap, err
 }
 
-// Publish gives the sealed snapshot its name, durably.
-func (d *Draft) Publish() (err error) {
+// Publish gives the sealed snapshot its name, durably, and in the bucket first if there is one.
+func (d *Draft) Publish(ctx context.Context) (err error) {
 	defer wrap(&err, "publish snapshot", d.snap.Name)
 	s := d.store
+	if s.bucket != nil {
+		if err := s.upload(ctx, &d.snap); err != nil {
+			return err
+		}
+		// A cache that could not be trimmed is no reason to fail a snapshot that is safe.
+		defer func() { _ = s.trimCache() }()
+	}
 	published := filepath.Join(s.dir, d.snap.Name)
 	if err := os.Rename(d.snap.dir, published); err != nil {
 		if errors.Is(err, os.ErrExist) {

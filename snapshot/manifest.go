@@ -1,4 +1,5 @@
-// Package snapshot owns the format of a snapshot and the local store that keeps them.
+// Package snapshot owns the format of a snapshot and the store that keeps them, in a directory and,
+// where several workers share them, in an S3 bucket.
 //
 // A snapshot is a directory: manifest.json, its digest in manifest.sha256, and runsc's checkpoint under image/.
 package snapshot

@@ -1,13 +1,17 @@
 package snapshot
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
+
+	"golang.org/x/sync/singleflight"
 )
 
 // Errors of a Store.
@@ -37,6 +41,10 @@ func ValidateName(name string) error {
 // a crash leaves each one whole or absent.
 type Store struct {
 	dir string
+	// bucket is nil unless the store is shared.
+	bucket     *Bucket
+	cacheBytes int64
+	downloads  singleflight.Group
 
 	// mu guards verified, and orders taking a hold on artifacts against collecting them.
 	mu sync.Mutex
@@ -71,12 +79,28 @@ func Open(dir string) (*Store, error) {
 	return s, nil
 }
 
-// Load returns a snapshot whose files match their checksums. A damaged one is left as it is.
-func (s *Store) Load(name string) (_ *Snapshot, err error) {
+// Load returns a snapshot whose files match their checksums. A damaged one is left as it is, unless it is only
+// a copy of the bucket's.
+func (s *Store) Load(ctx context.Context, name string) (_ *Snapshot, err error) {
 	defer wrap(&err, "snapshot", name)
 	if err := ValidateName(name); err != nil {
 		return nil, err
 	}
+	isCopy := s.touch(name)
+	snap, err := s.loadLocal(name)
+	if isCopy && errors.Is(err, ErrDamaged) {
+		err = errors.Join(s.deleteLocal(name), ErrNotFound)
+	}
+	if s.bucket == nil || !errors.Is(err, ErrNotFound) {
+		return snap, err
+	}
+	if err := s.download(ctx, name); err != nil {
+		return nil, err
+	}
+	return s.loadLocal(name)
+}
+
+func (s *Store) loadLocal(name string) (_ *Snapshot, err error) {
 	snap := &Snapshot{Name: name, dir: filepath.Join(s.dir, name)}
 	if _, err := os.Stat(snap.dir); errors.Is(err, os.ErrNotExist) {
 		return nil, ErrNotFound
@@ -90,8 +114,23 @@ func (s *Store) Load(name string) (_ *Snapshot, err error) {
 	return snap, nil
 }
 
-// List names the published snapshots.
-func (s *Store) List() ([]string, error) {
+// List names the published snapshots and, in a bucket, those whose upload has begun.
+func (s *Store) List(ctx context.Context) ([]string, error) {
+	names, err := s.ListLocal()
+	if err != nil || s.bucket == nil {
+		return names, err
+	}
+	shared, err := s.bucket.list(ctx, sharedSnapshots, false)
+	if err != nil {
+		return nil, fmt.Errorf("list snapshots: %w", err)
+	}
+	names = append(names, shared...)
+	slices.Sort(names)
+	return slices.Compact(names), nil
+}
+
+// ListLocal names the snapshots that are on this machine.
+func (s *Store) ListLocal() ([]string, error) {
 	entries, err := os.ReadDir(s.dir)
 	if err != nil {
 		return nil, fmt.Errorf("list snapshots: %w", err)
@@ -107,11 +146,20 @@ func (s *Store) List() ([]string, error) {
 
 // Delete removes a snapshot. A sandbox that is still loading it has its files open and is not disturbed. Deleting what
 // is gone succeeds.
-func (s *Store) Delete(name string) (err error) {
+func (s *Store) Delete(ctx context.Context, name string) (err error) {
 	defer wrap(&err, "delete snapshot", name)
 	if err := ValidateName(name); err != nil {
 		return err
 	}
+	if s.bucket != nil {
+		if err := s.deleteShared(ctx, name); err != nil {
+			return err
+		}
+	}
+	return s.deleteLocal(name)
+}
+
+func (s *Store) deleteLocal(name string) error {
 	s.mu.Lock()
 	delete(s.verified, name)
 	s.mu.Unlock()

@@ -33,19 +33,19 @@ func TestASnapshotExistsOnlyOncePublished(t *testing.T) {
 	dir := t.TempDir()
 	store := open(t, dir)
 	draft := seal(t, store, "golden", nil)
-	_, err := store.Load("golden")
+	_, err := store.Load(t.Context(), "golden")
 	require.ErrorIs(t, err, snapshot.ErrNotFound)
 
-	require.NoError(t, draft.Publish())
+	require.NoError(t, draft.Publish(t.Context()))
 	require.NoError(t, draft.Discard())
 	abandoned := seal(t, store, "abandoned", nil)
 
 	store = open(t, dir)
 	assert.NoDirExists(t, abandoned.ImageDir())
-	names, err := store.List()
+	names, err := store.List(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, []string{"golden"}, names)
-	snap, err := store.Load("golden")
+	snap, err := store.Load(t.Context(), "golden")
 	require.NoError(t, err)
 	assert.Equal(t, 1, snap.Manifest.FormatVersion)
 	assert.Equal(t, []snapshot.File{{
@@ -56,8 +56,8 @@ func TestASnapshotExistsOnlyOncePublished(t *testing.T) {
 func TestAPublishedSnapshotIsNeverReplaced(t *testing.T) {
 	store := open(t, t.TempDir())
 	first, second := seal(t, store, "s", nil), seal(t, store, "s", nil)
-	require.NoError(t, first.Publish())
-	require.ErrorIs(t, second.Publish(), snapshot.ErrExists)
+	require.NoError(t, first.Publish(t.Context()))
+	require.ErrorIs(t, second.Publish(t.Context()), snapshot.ErrExists)
 	_, err := store.Begin("s", nil)
 	assert.ErrorIs(t, err, snapshot.ErrExists)
 }
@@ -72,12 +72,12 @@ func TestLoadNamesWhatIsWrongAndKeepsTheSnapshot(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
 			store := open(t, dir)
-			require.NoError(t, seal(t, store, "s", nil).Publish())
+			require.NoError(t, seal(t, store, "s", nil).Publish(t.Context()))
 			path := filepath.Join(dir, "s", tc.file)
 			require.NoError(t, os.WriteFile(path+".new", []byte(tc.content), 0o600))
 			require.NoError(t, os.Rename(path+".new", path))
 
-			_, err := store.Load("s")
+			_, err := store.Load(t.Context(), "s")
 			require.ErrorContains(t, err, tc.want)
 			assert.FileExists(t, path)
 		})
@@ -94,7 +94,7 @@ func TestCheckHostNamesTheMismatch(t *testing.T) {
 func TestNamesStayInsideTheStore(t *testing.T) {
 	store := open(t, t.TempDir())
 	for _, name := range []string{"", "..", "../x", "a/b", ".staging"} {
-		assert.Error(t, store.Delete(name), name)
+		assert.Error(t, store.Delete(t.Context(), name), name)
 	}
 }
 
@@ -103,7 +103,7 @@ func TestArtifactsLiveUntilTheirLastHolderLetsGo(t *testing.T) {
 	store := open(t, dir)
 	artifacts, err := store.NewArtifacts(builder)
 	require.NoError(t, err)
-	require.NoError(t, seal(t, store, "golden", artifacts).Publish())
+	require.NoError(t, seal(t, store, "golden", artifacts).Publish(t.Context()))
 	require.NoError(t, store.ReleaseArtifacts(builder))
 
 	copied := filepath.Join(t.TempDir(), "copy")
@@ -112,12 +112,12 @@ func TestArtifactsLiveUntilTheirLastHolderLetsGo(t *testing.T) {
 	assert.DirExists(t, filepath.Join(copied, ".artifacts", filepath.Base(artifacts.Dir)), "a backup without hard links")
 
 	store = open(t, dir)
-	snap, err := store.Load("golden")
+	snap, err := store.Load(t.Context(), "golden")
 	require.NoError(t, err)
 	held, err := store.HoldArtifacts(snap, clone)
 	require.NoError(t, err)
-	require.NoError(t, store.Delete("golden"))
-	require.NoError(t, store.Delete("golden"))
+	require.NoError(t, store.Delete(t.Context(), "golden"))
+	require.NoError(t, store.Delete(t.Context(), "golden"))
 	assert.DirExists(t, held.Dir)
 
 	require.NoError(t, store.ReleaseArtifacts(clone))

@@ -106,12 +106,14 @@ func (f *hostFlags) check() (*hostPlan, error) {
 	return &hostPlan{flags: f, gateway: config, runsc: binary}, netns.CheckIPTables()
 }
 
-// hostExtras are what differs between run and serve.
+// hostExtras are what differs between the commands that make sandboxes.
 type hostExtras struct {
 	dir       string
 	listeners []netip.AddrPort
 	logger    *slog.Logger
 	metrics   prometheus.Registerer
+	// authority is nil where the state directory holds the root.
+	authority *trust.Authority
 }
 
 func makeStateDir(g *globals) error {
@@ -129,8 +131,10 @@ func (p *hostPlan) build(g *globals, extras hostExtras) (host *actor.Host, err e
 	host = &actor.Host{Dir: g.path(extras.dir), Runsc: p.runsc, InsecureRegistries: p.flags.insecureRegistries, Logger: extras.logger}
 	config := p.gateway
 	config.OwnListeners, config.Logger, config.Metrics = extras.listeners, extras.logger, extras.metrics
-	if config.Authority, err = trust.LoadOrCreate(g.path(authorityDir)); err != nil {
-		return nil, err
+	if config.Authority = extras.authority; config.Authority == nil {
+		if config.Authority, err = trust.LoadOrCreate(g.path(authorityDir)); err != nil {
+			return nil, err
+		}
 	}
 	if host.TrustDir, err = config.Authority.WriteBundle(g.path(trustDir), config.UpstreamCA); err != nil {
 		return nil, err

@@ -4,34 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
-	"net/http"
 	"os"
-	"os/signal"
 	"strings"
-	"sync/atomic"
-	"syscall"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc"
 
-	"github.com/sluice-dev/sluice/internal/undo"
 	"github.com/sluice-dev/sluice/operator"
 	"github.com/sluice-dev/sluice/operator/store/embedded"
 	"github.com/sluice-dev/sluice/runtime/worker"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
-	"github.com/sluice-dev/sluice/snapshot"
 )
 
 type serveFlags struct {
-	host                       hostFlags
+	daemonFlags
 	ingress, domain, tokenFile string
-	metrics                    string
-	logFormat, logLevel        string
 }
 
 func serveCommand(g *globals) *cobra.Command {
@@ -43,74 +30,21 @@ func serveCommand(g *globals) *cobra.Command {
 
 On SIGINT or SIGTERM it suspends the running actors, and the next daemon resumes them.`,
 		Args: arguments(0, 0),
-		RunE: func(*cobra.Command, []string) error { return serve(g, f) },
+		RunE: func(*cobra.Command, []string) error {
+			return runDaemon(g, &f.daemonFlags, func(_ context.Context, d *daemon) error { return d.startAll(f) })
+		},
 	}
 	flags := command.Flags()
 	flags.StringVar(&f.ingress, "ingress", "127.0.0.1:8000", "the router's `ADDRESS`")
 	flags.StringVar(&f.domain, "ingress-domain", "sluice.localhost", "actors answer at NAME.NAMESPACE.`DOMAIN`")
 	flags.StringVar(&f.tokenFile, "ingress-token-file", "", "a `FILE` with the bearer token that callers must send; needed off loopback")
-	flags.StringVar(&f.metrics, "metrics", "", "serve /metrics, /healthz and /readyz at this `ADDRESS`")
-	flags.StringVar(&f.logFormat, "log-format", "json", "json or text")
-	flags.StringVar(&f.logLevel, "log-level", "info", "debug, info, warn or error")
-	f.host.register(flags)
+	f.register(flags)
 	return command
 }
 
-func newLogger(format, levelName string) (*slog.Logger, error) {
-	var level slog.Level
-	if level.UnmarshalText([]byte(levelName)) != nil {
-		return nil, fmt.Errorf("--log-level %q is not debug, info, warn or error", levelName)
-	}
-	options := &slog.HandlerOptions{Level: level}
-	switch format {
-	case "json":
-		return slog.New(slog.NewJSONHandler(os.Stderr, options)), nil
-	case "text":
-		return slog.New(slog.NewTextHandler(os.Stderr, options)), nil
-	}
-	return nil, fmt.Errorf("--log-format %q is not json or text", format)
-}
-
-// daemon is what serve has started. Each part pushes its own stop.
-type daemon struct {
-	globals  *globals
-	flags    *serveFlags
-	log      *slog.Logger
-	registry *prometheus.Registry
-	stops    undo.Stack
-	ready    atomic.Bool
-	// failed gets the error of a server that has stopped by itself.
-	failed chan error
-}
-
-func serve(g *globals, f *serveFlags) error {
-	log, err := newLogger(f.logFormat, f.logLevel)
+func (d *daemon) startAll(f *serveFlags) error {
+	plan, err := d.checkHost()
 	if err != nil {
-		return err
-	}
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	defer stop()
-	// A log reader that has gone must not take the actors with it.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-
-	d := &daemon{globals: g, flags: f, log: log, registry: prometheus.NewRegistry(), failed: make(chan error, 4)}
-	if err = d.start(); err == nil {
-		select {
-		case <-ctx.Done():
-		case err = <-d.failed:
-		}
-		d.ready.Store(false)
-		log.Info("shutting down")
-	}
-	return errors.Join(err, d.stops.Run())
-}
-
-func (d *daemon) start() error {
-	plan, err := d.flags.host.check()
-	if err != nil {
-		return err
-	}
-	if _, err := plan.runsc.Build(); err != nil {
 		return err
 	}
 	// The store's lock makes this the only daemon, so it comes before anything is bound or collected.
@@ -123,33 +57,28 @@ func (d *daemon) start() error {
 	}
 	d.stops.Push(store.Close)
 
-	extras := hostExtras{dir: sandboxesDir, logger: d.log, metrics: d.registry}
-	ingress, err := d.listenTCP("--ingress", d.flags.ingress, &extras)
+	extras := d.extras()
+	ingress, err := d.listenTCP("--ingress", f.ingress, &extras)
 	if err != nil {
 		return err
 	}
-	token, err := d.routerToken(ingress)
+	token, err := f.routerToken(ingress)
 	if err != nil {
 		return err
 	}
-	announcement := []slog.Attr{slog.String("version", version()), slog.String("ingress", ingress.Addr().String())}
-	if d.flags.metrics != "" {
-		listener, err := d.listenTCP("--metrics", d.flags.metrics, &extras)
-		if err != nil {
-			return err
-		}
-		d.serveHTTP(listener, d.monitoring())
-		announcement = append(announcement, slog.String("metrics", listener.Addr().String()))
+	metrics, err := d.serveMonitoring(&extras)
+	if err != nil {
+		return err
 	}
 
-	workerClient, err := d.startWorker(plan, extras)
+	workerClient, err := d.startLocalWorker(plan, extras)
 	if err != nil {
 		return err
 	}
 	name, _ := os.Hostname() // The name is only shown.
 	op, err := operator.New(operator.Config{
 		Store: store, Worker: workerClient, WorkerName: name, Logger: d.log, Metrics: d.registry,
-		Domain: d.flags.domain, RouterToken: token,
+		Domain: f.domain, RouterToken: token,
 	})
 	if err != nil {
 		return err
@@ -167,22 +96,12 @@ func (d *daemon) start() error {
 	}
 	d.ready.Store(true)
 	d.serveHTTP(socket, op.Control())
-	d.log.LogAttrs(context.Background(), slog.LevelInfo, "serving", announcement...)
+	d.log.Info("serving", "version", version(), "ingress", ingress.Addr().String(), "metrics", metrics)
 	return nil
 }
 
-func (d *daemon) startWorker(plan *hostPlan, extras hostExtras) (workerv1.WorkerClient, error) {
-	host, err := plan.build(d.globals, extras)
-	if err != nil {
-		return nil, err
-	}
-	if host.Snapshots, err = snapshot.Open(d.globals.path(snapshotsDir)); err != nil {
-		return nil, err
-	}
-	if err := host.Open(); err != nil {
-		return nil, err
-	}
-	w, err := worker.New(worker.Config{Host: host, RecordsDir: d.globals.path(recordsDir), Metrics: d.registry})
+func (d *daemon) startLocalWorker(plan *hostPlan, extras hostExtras) (workerv1.WorkerClient, error) {
+	w, err := d.newWorker(plan, extras, worker.Config{})
 	if err != nil {
 		return nil, err
 	}
@@ -190,14 +109,7 @@ func (d *daemon) startWorker(plan *hostPlan, extras hostExtras) (workerv1.Worker
 	if err != nil {
 		return nil, err
 	}
-	server := grpc.NewServer(grpc.MaxRecvMsgSize(maxMessageBytes), grpc.WaitForHandlers(true))
-	workerv1.RegisterWorkerServer(server, w)
-	go func() { d.failed <- server.Serve(socket) }()
-	d.stops.Push(func() error {
-		defer server.Stop()
-		return w.Close()
-	})
-
+	d.serveWorker(w, socket)
 	conn, err := d.globals.dialWorker()
 	if err != nil {
 		return nil, err
@@ -206,14 +118,14 @@ func (d *daemon) startWorker(plan *hostPlan, extras hostExtras) (workerv1.Worker
 	return workerv1.NewWorkerClient(conn), nil
 }
 
-func (d *daemon) routerToken(ingress net.Listener) (string, error) {
-	if d.flags.tokenFile == "" {
+func (f *serveFlags) routerToken(ingress net.Listener) (string, error) {
+	if f.tokenFile == "" {
 		if !addressOf(ingress).Addr().IsLoopback() {
-			return "", fmt.Errorf("--ingress %s is not on loopback, so callers must authenticate: add --ingress-token-file", d.flags.ingress)
+			return "", fmt.Errorf("--ingress %s is not on loopback, so callers must authenticate: add --ingress-token-file", f.ingress)
 		}
 		return "", nil
 	}
-	text, err := os.ReadFile(d.flags.tokenFile)
+	text, err := os.ReadFile(f.tokenFile)
 	token := strings.TrimSpace(string(text))
 	if err == nil && token == "" {
 		err = errors.New("the file is empty")
@@ -222,19 +134,4 @@ func (d *daemon) routerToken(ingress net.Listener) (string, error) {
 		return "", fmt.Errorf("--ingress-token-file: %w", err)
 	}
 	return token, nil
-}
-
-func (d *daemon) monitoring() http.Handler {
-	d.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(d.registry, promhttp.HandlerOpts{}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if !d.ready.Load() {
-			http.Error(w, "starting or stopping", http.StatusServiceUnavailable)
-			return
-		}
-		fmt.Fprintln(w, "ok")
-	})
-	return mux
 }

@@ -92,7 +92,7 @@ func (a *Actor) save(ctx context.Context, draft *snapshot.Draft, opts Checkpoint
 	if err := context.Cause(ctx); err != nil {
 		return Checkpointed{}, err
 	}
-	return Checkpointed{SizeBytes: snap.Manifest.Size(), ExecProcesses: execs}, draft.Publish()
+	return Checkpointed{SizeBytes: snap.Manifest.Size(), ExecProcesses: execs}, draft.Publish(ctx)
 }
 
 // testRestore loads a snapshot whole into a sandbox of its own. Egress never opens and no hook is called, so the copy

@@ -30,7 +30,7 @@ func (a *Actor) Run(ctx context.Context, w Workload) error {
 // Restore is Run from a snapshot in the host's store.
 func (a *Actor) Restore(ctx context.Context, name string) error {
 	return a.start(ctx, func(ctx context.Context) error {
-		snap, err := a.host.loadSnapshot(name)
+		snap, err := a.host.loadSnapshot(ctx, name)
 		if err != nil {
 			return &Failure{Reason: RestoreFailed, Message: err.Error()}
 		}

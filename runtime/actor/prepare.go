@@ -104,8 +104,8 @@ func (a *Actor) bindToHost(c *container, stdio runsc.Stdio) runsc.Container {
 }
 
 // loadSnapshot returns a snapshot that is whole and that this machine can restore.
-func (h *Host) loadSnapshot(name string) (*snapshot.Snapshot, error) {
-	snap, err := h.Snapshots.Load(name)
+func (h *Host) loadSnapshot(ctx context.Context, name string) (*snapshot.Snapshot, error) {
+	snap, err := h.Snapshots.Load(ctx, name)
 	if err != nil {
 		return nil, err
 	}

@@ -18,6 +18,9 @@ import (
 // Run implements workerv1.WorkerServer.
 func (w *Worker) Run(ctx context.Context, req *workerv1.RunRequest) (*workerv1.ActorStatus, error) {
 	workload, err := workloadOf(req)
+	for _, c := range workload.Containers {
+		err = errors.Join(err, w.checkImage(c.Image))
+	}
 	if err != nil {
 		return nil, invalid(err)
 	}
@@ -47,7 +50,7 @@ func (w *Worker) activate(req *workerv1.Activation, operation string, start func
 		w.update(e, func(s *workerv1.ActorStatus) { s.Message = "waiting for the containers to be ready" })
 	}
 	e.actor = w.host.NewActor(opts)
-	if err := w.admit(e, opts.Policy.Version()); err != nil {
+	if err := w.admit(e, opts.Policy.Version(), req.GetEpoch()); err != nil {
 		release()
 		return nil, err
 	}
@@ -77,7 +80,7 @@ func (w *Worker) activate(req *workerv1.Activation, operation string, start func
 	return running, nil
 }
 
-func (w *Worker) admit(e *entry, policyVersion uint64) error {
+func (w *Worker) admit(e *entry, policyVersion, epoch uint64) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.closed {
@@ -86,9 +89,12 @@ func (w *Worker) admit(e *entry, policyVersion uint64) error {
 	if old := w.entries[e.id]; old != nil && old.status.GetPhase() != workerv1.ActorStatus_FAILED {
 		return status.Errorf(codes.AlreadyExists, "actor %q is already starting or running", e.id)
 	}
+	if err := w.checkRoom(); err != nil {
+		return err
+	}
 	w.entries[e.id] = e
 	w.publish(e, &workerv1.ActorStatus{
-		Id: e.id, Phase: workerv1.ActorStatus_STARTING, Message: "preparing the sandbox", PolicyVersion: policyVersion,
+		Id: e.id, Phase: workerv1.ActorStatus_STARTING, Message: "preparing the sandbox", PolicyVersion: policyVersion, Epoch: epoch,
 	})
 	return nil
 }
@@ -186,7 +192,11 @@ func (w *Worker) Terminate(_ context.Context, req *workerv1.TerminateRequest) (*
 	}
 	w.mu.Lock()
 	e := w.entries[req.GetId()]
+	current := e != nil && req.GetBelowEpoch() != 0 && e.status.GetEpoch() >= req.GetBelowEpoch()
 	w.mu.Unlock()
+	if current {
+		return &workerv1.TerminateResponse{}, nil
+	}
 	var err error
 	if e != nil {
 		err = w.end(e)

@@ -14,7 +14,16 @@ import (
 // watcher is one Watch call. It holds each actor's latest status only, so a slow one delays nobody and stays small.
 type watcher struct {
 	unsent map[string]*workerv1.ActorStatus
-	wake   chan struct{}
+	// info is nil once it has been sent.
+	info *workerv1.WorkerInfo
+	wake chan struct{}
+}
+
+func (w *watcher) nudge() {
+	select {
+	case w.wake <- struct{}{}:
+	default:
+	}
 }
 
 // update changes an actor's status and returns it.
@@ -44,10 +53,7 @@ func (w *Worker) publish(e *entry, status *workerv1.ActorStatus) {
 	status.Sequence, e.status = w.sequence, status
 	for watcher := range w.watchers {
 		watcher.unsent[e.id] = status
-		select {
-		case watcher.wake <- struct{}{}:
-		default:
-		}
+		watcher.nudge()
 	}
 }
 
@@ -69,7 +75,7 @@ func (w *Worker) Watch(_ *workerv1.WatchRequest, stream grpc.ServerStreamingServ
 	for id, e := range w.entries {
 		self.unsent[id] = e.status
 	}
-	w.watchers[self] = struct{}{}
+	self.info, w.watchers[self] = w.info(), struct{}{}
 	w.mu.Unlock()
 	defer func() {
 		w.mu.Lock()
@@ -96,7 +102,14 @@ func (w *Worker) sendUnsent(self *watcher, stream grpc.ServerStreamingServer[wor
 	w.mu.Lock()
 	statuses := slices.Collect(maps.Values(self.unsent))
 	clear(self.unsent)
+	info := self.info
+	self.info = nil
 	w.mu.Unlock()
+	if info != nil {
+		if err := stream.Send(&workerv1.WatchEvent{Event: &workerv1.WatchEvent_Info{Info: info}}); err != nil {
+			return err
+		}
+	}
 	slices.SortFunc(statuses, func(a, b *workerv1.ActorStatus) int { return cmp.Compare(a.GetSequence(), b.GetSequence()) })
 	for _, status := range statuses {
 		if err := stream.Send(&workerv1.WatchEvent{Event: &workerv1.WatchEvent_Status{Status: status}}); err != nil {

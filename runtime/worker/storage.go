@@ -14,6 +14,9 @@ import (
 
 // ResolveImage implements workerv1.WorkerServer.
 func (w *Worker) ResolveImage(ctx context.Context, req *workerv1.ResolveImageRequest) (*workerv1.ResolveImageResponse, error) {
+	if err := w.checkImage(req.GetImage()); err != nil {
+		return nil, invalid(err)
+	}
 	pinned, err := w.host.Images.Resolve(ctx, req.GetImage(), image.Auth{DockerConfigs: req.GetDockerConfigs()})
 	return &workerv1.ResolveImageResponse{Pinned: pinned}, rpcError(err, codes.Unknown)
 }
@@ -24,16 +27,20 @@ func (w *Worker) RemoveImage(_ context.Context, req *workerv1.RemoveImageRequest
 }
 
 // DeleteSnapshot implements workerv1.WorkerServer.
-func (w *Worker) DeleteSnapshot(_ context.Context, req *workerv1.DeleteSnapshotRequest) (*workerv1.DeleteSnapshotResponse, error) {
+func (w *Worker) DeleteSnapshot(ctx context.Context, req *workerv1.DeleteSnapshotRequest) (*workerv1.DeleteSnapshotResponse, error) {
 	if err := snapshot.ValidateName(req.GetSnapshot()); err != nil {
 		return nil, invalid(err)
 	}
-	return &workerv1.DeleteSnapshotResponse{}, rpcError(w.host.Snapshots.Delete(req.GetSnapshot()), codes.Internal)
+	return &workerv1.DeleteSnapshotResponse{}, rpcError(w.host.Snapshots.Delete(ctx, req.GetSnapshot()), codes.Internal)
 }
 
 // List implements workerv1.WorkerServer.
-func (w *Worker) List(context.Context, *workerv1.ListRequest) (*workerv1.ListResponse, error) {
-	snapshots, err := w.host.Snapshots.List()
+func (w *Worker) List(ctx context.Context, _ *workerv1.ListRequest) (*workerv1.ListResponse, error) {
+	snapshots, err := w.host.Snapshots.List(ctx)
+	if err != nil {
+		return nil, rpcError(err, codes.Unavailable)
+	}
+	local, err := w.host.Snapshots.ListLocal()
 	if err != nil {
 		return nil, rpcError(err, codes.Internal)
 	}
@@ -45,5 +52,5 @@ func (w *Worker) List(context.Context, *workerv1.ListRequest) (*workerv1.ListRes
 	actors = slices.AppendSeq(actors, maps.Keys(w.entries))
 	w.mu.Unlock()
 	slices.Sort(actors)
-	return &workerv1.ListResponse{Snapshots: snapshots, Actors: slices.Compact(actors)}, nil
+	return &workerv1.ListResponse{Snapshots: snapshots, LocalSnapshots: local, Actors: slices.Compact(actors)}, nil
 }

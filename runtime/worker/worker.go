@@ -28,6 +28,10 @@ type Config struct {
 	Host *actor.Host
 	// RecordsDir keeps the actors' logs and audit records.
 	RecordsDir string
+	// MaxActors bounds the sandboxes, golden builds included. Zero means no limit.
+	MaxActors int
+	// RegistryOnly refuses the image forms that name the worker's own files.
+	RegistryOnly bool
 	// Metrics may be nil.
 	Metrics prometheus.Registerer
 }
@@ -40,11 +44,15 @@ type Worker struct {
 	records *recordStore
 	metrics *metrics
 
+	maxActors    int
+	registryOnly bool
+
 	// mu guards what follows, and every entry's status. Nothing slow happens under it.
 	mu       sync.Mutex
 	entries  map[string]*entry
 	watchers map[*watcher]struct{}
 	sequence uint64
+	draining bool
 	closed   bool
 }
 
@@ -72,6 +80,7 @@ func New(config Config) (*Worker, error) {
 		entries:  map[string]*entry{},
 		watchers: map[*watcher]struct{}{},
 	}
+	w.maxActors, w.registryOnly = config.MaxActors, config.RegistryOnly
 	w.metrics = newMetrics(config.Metrics, w.countPhase)
 	return w, nil
 }

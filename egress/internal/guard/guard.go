@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -77,6 +78,8 @@ type Guard struct {
 	allowed    []netip.Prefix
 	listeners  []netip.AddrPort
 	interfaces func() ([]net.Addr, error)
+	// own holds the addresses of Sluice's pods and Services.
+	own atomic.Pointer[[]netip.Addr]
 
 	mu      sync.Mutex
 	local   []netip.Addr
@@ -89,11 +92,23 @@ func New(allowed []netip.Prefix, listeners []netip.AddrPort) *Guard {
 	return &Guard{allowed: slices.Clone(allowed), listeners: slices.Clone(listeners), interfaces: net.InterfaceAddrs}
 }
 
+// Refuse replaces the addresses that are Sluice's own on every port.
+func (g *Guard) Refuse(addrs []netip.Addr) {
+	own := make([]netip.Addr, len(addrs))
+	for i, addr := range addrs {
+		own[i] = addr.WithZone("").Unmap()
+	}
+	g.own.Store(&own)
+}
+
 // Classify judges the address that would be dialled.
 func (g *Guard) Classify(to netip.AddrPort) Verdict {
 	addr := to.Addr().WithZone("").Unmap()
 	if !addr.IsValid() {
 		return Verdict{Refused, "not an address"}
+	}
+	if own := g.own.Load(); own != nil && slices.Contains(*own, addr) {
+		return Verdict{Own, "one of Sluice's own pods or Services"}
 	}
 	local, known := g.isLocal(addr)
 	for _, l := range g.listeners {

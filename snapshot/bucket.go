@@ -1,0 +1,139 @@
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"path"
+	"strings"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
+)
+
+// partBytes is the memory that one upload takes, and with S3's 10,000 parts bounds a file at 156 GiB.
+const partBytes = 16 << 20
+
+// Bucket is a prefix in an S3-compatible store, which several workers share.
+type Bucket struct {
+	client       *minio.Client
+	name, prefix string
+}
+
+// OpenBucket takes s3://BUCKET[/PREFIX][?endpoint=URL][&region=REGION], and PEM roots to trust besides the system's.
+// Credentials come from the AWS variables, the AWS credentials file or the machine's role. It makes no request.
+func OpenBucket(location string, extraRoots []byte) (*Bucket, error) {
+	u, err := url.Parse(location)
+	if err != nil || u.Scheme != "s3" || u.Host == "" || u.User != nil {
+		return nil, errors.New("write it as s3://BUCKET/PREFIX?endpoint=URL&region=REGION, with the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+	}
+	query := u.Query()
+	for key := range query {
+		if key != "endpoint" && key != "region" {
+			return nil, fmt.Errorf("%q is not one of its parameters, which are endpoint and region", key)
+		}
+	}
+	endpoint, err := url.Parse(cmp.Or(query.Get("endpoint"), os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"), "https://s3.amazonaws.com"))
+	if err != nil || endpoint.Host == "" || endpoint.Scheme != "http" && endpoint.Scheme != "https" {
+		return nil, errors.New("its endpoint is not an http or https URL")
+	}
+	secure := endpoint.Scheme == "https"
+	transport, err := minio.DefaultTransport(secure)
+	if err != nil {
+		return nil, err
+	}
+	if secure && len(extraRoots) > 0 {
+		if transport.TLSClientConfig.RootCAs, err = x509.SystemCertPool(); err != nil {
+			return nil, err
+		}
+		transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(extraRoots)
+	}
+	client, err := minio.New(endpoint.Host, &minio.Options{
+		Creds:  credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}, &credentials.IAM{}}),
+		Secure: secure, Transport: transport, Region: cmp.Or(query.Get("region"), os.Getenv("AWS_REGION")), MaxRetries: 4,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Bucket{client: client, name: u.Host, prefix: strings.Trim(u.Path, "/")}, nil
+}
+
+func (b *Bucket) key(name string) string { return path.Join(b.prefix, name) }
+
+// explain names the store in an error, and turns a missing object into ErrNotFound.
+func (b *Bucket) explain(name string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case minio.ToErrorResponse(err).Code == minio.NoSuchKey:
+		err = ErrNotFound
+	}
+	return fmt.Errorf("s3://%s/%s: %w", b.name, b.key(name), err)
+}
+
+func (b *Bucket) put(ctx context.Context, name string, content io.Reader, size int64) error {
+	_, err := b.client.PutObject(ctx, b.name, b.key(name), content, size, minio.PutObjectOptions{PartSize: partBytes})
+	return b.explain(name, err)
+}
+
+func (b *Bucket) putFile(ctx context.Context, name, file string) error {
+	_, err := b.client.FPutObject(ctx, b.name, b.key(name), file, minio.PutObjectOptions{PartSize: partBytes})
+	return b.explain(name, err)
+}
+
+func (b *Bucket) get(ctx context.Context, name string, to io.Writer) error {
+	object, err := b.client.GetObject(ctx, b.name, b.key(name), minio.GetObjectOptions{})
+	if err == nil {
+		defer object.Close()
+		_, err = io.Copy(to, object)
+	}
+	return b.explain(name, err)
+}
+
+func (b *Bucket) getFile(ctx context.Context, name, file string) error {
+	to, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(b.get(ctx, name, to), to.Close())
+}
+
+// getText reads a small object.
+func (b *Bucket) getText(ctx context.Context, name string) (string, error) {
+	var text strings.Builder
+	err := b.get(ctx, name, &text)
+	return text.String(), err
+}
+
+func (b *Bucket) putText(ctx context.Context, name, text string) error {
+	return b.put(ctx, name, strings.NewReader(text), int64(len(text)))
+}
+
+// list names what lies directly in a directory or, with recursive, every object below it.
+func (b *Bucket) list(ctx context.Context, dir string, recursive bool) (names []string, err error) {
+	prefix := b.key(dir) + "/"
+	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: prefix, Recursive: recursive}) {
+		if object.Err != nil {
+			return nil, b.explain(dir, object.Err)
+		}
+		names = append(names, strings.TrimSuffix(strings.TrimPrefix(object.Key, prefix), "/"))
+	}
+	return names, ctx.Err()
+}
+
+func (b *Bucket) remove(ctx context.Context, name string) error {
+	return b.explain(name, b.client.RemoveObject(ctx, b.name, b.key(name), minio.RemoveObjectOptions{}))
+}
+
+func (b *Bucket) removeAll(ctx context.Context, dir string) error {
+	names, err := b.list(ctx, dir, true)
+	for _, name := range names {
+		err = errors.Join(err, b.remove(ctx, path.Join(dir, name)))
+	}
+	return err
+}
