@@ -20,7 +20,11 @@ import (
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-const checkpointTimeout = 30 * time.Minute
+const (
+	checkpointTimeout = 30 * time.Minute
+	// idleRetry is how long an actor is left running after a suspend failed, however idle it is.
+	idleRetry = 5 * time.Minute
+)
 
 var suspendMessages = map[string]string{
 	v1alpha1.ReasonRequested: "the actor is suspended, and wakes on a request or `sluice resume`",
@@ -182,6 +186,8 @@ func (c *Controller) undoSuspend(ctx context.Context, actor *v1alpha1.Actor, ref
 		return err
 	}
 	if !harmless {
+		c.Fleet.PostponeIdle(workerid.Actor(actor), idleRetry)
+		c.queue.AddAfter(store.KeyOf(actor), idleRetry)
 		c.Store.Record(actor, corev1.EventTypeWarning, v1alpha1.ReasonSuspendFailed, message)
 	}
 	c.Keeper.ReleaseSoon(pending.Name)

@@ -76,6 +76,8 @@ type member struct {
 	lastErr  error
 	// idleClaimed is the sequence number of the last status that ClaimIdle gave out.
 	idleClaimed uint64
+	// idleAfter is the time before which ClaimIdle gives nothing out.
+	idleAfter time.Time
 }
 
 // New returns an empty fleet. pushTimeout is the deadline of each policy update.

@@ -144,12 +144,21 @@ func (f *Fleet) Lookup(ctx context.Context, id string) (*workerv1.ActorStatus, e
 	return statuses[id], err
 }
 
-// ClaimIdle is true once for each status that calls a member idle, so a suspend that fails is not tried in a loop.
+// PostponeIdle keeps ClaimIdle false for a while, so that a suspend that fails is not tried in a loop.
+func (f *Fleet) PostponeIdle(id string, by time.Duration) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if m := f.members[id]; m != nil {
+		m.idleClaimed, m.idleAfter = 0, time.Now().Add(by)
+	}
+}
+
+// ClaimIdle is true once for each status that calls a member idle.
 func (f *Fleet) ClaimIdle(id string) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	m, status := f.members[id], f.statuses[id]
-	if m == nil || !status.GetIdle() || m.idleClaimed == status.GetSequence() {
+	if m == nil || !status.GetIdle() || m.idleClaimed == status.GetSequence() || time.Now().Before(m.idleAfter) {
 		return false
 	}
 	m.idleClaimed = status.GetSequence()

@@ -2,6 +2,7 @@
 package router
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/subtle"
@@ -117,10 +118,10 @@ func (r *Router) route(w http.ResponseWriter, original *http.Request) *refusal {
 		}
 		// Nothing was sent. The actor is being suspended or has ended, and its status is about to say which.
 		pause, cancel := context.WithTimeout(waiting, closedRetry)
-		_ = r.Actors.Hub.Until(pause, func() (bool, error) { return r.Actors.Store.Get(key) != v1alpha1.Object(target), nil }, key)
+		err = r.Actors.Hub.Until(pause, func() (bool, error) { return r.Actors.Store.Get(key) != v1alpha1.Object(target), nil }, key)
 		cancel()
-		if waiting.Err() != nil {
-			return r.unavailable(key, waiting.Err())
+		if waiting.Err() != nil || errors.Is(err, await.ErrStopped) {
+			return r.unavailable(key, cmp.Or(waiting.Err(), err))
 		}
 	}
 }

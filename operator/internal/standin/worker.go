@@ -1,0 +1,228 @@
+// Package standin is a worker for the operator's tests. It keeps the contract of the worker's gRPC API without running
+// sandboxes, and lets a test slow or fail any call.
+//
+// A workload is described by its first container's environment. FETCH=URL must be allowed before it is ready, and so
+// must RESTORE_FETCH=URL after a restore. When denied it exits, unless ON_DENIAL is "hang" or "retry". EXIT=1 makes it
+// crash. Its memory is a count of the requests that it has served.
+package standin
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/test/bufconn"
+
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+// The points at which a Fault is called. Each but Boot is the start of a call.
+const (
+	ResolveImage = "ResolveImage"
+	Run          = "Run"
+	Restore      = "Restore"
+	// Boot follows Run or Restore once the sandbox has its policy.
+	Boot        = "Boot"
+	Checkpoint  = "Checkpoint"
+	ApplyPolicy = "ApplyPolicy"
+	Connect     = "Connect"
+)
+
+// Fault may block, or fail a call. subject is the actor's name, a golden build's revision, or the image.
+type Fault func(ctx context.Context, subject string) error
+
+// Worker implements workerv1.WorkerServer.
+type Worker struct {
+	workerv1.UnimplementedWorkerServer
+	// Client reaches the worker over gRPC.
+	Client  workerv1.WorkerClient
+	ingress *ingress
+
+	mu sync.Mutex
+	// changed is closed and replaced after each change of what follows.
+	changed   chan struct{}
+	faults    map[string]Fault
+	calls     map[string]int
+	app       http.Handler
+	names     map[string]string
+	sandboxes map[string]*Sandbox
+	statuses  map[string]*workerv1.ActorStatus
+	sequence  uint64
+	snapshots map[string]snapshot
+	records   map[string]bool
+	tags      map[string]int
+	images    map[string]bool
+	// watches counts the times that the watches were broken.
+	watches int
+}
+
+// New serves a worker until the test ends.
+func New(t testing.TB) *Worker {
+	w := &Worker{
+		changed: make(chan struct{}), faults: map[string]Fault{}, calls: map[string]int{}, names: map[string]string{},
+		sandboxes: map[string]*Sandbox{}, statuses: map[string]*workerv1.ActorStatus{}, snapshots: map[string]snapshot{},
+		records: map[string]bool{}, tags: map[string]int{}, images: map[string]bool{},
+	}
+	w.ingress = serveIngress(t, w)
+	listener, server := bufconn.Listen(1<<20), grpc.NewServer()
+	workerv1.RegisterWorkerServer(server, w)
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(server.Stop)
+	conn, err := grpc.NewClient("passthrough:worker", grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }))
+	require.NoError(t, err)
+	t.Cleanup(func() { conn.Close() })
+	w.Client = workerv1.NewWorkerClient(conn)
+	return w
+}
+
+func (w *Worker) locked(do func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	do()
+}
+
+// Inject sets the fault at one point. nil removes it.
+func (w *Worker) Inject(point string, fault Fault) { w.locked(func() { w.faults[point] = fault }) }
+
+// Calls returns how often a point has been reached.
+func (w *Worker) Calls(point string) (n int) {
+	w.locked(func() { n = w.calls[point] })
+	return n
+}
+
+// reach counts a point and runs its fault. subject may be an id.
+func (w *Worker) reach(ctx context.Context, point, subject string) error {
+	w.mu.Lock()
+	w.calls[point]++
+	fault := w.faults[point]
+	if name, ok := w.names[subject]; ok {
+		subject = name
+	}
+	w.mu.Unlock()
+	if fault == nil {
+		return nil
+	}
+	return fault(ctx, subject)
+}
+
+// MoveTag makes an image resolve to new content.
+func (w *Worker) MoveTag(image string) { w.locked(func() { w.tags[image]++ }) }
+
+// Snapshots returns the names of the snapshots.
+func (w *Worker) Snapshots() (names []string) {
+	w.locked(func() { names = slices.Sorted(maps.Keys(w.snapshots)) })
+	return names
+}
+
+// Records returns the ids that have logs.
+func (w *Worker) Records() (ids []string) {
+	w.locked(func() { ids = slices.Sorted(maps.Keys(w.records)) })
+	return ids
+}
+
+// Images returns the pinned images in the cache.
+func (w *Worker) Images() (images []string) {
+	w.locked(func() { images = slices.Sorted(maps.Keys(w.images)) })
+	return images
+}
+
+// ResolveImage implements workerv1.WorkerServer.
+func (w *Worker) ResolveImage(ctx context.Context, req *workerv1.ResolveImageRequest) (*workerv1.ResolveImageResponse, error) {
+	if err := w.reach(ctx, ResolveImage, req.GetImage()); err != nil {
+		return nil, err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	pinned := fmt.Sprintf("%s@sha256:%x", req.GetImage(), sha256.Sum256(fmt.Append(nil, req.GetImage(), w.tags[req.GetImage()])))
+	w.images[pinned] = true
+	return &workerv1.ResolveImageResponse{Pinned: pinned}, nil
+}
+
+// RemoveImage implements workerv1.WorkerServer.
+func (w *Worker) RemoveImage(_ context.Context, req *workerv1.RemoveImageRequest) (*workerv1.RemoveImageResponse, error) {
+	w.locked(func() { delete(w.images, req.GetPinned()) })
+	return &workerv1.RemoveImageResponse{}, nil
+}
+
+// List implements workerv1.WorkerServer.
+func (w *Worker) List(context.Context, *workerv1.ListRequest) (*workerv1.ListResponse, error) {
+	return &workerv1.ListResponse{Snapshots: w.Snapshots(), Actors: w.Records()}, nil
+}
+
+// DeleteSnapshot implements workerv1.WorkerServer.
+func (w *Worker) DeleteSnapshot(_ context.Context, req *workerv1.DeleteSnapshotRequest) (*workerv1.DeleteSnapshotResponse, error) {
+	w.locked(func() { delete(w.snapshots, req.GetSnapshot()) })
+	return &workerv1.DeleteSnapshotResponse{}, nil
+}
+
+// publish needs the lock.
+func (w *Worker) publish(next *workerv1.ActorStatus) *workerv1.ActorStatus {
+	w.sequence++
+	next.Sequence, w.statuses[next.GetId()] = w.sequence, next
+	w.wake()
+	return next
+}
+
+func (w *Worker) wake() {
+	close(w.changed)
+	w.changed = make(chan struct{})
+}
+
+// Reboot loses every sandbox and status, and breaks the watches.
+func (w *Worker) Reboot() {
+	w.locked(func() {
+		for _, sandbox := range w.sandboxes {
+			w.end(sandbox)
+		}
+		clear(w.statuses)
+		w.sequence = 0
+		w.watches++
+		w.wake()
+	})
+}
+
+// Watch implements workerv1.WorkerServer.
+func (w *Worker) Watch(_ *workerv1.WatchRequest, stream workerv1.Worker_WatchServer) error {
+	var sent uint64
+	var watches int
+	for first := true; ; first = false {
+		var events []*workerv1.WatchEvent
+		w.mu.Lock()
+		for _, s := range w.statuses {
+			if s.GetSequence() > sent && (!first || s.GetPhase() != workerv1.ActorStatus_GONE) {
+				events = append(events, &workerv1.WatchEvent{Event: &workerv1.WatchEvent_Status{Status: s}})
+			}
+		}
+		broken, changed := !first && watches != w.watches, w.changed
+		sent, watches = w.sequence, w.watches
+		w.mu.Unlock()
+		if broken {
+			return status.Error(codes.Unavailable, "the worker restarted")
+		}
+		if first {
+			events = append(events, &workerv1.WatchEvent{Event: &workerv1.WatchEvent_Synced{Synced: true}})
+		}
+		for _, event := range events {
+			if err := stream.Send(event); err != nil {
+				return err
+			}
+		}
+		select {
+		case <-changed:
+		case <-stream.Context().Done():
+			return nil
+		}
+	}
+}

@@ -1,0 +1,23 @@
+package operator_test
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice-dev/sluice/operator/internal/suite"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/store/embedded"
+)
+
+func newEmbedded(t testing.TB) store.Store {
+	s, err := embedded.Open(filepath.Join(t.TempDir(), "store.db"))
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, s.Close()) })
+	return s
+}
+
+func TestEmbedded(t *testing.T) { suite.Run(t, newEmbedded) }
+
+func BenchmarkEmbedded(b *testing.B) { suite.Benchmark(b, newEmbedded) }
