@@ -124,11 +124,7 @@ func (d *daemon) start() error {
 	d.stops.Push(store.Close)
 
 	extras := hostExtras{dir: sandboxesDir, logger: d.log, metrics: d.registry}
-	ingress, err := d.listenTCP("--ingress", d.flags.ingress, &extras)
-	if err != nil {
-		return err
-	}
-	token, err := d.routerToken(ingress)
+	ingress, token, err := d.listenForIngress(&extras)
 	if err != nil {
 		return err
 	}
@@ -206,9 +202,22 @@ func (d *daemon) startWorker(plan *hostPlan, extras hostExtras) (workerv1.Worker
 	return workerv1.NewWorkerClient(conn), nil
 }
 
-func (d *daemon) routerToken(ingress net.Listener) (string, error) {
+// listenForIngress binds the router's address only once it is known that callers there can be trusted or checked.
+func (d *daemon) listenForIngress(extras *hostExtras) (_ net.Listener, token string, err error) {
+	address, err := net.ResolveTCPAddr("tcp", d.flags.ingress)
+	if err != nil {
+		return nil, "", fmt.Errorf("%w: choose another address with --ingress HOST:PORT", err)
+	}
+	if token, err = d.routerToken(address.IP); err != nil {
+		return nil, "", err
+	}
+	listener, err := d.listenTCP("--ingress", address.String(), extras)
+	return listener, token, err
+}
+
+func (d *daemon) routerToken(ingress net.IP) (string, error) {
 	if d.flags.tokenFile == "" {
-		if !addressOf(ingress).Addr().IsLoopback() {
+		if !ingress.IsLoopback() {
 			return "", fmt.Errorf("--ingress %s is not on loopback, so callers must authenticate: add --ingress-token-file", d.flags.ingress)
 		}
 		return "", nil
