@@ -14,7 +14,7 @@ build) ;;
 run) needs+=(iptables:iptables curl:curl) ;;
 test | bench)
   needs+=(iptables:iptables git:git openssl:openssl docker-registry:docker-registry mmdebstrap:mmdebstrap)
-  needs+=(/usr/share/doc/busybox-static:busybox-static)
+  needs+=(/usr/share/doc/busybox-static:busybox-static musl-gcc:musl-tools)
   [ "$purpose" = test ] || needs+=(haproxy:haproxy)
   ;;
 generate) needs+=(protoc:protobuf-compiler /usr/include/google/protobuf/duration.proto:libprotobuf-dev) ;;
