@@ -199,6 +199,9 @@ type entry struct{ key, value *yaml.Node }
 
 // entries returns a mapping's own entries, then those of its merge keys that it does not override.
 func (d *decoder) entries(path string, node *yaml.Node) []entry {
+	if !d.spend(path, node) {
+		return nil
+	}
 	if node.Kind != yaml.MappingNode {
 		d.fail(path, node, "needs an object, and has %s: write KEY: VALUE lines, with a space after each colon", describe(node))
 		return nil

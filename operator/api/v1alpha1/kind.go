@@ -82,8 +82,8 @@ func (k Kind) Singular() string { return strings.ToLower(string(k)) }
 
 // Plural returns the lower-case plural, which is the resource's name in the Kubernetes API.
 func (k Kind) Plural() string {
-	if stem, ok := strings.CutSuffix(k.Singular(), "y"); ok {
-		return stem + "ies"
+	if stem, ok := strings.CutSuffix(k.Singular(), "cy"); ok {
+		return stem + "cies"
 	}
 	if strings.HasSuffix(k.Singular(), "x") {
 		return k.Singular() + "es"

@@ -143,6 +143,10 @@ func (c *Controller) push(ctx context.Context, key store.Key) error {
 		return err
 	}
 	grants := Of(holder)
+	if w := grants.Withheld; w != nil && (before.Withheld == nil || *before.Withheld != *w) {
+		c.store.Record(holder, corev1.EventTypeWarning, w.Reason, w.Message)
+		c.log.Warn("grants withheld", "namespace", key.Namespace, "object", key.String(), "reason", w.Reason, "message", w.Message)
+	}
 
 	var errs []error
 	policies, delay := map[store.Key]*workerv1.Policy{}, time.Duration(0)
@@ -159,10 +163,6 @@ func (c *Controller) push(ctx context.Context, key store.Key) error {
 	}
 	c.reports.AddAfter(key, delay)
 
-	if w := grants.Withheld; w != nil && (before.Withheld == nil || *before.Withheld != *w) {
-		c.store.Record(holder, corev1.EventTypeWarning, w.Reason, w.Message)
-		c.log.Warn("grants withheld", "namespace", key.Namespace, "object", key.String(), "reason", w.Reason, "message", w.Message)
-	}
 	if !slices.Equal(before.Secrets, grants.Secrets) {
 		// A Secret that changed before the write was not yet indexed as one of this holder's.
 		c.pushes.Add(key)

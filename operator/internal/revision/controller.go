@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -85,10 +86,13 @@ func (c *Controller) Observe(change store.Change) {
 	switch obj := change.Object().(type) {
 	case *corev1.Secret:
 		for _, referrer := range c.Store.Select(store.Referrers(key)) {
-			if referrer := store.KeyOf(referrer); referrer.Kind.IsSource() {
-				c.withAgents(referrer, c.sources.Add)
-			} else {
-				c.revisions.Add(referrer)
+			switch referrer := referrer.(type) {
+			case *v1alpha1.SandboxTemplate:
+				if slices.Contains(referrer.Spec.ImagePullSecrets, v1alpha1.LocalRef{Name: key.Name}) {
+					c.withAgents(store.KeyOf(referrer), c.sources.Interrupt)
+				}
+			case *v1alpha1.Revision:
+				c.revisions.Add(store.KeyOf(referrer))
 			}
 		}
 	case v1alpha1.Source:
