@@ -5,10 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"syscall"
 	"time"
 )
+
+// maxReplyBytes bounds an answer, whose size the workload may have a hand in.
+const maxReplyBytes = 64 << 20
 
 // call makes one request on the sandbox's control socket, which speaks JSON. That takes a fraction of a millisecond,
 // where running runsc takes ten, and a long wait holds neither a process nor a thread.
@@ -33,7 +37,7 @@ func call[Result, Arg any](ctx context.Context, s *Sandbox, method string, arg A
 		_, err = conn.Write(request)
 	}
 	if err == nil {
-		err = json.NewDecoder(conn).Decode(&reply)
+		err = json.NewDecoder(io.LimitReader(conn, maxReplyBytes)).Decode(&reply)
 	}
 	if err == nil && !reply.Success {
 		err = errors.New(reply.Err)
@@ -84,11 +88,17 @@ func (s *Sandbox) signal(container int, pid int32, signal syscall.Signal, mode d
 }
 
 type guestProcess struct {
-	PID  int32 `json:"pid"`
-	PPID int32 `json:"ppid"`
-	PGID int32 `json:"pgid"`
+	Env    []string `json:"env"`
+	Status struct {
+		PID  int32 `json:"pid"`
+		PPID int32 `json:"ppid"`
+	} `json:"status"`
+	Stat struct {
+		PGID int32 `json:"pgid"`
+	} `json:"stat"`
 }
 
-func (s *Sandbox) processes(ctx context.Context, container int) ([]guestProcess, error) {
-	return call[[]guestProcess](ctx, s, "Processes", s.containerID(container))
+// liveProcesses leaves out zombies, which gVisor's shorter list does not tell from the living.
+func (s *Sandbox) liveProcesses(ctx context.Context) ([]guestProcess, error) {
+	return call[[]guestProcess](ctx, s, "ProcfsDump", struct{}{})
 }

@@ -1,6 +1,7 @@
 package runsc
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -35,11 +36,15 @@ type Process struct {
 	err  error
 }
 
+// execMark is in the environment of what Exec starts, so that a descendant in a session of its own is still known.
+const execMark = "SLUICE_EXEC=1"
+
 // Exec starts a process. It does not survive a restore, and neither do its descendants.
 func (s *Sandbox) Exec(c Command) (*Process, error) {
 	specFile, pidFile := s.scratchFile("json"), s.scratchFile("pid")
 	defer os.Remove(specFile)
 	defer os.Remove(pidFile)
+	c.Process.Env = append(slices.Clone(c.Process.Env), execMark)
 	spec, err := json.Marshal(c.Process)
 	if err == nil {
 		err = os.WriteFile(specFile, spec, 0o600)
@@ -70,8 +75,8 @@ func (s *Sandbox) Exec(c Command) (*Process, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	groups := append(s.execGroups[c.Container], p.pid)
-	s.execGroups[c.Container] = groups[max(0, len(groups)-maxExecGroups):]
+	groups := append(s.execGroups, p.pid)
+	s.execGroups = groups[max(0, len(groups)-maxExecGroups):]
 	return p, nil
 }
 
@@ -119,9 +124,14 @@ func (p *Process) Wait() (int, error) {
 	return p.code, p.err
 }
 
-// Signal sends a signal to the process.
+// Signal sends a signal to the process. Those that a terminal sends go to its whole group, as they would from one: a
+// shell takes no notice of an interrupt until the command that it waits for has ended.
 func (p *Process) Signal(signal syscall.Signal) error {
-	return p.sandbox.signal(p.container, p.pid, signal, toProcess)
+	mode := toProcess
+	if signal == syscall.SIGINT || signal == syscall.SIGQUIT || signal == syscall.SIGHUP {
+		mode = toGroup
+	}
+	return p.sandbox.signal(p.container, p.pid, signal, mode)
 }
 
 // Kill ends the process and its group, unless the process has already ended.
@@ -134,28 +144,26 @@ func (p *Process) Kill() {
 	}
 }
 
-// ExecProcesses counts the running processes that came from Exec, those left in the background included.
+// ExecProcesses counts the running processes that came from Exec, those left in the background included. gVisor does
+// not show which they are, so one that has left its group, its parent and its environment behind is missed.
 func (s *Sandbox) ExecProcesses(ctx context.Context) (int, error) {
-	count := 0
-	for container := range s.started {
-		s.mu.Lock()
-		groups := slices.Clone(s.execGroups[container])
-		s.mu.Unlock()
-		if len(groups) == 0 {
-			continue
-		}
-		processes, err := s.processes(ctx, container)
-		if err != nil {
-			return 0, err
-		}
-		// The list is in order of process number, so a parent comes before its children.
-		fromExec := map[int32]bool{}
-		for _, p := range processes {
-			if fromExec[p.PPID] || slices.Contains(groups, p.PGID) {
-				fromExec[p.PID] = true
-			}
-		}
-		count += len(fromExec)
+	s.mu.Lock()
+	groups := slices.Clone(s.execGroups)
+	s.mu.Unlock()
+	if len(groups) == 0 {
+		return 0, nil
 	}
-	return count, nil
+	processes, err := s.liveProcesses(ctx)
+	if err != nil {
+		return 0, err
+	}
+	// In order of process number, a parent comes before its children.
+	slices.SortFunc(processes, func(a, b guestProcess) int { return cmp.Compare(a.Status.PID, b.Status.PID) })
+	fromExec := map[int32]bool{}
+	for _, p := range processes {
+		if fromExec[p.Status.PPID] || slices.Contains(groups, p.Stat.PGID) || slices.Contains(p.Env, execMark) {
+			fromExec[p.Status.PID] = true
+		}
+	}
+	return len(fromExec), nil
 }

@@ -37,8 +37,8 @@ type Sandbox struct {
 	exited   chan struct{}
 
 	mu sync.Mutex
-	// execGroups are the process groups that Exec has started, by container.
-	execGroups map[int][]int32
+	// execGroups are the process groups that Exec has started, numbered across the sandbox.
+	execGroups []int32
 }
 
 // Container is what Start needs.
@@ -67,7 +67,7 @@ type Exit struct {
 // NewSandbox prepares a sandbox with no containers. All ids have the same length, because runsc matches by prefix.
 // The same id and dir give a handle that can Destroy what a dead process left.
 func (b *Binary) NewSandbox(id, dir string) *Sandbox {
-	return &Sandbox{binary: b, id: id, dir: dir, exited: make(chan struct{}), execGroups: map[int][]int32{}}
+	return &Sandbox{binary: b, id: id, dir: dir, exited: make(chan struct{})}
 }
 
 func (s *Sandbox) stateDir() string         { return filepath.Join(s.dir, "runsc") }

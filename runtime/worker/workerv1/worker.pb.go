@@ -1475,7 +1475,7 @@ func (x *CheckpointRequest) GetOnlyIfIdle() bool {
 type CheckpointResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SizeBytes int64                  `protobuf:"varint,1,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
-	// How many processes started by Exec were running. They are not in the snapshot.
+	// How many processes started by Exec ended with the actor, so none for FORK. They never survive a restore.
 	ExecProcesses uint32 `protobuf:"varint,2,opt,name=exec_processes,json=execProcesses,proto3" json:"exec_processes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1943,7 +1943,7 @@ type ExecRequest_CloseStdin struct {
 }
 
 type ExecRequest_Signal struct {
-	// A Linux signal number.
+	// A Linux signal number. SIGINT, SIGQUIT and SIGHUP go to the whole process group, as from a terminal.
 	Signal int32 `protobuf:"varint,4,opt,name=signal,proto3,oneof"`
 }
 
