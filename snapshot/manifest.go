@@ -39,6 +39,8 @@ type Manifest struct {
 	// CPUFeatures were visible to the workload, which may rely on any of them.
 	CPUFeatures []string    `json:"cpuFeatures"`
 	Containers  []Container `json:"containers"`
+	// Params are the names of the actor's parameters. It may hold their files open, so a restore must find them all.
+	Params []string `json:"params,omitempty"`
 	// Files are the checkpoint's.
 	Files []File `json:"files"`
 }

@@ -73,6 +73,8 @@ type Actor struct {
 	sandbox    *runsc.Sandbox
 	containers []*container
 	artifacts  *snapshot.Artifacts
+	// params are the names of the files under /run/sluice/params.
+	params []string
 
 	egress  egress
 	ingress ingress

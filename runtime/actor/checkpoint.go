@@ -22,7 +22,7 @@ type CheckpointOptions struct {
 // Checkpointed describes a published snapshot.
 type Checkpointed struct {
 	SizeBytes int64
-	// ExecProcesses counts the processes from Exec that were running. They are not in the snapshot.
+	// ExecProcesses counts the processes from Exec that ended with the actor. They never survive a restore.
 	ExecProcesses int
 }
 
@@ -69,13 +69,16 @@ func (a *Actor) save(ctx context.Context, draft *snapshot.Draft, opts Checkpoint
 	if err != nil {
 		return Checkpointed{}, err
 	}
-	manifest := snapshot.Manifest{Runsc: build.Version, CPUFeatures: build.CPUFeatures}
+	manifest := snapshot.Manifest{Runsc: build.Version, CPUFeatures: build.CPUFeatures, Params: a.params}
 	for _, c := range a.containers {
 		manifest.Containers = append(manifest.Containers, c.Container)
 	}
-	execs, err := a.sandbox.ExecProcesses(ctx)
-	if err != nil {
-		return Checkpointed{}, err
+	execs := 0
+	if !opts.KeepRunning {
+		// The count is only news, and a workload that spoils it must not be able to keep itself from being suspended.
+		if execs, err = a.sandbox.ExecProcesses(ctx); err != nil {
+			a.host.Logger.Warn("cannot count the processes started by exec", "actor", a.opts.Identity.Name, "error", err)
+		}
 	}
 	if err := a.sandbox.Checkpoint(draft.ImageDir()); err != nil {
 		return Checkpointed{}, fmt.Errorf("checkpoint: %w", err)

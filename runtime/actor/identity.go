@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"regexp"
 )
@@ -27,8 +28,23 @@ func (id Identity) Validate() error {
 	return nil
 }
 
+// keeping adds, as empty ones, the parameters of a snapshot that are no longer given. gVisor cannot restore a process
+// whose open file is gone.
+func (id Identity) keeping(keys []string) Identity {
+	params := map[string]string{}
+	for _, key := range keys {
+		params[key] = ""
+	}
+	maps.Copy(params, id.Params)
+	id.Params = params
+	return id
+}
+
 // write fills the directory that the sandbox sees as /run/sluice.
 func (id Identity) write(dir string) error {
+	if err := id.Validate(); err != nil {
+		return err
+	}
 	identity, params := filepath.Join(dir, "identity"), filepath.Join(dir, "params")
 	seed := make([]byte, 32)
 	_, _ = rand.Read(seed) // Never fails.

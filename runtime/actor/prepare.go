@@ -3,6 +3,7 @@ package actor
 import (
 	"context"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -42,12 +43,15 @@ func (a *Actor) prepare(ctx context.Context, from origin) error {
 		}
 		a.containers = append(a.containers, c)
 	}
+	identity := a.opts.Identity
 	if from.snapshot != nil {
+		identity = identity.keeping(from.snapshot.Manifest.Params)
 		if a.artifacts, err = a.host.Snapshots.HoldArtifacts(from.snapshot, a.dir.path); err != nil {
 			return &Failure{Reason: RestoreFailed, Message: err.Error()}
 		}
 	}
-	if err := a.opts.Identity.write(a.dir.runtime(sourceGuest)); err != nil {
+	a.params = slices.Sorted(maps.Keys(identity.Params))
+	if err := identity.write(a.dir.runtime(sourceGuest)); err != nil {
 		return err
 	}
 	if a.network, err = netns.NewPair(a.dir.runtime()); err != nil {

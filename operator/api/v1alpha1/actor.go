@@ -38,7 +38,7 @@ type ActorSpec struct {
 	SourceRef SourceRef `json:"sourceRef,omitzero"`
 	// +kubebuilder:default=Running
 	State ActorState `json:"state,omitempty"`
-	// Params appear as /run/sluice/params/KEY. A change shows at the next activation.
+	// Params appear as /run/sluice/params/KEY. A change shows at the next activation, and a removed one stays, empty.
 	Params map[string]string `json:"params,omitempty"`
 	// ForkFrom names the actor whose memory and files this one starts with. It cannot change.
 	ForkFrom string `json:"forkFrom,omitempty"`
