@@ -58,11 +58,7 @@ func (d *daemon) startAll(f *serveFlags) error {
 	d.stops.Push(store.Close)
 
 	extras := d.extras()
-	ingress, err := d.listenTCP("--ingress", f.ingress, &extras)
-	if err != nil {
-		return err
-	}
-	token, err := f.routerToken(ingress)
+	ingress, token, err := d.listenForIngress(f, &extras)
 	if err != nil {
 		return err
 	}
@@ -118,9 +114,22 @@ func (d *daemon) startLocalWorker(plan *hostPlan, extras hostExtras) (workerv1.W
 	return workerv1.NewWorkerClient(conn), nil
 }
 
-func (f *serveFlags) routerToken(ingress net.Listener) (string, error) {
+// listenForIngress binds the router's address only once it is known that callers there can be trusted or checked.
+func (d *daemon) listenForIngress(f *serveFlags, extras *hostExtras) (_ net.Listener, token string, err error) {
+	address, err := net.ResolveTCPAddr("tcp", f.ingress)
+	if err != nil {
+		return nil, "", fmt.Errorf("%w: choose another address with --ingress HOST:PORT", err)
+	}
+	if token, err = f.routerToken(address.IP); err != nil {
+		return nil, "", err
+	}
+	listener, err := d.listenTCP("--ingress", address.String(), extras)
+	return listener, token, err
+}
+
+func (f *serveFlags) routerToken(ingress net.IP) (string, error) {
 	if f.tokenFile == "" {
-		if !addressOf(ingress).Addr().IsLoopback() {
+		if !ingress.IsLoopback() {
 			return "", fmt.Errorf("--ingress %s is not on loopback, so callers must authenticate: add --ingress-token-file", f.ingress)
 		}
 		return "", nil
