@@ -1,4 +1,5 @@
-// Package operator wires the reconcilers, the router and the control API to one store and one worker.
+// Package operator wires the reconcilers, the router and the control API to one store and one worker. Package
+// cluster runs it on Kubernetes, with pools in place of that worker.
 package operator
 
 import (
@@ -20,6 +21,8 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/await"
 	"github.com/sluice-dev/sluice/operator/internal/fleet"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
+	"github.com/sluice-dev/sluice/operator/internal/pods"
+	"github.com/sluice-dev/sluice/operator/internal/pools"
 	"github.com/sluice-dev/sluice/operator/internal/retain"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/internal/router"
@@ -49,6 +52,8 @@ type Config struct {
 	PolicyTimeout time.Duration
 	// BuildRetry is the wait after a failed pull or golden build. It doubles up to five minutes. The default is a second.
 	BuildRetry time.Duration
+	// Pods is for package cluster alone.
+	Pods *pods.Controller
 }
 
 // Operator reconciles one store against one worker. It is started once and stopped once.
@@ -62,6 +67,9 @@ type Operator struct {
 	actors    *actor.Controller
 	router    *router.Router
 	control   http.Handler
+	// pools and pods are nil on one machine.
+	pools *pools.Set
+	pods  *pods.Controller
 
 	// life ends the reconcilers, which running counts.
 	life    context.Context
@@ -90,6 +98,7 @@ func New(config Config) (*Operator, error) {
 	}
 
 	o := &Operator{store: s, hub: await.NewHub(), keeper: retain.NewKeeper(s, worker, log), unwatch: func() {}}
+	o.pools, _ = worker.(*pools.Set)
 	o.router, err = router.New(router.Config{
 		Actors: actor.Requester{Store: s, Hub: o.hub}, Worker: worker, Log: log, Metrics: config.Metrics,
 		Domain: domain, Token: config.RouterToken,
@@ -102,12 +111,18 @@ func New(config Config) (*Operator, error) {
 	o.fleet = fleet.New(worker, log, metrics, cmp.Or(config.PolicyTimeout, 5*time.Second))
 	o.grants = grants.NewController(s, o.fleet, log)
 	o.revisions = revision.NewController(revision.Config{
-		Store: s, Worker: worker, Fleet: o.fleet, Keeper: o.keeper, Log: log, FirstRetry: cmp.Or(config.BuildRetry, time.Second),
+		Store: s, Worker: worker, Pools: o.pools, Fleet: o.fleet, Keeper: o.keeper, Log: log,
+		FirstRetry: cmp.Or(config.BuildRetry, time.Second),
 	})
 	o.actors = actor.NewController(actor.Config{
-		Store: s, Worker: worker, WorkerName: config.WorkerName, Fleet: o.fleet, Keeper: o.keeper, Log: log, Drain: o.router.Drain,
+		Store: s, Worker: worker, WorkerName: config.WorkerName, Pools: o.pools, Fleet: o.fleet, Keeper: o.keeper, Log: log,
+		Drain: o.router.Drain,
 	})
 	o.fleet.Hooks = fleet.Hooks{Changed: o.actors.Changed, Acknowledged: o.grants.Acknowledged, Retry: o.grants.Retry}
+	if o.pods = config.Pods; o.pods != nil {
+		o.grants.CountPods(o.pods.Enforcement)
+		o.pods.OnPolicyChange(o.grants.PodsChanged)
+	}
 	return o, nil
 }
 
@@ -121,7 +136,7 @@ func (o *Operator) Control() http.Handler { return o.control }
 // Start returns once the worker's sandboxes are known and every object is queued for replay. ctx bounds only that:
 // the operator runs until Shutdown or Stop.
 func (o *Operator) Start(ctx context.Context) error {
-	if err := o.fleet.Watch(ctx); err != nil {
+	if err := o.watch(ctx); err != nil {
 		return err
 	}
 	// Before any reconciler runs, or grants would be called applied without the sandboxes that are already there.
@@ -135,13 +150,27 @@ func (o *Operator) Start(ctx context.Context) error {
 	for _, run := range []func(context.Context){o.grants.Run, o.revisions.Run, o.actors.Run, o.keeper.Run} {
 		o.running.Go(func() { run(o.life) })
 	}
+	if o.pods != nil {
+		o.running.Go(func() { o.pods.Run(o.life) })
+	}
 	return nil
+}
+
+// watch has the fleet told of every sandbox. Pools wait for no worker, since they know where each actor may be.
+func (o *Operator) watch(ctx context.Context) error {
+	if o.pools == nil {
+		return o.fleet.Watch(ctx)
+	}
+	return o.pools.Attach(pools.Hooks{Status: o.fleet.Use(o.pools), Recheck: o.fleet.Recheck, Joined: o.keeper.SweepSoon})
 }
 
 func (o *Operator) observe(change store.Change) {
 	o.grants.Observe(change)
 	o.revisions.Observe(change)
 	o.actors.Observe(change)
+	if o.pods != nil {
+		o.pods.Observe(change)
+	}
 	o.hub.Notify(change)
 }
 

@@ -4,7 +4,7 @@
 //
 //	Pending    → Starting, Suspended   once it has a revision, and a snapshot if it is a fork
 //	Starting   → Running, Failed
-//	Running    → Suspending, Failed
+//	Running    → Suspending, Failed, Starting (its worker in a pool was lost)
 //	Suspending → Suspended, Running (the snapshot failed or the actor was not idle), Failed
 //	Suspended  → Starting
 //	Failed     → Starting, Pending     when a new generation asks for Running
@@ -14,6 +14,7 @@ import (
 	"context"
 	"log/slog"
 	"runtime"
+	"sync"
 
 	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/types"
@@ -21,6 +22,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/pools"
 	"github.com/sluice-dev/sluice/operator/internal/queue"
 	"github.com/sluice-dev/sluice/operator/internal/retain"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
@@ -33,9 +35,11 @@ type Config struct {
 	Store      store.Store
 	Worker     workerv1.WorkerClient
 	WorkerName string
-	Fleet      *fleet.Fleet
-	Keeper     *retain.Keeper
-	Log        *slog.Logger
+	// Pools is Worker on a cluster, and nil on one machine.
+	Pools  *pools.Set
+	Fleet  *fleet.Fleet
+	Keeper *retain.Keeper
+	Log    *slog.Logger
 	// Drain gives the requests that an actor is serving a moment to finish.
 	Drain func(ctx context.Context, actor types.UID)
 }
@@ -46,6 +50,8 @@ type Controller struct {
 	queue *queue.Queue
 	// bulk bounds the suspends of a shutdown and the resumes after one, which all fall due at once.
 	bulk *semaphore.Weighted
+	// stranded holds the UIDs of the actors that have just failed to leave a draining worker.
+	stranded sync.Map
 }
 
 // NewController returns a controller that needs Observe called for each change of the store.

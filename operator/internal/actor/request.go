@@ -125,7 +125,7 @@ func Serving(actor *v1alpha1.Actor) bool {
 func Failure(actor *v1alpha1.Actor) error {
 	readiness := condition.Of(actor.Status.Conditions)
 	failed := actor.Status.Phase == v1alpha1.ActorFailed && settled(actor)
-	if failed || blocked(actor) || readiness.Reason == v1alpha1.ReasonWorkerUnavailable {
+	if failed || blocked(actor) || unplaced(actor) || readiness.Reason == v1alpha1.ReasonWorkerUnavailable {
 		return &control.NotReadyError{Reason: readiness.Reason, Message: readiness.Message}
 	}
 	return nil

@@ -53,8 +53,8 @@ func (c *Controller) rest(ctx context.Context, actor *v1alpha1.Actor) error {
 }
 
 func interruptedByShutdown(actor *v1alpha1.Actor) bool {
-	return actor.Status.Phase == v1alpha1.ActorSuspended &&
-		condition.Get(actor.Status.Conditions, v1alpha1.ConditionSuspended).Reason == v1alpha1.ReasonShutdown
+	reason := condition.Get(actor.Status.Conditions, v1alpha1.ConditionSuspended).Reason
+	return actor.Status.Phase == v1alpha1.ActorSuspended && (reason == v1alpha1.ReasonShutdown || reason == v1alpha1.ReasonDrained)
 }
 
 // start restores an actor from its last snapshot, or from the golden one.
@@ -65,6 +65,7 @@ func (c *Controller) start(ctx context.Context, actor *v1alpha1.Actor) error {
 		if err := c.Fleet.Terminate(ctx, id, false); err != nil {
 			return err
 		}
+		c.unplace(id)
 		_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { asleep(status, actor, v1alpha1.ReasonRequested, 0) })
 		return err
 	}
@@ -72,6 +73,9 @@ func (c *Controller) start(ctx context.Context, actor *v1alpha1.Actor) error {
 	bound := store.Get[*v1alpha1.Revision](c.Store, key)
 	if bound == nil {
 		return c.fail(ctx, actor, *missing(key), nil)
+	}
+	if placed, err := c.place(ctx, actor, bound); !placed {
+		return err
 	}
 
 	result, err := c.restore(ctx, actor, bound)
@@ -85,7 +89,7 @@ func (c *Controller) start(ctx context.Context, actor *v1alpha1.Actor) error {
 		return c.fail(ctx, actor, blameSnapshot(actor, bound, condition.OfStatus(result)), result.ExitCode)
 	case status.Code(err) == codes.Unavailable:
 		return errors.Join(err, c.progress(ctx, actor, condition.OfError(v1alpha1.ReasonWorkerUnavailable, err)))
-	case errors.As(err, &retry), status.Code(err) == codes.AlreadyExists:
+	case errors.As(err, &retry), status.Code(err) == codes.AlreadyExists, status.Code(err) == codes.ResourceExhausted:
 		return errors.Join(err, c.progress(ctx, actor, condition.Preparing("trying again: "+err.Error())))
 	}
 	return c.fail(ctx, actor, blameSnapshot(actor, bound, condition.OfError(v1alpha1.ReasonRestoreFailed, err)), nil)
@@ -128,7 +132,7 @@ func (c *Controller) markRunning(ctx context.Context, actor *v1alpha1.Actor) err
 	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
 		awake(status, actor.Generation)
 		acknowledge(status, actor.Generation)
-		status.Worker = c.WorkerName
+		status.Worker = cmp.Or(c.WorkerName, status.Worker)
 		status.Activations++
 		status.PolicyVersion = max(status.PolicyVersion, c.Fleet.Acknowledged(workerid.Actor(actor)))
 	})
@@ -155,7 +159,7 @@ func (c *Controller) fail(ctx context.Context, actor *v1alpha1.Actor, failure co
 	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
 		enter(status, actor.Generation, v1alpha1.ActorFailed, failure)
 		acknowledge(status, actor.Generation)
-		status.Worker, status.ExitCode, status.PendingSnapshot = "", exitCode, nil
+		status.Worker, status.WorkerUID, status.ExitCode, status.PendingSnapshot = "", "", exitCode, nil
 		if actor.Spec.State == v1alpha1.StateSuspended {
 			refuseSuspend(status, actor.Generation)
 		}

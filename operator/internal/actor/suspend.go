@@ -26,6 +26,7 @@ var suspendMessages = map[string]string{
 	v1alpha1.ReasonRequested: "the actor is suspended, and wakes on a request or `sluice resume`",
 	v1alpha1.ReasonIdle:      "the actor was idle, and wakes on a request or `sluice resume`",
 	v1alpha1.ReasonShutdown:  "the daemon stopped, and the next one resumes the actor",
+	v1alpha1.ReasonDrained:   "its worker is stopping, and the actor resumes on another",
 }
 
 // tend looks after an actor that was running when last heard of.
@@ -53,6 +54,9 @@ func (c *Controller) tend(ctx context.Context, actor *v1alpha1.Actor) error {
 	if c.Fleet.ClaimIdle(id) {
 		return c.suspend(ctx, actor, v1alpha1.ReasonIdle)
 	}
+	if c.Pools != nil && c.Pools.Draining(id) {
+		return c.vacate(ctx, actor)
+	}
 	return nil
 }
 
@@ -69,6 +73,9 @@ func (c *Controller) markDead(ctx context.Context, actor *v1alpha1.Actor, last *
 		c.Fleet.Leave(id)
 	} else if err := c.Fleet.Terminate(ctx, id, false); err != nil {
 		return err
+	} else if c.Pools != nil && actor.Spec.State != v1alpha1.StateSuspended {
+		// One that was to be suspended fails instead, or its caller would believe that its memory was kept.
+		return c.rollBack(ctx, actor)
 	}
 	failure.Message += fmt.Sprintf("\n`sluice resume %s` returns it to %s.", actor.Name, origin(actor))
 	return c.fail(ctx, actor, failure, exitCode)
@@ -106,6 +113,10 @@ func (c *Controller) checkpoint(ctx context.Context, actor *v1alpha1.Actor) erro
 	}
 	if refusal == nil {
 		return c.markSuspended(ctx, actor, taken.GetExecProcesses())
+	}
+	if c.Pools != nil && status.Code(refusal) == codes.Unavailable {
+		// The snapshot may be under way beyond a broken network, so its name must stay referred to.
+		return refusal
 	}
 
 	last, err := c.Fleet.Lookup(ctx, id)
@@ -155,7 +166,7 @@ func asleep(status *v1alpha1.ActorStatus, actor *v1alpha1.Actor, reason string, 
 		status.LastSuspend = &v1alpha1.SuspendOutcome{Generation: actor.Generation, ExecProcesses: execProcesses}
 		status.ObservedGeneration = actor.Generation
 	}
-	status.Worker = ""
+	status.Worker, status.WorkerUID = "", ""
 	enter(status, actor.Generation, v1alpha1.ActorSuspended, condition.Readiness{Reason: v1alpha1.ReasonSuspended, Message: suspendMessages[reason]})
 	condition.Set(&status.Conditions, actor.Generation, v1alpha1.ConditionSuspended, true, reason, suspendMessages[reason])
 }

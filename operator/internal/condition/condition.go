@@ -78,10 +78,14 @@ func OfStatus(actor *workerv1.ActorStatus) Readiness {
 	return Readiness{Reason: cmp.Or(actor.GetReason(), v1alpha1.ReasonSandboxFailed), Message: actor.GetMessage()}
 }
 
-// OfError returns the readiness after a call to the worker failed. reason serves unless the worker was out of reach.
+// OfError returns the readiness after a call to the worker failed. reason serves unless the worker was out of reach
+// or full.
 func OfError(reason string, err error) Readiness {
-	if status.Code(err) == codes.Unavailable {
+	switch status.Code(err) {
+	case codes.Unavailable:
 		reason = v1alpha1.ReasonWorkerUnavailable
+	case codes.ResourceExhausted:
+		reason = v1alpha1.ReasonNoCapacity
 	}
 	return Readiness{Reason: reason, Message: status.Convert(err).Message()}
 }

@@ -31,12 +31,14 @@ type Hooks struct {
 	Retry func(revision store.Key, after time.Duration)
 }
 
-// Fleet tracks one worker.
+// Fleet tracks one worker, or pools that act as one.
 type Fleet struct {
 	// Hooks must be set before any method is called.
 	Hooks Hooks
 
-	worker      workerv1.WorkerClient
+	worker workerv1.WorkerClient
+	// pools is nil on one machine.
+	pools       Pools
 	log         *slog.Logger
 	metrics     *Metrics
 	pushTimeout time.Duration
@@ -61,6 +63,7 @@ type member struct {
 	owner    store.Key
 	revision store.Key
 	lane     *lane
+	share    *share
 	// changed is signalled when the worker reports a new status.
 	changed chan struct{}
 
@@ -99,6 +102,7 @@ func (f *Fleet) Adopt(id string, owner store.Key, revision *v1alpha1.Revision) {
 }
 
 func (f *Fleet) join(id string, owner store.Key, revision *v1alpha1.Revision, starting bool) *member {
+	worker := f.workerOf(id)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	source := revision.Spec.SourceUID
@@ -106,7 +110,7 @@ func (f *Fleet) join(id string, owner store.Key, revision *v1alpha1.Revision, st
 		f.lanes[source] = newLane(source)
 	}
 	m := &member{
-		id: id, owner: owner, revision: store.KeyOf(revision), lane: f.lanes[source],
+		id: id, owner: owner, revision: store.KeyOf(revision), lane: f.lanes[source], share: f.lanes[source].shareOf(worker),
 		changed: make(chan struct{}, 1), starting: starting,
 	}
 	f.members[id], m.lane.members[id] = m, m

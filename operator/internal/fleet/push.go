@@ -16,7 +16,7 @@ import (
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-// MaxInFlight is the most policy updates that one source has under way.
+// MaxInFlight is the most policy updates that one source has under way on one worker.
 const MaxInFlight = 16
 
 const (
@@ -31,9 +31,8 @@ var errNotYet = errors.New("its sandbox is still being prepared")
 // lane is the members of one source and their share of the worker's attention.
 type lane struct {
 	source types.UID
-	slots  *semaphore.Weighted
-	// retrySlots keeps half of the slots from members that have failed before.
-	retrySlots *semaphore.Weighted
+	// shares is by the worker's name, so that one which hangs takes no slot from the others.
+	shares map[string]*share
 
 	members map[string]*member
 	// sending counts the goroutines that deliver, and delivered names the revisions that they have served.
@@ -42,10 +41,21 @@ type lane struct {
 }
 
 func newLane(source types.UID) *lane {
-	return &lane{
-		source: source, slots: semaphore.NewWeighted(MaxInFlight), retrySlots: semaphore.NewWeighted(MaxInFlight / 2),
-		members: map[string]*member{}, delivered: sets.New[store.Key](),
+	return &lane{source: source, shares: map[string]*share{}, members: map[string]*member{}, delivered: sets.New[store.Key]()}
+}
+
+// share bounds the updates of one source on one worker.
+type share struct {
+	slots *semaphore.Weighted
+	// retrySlots keeps half of the slots from members that have failed before.
+	retrySlots *semaphore.Weighted
+}
+
+func (l *lane) shareOf(worker string) *share {
+	if l.shares[worker] == nil {
+		l.shares[worker] = &share{slots: semaphore.NewWeighted(MaxInFlight), retrySlots: semaphore.NewWeighted(MaxInFlight / 2)}
 	}
+	return l.shares[worker]
 }
 
 func (f *Fleet) dropIfUnused(l *lane) {
@@ -147,10 +157,10 @@ func (f *Fleet) deliver(m *member) {
 
 // apply makes one update once the lane has room. It then calls newest, with the lock held, for the policy to send.
 func (f *Fleet) apply(ctx context.Context, m *member, newest func() *workerv1.Policy) error {
-	slots := []*semaphore.Weighted{m.lane.slots}
+	slots := []*semaphore.Weighted{m.share.slots}
 	f.mu.Lock()
 	if m.failures > 0 {
-		slots = []*semaphore.Weighted{m.lane.retrySlots, m.lane.slots}
+		slots = []*semaphore.Weighted{m.share.retrySlots, m.share.slots}
 	}
 	f.mu.Unlock()
 	for _, slot := range slots {

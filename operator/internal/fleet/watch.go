@@ -140,6 +140,9 @@ func (f *Fleet) IDs() []string {
 func (f *Fleet) Lookup(ctx context.Context, id string) (*workerv1.ActorStatus, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
+	if f.pools != nil {
+		return f.pools.Lookup(ctx, id)
+	}
 	_, statuses, err := f.list(ctx)
 	return statuses[id], err
 }

@@ -26,6 +26,8 @@ type Controller struct {
 	store store.Store
 	fleet *fleet.Fleet
 	log   *slog.Logger
+	// pods is nil on one machine.
+	pods PodEnforcement
 
 	// pushes and reports take holders, and policies takes EgressPolicies.
 	pushes, reports, policies *queue.Queue

@@ -35,19 +35,24 @@ func ForWorker(r store.Reader, revision *v1alpha1.Revision) (*workerv1.Policy, e
 	if err != nil {
 		return nil, err
 	}
+	return encode(r, revision, merged), nil
+}
+
+// encode returns a policy with the values of the Secrets that it names in the namespace of obj.
+func encode(r store.Reader, obj v1alpha1.Object, merged *policy.Policy) *workerv1.Policy {
 	message := &workerv1.Policy{Version: merged.Version()}
 	for _, rule := range merged.Rules() {
 		message.Rules = append(message.Rules, encodeRule(rule))
 	}
 	// Read after the grants, so that a value is never older than the version that carries it.
 	for _, key := range merged.SecretKeys() {
-		if secret := Secret(r, revision, key.Name); secret != nil {
+		if secret := Secret(r, obj, key.Name); secret != nil {
 			if value, ok := secret.Data[key.Key]; ok {
 				message.Secrets = append(message.Secrets, &workerv1.SecretValue{Name: key.Name, Key: key.Key, Value: value})
 			}
 		}
 	}
-	return message, nil
+	return message
 }
 
 func encodeRule(rule policy.Rule) *workerv1.Rule {

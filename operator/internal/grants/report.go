@@ -114,7 +114,7 @@ func (c *Controller) reportPolicy(ctx context.Context, key store.Key) error {
 		return nil
 	}
 	_, err := store.MutateStatus(ctx, c.store, p, func(p *v1alpha1.EgressPolicy) {
-		reason, message := Enforcement(c.store, p)
+		reason, message := c.enforcement(p)
 		condition.Set(&p.Status.Conditions, p.Generation, v1alpha1.ConditionEnforced, reason == v1alpha1.ReasonEnforced, reason, message)
 	})
 	return err

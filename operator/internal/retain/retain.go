@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice-dev/sluice/operator/internal/pools"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
@@ -62,11 +63,16 @@ func (k *Keeper) Release(ctx context.Context, snapshots ...string) {
 	for _, snapshot := range snapshots {
 		if err := k.release(ctx, snapshot); err != nil {
 			k.log.Warn("will retry", "error", err)
-			select {
-			case k.failed <- struct{}{}:
-			default:
-			}
+			k.SweepSoon()
 		}
+	}
+}
+
+// SweepSoon asks for a sweep within seconds.
+func (k *Keeper) SweepSoon() {
+	select {
+	case k.failed <- struct{}{}:
+	default:
 	}
 }
 
@@ -123,6 +129,10 @@ func (k *Keeper) sweep(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, sweepInterval)
 	defer cancel()
 	stored, err := k.worker.List(ctx, &workerv1.ListRequest{})
+	if errors.Is(err, pools.ErrNoWorkers) {
+		// The next one to arrive asks for a sweep.
+		return nil
+	}
 	if err != nil {
 		return fmt.Errorf("list what the worker stores: %w", err)
 	}

@@ -69,7 +69,12 @@ func (c *Controller) reconcileRevision(ctx context.Context, key store.Key) error
 	case wait > 0 && equality.Semantic.DeepEqual(inputs, revision.Status.AttemptedWith):
 		c.revisions.AddAfter(key, wait)
 	default:
-		c.launch(revision, inputs)
+		if placed, err := c.place(ctx, revision); !placed {
+			return err
+		}
+		if !c.launch(revision, inputs) {
+			c.unplace(workerid.BuildOf(revision))
+		}
 	}
 	return nil
 }
@@ -101,13 +106,13 @@ func failedWith(revision *v1alpha1.Revision, inputs v1alpha1.BuildInputs) bool {
 	return revision.Status.Phase == v1alpha1.RevisionFailed && equality.Semantic.DeepEqual(inputs, revision.Status.AttemptedWith)
 }
 
-func (c *Controller) launch(revision *v1alpha1.Revision, inputs v1alpha1.BuildInputs) {
+func (c *Controller) launch(revision *v1alpha1.Revision, inputs v1alpha1.BuildInputs) (launched bool) {
 	key, id := store.KeyOf(revision), workerid.BuildOf(revision)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// A build may have ended since revision was read. Its last write queues the revision again.
 	if c.builds[id] != nil || c.Store.Get(key) != v1alpha1.Object(revision) {
-		return
+		return false
 	}
 	if !equality.Semantic.DeepEqual(inputs, revision.Status.AttemptedWith) {
 		c.backOff.Forget(key)
@@ -118,6 +123,7 @@ func (c *Controller) launch(revision *v1alpha1.Revision, inputs v1alpha1.BuildIn
 	c.building.Go(func() {
 		defer cancel()
 		built, err := c.attempt(ctx, b)
+		c.unplace(id)
 		if err != nil && ctx.Err() == nil {
 			c.Log.Warn("golden build will be retried", "namespace", key.Namespace, "object", key.String(), "error", err)
 		}
@@ -129,6 +135,7 @@ func (c *Controller) launch(revision *v1alpha1.Revision, inputs v1alpha1.BuildIn
 		c.mu.Unlock()
 		c.queueRevisions(revision.Spec.SourceUID)
 	})
+	return true
 }
 
 // attempt runs a build and records its outcome, unless it is cancelled.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/pools"
 	"github.com/sluice-dev/sluice/operator/internal/queue"
 	"github.com/sluice-dev/sluice/operator/internal/retain"
 	"github.com/sluice-dev/sluice/operator/store"
@@ -30,6 +31,8 @@ const (
 type Config struct {
 	Store  store.Store
 	Worker workerv1.WorkerClient
+	// Pools is Worker on a cluster, and nil on one machine.
+	Pools  *pools.Set
 	Fleet  *fleet.Fleet
 	Keeper *retain.Keeper
 	Log    *slog.Logger
@@ -99,6 +102,10 @@ func (c *Controller) Observe(change store.Change) {
 	case *v1alpha1.Revision:
 		c.revisions.Add(key)
 		c.sources.Add(store.Beside(obj, obj.Spec.SourceRef.Kind, obj.Spec.SourceRef.Name))
+	case *v1alpha1.WorkerPool:
+		if change.SpecChanged() {
+			c.observePool(key)
+		}
 	case *v1alpha1.Actor:
 		if old, _ := change.Old.(*v1alpha1.Actor); old != nil && old.Status.Revision != "" && (change.New == nil || obj.Status.Revision != old.Status.Revision) {
 			c.revisions.Add(store.Beside(old, v1alpha1.KindRevision, old.Status.Revision))

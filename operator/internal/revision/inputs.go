@@ -65,8 +65,9 @@ func gather(r store.Reader, source v1alpha1.Source, spec *v1alpha1.RevisionSpec)
 	for i := range spec.Containers {
 		spec.Containers[i].Resources = v1alpha1.Resources{ResourceAmounts: spec.Containers[i].Resources.Effective()}
 	}
-	if own.WorkerPoolRef != nil {
-		return notFound("WorkerPool/%s cannot be resolved, as worker pools exist only on a cluster: remove workerPoolRef", own.WorkerPoolRef.Name)
+	spec.WorkerPoolRef = own.WorkerPoolRef
+	if obstacle := missingPool(r, template); obstacle != nil {
+		return obstacle
 	}
 	if agent == nil {
 		return nil
@@ -161,7 +162,8 @@ func Usable(r store.Reader, source v1alpha1.Source) (ready *v1alpha1.Revision, f
 	switch {
 	case latest == nil && readiness.Reason != v1alpha1.ReasonPreparing && readiness.Reason != v1alpha1.ReasonReady:
 		return nil, &readiness
-	case latest != nil && grants.Current(r, source) && failedWith(latest, buildInputs(r, source, latest)):
+	case latest != nil && condition.Of(latest.Status.Conditions).Reason == v1alpha1.ReasonNoCapacity,
+		latest != nil && grants.Current(r, source) && failedWith(latest, buildInputs(r, source, latest)):
 		readiness = condition.Of(latest.Status.Conditions)
 		return nil, &readiness
 	}

@@ -31,8 +31,12 @@ func (c *Controller) reconcileSource(ctx context.Context, key store.Key) error {
 		return c.show(ctx, source, wanted, readinessOf(latest), latest)
 	}
 
+	worker, refusal := c.puller(source, &wanted.Spec)
+	if refusal != nil {
+		return c.show(ctx, source, wanted, *refusal, nil)
+	}
 	// A failed pull stays on show while it is retried.
-	if !observed(source, wanted) {
+	if !observed(source, wanted) || condition.Of(source.SourceStatus().Conditions).Reason == v1alpha1.ReasonNoCapacity {
 		c.backOff.Forget(key)
 		if err := c.show(ctx, source, wanted, condition.Preparing("pulling the images"), nil); err != nil {
 			return err
@@ -40,7 +44,7 @@ func (c *Controller) reconcileSource(ctx context.Context, key store.Key) error {
 	}
 	c.images.RLock()
 	defer c.images.RUnlock()
-	spec, err := c.pin(ctx, source, wanted.Spec)
+	spec, err := c.pin(ctx, worker, source, wanted.Spec)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -69,7 +73,7 @@ func readinessOf(revision *v1alpha1.Revision) condition.Readiness {
 }
 
 // pin returns spec with each image replaced by a reference to its present content.
-func (c *Controller) pin(ctx context.Context, source v1alpha1.Source, spec v1alpha1.RevisionSpec) (v1alpha1.RevisionSpec, error) {
+func (c *Controller) pin(ctx context.Context, worker workerv1.WorkerClient, source v1alpha1.Source, spec v1alpha1.RevisionSpec) (v1alpha1.RevisionSpec, error) {
 	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
 	defer cancel()
 	configs, _ := dockerConfigs(c.Store, source, spec.ImagePullSecrets)
@@ -77,7 +81,7 @@ func (c *Controller) pin(ctx context.Context, source v1alpha1.Source, spec v1alp
 	pinned := map[string]string{}
 	for i, container := range spec.Containers {
 		if pinned[container.Image] == "" {
-			resolved, err := c.Worker.ResolveImage(ctx, &workerv1.ResolveImageRequest{Image: container.Image, DockerConfigs: configs})
+			resolved, err := worker.ResolveImage(ctx, &workerv1.ResolveImageRequest{Image: container.Image, DockerConfigs: configs})
 			if err != nil {
 				return spec, err
 			}

@@ -32,6 +32,12 @@ func BuildOf(revision *v1alpha1.Revision) string {
 	return Build(revision.Spec.SourceUID, revision.Spec.Inputs)
 }
 
+// IsBuild reports whether an id is that of a golden build.
+func IsBuild(id string) bool { return strings.HasPrefix(id, buildPrefix) }
+
+// IsActor reports whether an id is that of an actor.
+func IsActor(id string) bool { return strings.HasPrefix(id, actorPrefix) }
+
 // Golden returns the name of a revision's golden snapshot.
 func Golden(revision *v1alpha1.Revision) string { return goldenPrefix + string(revision.UID) }
 

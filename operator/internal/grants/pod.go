@@ -1,0 +1,85 @@
+package grants
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/sluice-dev/sluice/egress/policy"
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+const (
+	maxPodPolicies = 16
+	// podReportDelay lets the acknowledgements of many pods share one write.
+	podReportDelay = 20 * time.Millisecond
+)
+
+// PodEnforcement is Enforcement for the pods that name a policy.
+type PodEnforcement func(*v1alpha1.EgressPolicy) (reason, message string)
+
+// CountPods makes the Enforced condition wait for pods too. Call it before Run.
+func (c *Controller) CountPods(pods PodEnforcement) { c.pods = pods }
+
+// PodsChanged says that a policy's standing with its pods may have changed.
+func (c *Controller) PodsChanged(key store.Key) { c.policies.AddAfter(key, podReportDelay) }
+
+// enforcement is Enforcement for actors and pods together. Waiting outranks a fault, which outranks success.
+func (c *Controller) enforcement(p *v1alpha1.EgressPolicy) (reason, message string) {
+	reason, message = Enforcement(c.store, p)
+	if c.pods == nil || reason == v1alpha1.ReasonApplying || invalid(p) != "" {
+		return reason, message
+	}
+	if ofPods, text := c.pods(p); ofPods == v1alpha1.ReasonApplying || reason == v1alpha1.ReasonEnforced {
+		return ofPods, text
+	}
+	return reason, message
+}
+
+// PodPolicies returns the policies that a pod's annotation names.
+func PodPolicies(pod *corev1.Pod) []v1alpha1.LocalRef {
+	var refs []v1alpha1.LocalRef
+	for name := range strings.SplitSeq(pod.Annotations[v1alpha1.PodPoliciesAnnotation], ",") {
+		if name = strings.TrimSpace(name); name != "" {
+			refs = append(refs, v1alpha1.LocalRef{Name: name})
+		}
+	}
+	return refs
+}
+
+// OfPod returns the grants that a pod should have, without their versions. They are those of a source that names the
+// same policies.
+func OfPod(r store.Reader, pod *corev1.Pod) v1alpha1.Grants {
+	source := &v1alpha1.SandboxTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace}}
+	source.Spec.EgressPolicyRefs = PodPolicies(pod)
+	grants := explicit(r, source)
+	if grants.Withheld != nil {
+		// As for a source, a fault may be half of one apply.
+		grants = explicit(r, source)
+	}
+	if n := len(grants.Policies); n > maxPodPolicies {
+		grants.Rules, grants.Withheld = nil, &v1alpha1.Withheld{
+			Reason:  v1alpha1.ReasonRuleLimitExceeded,
+			Message: fmt.Sprintf("the pod names %d policies, and at most %d are allowed; all explicit grants are withheld", n, maxPodPolicies),
+		}
+	}
+	if w := grants.Withheld; w != nil {
+		w.Message = strings.Replace(w.Message, "egressPolicyRefs", "the annotation "+v1alpha1.PodPoliciesAnnotation, 1)
+	}
+	grants.Secrets = ObserveSecrets(r, pod, secretNames(rulesOf(grants.Rules)))
+	return grants
+}
+
+// ForPod returns the policy for what OfPod returned, with the Secret values that it needs.
+func ForPod(r store.Reader, pod *corev1.Pod, grants *v1alpha1.Grants, version uint64) (*workerv1.Policy, error) {
+	merged, err := policy.New(version, rulesOf(grants.Rules))
+	if err != nil {
+		return nil, err
+	}
+	return encode(r, pod, merged), nil
+}

@@ -1,0 +1,189 @@
+// Package pods owns the egress of pods under the RuntimeClass. It pushes the policies that their annotation names to
+// their node's worker, and says on a pod when a failed fetch keeps it from starting.
+//
+// Nothing is persisted. A pod's policy is a function of the cached inputs, and a new leader pushes it to every pod.
+package pods
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/grants"
+	"github.com/sluice-dev/sluice/operator/internal/queue"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+// The kinds of the keys in the queues. A sandbox's name is its worker's UID and its id.
+const (
+	kindPod     v1alpha1.Kind = "Pod"
+	kindSandbox v1alpha1.Kind = "Sandbox"
+)
+
+// API is what a Controller asks of the API server.
+type API interface {
+	// Pod reads past the cache. It is nil for a pod that does not exist.
+	Pod(ctx context.Context, namespace, name string) (*corev1.Pod, error)
+	SetCondition(ctx context.Context, pod *corev1.Pod, condition corev1.PodCondition) error
+	Warn(pod *corev1.Pod, reason, message string)
+}
+
+// Config is what a Controller works with.
+type Config struct {
+	Store store.Reader
+	API   API
+	Log   *slog.Logger
+	// RuntimeClass names the pods that count against a policy even while their node's worker cannot be asked.
+	RuntimeClass string
+	// Term grows with each leader, and puts its versions above those of every earlier one.
+	Term uint64
+	// PushTimeout is the deadline of one call to a worker.
+	PushTimeout time.Duration
+}
+
+// Controller reconciles pods.
+type Controller struct {
+	Config
+	// pushes takes sandboxes and reports takes pods, so that no write to the API server holds up a policy.
+	pushes, reports *queue.Queue
+	// life ends the watches, which following counts.
+	life      context.Context
+	end       context.CancelFunc
+	following sync.WaitGroup
+
+	// mu guards what follows, and the changing fields of every node, sandbox and tracked pod.
+	mu            sync.Mutex
+	policyChanged func(store.Key)
+	nodes         map[types.UID]*node
+	// pods and sandboxes are indexed by namespace and then by the name in their key.
+	pods      index[*tracked]
+	sandboxes index[*sandbox]
+	// byPod holds the sandboxes by the UID of their pod.
+	byPod index[*sandbox]
+}
+
+// tracked is a pod as the API server has it.
+type tracked struct {
+	*corev1.Pod
+	// parting is the last status of a sandbox that has gone, which may be before the kubelet reports the exit.
+	parting *workerv1.ActorStatus
+}
+
+// index is a map of maps that keeps no empty ones.
+type index[T comparable] map[string]map[string]T
+
+func (i index[T]) put(group, name string, value T) {
+	if i[group] == nil {
+		i[group] = map[string]T{}
+	}
+	i[group][name] = value
+}
+
+func (i index[T]) remove(group, name string) {
+	if delete(i[group], name); len(i[group]) == 0 {
+		delete(i, group)
+	}
+}
+
+// NewController returns a controller that needs Observe, SetPod and RemovePod called for each change.
+func NewController(config Config) *Controller {
+	c := &Controller{
+		Config: config, policyChanged: func(store.Key) {}, nodes: map[types.UID]*node{},
+		pods: index[*tracked]{}, sandboxes: index[*sandbox]{}, byPod: index[*sandbox]{},
+	}
+	c.life, c.end = context.WithCancel(context.Background())
+	c.pushes = queue.New("pod-grants", config.Log, c.push)
+	c.reports = queue.New("pod-startup", config.Log, c.report)
+	return c
+}
+
+// OnPolicyChange sets what is called when Enforcement may answer differently. It must not block.
+func (c *Controller) OnPolicyChange(changed func(store.Key)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.policyChanged = changed
+}
+
+// Run works until ctx ends.
+func (c *Controller) Run(ctx context.Context) {
+	queue.RunAll(ctx, c.pushes, c.reports)
+	c.mu.Lock()
+	c.end()
+	c.mu.Unlock()
+	c.following.Wait()
+}
+
+// Observe queues the work that a change of the store causes.
+func (c *Controller) Observe(change store.Change) {
+	key := store.KeyOf(change.Object())
+	if key.Kind != v1alpha1.KindSecret && (key.Kind != v1alpha1.KindEgressPolicy || !change.SpecChanged()) {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, s := range c.sandboxes[key.Namespace] {
+		if slices.Contains(s.inputs, key) {
+			c.pushes.Add(s.key)
+		}
+	}
+}
+
+// SetPod takes the present state of a pod that has a RuntimeClass.
+func (c *Controller) SetPod(pod *corev1.Pod) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old, next := c.pods[pod.Namespace][pod.Name], &tracked{Pod: pod}
+	same := old != nil && old.UID == pod.UID
+	if same {
+		next.parting = old.parting
+	}
+	c.pods.put(pod.Namespace, pod.Name, next)
+	c.reports.Add(podKey(pod.Namespace, pod.Name))
+	if same && finished(old.Pod) == finished(pod) && slices.Equal(grants.PodPolicies(old.Pod), grants.PodPolicies(pod)) {
+		return
+	}
+	if old != nil {
+		c.reconsider(old.Pod)
+	}
+	c.reconsider(pod)
+}
+
+// RemovePod forgets a pod. A sandbox that outlives it loses its grants.
+func (c *Controller) RemovePod(pod *corev1.Pod) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if old := c.pods[pod.Namespace][pod.Name]; old != nil && old.UID == pod.UID {
+		c.pods.remove(pod.Namespace, pod.Name)
+		c.reconsider(old.Pod)
+	}
+}
+
+// reconsider queues a pod's sandboxes and its policies. It needs the lock.
+func (c *Controller) reconsider(pod *corev1.Pod) {
+	for _, s := range c.byPod[string(pod.UID)] {
+		c.pushes.Add(s.key)
+	}
+	c.recount(pod)
+}
+
+// recount needs the lock.
+func (c *Controller) recount(pod *corev1.Pod) {
+	for _, ref := range grants.PodPolicies(pod) {
+		c.policyChanged(store.Beside(pod, v1alpha1.KindEgressPolicy, ref.Name))
+	}
+}
+
+func podKey(namespace, name string) store.Key {
+	return store.Key{Kind: kindPod, Namespace: namespace, Name: name}
+}
+
+func finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}

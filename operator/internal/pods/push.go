@@ -1,0 +1,189 @@
+package pods
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/grants"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+// versionsPerTerm spaces the versions of leaders, so that a late push of an old one is lower than any of a new one.
+const versionsPerTerm = 1_000_000
+
+// belongsTo reports whether the API server bears out the worker's claim. A node makes its own mirror pods, in any
+// namespace and with any annotation, so those prove nothing.
+func (s *sandbox) belongsTo(pod *corev1.Pod) bool {
+	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	return string(pod.UID) == s.claim.GetUid() && pod.Spec.NodeName == s.node.Node && !mirror
+}
+
+// podOf returns a sandbox's pod, or one that names no policies if the API server places no such pod on its node.
+func (c *Controller) podOf(ctx context.Context, s *sandbox) (*corev1.Pod, error) {
+	c.mu.Lock()
+	cached := c.pods[s.claim.GetNamespace()][s.claim.GetName()]
+	c.mu.Unlock()
+	if cached != nil && s.belongsTo(cached.Pod) {
+		return cached.Pod, nil
+	}
+	// The cache may be behind the kubelet's, and an empty policy would let the containers start without their grants.
+	pod, err := c.API.Pod(ctx, s.claim.GetNamespace(), s.claim.GetName())
+	if err != nil {
+		return nil, fmt.Errorf("read the pod: %w", err)
+	}
+	if pod == nil || !s.belongsTo(pod) {
+		return &corev1.Pod{}, nil
+	}
+	return pod, nil
+}
+
+// push brings a sandbox to its pod's present grants.
+func (c *Controller) push(ctx context.Context, key store.Key) error {
+	c.mu.Lock()
+	s := c.sandboxes[key.Namespace][key.Name]
+	c.mu.Unlock()
+	if s == nil {
+		return nil
+	}
+	if err := s.node.slots.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer s.node.slots.Release(1)
+	ctx, cancel := context.WithTimeout(ctx, c.PushTimeout)
+	defer cancel()
+	pod, err := c.podOf(ctx, s)
+	if err != nil {
+		return err
+	}
+	want := grants.OfPod(c.Store, pod)
+
+	c.mu.Lock()
+	if inputs := inputsOf(pod, &want); !slices.Equal(inputs, s.inputs) {
+		// One that changed a moment ago was not yet known to be this sandbox's.
+		s.inputs = inputs
+		c.pushes.Add(key)
+	}
+	before := s.acked
+	current := before != nil && equality.Semantic.DeepEqual(before.Rules, want.Rules) && slices.Equal(before.Secrets, want.Secrets)
+	if !current {
+		s.acked = nil
+		s.version = max(s.version, s.status.GetPolicyVersion(), c.Term*versionsPerTerm) + 1
+	}
+	version := s.version
+	c.mu.Unlock()
+
+	if !current {
+		if gone, err := c.send(ctx, s, pod, &want, version); gone || err != nil {
+			return err
+		}
+	}
+	c.mu.Lock()
+	// A worker that asked for a policy meanwhile has not got this one.
+	if !current || s.acked != nil {
+		s.acked, s.heard = &want, true
+	}
+	if !equality.Semantic.DeepEqual(before, &want) {
+		c.recount(pod)
+	}
+	c.mu.Unlock()
+	if w := want.Withheld; w != nil && (before == nil || before.Withheld == nil || *before.Withheld != *w) {
+		c.API.Warn(pod, w.Reason, w.Message)
+		c.Log.Warn("grants withheld", "namespace", pod.Namespace, "object", "pod/"+pod.Name, "reason", w.Reason, "message", w.Message)
+	}
+	return nil
+}
+
+func (c *Controller) send(ctx context.Context, s *sandbox, pod *corev1.Pod, want *v1alpha1.Grants, version uint64) (gone bool, err error) {
+	policy, err := grants.ForPod(c.Store, pod, want, version)
+	if err != nil {
+		return false, err
+	}
+	answer, err := s.node.Client.ApplyPolicy(ctx, &workerv1.ApplyPolicyRequest{Id: s.id, Policy: policy})
+	switch {
+	case status.Code(err) == codes.NotFound:
+		return true, nil
+	case err != nil:
+		return false, fmt.Errorf("worker %s did not acknowledge the policy of pod/%s: %w", s.node.Name, s.claim.GetName(), err)
+	case answer.GetVersion() > version:
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		s.version = answer.GetVersion()
+		return false, fmt.Errorf("pod/%s already has version %d of a policy", s.claim.GetName(), s.version)
+	}
+	return false, nil
+}
+
+func inputsOf(pod *corev1.Pod, g *v1alpha1.Grants) []store.Key {
+	var keys []store.Key
+	for _, p := range g.Policies {
+		keys = append(keys, store.Beside(pod, v1alpha1.KindEgressPolicy, p.Name))
+	}
+	for _, secret := range g.Secrets {
+		keys = append(keys, store.Beside(pod, v1alpha1.KindSecret, secret.Name))
+	}
+	return keys
+}
+
+// Enforcement is a grants.PodEnforcement.
+func (c *Controller) Enforcement(p *v1alpha1.EgressPolicy) (reason, message string) {
+	// Once a generation is in force, every later pod has it before it starts. A pod that this leader has not yet heard
+	// from is then no cause to say otherwise.
+	shown := condition.Get(p.Status.Conditions, v1alpha1.ConditionEnforced)
+	enforced := shown.Reason == v1alpha1.ReasonEnforced && shown.ObservedGeneration == p.Generation
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	reason, message = v1alpha1.ReasonEnforced, "in force on every actor and pod that uses it"
+	for _, name := range slices.Sorted(maps.Keys(c.pods[p.Namespace])) {
+		pod := c.pods[p.Namespace][name].Pod
+		if finished(pod) || !slices.Contains(grants.PodPolicies(pod), v1alpha1.LocalRef{Name: p.Name}) {
+			continue
+		}
+		waiting := fmt.Sprintf("waiting for pod/%s on node %s", name, pod.Spec.NodeName)
+		sandboxes := c.sandboxesOf(pod)
+		if len(sandboxes) == 0 && !enforced && c.mayHaveSandbox(pod) {
+			return v1alpha1.ReasonApplying, waiting + ", whose worker cannot be reached"
+		}
+		for _, s := range sandboxes {
+			switch {
+			case !s.heard && enforced:
+			case s.acked == nil || !slices.Contains(s.acked.Policies, v1alpha1.ObservedPolicy{Name: p.Name, UID: p.UID, Generation: p.Generation}):
+				return v1alpha1.ReasonApplying, waiting
+			case s.acked.Withheld != nil && reason == v1alpha1.ReasonEnforced:
+				reason, message = s.acked.Withheld.Reason, fmt.Sprintf("not in force for pod/%s: %s", name, s.acked.Withheld.Message)
+			}
+		}
+	}
+	return reason, message
+}
+
+// sandboxesOf needs the lock.
+func (c *Controller) sandboxesOf(pod *corev1.Pod) []*sandbox {
+	return slices.DeleteFunc(slices.Collect(maps.Values(c.byPod[string(pod.UID)])), func(s *sandbox) bool { return !s.belongsTo(pod) })
+}
+
+// mayHaveSandbox reports whether a pod that no worker has reported could be running all the same. It needs the lock.
+func (c *Controller) mayHaveSandbox(pod *corev1.Pod) bool {
+	if class := pod.Spec.RuntimeClassName; class == nil || *class != c.RuntimeClass {
+		return false
+	}
+	served := false
+	for _, n := range c.nodes {
+		if n.Node == pod.Spec.NodeName {
+			if served = true; !n.reachable {
+				return true
+			}
+		}
+	}
+	return !served && pod.Status.Phase == corev1.PodRunning
+}
