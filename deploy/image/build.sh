@@ -1,0 +1,53 @@
+#!/usr/bin/env bash
+# Lays out the image's layers as directories of the one given, from the least often changed to the most: system, gvisor,
+# shim and sluice. It takes iptables and the CA roots from this machine's Debian packages.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+. hack/versions.sh
+out=${1:?usage: build.sh DIRECTORY}
+PATH=$PATH:/usr/sbin:/sbin
+umask 022
+
+# copy keeps a file's path and follows links. The image has a merged /usr whether or not this machine does.
+copy() {
+  local file
+  for file; do install -D -m "$(stat -L -c %a "$file")" "$file" "$out/system/usr${file#/usr}"; done
+}
+
+lay_out_system() {
+  local root=$out/system dir tool family backend extensions libraries
+  mkdir -p "$root"/{etc/ssl/certs,run,tmp,var/lib,usr/{bin,sbin,lib,lib64}}
+  chmod 1777 "$root/tmp"
+  for dir in bin sbin lib lib64; do ln -s "usr/$dir" "$root/$dir"; done
+  ln -s ../run "$root/var/run"
+  printf 'root:x:0:0::/:/sbin/nologin\nsluice:x:65532:65532::/:/sbin/nologin\n' >"$root/etc/passwd"
+  printf 'root:x:0:\nsluice:x:65532:\n' >"$root/etc/group"
+  # The machine's own bundle may hold its owner's private roots.
+  cat /usr/share/ca-certificates/mozilla/*.crt >"$root/etc/ssl/certs/ca-certificates.crt"
+
+  mapfile -t extensions < <(dpkg-query --listfiles iptables | grep '/xtables/lib\(xt\|ipt\|ip6t\)_.*\.so$')
+  mapfile -t libraries < <(ldd /usr/sbin/xtables-{nft,legacy}-multi "${extensions[@]}" | grep -o '/[^ ]* (0x' | cut -d' ' -f1 | sort -u)
+  copy /usr/sbin/xtables-{nft,legacy}-multi "${extensions[@]}" "${libraries[@]}"
+  for family in iptables ip6tables; do
+    for tool in "" -save -restore; do
+      for backend in nft legacy; do ln -s "xtables-$backend-multi" "$root/usr/sbin/$family-$backend$tool"; done
+      ln -s xtables-nft-multi "$root/usr/sbin/$family$tool"
+    done
+  done
+  copy /usr/share/doc/{iptables,libxtables12,libip4tc2,libip6tc2,libmnl0,libnftnl11,libnetfilter-conntrack3,libnfnetlink0}/copyright
+  copy /usr/share/doc/{libc6,ca-certificates}/copyright
+  install -D -m 644 LICENSE "$root/usr/share/doc/sluice/LICENSE"
+}
+
+command -v dpkg-query >/dev/null || {
+  echo "the image takes iptables from Debian's packages: build it on Debian or Ubuntu" >&2
+  exit 1
+}
+hack/setup.sh image
+rm -rf "$out"/{system,gvisor}
+lay_out_system
+hack/build-runsc.sh "$out/gvisor/usr/local/bin"
+export CGO_ENABLED=0
+# Without a stamp of the commit, the shim's layer changes only with its code.
+go build -buildvcs=false -ldflags '-s -w' -o "$out/shim/usr/local/bin/" ./cmd/containerd-shim-sluice-v1
+go build -buildvcs=false -ldflags "-s -w -X main.stampedVersion=${VERSION:-unknown}" -o "$out/sluice/usr/local/bin/" ./cmd/sluice
