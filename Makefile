@@ -6,13 +6,21 @@ SHELL := bash
 export GOTOOLCHAIN := $(shell . hack/versions.sh && echo $$GOTOOLCHAIN)
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
-.PHONY: build demo test bench lint generate clean
+IMAGE ?= sluice:$(VERSION)
 
-## build: bin/sluice, bin/runsc and bin/gvisor-bin/
+.PHONY: build image demo test test-cluster dev-cluster bench lint generate clean
+
+## build: bin/sluice, bin/containerd-shim-sluice-v1, bin/runsc and bin/gvisor-bin/
 build:
 	@hack/setup.sh build
 	@hack/build-runsc.sh bin
 	CGO_ENABLED=0 go build -ldflags '-X main.stampedVersion=$(VERSION)' -o bin/ ./cmd/...
+
+## image: dist/sluice-image.tar, a Docker archive named IMAGE; PUSH=true also pushes it
+image:
+	VERSION='$(VERSION)' deploy/image/build.sh dist/image
+	CGO_ENABLED=0 go run ./deploy/image/pack -name '$(IMAGE)' -archive dist/sluice-image.tar -push=$(or $(PUSH),false) -compress \
+		-entrypoint /usr/local/bin/sluice dist/image/{system,gvisor,shim,sluice}
 
 ## demo: the main job, offline
 demo: build
@@ -25,6 +33,14 @@ test:
 	@hack/build-runsc.sh bin
 	go test -race -timeout 30m $(TESTFLAGS) ./...
 
+## test-cluster: the chart and test/cluster on a two-node cluster in namespaces, which is then removed
+test-cluster:
+	@hack/cluster/suite.sh $(TESTFLAGS)
+
+## dev-cluster: the same cluster, left running
+dev-cluster:
+	@hack/cluster/dev.sh
+
 ## bench: the speed targets, as ratios from one run
 bench: build
 	@hack/setup.sh bench
@@ -34,7 +50,7 @@ bench: build
 lint:
 	@hack/setup.sh build
 	go build ./...
-	go vet ./...
+	go vet -tags cluster ./...
 	hack/tool.sh golangci-lint run ./...
 
 ## generate: deep copies and the worker's gRPC code

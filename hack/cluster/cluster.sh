@@ -11,7 +11,7 @@ usage: hack/cluster/cluster.sh COMMAND
   up                    start the cluster, without Sluice
   deploy [HELM-FLAG...] build the image, and install or upgrade the chart
   down                  stop the cluster and remove all of it
-  env                   print shell commands that set KUBECONFIG and put kubectl and helm on PATH
+  env                   print shell commands that set KUBECONFIG and put kubectl, helm and sluice on PATH
   run COMMAND...        run a command in the cluster's network, where pods, Services and their names can be reached
   node NAME COMMAND...  run a command on ${NODES[0]} or ${NODES[1]}
   logs                  print the end of each log of the control plane and the nodes
@@ -131,6 +131,6 @@ deploy)
   use_tools
   exec "$HERE/deploy.sh" "${@:2}"
   ;;
-env) printf 'export KUBECONFIG=%q PATH=%q:"$PATH"\n' "$STATE/kubeconfig" "$("$HERE/tools.sh")" ;;
+env) printf 'export KUBECONFIG=%q PATH=%q:"$PATH"\n' "$STATE/kubeconfig" "$STATE/image/sluice/usr/local/bin:$("$HERE/tools.sh")" ;;
 *) usage ;;
 esac

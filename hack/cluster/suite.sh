@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Starts a cluster, installs the chart, runs test/cluster, stops the cluster and checks that nothing of it is left. Its
+# arguments go to `go test`.
+set -euo pipefail
+. "$(dirname "$0")/layout.sh"
+
+finish() {
+  local status=$?
+  trap '' INT TERM HUP
+  "$HERE/cluster.sh" down
+  diff <(echo "$before") <("$HERE/footprint.sh") >&2 || fail "the machine is not as it was before the cluster (<) and after (>)"
+  echo "the cluster is gone, and the machine is as it was" >&2
+  exit $status
+}
+
+"$REPOSITORY/hack/setup.sh" cluster
+[ ! -e "$STATE" ] || fail "there is a cluster already: test on it with hack/cluster/test.sh, or stop it with \`hack/cluster/cluster.sh down\`"
+before=$("$HERE/footprint.sh")
+trap finish EXIT
+trap 'exit 130' INT TERM HUP
+"$HERE/cluster.sh" up
+"$HERE/cluster.sh" deploy
+"$HERE/test.sh" "$@"
