@@ -28,7 +28,16 @@ const (
 type Resolver struct {
 	// Server is the upstream resolver. Zero means the machine's own, with its hosts file.
 	Server netip.AddrPort
+	// Fallbacks are asked in turn while no server answers.
+	Fallbacks []netip.AddrPort
+	// Dial replaces the system's dialer, for Server and Fallbacks.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
+
+var errUnanswered = errors.New("did not answer")
+
+// Unanswered reports whether a lookup failed because no upstream server replied.
+func Unanswered(err error) bool { return errors.Is(err, errUnanswered) }
 
 // Lookup returns at least one address, the IPv4 ones first.
 func (r Resolver) Lookup(ctx context.Context, name string) ([]netip.Addr, error) {
@@ -91,7 +100,9 @@ func (r Resolver) query(ctx context.Context, name string, qtype uint16) ([]netip
 	query := new(wire.Msg).SetQuestion(wire.Fqdn(name), qtype).SetEdns0(maxUDPSize, false)
 	var reply *wire.Msg
 	var err error
-	for range attempts {
+	servers := append([]netip.AddrPort{r.Server}, r.Fallbacks...)
+	for i := range max(attempts, len(servers)) {
+		r.Server = servers[i%len(servers)]
 		if reply, err = r.exchange(ctx, "udp", query); reply != nil && reply.Truncated {
 			reply, err = r.exchange(ctx, "tcp", query)
 		}
@@ -101,7 +112,7 @@ func (r Resolver) query(ctx context.Context, name string, qtype uint16) ([]netip
 	}
 	switch {
 	case err != nil:
-		return nil, fmt.Errorf("the resolver %s did not answer: %w", r.Server, err)
+		return nil, fmt.Errorf("the resolver %s %w: %w", r.Server, errUnanswered, err)
 	case reply.Rcode == wire.RcodeNameError:
 		return nil, ErrNotFound
 	case reply.Rcode != wire.RcodeSuccess:
@@ -124,11 +135,18 @@ func (r Resolver) query(ctx context.Context, name string, qtype uint16) ([]netip
 }
 
 func (r Resolver) exchange(ctx context.Context, network string, query *wire.Msg) (*wire.Msg, error) {
-	client := wire.Client{Net: network, Timeout: lookupTimeout / attempts}
-	conn, err := client.DialContext(ctx, r.Server.String())
+	client := wire.Client{Net: network, Timeout: lookupTimeout / time.Duration(max(attempts, 1+len(r.Fallbacks)))}
+	dial := r.Dial
+	if dial == nil {
+		dial = new(net.Dialer).DialContext
+	}
+	dialCtx, cancel := context.WithTimeout(ctx, client.Timeout)
+	defer cancel()
+	socket, err := dial(dialCtx, network, r.Server.String())
 	if err != nil {
 		return nil, err
 	}
+	conn := &wire.Conn{Conn: socket}
 	defer conn.Close()
 	// The library heeds a context's deadline but not its cancellation.
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()

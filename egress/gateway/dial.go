@@ -44,7 +44,7 @@ func hostPort(t policy.Target) string {
 }
 
 // connect resolves the target, and dials only addresses that the guard has passed.
-func (g *Gateway) connect(ctx context.Context, t policy.Target, publicOnly bool) (*socket, *Error) {
+func (g *Gateway) connect(ctx context.Context, via *uplink, t policy.Target, publicOnly bool) (*socket, *Error) {
 	start := time.Now()
 	proxied := g.proxy.carries(t.Host, t.Port)
 	var addrs []netip.Addr
@@ -52,7 +52,7 @@ func (g *Gateway) connect(ctx context.Context, t policy.Target, publicOnly bool)
 		addrs = []netip.Addr{literal}
 	} else if !proxied {
 		var err error
-		if addrs, err = g.resolver.Lookup(ctx, t.Host); err != nil {
+		if addrs, err = via.lookup(ctx, t.Host); err != nil {
 			return nil, failure(t, audit.DNSFailure, err, "the DNS lookup of %s failed: %v", t.Host, err)
 		}
 	}
@@ -65,9 +65,9 @@ func (g *Gateway) connect(ctx context.Context, t policy.Target, publicOnly bool)
 	var s *socket
 	var failed *Error
 	if proxied {
-		s, failed = g.tunnel(ctx, t)
+		s, failed = g.tunnel(ctx, via, t)
 	} else {
-		s, failed = g.race(ctx, t, passed)
+		s, failed = via.race(ctx, t, passed)
 	}
 	if failed == nil {
 		g.metrics.connect.Observe(time.Since(start).Seconds())
@@ -109,7 +109,7 @@ func addressRefused(t policy.Target, addr netip.Addr, v guard.Verdict) *Error {
 }
 
 // race returns the first of the candidates to connect, starting each when the one before has failed or is slow.
-func (g *Gateway) race(ctx context.Context, t policy.Target, candidates []socket) (*socket, *Error) {
+func (u *uplink) race(ctx context.Context, t policy.Target, candidates []socket) (*socket, *Error) {
 	type attempt struct {
 		socket
 		err error
@@ -124,7 +124,7 @@ func (g *Gateway) race(ctx context.Context, t policy.Target, candidates []socket
 			candidates, slow = candidates[1:], time.After(attemptDelay)
 			running++
 			go func() {
-				a.conn, a.err = g.dial(ctx, "tcp", hostPort(policy.Target{Host: a.address, Port: t.Port}))
+				a.conn, a.err = u.dial(ctx, "tcp", hostPort(policy.Target{Host: a.address, Port: t.Port}))
 				select {
 				case results <- a:
 				case <-decided:

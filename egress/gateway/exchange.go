@@ -113,10 +113,11 @@ func (x *exchange) address() (audit.Cause, string) {
 	switch {
 	case err != nil:
 		return audit.Malformed, "the Host header is not of the form HOST or HOST:PORT"
-	case x.target.Host != "" && host != x.target.Host:
+	case x.target.Host == "":
+		x.target.Host = x.c.fullName(host)
+	case !x.c.s.uplink.abbreviates(host, x.target.Host):
 		return audit.HostMismatch, fmt.Sprintf("the connection is for %s, and the request names %s", x.target.Host, host)
 	}
-	x.target.Host = host
 	if port != 0 && port != x.target.Port || req.Scheme != "" && req.Scheme != string(x.target.Protocol) {
 		return audit.HostMismatch, fmt.Sprintf("the connection is for %s, and the request names another port or scheme", x.target)
 	}

@@ -37,7 +37,7 @@ func (s *Session) answerLookup(ctx context.Context, q dns.Question) ([]netip.Add
 
 	var addrs []netip.Addr
 	if !s.g.proxy.carries(q.Name, httpsPort) {
-		found, err := s.g.resolver.Lookup(ctx, q.Name)
+		found, err := s.uplink.lookup(ctx, q.Name)
 		if err != nil {
 			r.Cause, r.Detail = audit.DNSFailure, fmt.Sprintf("the DNS lookup of %s failed: %v", q.Name, err)
 			return nil, err

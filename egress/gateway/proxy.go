@@ -61,12 +61,12 @@ func (p *proxy) carries(host string, port uint16) bool {
 }
 
 // tunnel asks the proxy for a connection to the target. The operator chose the proxy, so its address is not guarded.
-func (g *Gateway) tunnel(ctx context.Context, t policy.Target) (*socket, *Error) {
+func (g *Gateway) tunnel(ctx context.Context, via *uplink, t policy.Target) (*socket, *Error) {
 	p := g.proxy
 	unreachable := func(err error, why string) *Error {
 		return failure(t, audit.Unreachable, err, "could not connect to %s through the upstream proxy %s: %s", hostPort(t), p.address, why)
 	}
-	raw, err := g.dial(ctx, "tcp", p.address)
+	raw, err := via.dialProxy(ctx, "tcp", p.address)
 	if err != nil {
 		return nil, unreachable(err, describe(err))
 	}

@@ -95,7 +95,7 @@ func (c *client) resolvesTo(hosts []string) []string {
 		if _, literal := hostname.Addr(host); literal || c.s.g.proxy.carries(host, c.dst.Port()) {
 			continue
 		}
-		if addrs, _ := c.s.g.resolver.Lookup(c.ctx, host); slices.Contains(addrs, c.dst.Addr()) {
+		if addrs, _ := c.s.uplink.lookup(c.ctx, host); slices.Contains(addrs, c.dst.Addr()) {
 			return []string{host}
 		}
 	}

@@ -22,7 +22,7 @@ import (
 	"github.com/sluice-dev/sluice/egress/policy"
 )
 
-// SessionConfig describes one actor's egress. Name, Secrets, Audit and Learn are optional.
+// SessionConfig describes one actor's egress. Name, Secrets, Audit, Learn and Network are optional.
 type SessionConfig struct {
 	// Name identifies the actor in logs.
 	Name string
@@ -37,6 +37,8 @@ type SessionConfig struct {
 	Audit       audit.Sink
 	// Learn allows every public destination that no rule covers.
 	Learn bool
+	// Network replaces the machine's network and resolver.
+	Network *Network
 }
 
 // explainRate is how many TLS handshakes a second are completed only to tell the actor why it was refused.
@@ -46,6 +48,7 @@ const explainRate = 20
 type Session struct {
 	g           *Gateway
 	cfg         SessionConfig
+	uplink      *uplink
 	log         *slog.Logger
 	audit       *recorder
 	names       nameBook
@@ -74,6 +77,7 @@ func (g *Gateway) Open(cfg SessionConfig) (*Session, error) {
 		return nil, errors.New("open an egress session: TCP, DNSUDP, DNSTCP, OriginalDst and Policy are all required")
 	}
 	s := &Session{g: g, log: g.log.With("actor", cfg.Name), explanation: newLimiter(explainRate), clients: map[*client]struct{}{}}
+	s.uplink = g.uplinkOf(cfg.Network)
 	s.audit = g.newRecorder(cfg.Audit, s.log)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.grants.Store(newGrants(cfg.Policy, cfg.Secrets, cfg.Learn))

@@ -36,6 +36,7 @@ func (c *client) serveTLS(t *tape) {
 			c.alert(t)
 			return
 		}
+		target.Host = c.fullName(target.Host)
 	} else if p, now := c.s.Policy(), c.s.g.now(); !p.Connect(target, now).Allowed {
 		// With no name on the wire, only a tcp rule can tie the connection to the name that was looked up.
 		named := c.resolvesTo(p.TCPHosts(target.Port, now))
@@ -71,6 +72,10 @@ func (c *client) intercept(t *tape, target policy.Target, h *hello, r audit.Reco
 
 // terminate completes the handshake as host.
 func (c *client) terminate(t *tape, host string, h *hello, protocols ...string) (*tls.Conn, error) {
+	// A client that sent a short name checks the certificate for that one.
+	if sent, err := hostname.Parse(h.serverName); err == nil {
+		host = sent
+	}
 	leaf, err := c.s.g.authority.Leaf(host)
 	if err != nil {
 		c.s.log.Error("egress could not issue a certificate", "error", err)

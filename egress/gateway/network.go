@@ -1,0 +1,122 @@
+package gateway
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/sluice-dev/sluice/egress/dns"
+	"github.com/sluice-dev/sluice/egress/internal/hostname"
+)
+
+// Network is a session's own way to origins, such as a pod's namespace, in place of the machine's.
+type Network struct {
+	// Dial is given an IP address and a port, over tcp or udp.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Nameservers are tried in order. With none, the gateway's resolver answers.
+	Nameservers []netip.AddrPort
+	// SearchDomains are those that the actor's resolver appends to names.
+	SearchDomains []string
+}
+
+// uplink resolves and dials. The gateway has one, and so has each session with a Network.
+type uplink struct {
+	resolver dns.Resolver
+	dial     func(ctx context.Context, network, address string) (net.Conn, error)
+	// dialProxy also takes a name.
+	dialProxy func(ctx context.Context, network, address string) (net.Conn, error)
+	search    []string
+}
+
+func (g *Gateway) uplinkOf(n *Network) *uplink {
+	if n == nil {
+		return &uplink{resolver: g.resolver, dial: g.dial, dialProxy: g.dial}
+	}
+	u := &uplink{resolver: g.resolver, dial: n.Dial}
+	if len(n.Nameservers) > 0 {
+		u.resolver = dns.Resolver{Server: n.Nameservers[0], Fallbacks: slices.Clone(n.Nameservers[1:]), Dial: n.Dial}
+	}
+	for _, domain := range n.SearchDomains {
+		if domain, err := hostname.Parse(domain); err == nil {
+			u.search = append(u.search, domain)
+		}
+	}
+	// A session's own name servers must not choose who gets the proxy's password.
+	u.dialProxy = func(ctx context.Context, network, address string) (conn net.Conn, err error) {
+		host, port, err := net.SplitHostPort(address)
+		if err != nil {
+			return nil, err
+		}
+		addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+		for _, addr := range addrs {
+			if conn, err = n.Dial(ctx, network, net.JoinHostPort(addr.Unmap().String(), port)); err == nil {
+				break
+			}
+		}
+		return conn, err
+	}
+	return u
+}
+
+// lookup resolves a name that the policy has allowed. The search domains apply only to the short names of a Service:
+// NAME, NAME.NAMESPACE and NAME.NAMESPACE.svc. A public name of two labels comes before a Service of that name.
+func (u *uplink) lookup(ctx context.Context, name string) (addrs []netip.Addr, err error) {
+	var candidates []string
+	dots := strings.Count(name, ".")
+	if dots <= 1 || dots == 2 && strings.HasSuffix(name, ".svc") {
+		for _, domain := range u.search {
+			candidates = append(candidates, name+"."+domain)
+		}
+	}
+	if dots == 1 {
+		candidates = slices.Insert(candidates, 0, name)
+	} else {
+		candidates = append(candidates, name)
+	}
+	var first error
+	for _, candidate := range candidates {
+		if addrs, err = u.resolver.Lookup(ctx, candidate); err == nil {
+			return addrs, nil
+		}
+		if first == nil {
+			first = err
+		}
+		if dns.Unanswered(err) {
+			break
+		}
+	}
+	return nil, first
+}
+
+// abbreviates reports whether host is full, or becomes it under a search domain.
+func (u *uplink) abbreviates(host, full string) bool {
+	rest, ok := strings.CutPrefix(full, host)
+	return ok && (rest == "" || rest[0] == '.' && slices.Contains(u.search, rest[1:]))
+}
+
+// fullName returns the name that a client means by host: it sends the name that it was given, and not the one that its
+// resolver found under a search domain. Like any name, the result is then decided, resolved and dialled.
+func (c *client) fullName(host string) string {
+	u := c.s.uplink
+	if _, literal := hostname.Addr(host); literal || len(u.search) == 0 {
+		return host
+	}
+	candidates := []string{host}
+	if found := c.s.names.hostAt(c.dst.Addr()); u.abbreviates(host, found) {
+		candidates = []string{found, host}
+	}
+	// The actor may hold an address from before this session.
+	for _, domain := range u.search {
+		candidates = append(candidates, host+"."+domain)
+	}
+	p, now := c.s.Policy(), c.s.g.now()
+	for _, name := range candidates {
+		// A rule for all hosts covers every candidate, and so says nothing about which is meant.
+		if d := p.Lookup(name, now); d.Allowed && !d.PublicOnly {
+			return name
+		}
+	}
+	return host
+}
