@@ -1,0 +1,98 @@
+package shim
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"time"
+
+	"github.com/containerd/containerd/v2/pkg/namespaces"
+	containerd "github.com/containerd/containerd/v2/pkg/shim"
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/shim/v1/utils"
+)
+
+// addressFile, in a bundle, names the socket of the shim that serves it.
+const addressFile = "address"
+
+// manager starts a pod's shim, and cleans up after a dead one. It runs in short-lived processes, in a bundle.
+type manager struct {
+	containerd.Manager
+}
+
+// Start returns the address of the pod's shim, which it starts if need be. gVisor's own gives each container a shim
+// unless the node says otherwise, and fails where the OOM score cannot be lowered.
+func (manager) Start(ctx context.Context, id string, opts containerd.StartOpts) (params containerd.BootstrapParams, err error) {
+	spec, err := utils.ReadSpec(".")
+	if err != nil {
+		return params, fmt.Errorf("read the bundle: %w", err)
+	}
+	address, err := containerd.SocketAddress(ctx, opts.Address, cmp.Or(spec.Annotations[annotationSandboxID], id), false)
+	if err != nil {
+		return params, err
+	}
+	if !containerd.CanConnect(address) {
+		if err := launch(ctx, id, address, opts); err != nil {
+			return params, fmt.Errorf("start the pod's shim: %w", errors.Join(err, removeSocket(address)))
+		}
+	}
+	return containerd.BootstrapParams{Version: 3, Protocol: "ttrpc", Address: address}, os.WriteFile(addressFile, []byte(address), 0o600)
+}
+
+func launch(ctx context.Context, id, address string, opts containerd.StartOpts) error {
+	namespace, namespaceErr := namespaces.NamespaceRequired(ctx)
+	self, selfErr := os.Executable()
+	// The shim reads the address as it starts, to remove the socket as it ends.
+	if err := errors.Join(namespaceErr, selfErr, removeSocket(address), os.WriteFile(addressFile, []byte(address), 0o600)); err != nil {
+		return err
+	}
+	listener, err := containerd.NewSocket(address)
+	if err != nil {
+		return err
+	}
+	listener.SetUnlinkOnClose(false)
+	defer listener.Close()
+	socket, err := listener.File()
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+
+	shim := exec.Command(self, "-namespace", namespace, "-address", opts.Address, "-id", id, fmt.Sprintf("-debug=%t", opts.Debug))
+	shim.Env = append(os.Environ(), "GOMAXPROCS=2")
+	shim.ExtraFiles = []*os.File{socket}
+	shim.SysProcAttr = &unix.SysProcAttr{Setpgid: true}
+	if err := shim.Start(); err != nil {
+		return err
+	}
+	// Without this the shim has containerd's score, which is no reason to refuse a pod.
+	_ = containerd.AdjustOOMScore(shim.Process.Pid)
+	if err := containerd.WritePidFile("shim.pid", shim.Process.Pid); err != nil {
+		return errors.Join(err, shim.Process.Kill())
+	}
+	return nil
+}
+
+// Stop removes what a shim has left. The seal and the worker's session need nothing: they end with the shim's
+// descriptors and the pod's namespace.
+func (m manager) Stop(ctx context.Context, id string) (containerd.StopStatus, error) {
+	if address, err := containerd.ReadAddress(addressFile); err == nil && !containerd.CanConnect(address) {
+		_ = removeSocket(address) // The sandbox matters more.
+	}
+	if _, err := os.Stat("state.json"); errors.Is(err, fs.ErrNotExist) {
+		// gVisor writes this before it makes anything.
+		return containerd.StopStatus{ExitedAt: time.Now(), ExitStatus: killedStatus}, nil
+	}
+	return m.Manager.Stop(ctx, id)
+}
+
+func removeSocket(address string) error {
+	if err := containerd.RemoveSocket(address); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,66 @@
+package worker
+
+import (
+	"sync"
+	"time"
+
+	"github.com/sluice-dev/sluice/egress/audit"
+	"github.com/sluice-dev/sluice/internal/printable"
+	"github.com/sluice-dev/sluice/runtime/internal/diagnosis"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+// podReviewEvery bounds the status updates that a pod can cause, and lets a resolver finish its search list first.
+const podReviewEvery = 200 * time.Millisecond
+
+// podStartup follows a pod's fetches until the control plane says that the pod has been ready. The worker does not see
+// containers exit, so it reports every failure that stands and leaves the blame to the control plane.
+type podStartup struct {
+	report func(failure *workerv1.FetchFailure, keepsFailing bool)
+
+	mu      sync.Mutex
+	fetches diagnosis.Fetches
+	due     bool
+	ended   bool
+}
+
+func (s *podStartup) observe(r audit.Record) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.ended {
+		s.fetches.Observe(r)
+		s.schedule()
+	}
+}
+
+// schedule needs the lock.
+func (s *podStartup) schedule() {
+	if !s.due {
+		s.due = true
+		time.AfterFunc(podReviewEvery, s.review)
+	}
+}
+
+func (s *podStartup) review() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.due = false
+	failed, now := s.fetches.Failed(), time.Now()
+	if len(failed) == 0 {
+		s.report(nil, false)
+		return
+	}
+	failure := &workerv1.FetchFailure{Reason: diagnosis.Reason(failed[0]), Message: printable.Line(diagnosis.Describe(failed))}
+	keepsFailing := len(s.fetches.Failing(now)) > 0
+	s.report(failure, keepsFailing)
+	if !keepsFailing && len(s.fetches.Failing(now.Add(diagnosis.StuckAfter))) > 0 {
+		s.schedule()
+	}
+}
+
+func (s *podStartup) end() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ended, s.fetches = true, diagnosis.Fetches{}
+	s.report(nil, false)
+}
