@@ -132,13 +132,13 @@ func (d *daemon) openSnapshots(extraRoots []byte) (*snapshot.Store, error) {
 	return store, err
 }
 
-func (d *daemon) serveWorker(w *worker.Worker, listener net.Listener, options ...grpc.ServerOption) {
+func (d *daemon) serveWorker(w workerv1.WorkerServer, stop func() error, listener net.Listener, options ...grpc.ServerOption) {
 	server := grpc.NewServer(append(options, grpc.MaxRecvMsgSize(maxMessageBytes), grpc.WaitForHandlers(true))...)
 	workerv1.RegisterWorkerServer(server, w)
 	go func() { d.failed <- server.Serve(listener) }()
 	d.stops.Push(func() error {
 		defer server.Stop()
-		return w.Close()
+		return stop()
 	})
 }
 

@@ -109,7 +109,7 @@ func (d *daemon) startLocalWorker(plan *hostPlan, extras hostExtras) (workerv1.W
 	if err != nil {
 		return nil, err
 	}
-	d.serveWorker(w, socket)
+	d.serveWorker(w, w.Close, socket)
 	conn, err := d.globals.dialWorker()
 	if err != nil {
 		return nil, err

@@ -86,15 +86,20 @@ func (d *daemon) startClusterWorker(ctx context.Context, f *workerFlags) error {
 		return errors.New("the operator does not take this pod for a worker: check its ServiceAccount")
 	}
 
+	options := []grpc.ServerOption{
+		grpc.Creds(credentials.NewTLS(identity.ServerTLS())),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
+		grpc.UnaryInterceptor(authorizeCall), grpc.StreamInterceptor(authorizeStream),
+	}
+	if f.pods {
+		return d.startNodeWorker(plan, extras, listener, options...)
+	}
 	w, err := d.newWorker(plan, extras, worker.Config{MaxActors: f.maxActors, RegistryOnly: true})
 	if err != nil {
 		return err
 	}
-	d.serveWorker(w, listener,
-		grpc.Creds(credentials.NewTLS(identity.ServerTLS())),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second}),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
-		grpc.UnaryInterceptor(authorizeCall), grpc.StreamInterceptor(authorizeStream))
+	d.serveWorker(w, w.Close, listener, options...)
 	d.stops.Push(func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), f.drainTimeout)
 		defer cancel()

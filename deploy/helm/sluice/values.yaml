@@ -66,10 +66,18 @@ worker:
 # The RuntimeClass `sluice`, and the DaemonSet that installs its shim and runsc and serves its pods.
 node:
   enabled: true
+  # Where the shim and runsc go on a node. It must be writable, and allow programs to run.
+  dir: /opt/sluice
   containerd:
     # Add the runtime to containerd's configuration on every node, and restart containerd if that changed it.
     # Setting this back to false takes the runtime out again.
     configure: false
+    config: /etc/containerd/config.toml
+    # systemd restarts the unit. signal ends the process at the socket, for a supervisor to start again. none leaves
+    # the restart to you.
+    restart: systemd
+    unit: containerd
+    socket: /run/containerd/containerd.sock
   resources:
     requests: {cpu: 50m, memory: 64Mi}
   # Pods of the RuntimeClass get the same selector.

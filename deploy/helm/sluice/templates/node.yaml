@@ -42,8 +42,13 @@ spec:
           args:
             - node
             - install
-            {{- if .Values.node.containerd.configure }}
-            - --configure-containerd
+            - {{ print "--dir=" .Values.node.dir | quote }}
+            {{- with .Values.node.containerd }}
+            - {{ print "--configure-containerd=" .configure | quote }}
+            - {{ print "--containerd-config=" .config | quote }}
+            - {{ print "--containerd-unit=" .unit | quote }}
+            - {{ print "--containerd-socket=" .socket | quote }}
+            - {{ print "--restart=" .restart | quote }}
             {{- end }}
           securityContext: {privileged: true}
           terminationMessagePolicy: FallbackToLogsOnError
@@ -65,11 +70,9 @@ spec:
             {{- include "sluice.workerMounts" . | nindent 12 }}
             - {name: state, mountPath: /var/lib/sluice}
             - {name: sockets, mountPath: /run/sluice}
-            - {name: netns, mountPath: /run/netns, mountPropagation: HostToContainer}
       volumes:
         {{- include "sluice.workerVolumes" . | nindent 8 }}
         - {name: host, hostPath: {path: /, type: Directory}}
         - {name: state, hostPath: {path: /var/lib/sluice, type: DirectoryOrCreate}}
         - {name: sockets, hostPath: {path: /run/sluice, type: DirectoryOrCreate}}
-        - {name: netns, hostPath: {path: /run/netns, type: DirectoryOrCreate}}
 {{- end }}
