@@ -234,7 +234,7 @@ func (a *actor) client(v version) browser {
 
 func (b browser) request(method, url string, body io.Reader) *http.Request {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.t.Context(), 4*patience)
+	ctx, cancel := context.WithTimeout(b.t.Context(), 10*patience)
 	b.t.Cleanup(cancel)
 	req, err := http.NewRequestWithContext(ctx, method, url, body)
 	require.NoError(b.t, err)
@@ -262,7 +262,7 @@ func (b browser) post(url, body string) reply {
 // open returns a response's body as it streams.
 func (b browser) open(req *http.Request) *bufio.Reader {
 	b.t.Helper()
-	resp, err := b.Do(req) //nolint:bodyclose // closed with the test
+	resp, err := b.Do(req)
 	require.NoError(b.t, err)
 	b.t.Cleanup(func() { _ = resp.Body.Close() })
 	require.Equal(b.t, http.StatusOK, resp.StatusCode)

@@ -194,7 +194,7 @@ func TestNoSecretReachesARecordALogOrAnAnswer(t *testing.T) {
 	require.NoError(t, json.NewEncoder(&out).Encode(a.audited()))
 	fmt.Fprintf(&out, "%s %v %+v %#v %q %x", r.text, a.secrets, a.cfg, a.cfg, a.secrets, a.secrets)
 	require.Contains(t, out.String(), "egress failed")
-	for _, hidden := range []string{secretValue, strings.Trim(fmt.Sprint([]byte(secretValue)), "[]"), fmt.Sprintf("%x", secretValue), "query-value", "header-value"} {
+	for _, hidden := range []string{secretValue, strings.Trim(fmt.Sprintf("%d", []byte(secretValue)), "[]"), fmt.Sprintf("%x", secretValue), "query-value", "header-value"} {
 		assert.NotContains(t, out.String(), hidden)
 	}
 }

@@ -1,6 +1,7 @@
 package gateway_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"hash/crc32"
@@ -27,6 +28,7 @@ import (
 
 	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/egress/gateway"
+	"github.com/sluice-dev/sluice/egress/policy"
 )
 
 func flush(rw http.ResponseWriter, text string) {
@@ -44,8 +46,8 @@ func liveHeap() uint64 {
 func TestLargeBodiesStreamWholeInConstantMemory(t *testing.T) {
 	everyPairing(t, func(t *testing.T, clientSpeaks, originSpeaks version) {
 		size := int64(300 << 20)
-		if clientSpeaks != originSpeaks {
-			size = 64 << 20 // translation reuses both halves that the full size has covered
+		if clientSpeaks == h2 || originSpeaks == h2 {
+			size = 48 << 20 // twice the memory allowed below, and HTTP/2 is slow under the race detector
 		}
 		w := newWorld(t)
 		w.https("api.test:443", originSpeaks, func(rw http.ResponseWriter, r *http.Request) {
@@ -53,10 +55,17 @@ func TestLargeBodiesStreamWholeInConstantMemory(t *testing.T) {
 			_, _ = io.Copy(rw, r.Body)
 		})
 		client := w.actor(withToken).client(clientSpeaks)
+		// The block's length is prime, so that a misplaced buffer changes the sum.
+		block := make([]byte, 1_000_003)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(block)
+		var blocks []io.Reader
+		for range size/int64(len(block)) + 1 {
+			blocks = append(blocks, bytes.NewReader(block))
+		}
 		before := liveHeap()
 
 		sent, received := crc32.NewIEEE(), crc32.NewIEEE()
-		data := io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent)
+		data := io.TeeReader(io.LimitReader(io.MultiReader(blocks...), size), sent)
 		body := client.open(client.request(http.MethodPost, "https://api.test/", data))
 		for range 4 {
 			_, err := io.CopyN(received, body, size/4)
@@ -183,9 +192,7 @@ func TestTrailersAndContinuePassBothWays(t *testing.T) {
 			_, _ = rw.Write(body)
 			rw.Header().Set("Echo", r.Trailer.Get("Sum")+r.Trailer.Get("X-Key"))
 		})
-		rule := withToken
-		rule.Credentials = append(bearer[:0:0], bearer[0])
-		rule.Credentials[0].Header = "X-Key"
+		rule := policy.Rule{Origin: "https://api.test", Credentials: []policy.Credential{{Header: "X-Key", Secret: tokenKey}}}
 		client := w.actor(rule).client(clientSpeaks)
 		req := client.request(http.MethodPost, "https://api.test/", io.MultiReader(strings.NewReader("data")))
 		req.Header.Set("Expect", "100-continue")

@@ -10,23 +10,23 @@ import (
 )
 
 var spellings = map[string]string{
-	"*":                              "*",
-	" HTTPS://API.Example.COM.:443/": "https://api.example.com",
-	"http://example.com:80":          "http://example.com",
-	"http://example.com:0443":        "http://example.com:443",
-	"https://*":                      "https://*",
-	"https://*:8443":                 "https://*:8443",
-	"https://*.Bücher.example":       "https://*.xn--bcher-kva.example",
-	"https://faß.de":                 "https://xn--fa-hia.de",
-	"https://r3---sn_a.example":      "https://r3---sn_a.example",
-	"https://[2001:DB8:0::1]:443":    "https://[2001:db8::1]",
-	"https://[::ffff:192.0.2.1]":     "https://192.0.2.1",
-	"tcp://DB.example.com:5432/":     "tcp://db.example.com:5432",
+	"*":                             "*",
+	"HTTPS://API.Example.COM.:443/": "https://api.example.com",
+	"http://example.com:80":         "http://example.com",
+	"http://example.com:0443":       "http://example.com:443",
+	"https://*":                     "https://*",
+	"https://*:8443":                "https://*:8443",
+	"https://*.Bücher.example":      "https://*.xn--bcher-kva.example",
+	"https://faß.de":                "https://xn--fa-hia.de",
+	"https://r3---sn_a.example":     "https://r3---sn_a.example",
+	"https://[2001:DB8:0::1]:443":   "https://[2001:db8::1]",
+	"https://[::ffff:192.0.2.1]":    "https://192.0.2.1",
+	"tcp://DB.example.com:5432/":    "tcp://db.example.com:5432",
 }
 
 func TestOriginsAreNormalisedAsPeopleTypeThem(t *testing.T) {
 	for typed, want := range spellings {
-		origin, err := policy.ParseOrigin(typed)
+		origin, err := policy.ParseOrigin(" " + typed + "\n")
 		require.NoError(t, err, typed)
 		assert.Equal(t, want, origin.String())
 	}
