@@ -85,7 +85,7 @@ func TestOtherFormsMeanTheSame(t *testing.T) {
 func TestFaultsGiveLineFieldAndFix(t *testing.T) {
 	for _, c := range []struct{ text, place, fix string }{
 		{policyHead + "  - origin: https://a.test/v1\n", ":6: spec.destinations[0].origin", "paths"},
-		{policyHead + "  - orgin: https://a.test\n", ":6: spec.destinations[0].orgin", `did you mean "origin"`},
+		{policyHead + "  - oriqin: https://a.test\n", ":6: spec.destinations[0].oriqin", `did you mean "origin"`},
 		{policyHead + "  - origin: https://a.test\n    methods: GET\n", ":7: spec.destinations[0].methods", "needs a list"},
 		{policyHead + "  - origin: https://a.test\n    origin: https://b.test\n", ":7: spec.destinations[0].origin", "first given at line 6"},
 		{policyHead + "  - origin: https://a.test\n    expiresAt: 2027-01-31\n", ":7: spec.destinations[0].expiresAt", "T00:00:00Z"},

@@ -106,7 +106,8 @@ func syntaxError(err error) *Error {
 	case strings.Contains(problem, "alphabetic or numeric"):
 		fix = `put a value that begins with * or & in quotes, as in origin: "*"`
 	case strings.Contains(problem, "tab character"), strings.Contains(problem, "cannot start any token"):
-		fix = "indent with spaces and not tabs, and quote values that begin with a symbol"
+		// The parser gives no number for the first line.
+		line, fix = max(line, 1), "indent with spaces and not tabs, quote values that begin with a symbol, and remove any ``` fence"
 	}
 	return &Error{Line: line, Message: fmt.Sprintf("invalid YAML: %s: %s", problem, fix)}
 }
