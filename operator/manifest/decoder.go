@@ -143,7 +143,7 @@ func (d *decoder) special(path string, node *yaml.Node, into reflect.Value) bool
 		target.Duration, err = time.ParseDuration(node.Value)
 	case *metav1.Time:
 		want = "a time with a zone: write one such as \"2027-01-31T00:00:00Z\""
-		target.Time, err = time.Parse(time.RFC3339, node.Value)
+		target.Time, err = time.Parse(time.RFC3339, strings.Replace(node.Value, " ", "T", 1))
 		if err == nil && target.Unix() <= 0 {
 			// The earliest times stand for "no time" further on, which would turn an expired grant into a lasting one.
 			d.fail(path, node, "%q is before 1970: write a later time", node.Value)

@@ -64,6 +64,7 @@ func TestOtherFormsMeanTheSame(t *testing.T) {
 	for name, text := range map[string]string{
 		"byte-order marks":   "\ufeff" + strings.ReplaceAll(clean, "---\n", "---\n\ufeff"),
 		"CRLF":               strings.ReplaceAll(clean, "\n", "\r\n"),
+		"space in a time":    strings.Replace(clean, "31T00", "31 00", 1),
 		"UTF-16LE":           utf16(unicode.LittleEndian, unicode.UseBOM),
 		"UTF-16BE":           utf16(unicode.BigEndian, unicode.UseBOM),
 		"UTF-16 with no BOM": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
