@@ -79,6 +79,7 @@ type Actor struct {
 	egress  egress
 	ingress ingress
 	startup startup
+	tools   *tools
 }
 
 type container struct {
@@ -89,7 +90,7 @@ type container struct {
 
 // NewActor returns an actor that holds nothing yet, so that it can be given policies and terminated while it starts.
 func (h *Host) NewActor(opts Options) *Actor {
-	a := &Actor{host: h, opts: opts, done: make(chan struct{})}
+	a := &Actor{host: h, opts: opts, done: make(chan struct{}), tools: newTools()}
 	a.life, a.endLife = context.WithCancelCause(context.Background())
 	a.egress.policy, a.egress.secrets = opts.Policy, opts.Secrets
 	if opts.Policy == nil {

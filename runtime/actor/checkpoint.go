@@ -42,14 +42,23 @@ func (a *Actor) Checkpoint(ctx context.Context, name string, opts CheckpointOpti
 			err = errors.Join(err, draft.Discard())
 		}
 	}()
+	if !opts.KeepRunning {
+		if err := a.holdIngress(opts.IdleTimeout); err != nil {
+			return Checkpointed{}, err
+		}
+		a.tools.end()
+	}
+	release, err := a.excludeTools(ctx)
+	if err != nil {
+		a.ingress.open()
+		return Checkpointed{}, err
+	}
+	defer release()
 	if opts.KeepRunning {
 		return a.save(ctx, draft, opts)
 	}
 
 	// The sandbox stays paused until the snapshot is durable, so that it does nothing which the snapshot would forget.
-	if err := a.holdIngress(opts.IdleTimeout); err != nil {
-		return Checkpointed{}, err
-	}
 	var result Checkpointed
 	if err = a.sandbox.Pause(); err == nil {
 		if result, err = a.save(ctx, draft, opts); err != nil {

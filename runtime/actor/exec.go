@@ -50,6 +50,27 @@ type Process struct {
 
 // Exec starts a process in a ready actor. Cancelling the context kills it.
 func (a *Actor) Exec(ctx context.Context, c Command) (*Process, error) {
+	if c.Tool == nil {
+		return a.execAsCaller(ctx, c)
+	}
+	ctx, exited, err := a.tools.admit(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p, err := a.execAsCaller(ctx, c)
+	if err != nil {
+		exited()
+		return nil, err
+	}
+	go func() {
+		// A caller who is slow to read the output holds up no checkpoint.
+		_, _ = p.process.Wait()
+		exited()
+	}()
+	return p, nil
+}
+
+func (a *Actor) execAsCaller(ctx context.Context, c Command) (*Process, error) {
 	leave, err := a.ingress.enter()
 	if err != nil {
 		return nil, err
@@ -140,6 +161,8 @@ func (a *Actor) exec(ctx context.Context, index int, c Command) (*Process, error
 		defer context.AfterFunc(ctx, process.Kill)()
 		if p.code, p.err = process.Wait(); p.err != nil {
 			p.err = fmt.Errorf("the actor was suspended or ended while %q ran", c.Args[0])
+		} else if p.code != 0 && errors.Is(context.Cause(ctx), errToolEnded) {
+			p.err = errToolEnded
 		}
 		close(exited)
 		relays.Wait()

@@ -84,7 +84,9 @@ func (c invocation) finish() error {
 			return reported
 		}
 		if entry.Level == "error" {
-			reported = errors.New(strings.TrimSpace(entry.Msg))
+			// Some of gVisor's errors end in its stack, which tells a user nothing.
+			message, _, _ := strings.Cut(entry.Msg, ":\ngoroutine ")
+			reported = errors.New(strings.TrimSpace(message))
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -117,4 +118,26 @@ func TestGetWaitAndDeleteTakeKubectlsForms(t *testing.T) {
 	}
 	r.Must("delete", "-n", "team", "--wait", "-f", file)
 	assert.Empty(t, r.Must("get", "egresspolicies", "-A", "-o", "name"))
+}
+
+func TestADaemonKilledDuringASuspendKeepsTheSnapshotBefore(t *testing.T) {
+	r := parallel(t)
+	fault := filepath.Join(t.TempDir(), "fault")
+	d := withActor(r, faultyRunsc(t, `if [[ -e `+fault+` && "$*" = *" checkpoint "* ]]; then $runsc "$@"; kill -9 $PPID; exit; fi`)...)
+	d.State("a1", "/count")
+	r.Must("suspend", "a1")
+	d.State("a1", "/count")
+	require.NoError(t, os.WriteFile(fault, nil, 0o600))
+	assert.Contains(t, r.Try("suspend", "a1").Stderr, "stopped during the call")
+	d.Wait()
+
+	d = r.Serve()
+	r.AwaitReason("actor/a1", "SandboxFailed")
+	r.AssertNoLeaks()
+	r.Must("resume", "a1")
+	assert.Equal(t, 2, d.State("a1", "/count").Count)
+	images := slices.DeleteFunc(filesHolding(t, filepath.Join(r.StateDir, "snapshots"), ""), func(path string) bool {
+		return filepath.Base(path) != "pages.img"
+	})
+	assert.Len(t, images, 2, "only the golden snapshot and the actor's last are left")
 }
