@@ -1,0 +1,158 @@
+package bench_test
+
+import (
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/control"
+	"github.com/sluice-dev/sluice/test/fixture/rig"
+)
+
+// fleet is a daemon whose actors all come from one template, which has one policy.
+type fleet struct {
+	*rig.Rig
+	b      *testing.B
+	daemon *rig.Daemon
+	client *control.Client
+}
+
+func newFleet(b *testing.B) *fleet {
+	f := &fleet{Rig: rig.New(b), b: b}
+	f.daemon = f.Serve()
+	f.client = control.Dial(filepath.Join(f.StateDir, "sluice.sock"))
+	b.Cleanup(f.client.Close)
+	f.Apply(rig.Policy("shared", "https://other.test"), rig.Template("coder", "", "egressPolicyRefs: [{name: shared}]"))
+	f.Await("sandboxtemplate/coder", "Ready")
+	return f
+}
+
+func fleetActor(name string, state v1alpha1.ActorState) *v1alpha1.Actor {
+	actor := v1alpha1.KindActor.New().(*v1alpha1.Actor)
+	actor.ObjectMeta = metav1.ObjectMeta{Namespace: v1alpha1.DefaultNamespace, Name: name}
+	actor.Spec = v1alpha1.ActorSpec{SourceRef: v1alpha1.SourceRef{Kind: v1alpha1.KindSandboxTemplate, Name: "coder"}, State: state}
+	return actor
+}
+
+// forEach calls do for the actors PREFIX0, PREFIX1 and so on, several at a time.
+func (f *fleet) forEach(prefix string, count, atOnce int, do func(name string) error) {
+	var group errgroup.Group
+	group.SetLimit(atOnce)
+	for i := range count {
+		group.Go(func() error { return do(prefix + strconv.Itoa(i)) })
+	}
+	require.NoError(f.b, group.Wait())
+}
+
+func (f *fleet) create(name string, state v1alpha1.ActorState) error {
+	_, err := f.client.Create(f.b.Context(), fleetActor(name, state))
+	return err
+}
+
+func (f *fleet) remove(name string) error {
+	return f.client.Delete(f.b.Context(), v1alpha1.KindActor, v1alpha1.DefaultNamespace, name, true)
+}
+
+// allow replaces the policy, and returns once that is in force.
+func (f *fleet) allow(origin string) {
+	policy := v1alpha1.KindEgressPolicy.New().(*v1alpha1.EgressPolicy)
+	policy.Namespace, policy.Name = v1alpha1.DefaultNamespace, "shared"
+	policy.Spec.Destinations = []v1alpha1.Destination{{Origin: origin}}
+	_, err := f.client.Apply(f.b.Context(), []v1alpha1.Object{policy}, control.ApplyOptions{Wait: true})
+	require.NoError(f.b, err)
+}
+
+func millisecondsOf(do func()) float64 {
+	began := time.Now()
+	do()
+	return time.Since(began).Seconds() * 1000
+}
+
+// BenchmarkRevocation times from an apply until the origin has seen the last of every actor's connections close.
+func BenchmarkRevocation(b *testing.B) {
+	const actors, rounds, commandRounds = 200, 100, 10
+	f := newFleet(b)
+	closed := make(chan time.Time, actors)
+	origin := f.HTTP("stream.test", func(w http.ResponseWriter, req *http.Request) {
+		_ = http.NewResponseController(w).Flush()
+		<-req.Context().Done()
+		closed <- time.Now()
+	})
+	f.forEach("a", actors, 4, func(name string) error { return f.create(name, v1alpha1.StateRunning) })
+	defer f.forEach("a", actors, 4, f.remove)
+
+	measure := func(rounds int, revoke func()) (samples []float64) {
+		for range rounds {
+			f.allow(origin.URL)
+			f.forEach("a", actors, 8, func(name string) error {
+				status, body, err := f.daemon.Send(name, "/hold?url="+origin.URL)
+				if err == nil && status != http.StatusOK {
+					err = fmt.Errorf("%s opened no connection: %s", name, strings.TrimSpace(body))
+				}
+				return err
+			})
+			require.Empty(b, closed)
+			began := time.Now()
+			revoke()
+			var times []time.Time
+			for patience := time.After(rig.Patience); len(times) < actors; {
+				select {
+				case at := <-closed:
+					times = append(times, at)
+				case <-patience:
+					b.Fatalf("%d connections outlived their grant", actors-len(times))
+				}
+			}
+			samples = append(samples, slices.MaxFunc(times, time.Time.Compare).Sub(began).Seconds()*1000)
+		}
+		return samples
+	}
+	report := func(what string, samples []float64) {
+		p99 := percentile(samples, 99)
+		verdict(b, fmt.Sprintf("%s to the last connection closed, %d running actors", what, actors),
+			fmt.Sprintf("p50 %.0f ms, p99 %.0f ms, of %d", percentile(samples, 50), p99, len(samples)), "p99 ≤ 100 ms", p99 <= 100)
+	}
+	report("An apply", measure(rounds, func() { f.allow("https://other.test") }))
+	file := f.File("revoke.yaml", rig.Manifest(rig.Policy("shared", "https://other.test")))
+	report("The start of `sluice apply`", measure(commandRounds, func() { f.Must("apply", "--wait", "-f", file) }))
+}
+
+// BenchmarkSuspendedActors compares a daemon that has 10,000 suspended actors with one that has 10.
+func BenchmarkSuspendedActors(b *testing.B) {
+	const rounds = 40
+	// tolerance is for noise: the two medians are of the same work, so either may be the larger.
+	const tolerance = 1.1
+	few, many := newFleet(b), newFleet(b)
+	for f, count := range map[*fleet]int{few: 10, many: 10_000} {
+		f.forEach("asleep", count, 64, func(name string) error { return f.create(name, v1alpha1.StateSuspended) })
+		require.NoError(b, f.create("awake", v1alpha1.StateRunning))
+	}
+
+	var changes []float64
+	creations := map[*fleet][]float64{}
+	order := []*fleet{few, many}
+	for round := range rounds {
+		changes = append(changes, millisecondsOf(func() { many.allow(fmt.Sprintf("https://host%d.test", round)) }))
+		slices.Reverse(order)
+		for _, f := range order {
+			creations[f] = append(creations[f], millisecondsOf(func() { require.NoError(b, f.create("new", v1alpha1.StateRunning)) }))
+			require.NoError(b, f.remove("new"))
+		}
+	}
+	slowest := slices.Max(changes)
+	verdict(b, "A policy change, 10,000 suspended actors",
+		fmt.Sprintf("p50 %.1f ms, slowest %.1f ms", percentile(changes, 50), slowest), "≤ 2 s", slowest <= 2000)
+	withFew, withMany := percentile(creations[few], 50), percentile(creations[many], 50)
+	verdict(b, "Creating an actor beside 10,000 suspended ones, against 10",
+		fmt.Sprintf("%.2f× (%.0f ms, %.0f ms)", withMany/withFew, withMany, withFew), "no slower, within 10%", withMany <= tolerance*withFew)
+}
