@@ -71,6 +71,10 @@ func grantFor(r audit.Record) (Origin, bool) {
 	o := Origin{scheme: r.Protocol, host: host, port: cmp.Or(r.Port, defaultPort(r.Protocol))}
 	switch r.Protocol {
 	case audit.DNS:
+		// No rule gets a PTR, SRV or TXT query an answer, and the names in those are often not hosts.
+		if !slices.Contains([]string{"", "A", "AAAA", "HTTPS"}, r.QueryType) {
+			return o, false
+		}
 		o.scheme, o.port = audit.HTTPS, defaultPort(audit.HTTPS)
 	case audit.HTTP, audit.HTTPS, audit.TCP:
 	default:

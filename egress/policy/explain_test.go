@@ -80,3 +80,13 @@ func TestTheLearnerKeepsWhatTheRunNeededAndNoMore(t *testing.T) {
 	assert.Len(t, l.Origins(), policy.MaxRules)
 	assert.Contains(t, l.Origins(), "tcp://192.0.2.1:22", "lookups do not crowd out connections")
 }
+
+func TestALookupThatNoRuleWouldAnswerIsNeitherSuggestedNorLearned(t *testing.T) {
+	l := policy.NewLearner()
+	for name, queryType := range map[string]string{"1.2.0.192.in-addr.arpa": "PTR", "_db._tcp.h.test": "SRV"} {
+		assert.Empty(t, policy.Suggest(audit.Record{Protocol: audit.DNS, Host: name, QueryType: queryType, Cause: audit.NoRule}))
+		l.Observe(audit.Record{Protocol: audit.DNS, Host: name, QueryType: queryType, Verdict: audit.Allowed})
+	}
+	l.Observe(audit.Record{Protocol: audit.DNS, Host: "h.test", QueryType: "A", Verdict: audit.Allowed})
+	assert.Equal(t, []string{"https://h.test"}, l.Origins())
+}
