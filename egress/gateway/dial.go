@@ -65,7 +65,9 @@ func (g *Gateway) connect(ctx context.Context, t policy.Target, publicOnly bool)
 	var s *socket
 	var failed *Error
 	if proxied {
-		s, failed = g.tunnel(ctx, t)
+		if s, failed = g.tunnel(ctx, t); failed == nil && len(passed) > 0 {
+			s.private = passed[0].private
+		}
 	} else {
 		s, failed = g.race(ctx, t, passed)
 	}

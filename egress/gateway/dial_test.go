@@ -173,3 +173,15 @@ func TestTheUpstreamProxyCarriesAllButNoProxy(t *testing.T) {
 		})
 	}
 }
+
+func TestAPrivateAddressBehindTheProxyClosesWhenOnlyAWildcardIsLeft(t *testing.T) {
+	l := listen(t)
+	w := newWorld(t, func(cfg *gateway.Config) { cfg.UpstreamProxy = mustURL(t, "http://"+l.Addr().String()) })
+	serveProxy(w, l)
+	w.http("10.0.0.1:80", h1, hello)
+	a := w.actor(allow("http://10.0.0.1"), allow("*"))
+	conn := a.dial("10.0.0.1:80")
+	require.Equal(t, "hello", conn.get("10.0.0.1", "/").text)
+	a.install(allow("*"))
+	conn.requireClosed()
+}
