@@ -75,20 +75,22 @@ func (h *http1Client) readRequest() error {
 
 func (h *http1Client) refuseUnread(bound policy.Target, err error) {
 	limits := &h.c.s.g.limits
-	r, status := h.c.unnamed(bound.Protocol, audit.Malformed, describe(err)), http.StatusBadRequest
+	r, status := h.c.unjudged(bound, audit.Malformed, describe(err)), http.StatusBadRequest
 	switch {
 	case errors.Is(err, http1.ErrTooLarge):
 		r.Cause, r.Detail, status = audit.LimitExceeded, headerTooLarge(limits), http.StatusRequestHeaderFieldsTooLarge
 	case timedOut(err):
-		r.Cause, status = audit.LimitExceeded, http.StatusRequestTimeout
-		r.Detail = fmt.Sprintf("the request header did not arrive within %s", limits.HeaderTimeout)
+		r.Cause, r.Detail, status = audit.LimitExceeded, headerTooSlow(limits), http.StatusRequestTimeout
 	case gone(err):
 		return
 	}
-	r.Host, r.Intercepted = cmp.Or(bound.Host, r.Host), bound.Protocol == audit.HTTPS
 	h.c.s.audit.record(r)
 	h.closing.Store(true)
 	answer(h, h.req.Method, status, r)
+}
+
+func headerTooSlow(limits *Limits) string {
+	return fmt.Sprintf("the request header did not arrive within %s", limits.HeaderTimeout)
 }
 
 func headerTooLarge(limits *Limits) string {

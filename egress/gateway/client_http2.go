@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"io"
 	"log/slog"
@@ -43,8 +42,7 @@ func (c *client) serveHTTP2(conn net.Conn, bound policy.Target) {
 		BaseContext:    func(net.Listener) context.Context { return c.ctx },
 		ErrorLog:       slog.NewLogLogger(c.s.log.Handler(), slog.LevelDebug),
 		HTTP2: &http.HTTP2Config{MaxReadFrameSize: 16 << 10, CountError: func(kind string) {
-			r := c.unnamed(bound.Protocol, audit.Malformed, "the client broke the HTTP/2 protocol: "+kind)
-			r.Host, r.Intercepted = cmp.Or(bound.Host, r.Host), bound.Protocol == audit.HTTPS
+			r := c.unjudged(bound, audit.Malformed, "the client broke the HTTP/2 protocol: "+kind)
 			// Frames that cross the reset of their stream are the normal course of a cancelled upload. This
 			// runs on the loop that a revocation waits for, so it must not take the client's lock.
 			if !strings.Contains(kind, "STREAM_CLOSED") && c.ctx.Err() == nil {
@@ -59,7 +57,9 @@ func (c *client) serveHTTP2(conn net.Conn, bound policy.Target) {
 			}
 		}),
 	}
-	one := &oneConn{conn: conn, closed: make(chan struct{})}
+	framed := c.s.newFramedConn(conn, func(detail string) { c.s.audit.record(c.unjudged(bound, audit.LimitExceeded, detail)) })
+	defer framed.release()
+	one := &oneConn{conn: framed, closed: make(chan struct{})}
 	server.ConnState = func(_ net.Conn, state http.ConnState) {
 		if state == http.StateClosed {
 			_ = one.Close()
@@ -83,8 +83,7 @@ type oneConn struct {
 func (l *oneConn) Accept() (net.Conn, error) {
 	if !l.taken {
 		l.taken = true
-		// The wrapper hides a *tls.Conn from net/http.
-		return struct{ net.Conn }{l.conn}, nil
+		return l.conn, nil
 	}
 	<-l.closed
 	return nil, net.ErrClosed
@@ -109,8 +108,7 @@ func (c *client) serveStream(w http.ResponseWriter, r *http.Request, bound polic
 		size += len(f.Name) + len(f.Value) + len(": \r\n")
 	}
 	if limits := &c.s.g.limits; size > limits.HeaderBytes {
-		refusal := c.unnamed(bound.Protocol, audit.LimitExceeded, headerTooLarge(limits))
-		refusal.Host, refusal.Intercepted = cmp.Or(bound.Host, refusal.Host), bound.Protocol == audit.HTTPS
+		refusal := c.unjudged(bound, audit.LimitExceeded, headerTooLarge(limits))
 		c.s.audit.record(refusal)
 		answer(down, r.Method, http.StatusRequestHeaderFieldsTooLarge, refusal)
 		return true

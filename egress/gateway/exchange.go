@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/net/http/httpguts"
+
 	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/egress/internal/hostname"
 	"github.com/sluice-dev/sluice/egress/internal/http1"
@@ -96,6 +98,11 @@ func (x *exchange) run(bound policy.Target) {
 // address sets the target's host from the request, or says why the request cannot be judged.
 func (x *exchange) address() (audit.Cause, string) {
 	req := x.req
+	// HTTP/2 lets a method hold spaces, with which it would put a target of its own in an HTTP/1 request line.
+	if !httpguts.ValidHeaderFieldName(req.Method) {
+		x.record.Method = "" // it may hold a query
+		return audit.Malformed, "the method is not one word"
+	}
 	if strings.EqualFold(req.Method, http.MethodConnect) {
 		return audit.Malformed, "the gateway is transparent and takes no CONNECT: unset HTTPS_PROXY, or give that proxy a tcp rule"
 	}

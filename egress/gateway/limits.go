@@ -10,7 +10,8 @@ import (
 type Limits struct {
 	// Connections is how many connections may be open at once. The default is 1024.
 	Connections int
-	// Requests is how many HTTP requests may be in flight at once. The default is 1024.
+	// Requests is how many HTTP requests may be in flight at once. The default is 1024. Four times as many HTTP/2
+	// streams may be open.
 	Requests int
 	// DNSRate is in queries a second, and the burst is ten seconds' worth. The default is 500.
 	DNSRate int

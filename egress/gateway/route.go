@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -159,6 +160,13 @@ func (c *client) unnamed(protocol audit.Protocol, cause audit.Cause, detail stri
 		Protocol: protocol, Host: c.s.names.hostAt(c.dst.Addr()), Port: c.dst.Port(),
 		Cause: cause, Detail: detail, PolicyVersion: c.s.Policy().Version(),
 	}
+}
+
+// unjudged returns a denial of a request that was not read far enough to be decided.
+func (c *client) unjudged(bound policy.Target, cause audit.Cause, detail string) audit.Record {
+	r := c.unnamed(bound.Protocol, cause, detail)
+	r.Host, r.Intercepted = cmp.Or(bound.Host, r.Host), bound.Protocol == audit.HTTPS
+	return r
 }
 
 // refuseUnread records why the start of a connection could not be read. A client that merely left is no refusal.

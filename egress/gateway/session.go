@@ -57,6 +57,7 @@ type Session struct {
 
 	grants   atomic.Pointer[grants]
 	inFlight atomic.Int64
+	streams  atomic.Int64
 	traffic  atomic.Uint64
 
 	// changing serialises installs, expiry and Close. It is taken before mu, and mu before a client's lock.
