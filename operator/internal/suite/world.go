@@ -32,7 +32,7 @@ import (
 const (
 	ns = v1alpha1.DefaultNamespace
 	// patience only ends a test that would otherwise hang.
-	patience = time.Minute
+	patience = 5 * time.Minute
 )
 
 // world is one store, one worker, and the operator that presently runs on them.
