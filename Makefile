@@ -4,6 +4,7 @@ SHELL := bash
 
 # gVisor needs this Go, and a go command that is set to its local toolchain ignores go.mod.
 export GOTOOLCHAIN := $(shell . hack/versions.sh && echo $$GOTOOLCHAIN)
+export PATH := $(PATH):/usr/sbin:/sbin
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
 .PHONY: build demo test bench lint generate clean

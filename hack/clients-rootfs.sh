@@ -18,6 +18,8 @@ if [ ! -d "$root" ]; then
     apt-get update -qq >&2 || true
     mirror=$(apt-get indextargets --format '$(REPO_URI)' "Codename: $suite" 'Component: main' 'Identifier: Packages' | sed -n 1p)
   fi
+  # Cloud images name a file that lists their mirrors.
+  [[ $mirror != mirror+file:* ]] || mirror=$(awk '!/^#/ && NF { print $1; exit }' "$(sed 's/^mirror+file://; s,/$,,' <<<"$mirror")")
   components=main
   [ "$(. /etc/os-release && echo "$ID")" != ubuntu ] || components=main,universe
   # The private mount namespace takes mmdebstrap's mounts with it, however it ends.

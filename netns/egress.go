@@ -7,7 +7,10 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
@@ -51,6 +54,10 @@ var redirects = [][]string{
 // tables is found once, since that takes a process of its own.
 var tables = sync.OnceValues(func() (*iptables.IPTables, error) {
 	path, err := exec.LookPath("iptables")
+	// An ordinary user's PATH, which sudo may keep, lacks the system's directories.
+	if err != nil && slices.Contains(filepath.SplitList(os.Getenv("PATH")), "/usr/bin") {
+		path, err = exec.LookPath("/usr/sbin/iptables")
+	}
 	if err != nil {
 		return nil, errors.New("iptables is not on PATH: install it (Debian and Ubuntu: apt-get install iptables)")
 	}

@@ -33,11 +33,13 @@ const (
 type Pair struct {
 	Inner *Namespace
 	Outer *Namespace
+
+	dials chan struct{}
 }
 
 // NewPair builds a pair and pins its namespaces in dir.
 func NewPair(dir string) (_ *Pair, err error) {
-	p := &Pair{}
+	p := &Pair{dials: make(chan struct{}, maxDials)}
 	defer func() {
 		if err != nil {
 			err = errors.Join(fmt.Errorf("build the sealed network: %w", err), p.Close())

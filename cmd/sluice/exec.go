@@ -125,7 +125,7 @@ func (p *process) attach(interactive, tty bool) (int, error) {
 		})()
 	}
 	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
+	signal.Notify(signals, stopSignals(syscall.SIGQUIT)...)
 	go func() {
 		// A second signal ends this process, and with it the call and the command.
 		received, _ := (<-signals).(syscall.Signal)

@@ -28,7 +28,7 @@ type hostFlags struct {
 }
 
 func (f *hostFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.resolver, "resolver", "", "the DNS server, as `IP:PORT`, that resolves allowed names (default: the machine's)")
+	flags.StringVar(&f.resolver, "resolver", "", "the DNS server, as `IP:PORT`, for allowed names and registries (default: the machine's)")
 	flags.StringVar(&f.upstreamCA, "upstream-ca", "", "a PEM `FILE` of extra roots, for the gateway and the sandbox")
 	flags.StringVar(&f.upstreamProxy, "upstream-proxy", "", "the `URL` of a CONNECT proxy for all egress but the hosts in NO_PROXY")
 	flags.StringSliceVar(&f.allowCIDRs, "allow-cidr", nil, "lift the address guard for a `CIDR`; it grants nothing (repeatable)")
@@ -139,7 +139,7 @@ func (p *hostPlan) build(g *globals, extras hostExtras) (host *actor.Host, err e
 		return nil, err
 	}
 	host.Images, err = image.Open(g.path(imagesDir), image.Options{
-		InsecureRegistries: p.flags.insecureRegistries, UpstreamCA: config.UpstreamCA, Proxy: config.UpstreamProxy,
+		InsecureRegistries: p.flags.insecureRegistries, UpstreamCA: config.UpstreamCA, Proxy: config.UpstreamProxy, Resolver: config.Resolver,
 	})
 	return host, err
 }

@@ -31,7 +31,8 @@ const (
 
 // runReport gathers what a run says at its end: its denials, and the files of --report and --learn.
 type runReport struct {
-	reportPath, learnPath string
+	// Each file is nil unless it was asked for.
+	reportFile, learnFile *os.File
 	learner               *policy.Learner
 
 	mu      sync.Mutex
@@ -48,33 +49,56 @@ type denial struct {
 	count        int
 }
 
-// newRunReport checks that the files can be written, so that a run is not wasted.
-func newRunReport(reportPath, learnPath string) (*runReport, error) {
-	for _, path := range []string{reportPath, learnPath} {
-		if path == "" {
-			continue
-		}
-		info, err := os.Stat(path)
-		switch {
-		case errors.Is(err, os.ErrNotExist):
-			err = unix.Access(filepath.Dir(path), unix.W_OK)
-		case err == nil && info.IsDir():
-			err = unix.EISDIR
-		}
-		if err != nil {
-			return nil, fmt.Errorf("cannot write %s: %w", path, err)
+// newRunReport opens the files before the workload runs, so that a run is not wasted, and so that a workload which has
+// their directory as a volume cannot redirect the writes.
+func newRunReport(reportPath, learnPath string) (r *runReport, err error) {
+	r = &runReport{learner: policy.NewLearner(), records: []audit.Record{}}
+	if r.reportFile, err = openOutput(reportPath); err == nil {
+		r.learnFile, err = openOutput(learnPath)
+	}
+	return r, err
+}
+
+// openOutput returns nil for no path. It keeps the old content until there is new.
+func openOutput(path string) (*os.File, error) {
+	if path == "" {
+		return nil, nil
+	}
+	how := os.O_WRONLY | os.O_APPEND
+	if !isDevice(path) {
+		how |= os.O_CREATE | unix.O_NOFOLLOW
+	}
+	file, err := os.OpenFile(path, how, 0o644)
+	if errors.Is(err, unix.ELOOP) {
+		return nil, fmt.Errorf("cannot write %s: it is a symbolic link, which an earlier workload may have left", path)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	return file, nil
+}
+
+func isDevice(path string) bool {
+	return slices.Contains([]string{"/dev", "/dev/fd"}, filepath.Dir(path))
+}
+
+func writeOutput(file *os.File, content []byte) error {
+	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() && !isDevice(file.Name()) {
+		if err := file.Truncate(0); err != nil {
+			return err
 		}
 	}
-	return &runReport{reportPath: reportPath, learnPath: learnPath, learner: policy.NewLearner(), records: []audit.Record{}}, nil
+	_, err := file.Write(content)
+	return errors.Join(err, file.Close())
 }
 
 func (r *runReport) observe(record audit.Record) {
-	if r.learnPath != "" {
+	if r.learnFile != nil {
 		r.learner.Observe(record)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.reportPath != "" {
+	if r.reportFile != nil {
 		if len(r.records) == maxReportRecords {
 			r.records, r.dropped = r.records[1:], r.dropped+1
 		}
@@ -135,7 +159,7 @@ func conditionsOf(ready bool, failure *actor.Failure) []metav1.Condition {
 }
 
 func (r *runReport) writeReport(conditions []metav1.Condition) error {
-	if r.reportPath == "" {
+	if r.reportFile == nil {
 		return nil
 	}
 	text, err := json.MarshalIndent(struct {
@@ -147,20 +171,20 @@ func (r *runReport) writeReport(conditions []metav1.Condition) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(r.reportPath, append(text, '\n'), 0o644)
+	return writeOutput(r.reportFile, append(text, '\n'))
 }
 
 func (r *runReport) writeLearned() error {
-	if r.learnPath == "" {
+	if r.learnFile == nil {
 		return nil
 	}
 	origins := r.learner.Origins()
 	if len(origins) == 0 {
 		// A policy needs a destination. This one is reserved never to exist, so the file applies and grants nothing.
 		origins = []string{"https://nothing.invalid"}
-		tell("the workload used no destination, so " + r.learnPath + " allows only a name that cannot exist")
+		tell("the workload used no destination, so " + r.learnFile.Name() + " allows only a name that cannot exist")
 	} else {
-		tell(fmt.Sprintf("writing %d learned destinations to %s: review them before use", len(origins), r.learnPath))
+		tell(fmt.Sprintf("writing %d learned destinations to %s: review them before use", len(origins), r.learnFile.Name()))
 	}
 	var documents [][]byte
 	for chunk := range slices.Chunk(origins, v1alpha1.MaxDestinations) {
@@ -177,5 +201,5 @@ func (r *runReport) writeLearned() error {
 		}
 		documents = append(documents, text)
 	}
-	return os.WriteFile(r.learnPath, bytes.Join(documents, []byte("---\n")), 0o644)
+	return writeOutput(r.learnFile, bytes.Join(documents, []byte("---\n")))
 }

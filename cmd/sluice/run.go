@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"log/slog"
@@ -66,10 +67,6 @@ func run(g *globals, flags *runFlags, imageRef string, args []string) error {
 		return err
 	}
 	defer ports.close()
-	report, err := newRunReport(flags.report, flags.learn)
-	if err != nil {
-		return err
-	}
 	logger := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	host, err := plan.build(g, hostExtras{dir: runsDir, listeners: ports.addresses(), logger: logger})
 	if err == nil {
@@ -78,9 +75,13 @@ func run(g *globals, flags *runFlags, imageRef string, args []string) error {
 	if err != nil {
 		return err
 	}
+	report, err := newRunReport(flags.report, flags.learn)
+	if err != nil {
+		return err
+	}
 
 	opts.Audit = report.observe
-	job := &job{flags: flags, ports: ports, signals: make(chan os.Signal, 4), started: make(chan struct{})}
+	job := &job{flags: flags, ports: ports, signals: make(chan os.Signal, 4), started: make(chan struct{}), abandoned: make(chan struct{})}
 	ready, err := job.run(host, opts, container)
 	if reportErr := report.finish(ready, err); reportErr != nil {
 		return reportErr
@@ -96,6 +97,8 @@ type job struct {
 	signals chan os.Signal
 	// started is closed once the container runs.
 	started chan struct{}
+	// abandoned is closed once output is no longer waited for.
+	abandoned chan struct{}
 	// stoppedBy is the signal that asked this process to stop, or 0.
 	stoppedBy atomic.Int32
 	// restore gives the user's terminal back.
@@ -132,7 +135,7 @@ func (j *job) run(host *actor.Host, opts actor.Options, container actor.Containe
 
 	// Catching SIGPIPE turns it into a write error, so that a closed output still ends in a teardown.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	signal.Notify(j.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
+	signal.Notify(j.signals, stopSignals(syscall.SIGQUIT)...)
 	go j.handleSignals()
 
 	if err := j.actor.Run(context.Background(), actor.Workload{Containers: []actor.Container{container}}); err != nil {
@@ -151,7 +154,18 @@ func (j *job) write(output actor.Output) {
 	if output.Stderr {
 		to = os.Stderr
 	}
-	if _, err := to.Write(output.Data); err != nil && j.stoppedBy.CompareAndSwap(0, int32(syscall.SIGPIPE)) {
+	// A write to a full pipe cannot be interrupted, so it is left behind if need be.
+	written, data := make(chan error, 1), bytes.Clone(output.Data)
+	go func() {
+		_, err := to.Write(data)
+		written <- err
+	}()
+	var err error
+	select {
+	case err = <-written:
+	case <-j.abandoned:
+	}
+	if err != nil && j.stoppedBy.CompareAndSwap(0, int32(syscall.SIGPIPE)) {
 		if !errors.Is(err, syscall.EPIPE) {
 			tell("stopping, since the workload's output is being lost: " + err.Error())
 		}
@@ -173,6 +187,7 @@ func (j *job) handleSignals() {
 		}
 	default:
 	}
+	close(j.abandoned)
 	j.terminate()
 }
 

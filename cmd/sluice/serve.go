@@ -88,7 +88,7 @@ func serve(g *globals, f *serveFlags) error {
 	if err != nil {
 		return err
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := signal.NotifyContext(context.Background(), stopSignals()...)
 	defer stop()
 	// A log reader that has gone must not take the actors with it.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)

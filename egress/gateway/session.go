@@ -64,8 +64,9 @@ type Session struct {
 	changing sync.Mutex
 	expiry   *time.Timer
 
-	mu      sync.Mutex
-	clients map[*client]struct{}
+	mu       sync.Mutex
+	clients  map[*client]struct{}
+	attempts map[*pendingDial]struct{}
 }
 
 // Open starts serving an actor. It owns the listeners from then on, and closes them even if it fails.

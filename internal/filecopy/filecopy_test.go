@@ -3,8 +3,10 @@ package filecopy_test
 import (
 	"archive/tar"
 	"bytes"
+	"io"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -83,4 +85,20 @@ func TestABrokenStreamKeepsTheOldFile(t *testing.T) {
 	content, err := os.ReadFile(file)
 	require.NoError(t, err)
 	assert.Equal(t, "old", string(content))
+}
+
+func TestAPipeIsWrittenIntoAndNotReplaced(t *testing.T) {
+	source, pipe := filepath.Join(t.TempDir(), "file"), filepath.Join(t.TempDir(), "pipe")
+	require.NoError(t, os.WriteFile(source, []byte("content"), 0o600))
+	require.NoError(t, syscall.Mkfifo(pipe, 0o600))
+	reader, err := os.OpenFile(pipe, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	require.NoError(t, err)
+	defer reader.Close()
+
+	var packed bytes.Buffer
+	require.NoError(t, filecopy.Pack(&packed, source))
+	require.NoError(t, filecopy.Unpack(&packed, to(pipe, "")))
+	content, err := io.ReadAll(reader)
+	require.NoError(t, err)
+	assert.Equal(t, "content", string(content))
 }

@@ -35,6 +35,9 @@ func Unpack(r io.Reader, dest Destination) error {
 	if top.Typeflag != tar.TypeDir && top.Typeflag != tar.TypeReg {
 		return errors.New("the stream begins with neither a file nor a directory")
 	}
+	if isStream(dest.Path) {
+		return pour(dest.Path, top, archive)
+	}
 	parent, name, err := dest.place(top)
 	if err != nil {
 		return err
@@ -65,6 +68,24 @@ func Unpack(r io.Reader, dest Destination) error {
 			return err
 		}
 	}
+}
+
+// isStream is true of what must be written into and never replaced, such as a pipe, /dev/null or /dev/stdout.
+func isStream(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.IsDir() && (!info.Mode().IsRegular() || filepath.Dir(path) == "/dev")
+}
+
+func pour(path string, header *tar.Header, content io.Reader) error {
+	if header.Typeflag != tar.TypeReg {
+		return fmt.Errorf("a directory cannot be copied to %s", path)
+	}
+	stream, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(stream, content)
+	return cmp.Or(err, stream.Close())
 }
 
 // place opens the directory that will hold the copy, and returns the copy's name in it.

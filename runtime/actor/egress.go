@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/egress/gateway"
@@ -71,6 +73,16 @@ func (e *egress) close() error {
 	return nil
 }
 
+// stalled returns the connections that an origin has left unanswered for so long that a client may have given up.
+func (e *egress) stalled() []audit.Record {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.session == nil {
+		return nil
+	}
+	return e.session.Stalled(900 * time.Millisecond)
+}
+
 // activity returns whether a request is in flight, and a count that grows with traffic.
 func (e *egress) activity() (busy bool, traffic uint64) {
 	e.mu.Lock()
@@ -120,11 +132,16 @@ func (a *Actor) fetchArtifact(ctx context.Context, wanted Artifact, dest string)
 	defer transport.CloseIdleConnections()
 	fetcher := artifact.Fetcher{Transport: transport, InsecureRegistries: a.host.InsecureRegistries}
 	if err := fetcher.Fetch(ctx, wanted.Spec, credentials, dest); err != nil {
-		return failed(artifactReason(err), fmt.Errorf("artifact %s: %w", wanted.Spec.MountPath, err))
+		err = fmt.Errorf("artifact %s: %w", wanted.Spec.MountPath, err)
+		if reason := artifactReason(err); reason != "" {
+			return failed(reason, err)
+		}
+		return err
 	}
 	return nil
 }
 
+// artifactReason returns "" for a fault of this machine, such as a full disk.
 func artifactReason(err error) string {
 	if refusal, ok := errors.AsType[*gateway.Error](err); ok {
 		switch refusal.Cause {
@@ -141,6 +158,9 @@ func artifactReason(err error) string {
 	}
 	if errors.As(err, new(*artifact.InvalidError)) {
 		return FetchArtifactInvalid
+	}
+	if errors.As(err, new(*fs.PathError)) {
+		return ""
 	}
 	return string(audit.Unreachable)
 }

@@ -79,6 +79,9 @@ func (a *Actor) diagnose(err error) *Failure {
 	if failure.container == nil || failure.OutOfMemory {
 		return failure
 	}
+	for _, r := range a.egress.stalled() {
+		a.startup.observe(r)
+	}
 	fetch, relayed := a.startup.verdict()
 	switch {
 	case fetch != nil:

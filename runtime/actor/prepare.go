@@ -29,14 +29,22 @@ func (a *Actor) prepare(ctx context.Context, from origin) error {
 	if a.dir, err = newWorkDir(a.host.Dir); err != nil {
 		return err
 	}
-	a.undo.Push(func() error { return a.host.removeWorkDir(a.dir) })
+	a.undo.Push(func() error {
+		// The directory is how a later process finds a sandbox that would not die, so it goes only once that has.
+		if a.sandbox != nil {
+			if err := a.sandbox.Destroy(); err != nil {
+				return err
+			}
+		}
+		return a.host.removeWorkDir(a.dir)
+	})
 
 	for i, img := range images {
 		c := &container{}
 		if from.snapshot != nil {
 			c.Container = from.snapshot.Manifest.Containers[i]
 		} else if c.Container, err = plan(from.workload, i, img); err != nil {
-			return fmt.Errorf("container %q: %w", from.workload.Containers[i].Name, err)
+			return &Failure{Reason: ContainerExited, Message: fmt.Sprintf("container %q cannot start: %v", from.workload.Containers[i].Name, err)}
 		}
 		if c.rootFS, err = mountRootFS(a.dir.runtime("rootfs", strconv.Itoa(i)), img.RootFS, c.Spec.Process.Cwd); err != nil {
 			return fmt.Errorf("container %q: %w", c.Name, err)

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -42,9 +43,10 @@ func newRegistries(opts Options) (func() oci.Registries, error) {
 		if opts.Proxy != nil {
 			proxy = http.ProxyURL(opts.Proxy)
 		}
+		dialer := &net.Dialer{Timeout: 10 * time.Second, Resolver: resolverAt(opts.Resolver)}
 		return oci.Registries{Insecure: opts.InsecureRegistries, Transport: &http.Transport{
 			Proxy:               proxy,
-			DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+			DialContext:         dialer.DialContext,
 			TLSClientConfig:     &tls.Config{RootCAs: roots},
 			TLSHandshakeTimeout: 10 * time.Second,
 			IdleConnTimeout:     30 * time.Second,
@@ -52,6 +54,16 @@ func newRegistries(opts Options) (func() oci.Registries, error) {
 			DisableCompression:  true,
 		}}
 	}), nil
+}
+
+// resolverAt returns nil, which is the machine's resolver, for no server.
+func resolverAt(server netip.AddrPort) *net.Resolver {
+	if !server.IsValid() {
+		return nil
+	}
+	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, server.String())
+	}}
 }
 
 type registrySource struct {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -40,6 +41,8 @@ type Options struct {
 	UpstreamCA []byte
 	// Proxy replaces the proxy that the environment names.
 	Proxy *url.URL
+	// Resolver, if set, is the DNS server for the names that the hosts file lacks.
+	Resolver netip.AddrPort
 }
 
 // Store is a directory of unpacked images. Any number of goroutines and processes can use it at once.

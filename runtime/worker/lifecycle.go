@@ -119,8 +119,13 @@ func (w *Worker) watchIdleness(e *entry, timeout time.Duration) {
 func (w *Worker) settle(e *entry) *workerv1.ActorStatus {
 	failure := e.actor.Outcome()
 	if failure == nil {
-		w.forget(e)
-		return nil
+		// An actor that could not be torn down stays known, so that Terminate can try again.
+		err := e.actor.Terminate()
+		if err == nil {
+			w.forget(e)
+			return nil
+		}
+		failure = &actor.Failure{Reason: actor.SandboxFailed, Message: err.Error()}
 	}
 	w.log.Warn("actor failed", "actor", e.id, "reason", failure.Reason, "message", failure.Message)
 	return w.update(e, func(s *workerv1.ActorStatus) {
@@ -200,7 +205,9 @@ func (w *Worker) Terminate(_ context.Context, req *workerv1.TerminateRequest) (*
 func (w *Worker) end(e *entry) error {
 	err := e.actor.Terminate()
 	<-e.settled
-	w.forget(e)
+	if err == nil {
+		w.forget(e)
+	}
 	return err
 }
 

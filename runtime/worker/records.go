@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -26,6 +27,8 @@ const (
 	outputBytes = 16 << 20
 	egressBytes = 16 << 20
 )
+
+const outputBytesPerSecond = 4 << 20
 
 // The files of an id are ID@output and ID@egress. No id holds the separator.
 const (
@@ -45,7 +48,9 @@ type recordStore struct {
 // records are one id's. They stay open while a sandbox or a reader uses them.
 type records struct {
 	output, egress *journal.Journal
-	users          int
+	// outputRate makes a container that floods its log wait, since the work of storing it is not in its cgroup.
+	outputRate *rate.Limiter
+	users      int
 }
 
 // outputLine is how a piece of output is stored.
@@ -65,8 +70,9 @@ func (s *recordStore) acquire(id string) (r *records, release func()) {
 			once.Do(func() { s.log.Error("records are being lost", "actor", id, "error", err) })
 		}
 		r = &records{
-			output: journal.Open(filepath.Join(s.dir, id+outputSuffix), outputBytes, failed),
-			egress: journal.Open(filepath.Join(s.dir, id+egressSuffix), egressBytes, failed),
+			output:     journal.Open(filepath.Join(s.dir, id+outputSuffix), outputBytes, failed),
+			egress:     journal.Open(filepath.Join(s.dir, id+egressSuffix), egressBytes, failed),
+			outputRate: rate.NewLimiter(outputBytesPerSecond, outputBytes),
 		}
 		s.open[id] = r
 	}
@@ -113,6 +119,8 @@ func (s *recordStore) ids() ([]string, error) {
 }
 
 func (r *records) addOutput(o actor.Output) {
+	// Each piece counts for at least a small line, which is what it takes to store.
+	time.Sleep(r.outputRate.ReserveN(time.Now(), max(len(o.Data), 128)).Delay())
 	if line, err := json.Marshal(outputLine{time.Now().UTC(), o.Container, o.Stderr, o.Data}); err == nil {
 		r.output.Append(line)
 	}

@@ -65,7 +65,7 @@ func TestAnImageRunsAsUnderDockerFromEverySource(t *testing.T) {
 
 func TestAPrivateImageIsPulledOnceWithTheUsersDockerLogin(t *testing.T) {
 	r := parallel(t)
-	private := registry.Start(t, registry.Options{Username: "me", Password: "opensesame"})
+	private := registry.Start(t, registry.Options{Options: r.TLS("registry.test"), Username: "me", Password: "opensesame"})
 	private.Push(t, "team/agent:1", layeredImage(t))
 	reference := private.Host + "/team/agent:1"
 

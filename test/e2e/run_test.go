@@ -165,6 +165,27 @@ func TestVolumesAreSharedWithTheHostAsAsked(t *testing.T) {
 	assert.Equal(t, "given", readFile(t, in))
 }
 
+func TestAWorkloadCannotRedirectTheReport(t *testing.T) {
+	r := parallel(t)
+	shared, precious := t.TempDir(), r.File("precious", "untouched")
+	args := shell("ln -sf "+precious+" /work/report.json", "-v", shared+":/work", "--report", shared+"/report.json")
+	r.Must(args...)
+	assertOneMessage(t, r.Try(args...), 125, "symbolic link")
+	assert.Equal(t, "untouched", readFile(t, precious))
+}
+
+func TestAnOriginThatNeverAnswersIsNamedWhenTheWorkloadGivesUp(t *testing.T) {
+	r := parallel(t)
+	// The gateway's connection goes to a proxy that accepts it and says nothing.
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer silent.Close()
+	result := r.Try(shell("nc silent.test 5432 -e true; sleep 1.5; exit 1",
+		"--readyz", "8080", "--allow", "tcp://silent.test:5432", "--upstream-proxy", "http://"+silent.Addr().String())...)
+	assert.Equal(t, 69, result.Code)
+	assert.Contains(t, result.Stderr, "StartupFetchFailed (Unreachable): the connection to tcp://silent.test:5432 failed")
+}
+
 func TestRunGivesARealTerminal(t *testing.T) {
 	r := parallel(t)
 	master, replica, err := pty.Open()

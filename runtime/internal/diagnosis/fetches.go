@@ -72,6 +72,9 @@ func (f *Fetches) Observe(r audit.Record) {
 func (f *Fetches) succeeded(r audit.Record) {
 	maps.DeleteFunc(f.failures, func(key fetch, old *failure) bool {
 		switch {
+		case r.Protocol == audit.DNS && key.port == 0 && strings.HasPrefix(key.host, r.Host+"."):
+			// The resolver tried its search list first.
+			return true
 		case key.host != r.Host:
 			return false
 		case r.Protocol == audit.DNS:
@@ -142,7 +145,7 @@ func (f *Fetches) standing(keep func(*failure) bool) []audit.Record {
 }
 
 // expansion is true of a lookup that a resolver made by appending a search domain to the name that was wanted.
-// Images can bring search lists of their own, so any name that extends another looked-up name counts.
+// Images can bring search lists of their own, so any name that extends another failed lookup counts.
 func (f *Fetches) expansion(r audit.Record) bool {
 	if r.Protocol != audit.DNS {
 		return false
@@ -152,7 +155,9 @@ func (f *Fetches) expansion(r audit.Record) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(f.lookedUp, func(name string) bool { return strings.HasPrefix(r.Host, name+".") })
+	return slices.ContainsFunc(f.lookedUp, func(name string) bool {
+		return strings.HasPrefix(r.Host, name+".") && f.failures[fetch{host: name}] != nil
+	})
 }
 
 // resolvedAs reports whether the search for name ended well under one of the domains.

@@ -72,8 +72,9 @@ func TestOnlyFetchesThatNeverSucceededAreBlamed(t *testing.T) {
 			records{lookup("a.test", "A", audit.NoRule), lookup("a.test.corp.test", "A", audit.NoRule)},
 			[]string{"Denied a.test"},
 		},
-		"search list tried first": {records{lookup("a.test.corp.test", "A", audit.NoRule), lookup("a.test", "A", "")}, nil},
-		"found down the list":     {records{lookup("db.ns.ns.svc.test", "A", audit.NoRule), lookup("db.ns.svc.test", "A", "")}, nil},
+		"search list tried first":  {records{lookup("a.test.corp.test", "A", audit.NoRule), lookup("a.test", "A", "")}, nil},
+		"a longer name of its own": {records{lookup("a.test", "A", ""), lookup("a.test.au", "A", audit.NoRule)}, []string{"Denied a.test.au"}},
+		"found down the list":      {records{lookup("db.ns.ns.svc.test", "A", audit.NoRule), lookup("db.ns.svc.test", "A", "")}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var got []string
