@@ -35,6 +35,10 @@ func (c *Controller) report(ctx context.Context, key store.Key) error {
 	for _, member := range members {
 		applied = min(applied, member.Acknowledged)
 	}
+	if applied < version {
+		// The fleet speaks up only when a source has no update left, and one that hangs must not hide the others' progress.
+		c.reports.AddAfter(key, reportDelay)
+	}
 	holder, err := store.MutateStatus(ctx, c.store, holder, func(holder v1alpha1.Object) {
 		grants := Of(holder)
 		grants.AppliedVersion = max(grants.AppliedVersion, applied)
