@@ -65,7 +65,9 @@ func (g *Gateway) connect(ctx context.Context, via *uplink, t policy.Target, pub
 	var s *socket
 	var failed *Error
 	if proxied {
-		s, failed = g.tunnel(ctx, via, t)
+		if s, failed = g.tunnel(ctx, via, t); failed == nil && len(passed) > 0 {
+			s.private = passed[0].private
+		}
 	} else {
 		s, failed = via.race(ctx, t, passed)
 	}

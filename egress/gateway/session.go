@@ -60,14 +60,16 @@ type Session struct {
 
 	grants   atomic.Pointer[grants]
 	inFlight atomic.Int64
+	streams  atomic.Int64
 	traffic  atomic.Uint64
 
 	// changing serialises installs, expiry and Close. It is taken before mu, and mu before a client's lock.
 	changing sync.Mutex
 	expiry   *time.Timer
 
-	mu      sync.Mutex
-	clients map[*client]struct{}
+	mu       sync.Mutex
+	clients  map[*client]struct{}
+	attempts map[*pendingDial]struct{}
 }
 
 // Open starts serving an actor. It owns the listeners from then on, and closes them even if it fails.

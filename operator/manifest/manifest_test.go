@@ -64,6 +64,7 @@ func TestOtherFormsMeanTheSame(t *testing.T) {
 	for name, text := range map[string]string{
 		"byte-order marks":   "\ufeff" + strings.ReplaceAll(clean, "---\n", "---\n\ufeff"),
 		"CRLF":               strings.ReplaceAll(clean, "\n", "\r\n"),
+		"space in a time":    strings.Replace(clean, "31T00", "31 00", 1),
 		"UTF-16LE":           utf16(unicode.LittleEndian, unicode.UseBOM),
 		"UTF-16BE":           utf16(unicode.BigEndian, unicode.UseBOM),
 		"UTF-16 with no BOM": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
@@ -85,7 +86,7 @@ func TestOtherFormsMeanTheSame(t *testing.T) {
 func TestFaultsGiveLineFieldAndFix(t *testing.T) {
 	for _, c := range []struct{ text, place, fix string }{
 		{policyHead + "  - origin: https://a.test/v1\n", ":6: spec.destinations[0].origin", "paths"},
-		{policyHead + "  - orgin: https://a.test\n", ":6: spec.destinations[0].orgin", `did you mean "origin"`},
+		{policyHead + "  - oriqin: https://a.test\n", ":6: spec.destinations[0].oriqin", `did you mean "origin"`},
 		{policyHead + "  - origin: https://a.test\n    methods: GET\n", ":7: spec.destinations[0].methods", "needs a list"},
 		{policyHead + "  - origin: https://a.test\n    origin: https://b.test\n", ":7: spec.destinations[0].origin", "first given at line 6"},
 		{policyHead + "  - origin: https://a.test\n    expiresAt: 2027-01-31\n", ":7: spec.destinations[0].expiresAt", "T00:00:00Z"},
