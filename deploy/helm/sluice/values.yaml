@@ -66,6 +66,9 @@ worker:
 # The RuntimeClass `sluice`, and the DaemonSet that installs its shim and runsc and serves its pods.
 node:
   enabled: true
+  # Take the RuntimeClass away, and the shim, runsc and containerd's entry off every node. Do this before
+  # `helm uninstall`, once no pod uses the class.
+  uninstall: false
   # Where the shim and runsc go on a node. It must be writable, and allow programs to run.
   dir: /opt/sluice
   containerd:

@@ -1,4 +1,5 @@
 {{- if .Values.node.enabled }}
+{{- if not .Values.node.uninstall }}
 apiVersion: node.k8s.io/v1
 kind: RuntimeClass
 metadata:
@@ -7,6 +8,7 @@ handler: sluice
 {{- with .Values.node.nodeSelector }}
 scheduling:
   nodeSelector: {{ toJson . }}
+{{- end }}
 {{- end }}
 ---
 # A node's worker has no rights in the Kubernetes API. The account only proves to the operator which pod is calling.
@@ -41,13 +43,17 @@ spec:
           {{- include "sluice.image" . | nindent 10 }}
           args:
             - node
+            {{- if .Values.node.uninstall }}
+            - uninstall
+            {{- else }}
             - install
-            - {{ print "--dir=" .Values.node.dir | quote }}
+            - {{ print "--configure-containerd=" .Values.node.containerd.configure | quote }}
+            {{- end }}
+            - {{ include "sluice.literal" (print "--dir=" .Values.node.dir) }}
             {{- with .Values.node.containerd }}
-            - {{ print "--configure-containerd=" .configure | quote }}
-            - {{ print "--containerd-config=" .config | quote }}
-            - {{ print "--containerd-unit=" .unit | quote }}
-            - {{ print "--containerd-socket=" .socket | quote }}
+            - {{ include "sluice.literal" (print "--containerd-config=" .config) }}
+            - {{ include "sluice.literal" (print "--containerd-unit=" .unit) }}
+            - {{ include "sluice.literal" (print "--containerd-socket=" .socket) }}
             - {{ print "--restart=" .restart | quote }}
             {{- end }}
           securityContext: {privileged: true}
