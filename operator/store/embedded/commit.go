@@ -91,9 +91,9 @@ func (s *Store) commit(batch []*request) {
 	var err error
 	if len(changes) > 0 {
 		if err = s.flush(changes); err == nil {
-			s.publish(changes)
+			s.cache.Publish(changes)
 			s.events.forget(changes)
-			s.notify(changes)
+			s.cache.Notify(changes)
 		}
 	}
 	for _, r := range batch {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/store/internal/cache"
 )
 
 // ErrClosed is the error of a write after Close.
@@ -19,7 +20,8 @@ var ErrClosed = errors.New("the store is closed")
 // Store is a store.Store in one file. One goroutine writes: it takes every request that is waiting, commits them in
 // one transaction, and only then lets the cache, the watchers and the callers see them.
 type Store struct {
-	*cache
+	cache.View
+	cache  *cache.Cache
 	db     *bbolt.DB
 	events *eventLog
 
@@ -29,23 +31,19 @@ type Store struct {
 
 	// version is the last resourceVersion given out. It belongs to the writing goroutine.
 	version uint64
-
-	watchersMu sync.RWMutex
-	watchers   map[*watcher]struct{}
 }
-
-type watcher struct{ handle func(store.Change) }
 
 var _ store.Store = (*Store)(nil)
 
 // Open loads the file at path, creating it if need be. Only its owner can read it, and only one Store can have it open.
 func Open(path string) (*Store, error) {
+	objects := cache.New()
 	s := &Store{
-		cache:    newCache(),
+		View:     objects,
+		cache:    objects,
 		events:   newEventLog(),
 		requests: make(chan *request),
 		closing:  make(chan struct{}),
-		watchers: map[*watcher]struct{}{},
 	}
 	if err := s.load(path); err != nil {
 		return nil, err
@@ -94,27 +92,4 @@ func (s *Store) Apply(ctx context.Context, objs []v1alpha1.Object) ([]v1alpha1.O
 		steps[i] = step{key: store.KeyOf(obj), edit: edit(obj)}
 	}
 	return s.submit(ctx, steps)
-}
-
-// Watch implements store.Store.
-func (s *Store) Watch(handle func(store.Change)) (stop func()) {
-	w := &watcher{handle: handle}
-	s.watchersMu.Lock()
-	defer s.watchersMu.Unlock()
-	s.watchers[w] = struct{}{}
-	return func() {
-		s.watchersMu.Lock()
-		defer s.watchersMu.Unlock()
-		delete(s.watchers, w)
-	}
-}
-
-func (s *Store) notify(changes []store.Change) {
-	s.watchersMu.RLock()
-	defer s.watchersMu.RUnlock()
-	for _, change := range changes {
-		for w := range s.watchers {
-			w.handle(change)
-		}
-	}
 }

@@ -148,7 +148,7 @@ func (s *Store) read(tx *bbolt.Tx) error {
 	if err != nil {
 		return err
 	}
-	s.publish(all)
+	s.cache.Publish(all)
 	return tx.Bucket(eventsBucket).ForEach(func(uid, data []byte) error {
 		var events []store.Event
 		if json.Unmarshal(data, &events) != nil {

@@ -1,4 +1,6 @@
-package embedded
+// Package cache owns the copy in memory that every store serves its reads from: the objects, their index, and the
+// watchers of their changes.
+package cache
 
 import (
 	"cmp"
@@ -11,12 +13,17 @@ import (
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
-// cache is the committed state.
-type cache struct {
+// Cache is a store.Reader of committed state.
+type Cache struct {
 	mu     sync.RWMutex
 	byKind map[v1alpha1.Kind]map[store.Key]*entry
 	index  map[store.Selector]sets.Set[*entry]
+
+	watchersMu sync.RWMutex
+	watchers   sets.Set[*watcher]
 }
+
+type watcher struct{ handle func(store.Change) }
 
 // entry keeps its address while its object is replaced, so an index changes only where the selectors do.
 type entry struct {
@@ -24,8 +31,13 @@ type entry struct {
 	selectors []store.Selector
 }
 
-func newCache() *cache {
-	c := &cache{byKind: map[v1alpha1.Kind]map[store.Key]*entry{}, index: map[store.Selector]sets.Set[*entry]{}}
+// New returns an empty cache.
+func New() *Cache {
+	c := &Cache{
+		byKind:   map[v1alpha1.Kind]map[store.Key]*entry{},
+		index:    map[store.Selector]sets.Set[*entry]{},
+		watchers: sets.New[*watcher](),
+	}
 	for _, kind := range v1alpha1.Kinds {
 		c.byKind[kind] = map[store.Key]*entry{}
 	}
@@ -33,7 +45,7 @@ func newCache() *cache {
 }
 
 // Get implements store.Reader.
-func (c *cache) Get(key store.Key) v1alpha1.Object {
+func (c *Cache) Get(key store.Key) v1alpha1.Object {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	if e := c.byKind[key.Kind][key]; e != nil {
@@ -43,7 +55,7 @@ func (c *cache) Get(key store.Key) v1alpha1.Object {
 }
 
 // List implements store.Reader.
-func (c *cache) List(kind v1alpha1.Kind, namespace string) []v1alpha1.Object {
+func (c *Cache) List(kind v1alpha1.Kind, namespace string) []v1alpha1.Object {
 	var objs []v1alpha1.Object
 	c.mu.RLock()
 	for key, e := range c.byKind[kind] {
@@ -59,7 +71,7 @@ func (c *cache) List(kind v1alpha1.Kind, namespace string) []v1alpha1.Object {
 }
 
 // Select implements store.Reader.
-func (c *cache) Select(selector store.Selector) []v1alpha1.Object {
+func (c *Cache) Select(selector store.Selector) []v1alpha1.Object {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	var objs []v1alpha1.Object
@@ -70,14 +82,14 @@ func (c *cache) Select(selector store.Selector) []v1alpha1.Object {
 }
 
 // Count implements store.Reader.
-func (c *cache) Count(selector store.Selector) int {
+func (c *Cache) Count(selector store.Selector) int {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return len(c.index[selector])
 }
 
-// publish shows readers all of changes at once.
-func (c *cache) publish(changes []store.Change) {
+// Publish shows readers all of changes at once.
+func (c *Cache) Publish(changes []store.Change) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, change := range changes {
@@ -96,7 +108,7 @@ func (c *cache) publish(changes []store.Change) {
 	}
 }
 
-func (c *cache) reindex(e *entry, selectors []store.Selector) {
+func (c *Cache) reindex(e *entry, selectors []store.Selector) {
 	if slices.Equal(e.selectors, selectors) {
 		return
 	}
@@ -112,4 +124,34 @@ func (c *cache) reindex(e *entry, selectors []store.Selector) {
 		c.index[selector].Insert(e)
 	}
 	e.selectors = selectors
+}
+
+// Watch implements store.Store.
+func (c *Cache) Watch(handle func(store.Change)) (stop func()) {
+	w := &watcher{handle: handle}
+	c.watchersMu.Lock()
+	defer c.watchersMu.Unlock()
+	c.watchers.Insert(w)
+	return func() {
+		c.watchersMu.Lock()
+		defer c.watchersMu.Unlock()
+		c.watchers.Delete(w)
+	}
+}
+
+// Notify tells the watchers of changes that were published.
+func (c *Cache) Notify(changes []store.Change) {
+	c.watchersMu.RLock()
+	defer c.watchersMu.RUnlock()
+	for _, change := range changes {
+		for w := range c.watchers {
+			w.handle(change)
+		}
+	}
+}
+
+// View is the part of a Cache that a store passes on to its users.
+type View interface {
+	store.Reader
+	Watch(handle func(store.Change)) (stop func())
 }
