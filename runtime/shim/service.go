@@ -15,9 +15,9 @@ import (
 	"gvisor.dev/gvisor/pkg/shim/v1/extension"
 	"gvisor.dev/gvisor/pkg/shim/v1/proc"
 	"gvisor.dev/gvisor/pkg/shim/v1/utils"
-)
 
-const killedStatus = 128 + int(unix.SIGKILL)
+	"github.com/sluice-dev/sluice/runtime/shim/internal/manager"
+)
 
 // service wraps gVisor's task service. It refuses in Create wherever it can: that error reaches the pod's events at
 // once, and one from Start does not.
@@ -78,7 +78,7 @@ func (s *service) create(ctx context.Context, req *task.CreateTaskRequest, spec 
 // abandon ends a sandbox that has not started. gVisor reports the exit only of one that has.
 func (s *service) abandon(ctx context.Context, id string) {
 	_, _ = s.Kill(ctx, &task.KillRequest{ID: id, Signal: uint32(unix.SIGKILL), All: true}) // It may be dead.
-	proc.ExitCh <- proc.Exit{ID: id, Status: killedStatus, Timestamp: time.Now()}
+	proc.ExitCh <- proc.Exit{ID: id, Status: manager.KilledStatus, Timestamp: time.Now()}
 	_, _ = s.Wait(ctx, &task.WaitRequest{ID: id})
 }
 

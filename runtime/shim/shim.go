@@ -7,14 +7,10 @@ import (
 	"sync"
 
 	task "github.com/containerd/containerd/api/runtime/task/v3"
-	containerd "github.com/containerd/containerd/v2/pkg/shim"
-	gvisor "gvisor.dev/gvisor/pkg/shim/v1"
 	"gvisor.dev/gvisor/pkg/shim/v1/extension"
-	_ "gvisor.dev/gvisor/pkg/shim/v1/plugin" // Registers the task service.
-)
 
-// RuntimeType is the shim's name in containerd's configuration.
-const RuntimeType = "io.containerd.sluice.v1"
+	"github.com/sluice-dev/sluice/runtime/shim/internal/manager"
+)
 
 // Main runs the shim as containerd's arguments ask. One process serves one pod.
 func Main() {
@@ -28,5 +24,5 @@ func Main() {
 		return only, nil
 	}
 	extension.NewExtension, extension.NewPodExtension = extend, extend
-	containerd.Run(context.Background(), manager{gvisor.NewShimManager(RuntimeType)})
+	manager.Run("io.containerd.sluice.v1")
 }

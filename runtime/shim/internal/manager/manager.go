@@ -1,4 +1,6 @@
-package shim
+// Package manager owns the short-lived calls by which containerd starts a pod's shim and cleans up after a dead one.
+// They run in a bundle.
+package manager
 
 import (
 	"cmp"
@@ -13,15 +15,25 @@ import (
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	containerd "github.com/containerd/containerd/v2/pkg/shim"
 	"golang.org/x/sys/unix"
+	gvisor "gvisor.dev/gvisor/pkg/shim/v1"
+	_ "gvisor.dev/gvisor/pkg/shim/v1/plugin" // Registers the task service.
 	"gvisor.dev/gvisor/pkg/shim/v1/utils"
+	"gvisor.dev/gvisor/runsc/specutils"
 )
 
 // addressFile, in a bundle, names the socket of the shim that serves it.
 const addressFile = "address"
 
-// manager starts a pod's shim, and cleans up after a dead one. It runs in short-lived processes, in a bundle.
+// KilledStatus is the exit status of a task that was killed.
+const KilledStatus = 128 + int(unix.SIGKILL)
+
 type manager struct {
 	containerd.Manager
+}
+
+// Run runs gVisor's shim under a name, as containerd's arguments ask.
+func Run(runtimeType string) {
+	containerd.Run(context.Background(), manager{gvisor.NewShimManager(runtimeType)})
 }
 
 // Start returns the address of the pod's shim, which it starts if need be. gVisor's own gives each container a shim
@@ -31,7 +43,7 @@ func (manager) Start(ctx context.Context, id string, opts containerd.StartOpts) 
 	if err != nil {
 		return params, fmt.Errorf("read the bundle: %w", err)
 	}
-	address, err := containerd.SocketAddress(ctx, opts.Address, cmp.Or(spec.Annotations[annotationSandboxID], id), false)
+	address, err := containerd.SocketAddress(ctx, opts.Address, cmp.Or(spec.Annotations[specutils.ContainerdSandboxIDAnnotation], id), false)
 	if err != nil {
 		return params, err
 	}
@@ -85,7 +97,7 @@ func (m manager) Stop(ctx context.Context, id string) (containerd.StopStatus, er
 	}
 	if _, err := os.Stat("state.json"); errors.Is(err, fs.ErrNotExist) {
 		// gVisor writes this before it makes anything.
-		return containerd.StopStatus{ExitedAt: time.Now(), ExitStatus: killedStatus}, nil
+		return containerd.StopStatus{ExitedAt: time.Now(), ExitStatus: KilledStatus}, nil
 	}
 	return m.Manager.Stop(ctx, id)
 }
