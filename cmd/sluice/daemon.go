@@ -35,10 +35,14 @@ type daemonFlags struct {
 func (f *daemonFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.snapshotStore, "snapshot-store", "", "keep snapshots at `s3://BUCKET/PREFIX`[?endpoint=URL][&region=R] (default: the state directory)")
 	flags.StringVar(&f.snapshotCache, "snapshot-cache", "20Gi", "with --snapshot-store, the `SIZE` of the local copies to keep")
+	f.registerMonitoring(flags)
+	f.host.register(flags)
+}
+
+func (f *daemonFlags) registerMonitoring(flags *pflag.FlagSet) {
 	flags.StringVar(&f.metrics, "metrics", "", "serve /metrics, /healthz and /readyz at this `ADDRESS`")
 	flags.StringVar(&f.logFormat, "log-format", "json", "json or text")
 	flags.StringVar(&f.logLevel, "log-level", "info", "debug, info, warn or error")
-	f.host.register(flags)
 }
 
 func newLogger(format, levelName string) (*slog.Logger, error) {

@@ -79,7 +79,7 @@ func newRootCommand() *cobra.Command {
 	group("Resources:", applyCommand(g), getCommand(g), describeCommand(g), waitCommand(g), deleteCommand(g))
 	group("Actors:", createCommand(g), suspendCommand(g), resumeCommand(g), forkCommand(g), execCommand(g), copyCommand(g))
 	group("Debugging:", logsCommand(g), egressCommand(g), explainCommand(g), doctorCommand(g))
-	group("On a cluster:", workerCommand(g), nodeCommand())
+	group("On a cluster:", operatorCommand(), routerCommand(), workerCommand(g), nodeCommand())
 	root.AddCommand(versionCommand())
 	return root
 }

@@ -48,9 +48,7 @@ operator to suspend its actors.`,
 	}
 	flags := command.Flags()
 	flags.StringVar(&f.listen, "listen", ":7443", "the `ADDRESS` of the worker API")
-	flags.StringVar(&f.enroll.URL, "operator", "", "the operator's https `URL`")
-	flags.StringVar(&f.enroll.CAFile, "operator-ca", "/etc/sluice/ca/ca.pem", "a `FILE` with the control plane's root")
-	flags.StringVar(&f.enroll.TokenFile, "token-file", "/var/run/sluice/token", "a `FILE` with the pod's ServiceAccount token")
+	registerEnrolment(flags, &f.enroll.URL, &f.enroll.CAFile, &f.enroll.TokenFile)
 	flags.IntVar(&f.maxActors, "max-actors", 0, "how many sandboxes it takes (default: no limit)")
 	flags.DurationVar(&f.drainTimeout, "drain-timeout", 10*time.Minute, "how long to wait, on SIGTERM, for its actors to be suspended")
 	flags.BoolVar(&f.pods, "pods", false, "serve this node's pods under the RuntimeClass")

@@ -32,13 +32,17 @@ type proxy struct {
 	template   httputil.ReverseProxy
 }
 
-func newProxy(worker workerv1.WorkerClient, log *slog.Logger) *proxy {
+func newProxy(workerOf func(id string) (workerv1.WorkerClient, error), log *slog.Logger) *proxy {
 	transport := func(enable func(*http.Protocols, bool)) *http.Transport {
 		t := &http.Transport{
 			DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 				id, port, err := parseAddress(address)
 				if err != nil {
 					return nil, err
+				}
+				worker, err := workerOf(id)
+				if err != nil {
+					return nil, errIngressClosed
 				}
 				return connect(ctx, worker, id, port)
 			},

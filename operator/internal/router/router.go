@@ -47,6 +47,12 @@ type Config struct {
 	Domain  string
 	// Token, unless empty, is the bearer token that callers must send.
 	Token string
+	// WorkerOf, unless nil, takes the place of Worker and finds the worker of an actor's id. An error means that
+	// the actor has none at present.
+	WorkerOf func(id string) (workerv1.WorkerClient, error)
+	// Admit, unless nil, takes the place of Token. It refuses a caller with the Kubernetes API's Unauthorized or
+	// Forbidden, and is asked before anything is known of the actor.
+	Admit func(req *http.Request, token string, actor store.Key) error
 }
 
 // Router is an http.Handler.
@@ -60,10 +66,13 @@ type Router struct {
 
 // New returns a router for the hosts NAME.NAMESPACE.DOMAIN.
 func New(config Config) (*Router, error) {
+	if config.WorkerOf == nil {
+		config.WorkerOf = func(string) (workerv1.WorkerClient, error) { return config.Worker, nil }
+	}
 	r := &Router{
 		Config:   config,
 		suffix:   "." + strings.ToLower(strings.Trim(config.Domain, ".")),
-		proxy:    newProxy(config.Worker, config.Log),
+		proxy:    newProxy(config.WorkerOf, config.Log),
 		inFlight: newInFlight(),
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "sluice_router_requests_total",
@@ -97,13 +106,17 @@ func (r *Router) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 }
 
 func (r *Router) route(w http.ResponseWriter, original *http.Request) *refusal {
-	req, ok := r.authenticate(original)
-	if !ok {
+	req, token := r.takeToken(original)
+	// Hashing first keeps the token's length secret too.
+	if got, want := sha256.Sum256([]byte(token)), sha256.Sum256([]byte(r.Token)); r.Token != "" && subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
 		return &refusal{http.StatusUnauthorized, "Unauthorized", "send the router's token as `" + tokenHeader + ": Bearer TOKEN`"}
 	}
 	key, ok := r.actorOf(req.Host)
 	if !ok {
 		return &refusal{http.StatusNotFound, "UnknownHost", fmt.Sprintf("%q names no actor: send `Host: NAME.NAMESPACE%s`", req.Host, r.suffix)}
+	}
+	if refused := r.admit(req, token, key); refused != nil {
+		return refused
 	}
 	waiting, cancel := context.WithTimeout(req.Context(), wakeTimeout)
 	defer cancel()
@@ -166,22 +179,38 @@ func (r *Router) unavailable(key store.Key, err error) *refusal {
 	return &refusal{http.StatusServiceUnavailable, "WakeFailed", fmt.Sprintf("%s could not be woken: %v", key, err)}
 }
 
-// authenticate checks the token, and returns the request without it.
-func (r *Router) authenticate(req *http.Request) (*http.Request, bool) {
+// takeToken returns the request without the caller's bearer token, and that token.
+func (r *Router) takeToken(req *http.Request) (*http.Request, string) {
 	header := tokenHeader
 	if _, sent := req.Header[tokenHeader]; !sent {
-		if r.Token == "" {
-			return req, true
+		if r.Token == "" && r.Admit == nil {
+			return req, ""
 		}
 		header = "Authorization"
 	}
 	scheme, token, _ := strings.Cut(req.Header.Get(header), " ")
-	// Hashing first keeps the token's length secret too.
-	got, want := sha256.Sum256([]byte(strings.TrimSpace(token))), sha256.Sum256([]byte(r.Token))
-	good := subtle.ConstantTimeCompare(got[:], want[:]) == 1 && strings.EqualFold(scheme, "Bearer")
+	if !strings.EqualFold(scheme, "Bearer") {
+		token = ""
+	}
 	req = req.Clone(req.Context())
 	req.Header.Del(header)
-	return req, good || r.Token == ""
+	return req, strings.TrimSpace(token)
+}
+
+func (r *Router) admit(req *http.Request, token string, key store.Key) *refusal {
+	if r.Admit == nil {
+		return nil
+	}
+	switch err := r.Admit(req, token, key); {
+	case err == nil:
+		return nil
+	case apierrors.IsUnauthorized(err):
+		return &refusal{http.StatusUnauthorized, "Unauthorized", err.Error()}
+	case apierrors.IsForbidden(err):
+		return &refusal{http.StatusForbidden, "Forbidden", err.Error()}
+	default:
+		return &refusal{http.StatusServiceUnavailable, "ReviewFailed", err.Error()}
+	}
 }
 
 func (r *Router) actorOf(host string) (store.Key, bool) {

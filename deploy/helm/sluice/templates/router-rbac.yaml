@@ -11,10 +11,10 @@ rules:
   # It writes to an actor in order to wake it.
   - apiGroups: [sluice.dev]
     resources: [actors]
-    verbs: [get, list, watch, update, patch]
+    verbs: [list, watch, patch]
   - apiGroups: [sluice.dev]
     resources: [revisions]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
@@ -31,6 +31,6 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
 ---
 {{ include "sluice.binding" (list . "router" "Role") }}

@@ -1,0 +1,141 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/sluice-dev/sluice/internal/pki"
+	"github.com/sluice-dev/sluice/operator"
+	"github.com/sluice-dev/sluice/operator/internal/link"
+	"github.com/sluice-dev/sluice/operator/internal/pods"
+	"github.com/sluice-dev/sluice/operator/internal/pools"
+	"github.com/sluice-dev/sluice/operator/store/kubernetes"
+)
+
+const pushTimeout = 5 * time.Second
+
+// leader is the part of the operator that runs only while it holds the lease.
+type leader struct {
+	OperatorConfig
+	manager  manager.Manager
+	store    *kubernetes.Store
+	identity *pki.Credentials
+	leading  prometheus.Gauge
+}
+
+// register also starts the caches that a leader needs, so that a standby has them warm.
+func (l *leader) register(ctx context.Context) error {
+	l.leading = prometheus.NewGauge(prometheus.GaugeOpts{Name: "sluice_operator_leader", Help: "1 while this replica reconciles."})
+	_, podsErr := l.manager.GetCache().GetInformer(ctx, &corev1.Pod{})
+	_, servicesErr := l.manager.GetCache().GetInformer(ctx, &corev1.Service{})
+	return errors.Join(podsErr, servicesErr, l.Metrics.Register(l.leading), l.manager.Add(manager.RunnableFunc(l.lead)))
+}
+
+func (l *leader) lead(ctx context.Context) error {
+	var lease coordinationv1.Lease
+	if err := l.manager.GetAPIReader().Get(ctx, client.ObjectKey{Namespace: l.Namespace, Name: operatorName}, &lease); err != nil {
+		return fmt.Errorf("read the lease: %w", err)
+	}
+	if err := l.store.Refresh(ctx); err != nil {
+		return fmt.Errorf("catch up with the last leader: %w", err)
+	}
+	term := uint64(ptr.Deref(lease.Spec.LeaseTransitions, 0)) + 1
+	podController := pods.NewController(pods.Config{
+		Store: l.store, API: newPodAPI(l.manager), Log: l.Logger, RuntimeClass: l.RuntimeClass, Term: term, PushTimeout: pushTimeout,
+	})
+	set := pools.New(l.store, l.Namespace, l.Logger)
+	defer set.Close()
+	workers := newRoster(l.Namespace, l.identity, l.Logger)
+	workers.refuse = true
+	workers.changed = func(ofPools, ofNodes []link.Worker) {
+		set.SetWorkers(ofPools)
+		podController.SetWorkers(ofNodes)
+	}
+	defer workers.close()
+	if err := l.follow(ctx, workers, podController); err != nil {
+		return err
+	}
+
+	op, err := operator.New(operator.Config{
+		Store: l.store, Worker: set, Pods: podController, Logger: l.Logger, Metrics: l.Metrics, PolicyTimeout: pushTimeout,
+	})
+	if err == nil {
+		err = errors.Join(l.Metrics.Register(set), op.Start(ctx))
+	}
+	if err != nil {
+		return err
+	}
+	l.leading.Set(1)
+	l.Logger.Info("leading", "term", term)
+	<-ctx.Done()
+	op.Stop()
+	return nil
+}
+
+// follow returns once the roster and the pods' controller are current, and keeps them so.
+func (l *leader) follow(ctx context.Context, workers *roster, podController *pods.Controller) error {
+	informers := l.manager.GetCache()
+	err := errors.Join(
+		handle(ctx, informers, &corev1.Service{}, workers.setService, workers.removeService),
+		handle(ctx, informers, &corev1.Pod{}, workers.setPod, workers.removePod),
+		handle(ctx, informers, &corev1.Pod{}, func(pod *corev1.Pod) {
+			if pod.Spec.RuntimeClassName != nil {
+				podController.SetPod(pod)
+			}
+		}, podController.RemovePod),
+	)
+	if err != nil {
+		return err
+	}
+	// A worker that the cache had not yet heard of would be taken for gone, and its actors started a second time.
+	err = wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		var live corev1.PodList
+		err := l.manager.GetAPIReader().List(ctx, &live, client.InNamespace(l.Namespace), client.MatchingLabels{nameLabel: product, componentLabel: componentWorker})
+		return !slices.ContainsFunc(live.Items, func(pod corev1.Pod) bool { return workers.client(pod.UID) == nil }), err
+	})
+	if err != nil {
+		return fmt.Errorf("list the workers' pods: %w", err)
+	}
+	workers.start()
+	return nil
+}
+
+// handle returns once set has been called for every cached object of a kind, and goes on reporting changes.
+func handle[T client.Object](ctx context.Context, informers cache.Informers, kind T, set, remove func(T)) error {
+	informer, err := informers.GetInformer(ctx, kind)
+	if err != nil {
+		return fmt.Errorf("watch %T: %w", kind, err)
+	}
+	registration, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+		AddFunc: func(obj any) { set(obj.(T)) },
+		UpdateFunc: func(old, next any) {
+			if old.(T).GetUID() != next.(T).GetUID() {
+				remove(old.(T))
+			}
+			set(next.(T))
+		},
+		DeleteFunc: func(obj any) {
+			if missed, ok := obj.(toolscache.DeletedFinalStateUnknown); ok {
+				obj = missed.Obj
+			}
+			remove(obj.(T))
+		},
+	})
+	if err == nil && !toolscache.WaitForCacheSync(ctx.Done(), registration.HasSynced) {
+		err = ctx.Err()
+	}
+	return err
+}

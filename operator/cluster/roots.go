@@ -1,0 +1,133 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/sluice-dev/sluice/egress/trust"
+	"github.com/sluice-dev/sluice/internal/pki"
+)
+
+const (
+	controlRootSecret = "sluice-control-root"
+	gatewayRootSecret = "sluice-gateway-root"
+	rootKey           = "root.pem"
+
+	// publishedRoot is the ConfigMap from which the other pods learn whom to trust.
+	publishedRoot    = "sluice-ca"
+	publishedRootKey = "ca.pem"
+
+	// tokenAudience makes a token good for enrolment and for nothing else.
+	tokenAudience = "sluice"
+)
+
+// roots are the installation's two authorities.
+type roots struct {
+	control *pki.CA
+	gateway *trust.Authority
+}
+
+// loadRoots returns the authorities, making any that is missing, and publishes the control plane's certificate.
+func loadRoots(ctx context.Context, reader client.Reader, writer client.Writer, namespace string) (r roots, err error) {
+	secrets := rootSecrets{reader: reader, writer: writer, namespace: namespace}
+	r.control, err = loadRoot(ctx, secrets, controlRootSecret, pki.LoadCA, func() ([]byte, error) {
+		ca, err := pki.NewCA()
+		if err != nil {
+			return nil, err
+		}
+		return ca.PEM(), nil
+	})
+	if err != nil {
+		return r, err
+	}
+	if r.gateway, err = loadRoot(ctx, secrets, gatewayRootSecret, trust.ParseRoot, trust.NewRoot); err != nil {
+		return r, err
+	}
+	published := &corev1.ConfigMap{ObjectMeta: ownMeta(namespace, publishedRoot), Data: map[string]string{publishedRootKey: string(r.control.RootPEM())}}
+	if err = writer.Create(ctx, published); apierrors.IsAlreadyExists(err) {
+		err = writer.Update(ctx, published)
+	}
+	if err != nil {
+		return r, fmt.Errorf("write ConfigMap/%s: %w", publishedRoot, err)
+	}
+	return r, nil
+}
+
+type rootSecrets struct {
+	reader    client.Reader
+	writer    client.Writer
+	namespace string
+}
+
+// loadRoot gives replicas that race the same root. It never replaces one, since snapshots trust the gateway's.
+func loadRoot[T any](ctx context.Context, s rootSecrets, name string, parse func([]byte) (T, error), generate func() ([]byte, error)) (root T, err error) {
+	secret := &corev1.Secret{ObjectMeta: ownMeta(s.namespace, name), Immutable: new(true)}
+	key := client.ObjectKeyFromObject(secret)
+	if err = s.reader.Get(ctx, key, secret); apierrors.IsNotFound(err) {
+		var data []byte
+		if data, err = generate(); err == nil {
+			secret.Data = map[string][]byte{rootKey: data}
+			err = s.writer.Create(ctx, secret)
+		}
+		if apierrors.IsAlreadyExists(err) {
+			secret = &corev1.Secret{}
+			err = s.reader.Get(ctx, key, secret)
+		}
+	}
+	if err == nil {
+		root, err = parse(secret.Data[rootKey])
+	}
+	if err != nil {
+		return root, fmt.Errorf("load %s from Secret/%s in namespace %s: %w", rootKey, name, s.namespace, err)
+	}
+	return root, nil
+}
+
+func ownMeta(namespace, name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{nameLabel: product}}
+}
+
+// enroller decides who gets a certificate.
+type enroller struct {
+	api       client.Writer
+	namespace string
+}
+
+// identify returns the pod that a token is bound to, in the role of its ServiceAccount. The API server refuses the
+// token once that pod is gone.
+func (e enroller) identify(ctx context.Context, token string) (pki.Identity, error) {
+	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: []string{tokenAudience}}}
+	if err := e.api.Create(ctx, review); err != nil {
+		return pki.Identity{}, fmt.Errorf("review the token: %w", err)
+	}
+	if !review.Status.Authenticated || !slices.Contains(review.Status.Audiences, tokenAudience) {
+		return pki.Identity{}, errors.New("the token is not a valid one for the audience " + tokenAudience)
+	}
+	user := review.Status.User
+	id := pki.Identity{
+		Namespace: e.namespace,
+		Name:      strings.Join(user.Extra["authentication.kubernetes.io/pod-name"], ""),
+		UID:       strings.Join(user.Extra["authentication.kubernetes.io/pod-uid"], ""),
+	}
+	switch accounts := "system:serviceaccount:" + e.namespace + ":"; user.Username {
+	case accounts + "sluice-worker", accounts + "sluice-node":
+		id.Role = pki.Worker
+	case accounts + routerName:
+		id.Role, id.DNSNames = pki.Router, serviceNames(routerName, e.namespace)
+	default:
+		return pki.Identity{}, fmt.Errorf("%s is none of Sluice's ServiceAccounts", user.Username)
+	}
+	if id.Name == "" || id.UID == "" {
+		return pki.Identity{}, errors.New("the token is not bound to a pod")
+	}
+	return id, nil
+}
