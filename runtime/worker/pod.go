@@ -159,9 +159,9 @@ func (d *pod) close(listeners netns.Listeners) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.closed = true
+	d.startup.end()
 	if d.session == nil {
 		return listeners.Close()
 	}
-	defer d.startup.end()
 	return d.session.Close()
 }

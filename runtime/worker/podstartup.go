@@ -44,7 +44,9 @@ func (s *podStartup) schedule() {
 func (s *podStartup) review() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.due = false
+	if s.due = false; s.ended {
+		return
+	}
 	failed, now := s.fetches.Failed(), time.Now()
 	if len(failed) == 0 {
 		s.report(nil, false)
@@ -58,9 +60,12 @@ func (s *podStartup) review() {
 	}
 }
 
+// end withdraws the report. None is made after it returns.
 func (s *podStartup) end() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ended, s.fetches = true, diagnosis.Fetches{}
-	s.report(nil, false)
+	if !s.ended {
+		s.ended, s.fetches = true, diagnosis.Fetches{}
+		s.report(nil, false)
+	}
 }

@@ -1,0 +1,184 @@
+package worker_test
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/miekg/dns"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/vishvananda/netlink"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+
+	"github.com/sluice-dev/sluice/egress/gateway"
+	"github.com/sluice-dev/sluice/egress/trust"
+	"github.com/sluice-dev/sluice/netns"
+	"github.com/sluice-dev/sluice/runtime/actor"
+	"github.com/sluice-dev/sluice/runtime/internal/attach"
+	"github.com/sluice-dev/sluice/runtime/worker"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+// nodeWorker is a node's worker and one sealed pod with no uplink. The test plays the shim and the operator.
+type nodeWorker struct {
+	workerv1.WorkerClient
+	t            *testing.T
+	socket       string
+	outer, inner *netns.Namespace
+	events       grpc.ServerStreamingClient[workerv1.WatchEvent]
+}
+
+func startNodeWorker(t *testing.T) *nodeWorker {
+	dir := t.TempDir()
+	n := &nodeWorker{t: t, socket: filepath.Join(dir, "pods.sock")}
+	authority, err := trust.LoadOrCreate(filepath.Join(dir, "ca"))
+	require.NoError(t, err)
+	host := &actor.Host{Logger: slog.New(slog.DiscardHandler)}
+	host.TrustDir, err = authority.WriteBundle(dir, nil)
+	require.NoError(t, err)
+	host.Gateway, err = gateway.New(gateway.Config{Authority: authority})
+	require.NoError(t, err)
+	pods, err := worker.NewPods(worker.Config{Host: host, RecordsDir: filepath.Join(dir, "records")})
+	require.NoError(t, err)
+	shims, err := worker.ListenForShims(n.socket)
+	require.NoError(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	served := make(chan struct{})
+	go func() {
+		defer close(served)
+		pods.Serve(ctx, shims)
+	}()
+	t.Cleanup(func() { cancel(); <-served })
+
+	api, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	server := grpc.NewServer()
+	workerv1.RegisterWorkerServer(server, pods)
+	go func() { _ = server.Serve(api) }()
+	t.Cleanup(server.Stop)
+	conn, err := grpc.NewClient(api.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	require.NoError(t, err)
+	t.Cleanup(func() { conn.Close() })
+	n.WorkerClient = workerv1.NewWorkerClient(conn)
+	n.events, err = n.Watch(ctx, &workerv1.WatchRequest{})
+	require.NoError(t, err)
+
+	n.outer, err = netns.Create(filepath.Join(dir, "pod"))
+	require.NoError(t, err, "this test needs root: run `sudo make test`")
+	t.Cleanup(func() { _, _ = n.outer.Close(), netns.Unpin(n.outer.Path()) })
+	require.NoError(t, n.outer.Do(func() error {
+		uplink := netlink.NewVeth(netlink.LinkAttrs{Name: "eth0", TxQLen: -1})
+		uplink.PeerName = "nowhere"
+		require.NoError(t, netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}))
+		require.NoError(t, netlink.LinkAdd(uplink))
+		return netlink.AddrAdd(uplink, &netlink.Addr{IPNet: netlink.NewIPNet(net.IP{192, 0, 2, 2})})
+	}))
+	seal, err := netns.SealPod(n.outer)
+	require.NoError(t, err)
+	t.Cleanup(func() { seal.Close() })
+	n.inner = seal.Inner
+	return n
+}
+
+func (n *nodeWorker) attach(id string) attach.Conn {
+	conn, err := attach.Dial(n.socket, attach.Request{SandboxID: id, Namespace: "team", Name: "app", UID: "uid"}, n.outer.File())
+	require.NoError(n.t, err)
+	n.t.Cleanup(func() { conn.Close() })
+	return conn
+}
+
+func (n *nodeWorker) await(wanted func(*workerv1.ActorStatus) bool) *workerv1.ActorStatus {
+	for {
+		event, err := n.events.Recv()
+		require.NoError(n.t, err)
+		if s := event.GetStatus(); s != nil && wanted(s) {
+			return s
+		}
+	}
+}
+
+func (n *nodeWorker) awaitPhase(phase workerv1.ActorStatus_Phase) *workerv1.ActorStatus {
+	return n.await(func(s *workerv1.ActorStatus) bool { return s.GetPhase() == phase })
+}
+
+func (n *nodeWorker) apply(version uint64) (uint64, error) {
+	answer, err := n.ApplyPolicy(n.t.Context(), &workerv1.ApplyPolicyRequest{Id: "s1", Policy: &workerv1.Policy{Version: version}})
+	return answer.GetVersion(), err
+}
+
+// ask sends a query from the sandbox.
+func (n *nodeWorker) ask(name string) *dns.Conn {
+	socket, err := n.inner.DialContext(n.t.Context(), "udp", "192.0.2.53:53")
+	require.NoError(n.t, err)
+	n.t.Cleanup(func() { socket.Close() })
+	require.NoError(n.t, socket.SetDeadline(time.Now().Add(time.Minute)))
+	conn := &dns.Conn{Conn: socket}
+	require.NoError(n.t, conn.WriteMsg(new(dns.Msg).SetQuestion(name+".", dns.TypeA)))
+	return conn
+}
+
+func TestAPodIsServedFromItsFirstPolicyUntilItsShimLeaves(t *testing.T) {
+	n := startNodeWorker(t)
+	shim := n.attach("s1")
+	assert.Equal(t, "uid", n.awaitPhase(workerv1.ActorStatus_STARTING).GetPod().GetUid())
+	early := n.ask("skills.test")
+	for _, sent := range []uint64{5, 4} {
+		inForce, err := n.apply(sent)
+		require.NoError(t, err)
+		assert.EqualValues(t, 5, inForce)
+	}
+	answer, err := shim.Await(t.Context())
+	require.NoError(t, err)
+	assert.Contains(t, string(answer.Bundle), "BEGIN CERTIFICATE")
+	_, err = early.ReadMsg()
+	require.NoError(t, err, "a query from before the policy is decided by it")
+
+	require.NoError(t, shim.Close())
+	n.awaitPhase(workerv1.ActorStatus_GONE)
+	_, err = n.apply(6)
+	assert.Equal(t, codes.NotFound, status.Code(err))
+	_, err = n.ask("skills.test").ReadMsg()
+	require.ErrorContains(t, err, "refused")
+
+	n.attach("s1")
+	assert.Zero(t, n.awaitPhase(workerv1.ActorStatus_STARTING).GetPolicyVersion(), "a pod that returns waits for a policy again")
+}
+
+func TestAPodsFailedFetchIsReportedUntilItsStartupEnds(t *testing.T) {
+	n := startNodeWorker(t)
+	n.attach("s1")
+	n.awaitPhase(workerv1.ActorStatus_STARTING)
+	_, err := n.apply(1)
+	require.NoError(t, err)
+	n.ask("skills.test")
+	stuck := n.await(func(s *workerv1.ActorStatus) bool { return s.GetPod().GetKeepsFailing() })
+	assert.Equal(t, "Denied", stuck.GetFetchFailure().GetReason())
+	assert.Contains(t, stuck.GetFetchFailure().GetMessage(), "skills.test")
+
+	_, err = n.EndStartup(t.Context(), &workerv1.EndStartupRequest{Id: "s1"})
+	require.NoError(t, err)
+	n.await(func(s *workerv1.ActorStatus) bool { return s.GetFetchFailure() == nil })
+}
+
+func TestANodesWorkerRefusesWhatWouldDisturbItsPods(t *testing.T) {
+	n := startNodeWorker(t)
+	n.attach("s1")
+	n.awaitPhase(workerv1.ActorStatus_STARTING)
+	for id, cause := range map[string]string{"../s1": "id", "s1": "in use"} {
+		_, err := n.attach(id).Await(t.Context())
+		assert.ErrorContains(t, err, cause)
+	}
+	_, err := worker.ListenForShims(n.socket)
+	require.ErrorContains(t, err, "another worker")
+	_, err = n.Run(t.Context(), &workerv1.RunRequest{})
+	assert.Equal(t, codes.Unimplemented, status.Code(err))
+	_, err = n.apply(1)
+	assert.NoError(t, err)
+}
