@@ -5,10 +5,13 @@
 package netns
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"runtime"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -92,6 +95,31 @@ func (n *Namespace) Close() error {
 // Do runs f inside the namespace. Sockets and child processes that f makes stay there; goroutines that it starts do not.
 func (n *Namespace) Do(f func() error) error {
 	return onThread(func() error { return enter(n.file) }, f)
+}
+
+// DialContext dials tcp or udp from the namespace. A name in address is resolved outside it.
+func (n *Namespace) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	// Only the socket is made inside, since a dial under Do would hold a thread for as long as its peer is silent.
+	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
+		var swapErr error
+		err := raw.Control(func(fd uintptr) { swapErr = n.Do(func() error { return remake(int(fd)) }) })
+		return errors.Join(err, swapErr)
+	}}
+	return dialer.DialContext(ctx, network, address)
+}
+
+// remake puts a new socket of the calling thread's namespace in the place of one that has not been used.
+func remake(fd int) error {
+	family, familyErr := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
+	kind, kindErr := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE)
+	if err := errors.Join(familyErr, kindErr); err != nil {
+		return err
+	}
+	made, err := unix.Socket(family, kind|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(unix.Dup3(made, fd, unix.O_CLOEXEC), unix.Close(made))
 }
 
 func enter(namespace *os.File) error {

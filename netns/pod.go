@@ -1,7 +1,6 @@
 package netns
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -247,16 +246,4 @@ func only(addr netip.Addr) *net.IPNet {
 
 func permanent(link netlink.Link, addr netip.Addr, mac net.HardwareAddr) *netlink.Neigh {
 	return &netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: addr.AsSlice(), HardwareAddr: mac}
-}
-
-// DialContext dials from the namespace. address is an IP address and a port: resolving a name would leave the thread.
-func (n *Namespace) DialContext(ctx context.Context, network, address string) (conn net.Conn, err error) {
-	if _, err := netip.ParseAddrPort(address); err != nil {
-		return nil, fmt.Errorf("dial from a network namespace: %w", err)
-	}
-	err = n.Do(func() (err error) {
-		conn, err = new(net.Dialer).DialContext(ctx, network, address)
-		return err
-	})
-	return conn, err
 }

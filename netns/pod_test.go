@@ -232,8 +232,12 @@ func TestGatewayDialsFromThePodIP(t *testing.T) {
 		conn.Close()
 		assert.Equal(t, pod, netip.MustParseAddrPort(accepted(t, l).RemoteAddr().String()).Addr().String())
 	}
-	_, err := n.outer.DialContext(t.Context(), "tcp", "localhost:443")
-	assert.Error(t, err, "a name would be resolved and dialled outside the namespace")
+	outside, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer outside.Close()
+	require.NoError(t, n.outer.Close())
+	_, err = n.outer.DialContext(t.Context(), "tcp", outside.Addr().String())
+	assert.Error(t, err, "a closed namespace must not dial from the caller's")
 }
 
 func TestPodsLocalhostIsOneListenerForEveryPort(t *testing.T) {

@@ -13,7 +13,8 @@ import (
 
 // Network is a session's own way to origins, such as a pod's namespace, in place of the machine's.
 type Network struct {
-	// Dial is given an IP address and a port, over tcp or udp.
+	// Dial is like Config.Dial, and also dials the name servers. It must not ask those for the proxy's address: they
+	// would choose who gets the proxy's password.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// Nameservers are tried in order. With none, the gateway's resolver answers.
 	Nameservers []netip.AddrPort
@@ -25,14 +26,12 @@ type Network struct {
 type uplink struct {
 	resolver dns.Resolver
 	dial     func(ctx context.Context, network, address string) (net.Conn, error)
-	// dialProxy also takes a name.
-	dialProxy func(ctx context.Context, network, address string) (net.Conn, error)
-	search    []string
+	search   []string
 }
 
 func (g *Gateway) uplinkOf(n *Network) *uplink {
 	if n == nil {
-		return &uplink{resolver: g.resolver, dial: g.dial, dialProxy: g.dial}
+		return &uplink{resolver: g.resolver, dial: g.dial}
 	}
 	u := &uplink{resolver: g.resolver, dial: n.Dial}
 	if len(n.Nameservers) > 0 {
@@ -42,20 +41,6 @@ func (g *Gateway) uplinkOf(n *Network) *uplink {
 		if domain, err := hostname.Parse(domain); err == nil {
 			u.search = append(u.search, domain)
 		}
-	}
-	// A session's own name servers must not choose who gets the proxy's password.
-	u.dialProxy = func(ctx context.Context, network, address string) (conn net.Conn, err error) {
-		host, port, err := net.SplitHostPort(address)
-		if err != nil {
-			return nil, err
-		}
-		addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-		for _, addr := range addrs {
-			if conn, err = n.Dial(ctx, network, net.JoinHostPort(addr.Unmap().String(), port)); err == nil {
-				break
-			}
-		}
-		return conn, err
 	}
 	return u
 }

@@ -66,7 +66,7 @@ func (g *Gateway) tunnel(ctx context.Context, via *uplink, t policy.Target) (*so
 	unreachable := func(err error, why string) *Error {
 		return failure(t, audit.Unreachable, err, "could not connect to %s through the upstream proxy %s: %s", hostPort(t), p.address, why)
 	}
-	raw, err := via.dialProxy(ctx, "tcp", p.address)
+	raw, err := via.dial(ctx, "tcp", p.address)
 	if err != nil {
 		return nil, unreachable(err, describe(err))
 	}
