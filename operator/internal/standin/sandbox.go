@@ -147,6 +147,7 @@ func (w *Worker) Run(ctx context.Context, req *workerv1.RunRequest) (*workerv1.A
 func (w *Worker) Restore(ctx context.Context, req *workerv1.RestoreRequest) (*workerv1.ActorStatus, error) {
 	return w.activate(ctx, Restore, req.GetActivation(), "RESTORE_FETCH", func() (snapshot, bool) {
 		from, ok := w.snapshots[req.GetSnapshot()]
+		w.local[req.GetSnapshot()] = true
 		return from, ok
 	})
 }
@@ -168,12 +169,12 @@ func (w *Worker) activate(ctx context.Context, point string, a *workerv1.Activat
 	w.records[id] = true
 	from, ok := load()
 	if !ok {
-		return w.publish(&workerv1.ActorStatus{Id: id, Phase: workerv1.ActorStatus_FAILED, Reason: "RestoreFailed", Message: "no such snapshot"}), nil
+		return w.publish(&workerv1.ActorStatus{Id: id, Epoch: a.GetEpoch(), Phase: workerv1.ActorStatus_FAILED, Reason: "RestoreFailed", Message: "no such snapshot"}), nil
 	}
 	sandbox := &Sandbox{Activation: a, Workload: from.workload, Policy: a.GetPolicy(), Memory: from.memory}
 	sandbox.life, sandbox.kill = context.WithCancel(context.Background())
 	w.sandboxes[id] = sandbox
-	w.publish(&workerv1.ActorStatus{Id: id, Phase: workerv1.ActorStatus_STARTING, PolicyVersion: a.GetPolicy().GetVersion()})
+	w.publish(&workerv1.ActorStatus{Id: id, Epoch: a.GetEpoch(), Phase: workerv1.ActorStatus_STARTING, PolicyVersion: a.GetPolicy().GetVersion()})
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -247,6 +248,7 @@ func (w *Worker) Checkpoint(ctx context.Context, req *workerv1.CheckpointRequest
 		return nil, status.Error(codes.AlreadyExists, "the snapshot exists")
 	}
 	w.snapshots[req.GetSnapshot()] = snapshot{workload: sandbox.Workload, memory: sandbox.Memory}
+	w.local[req.GetSnapshot()] = true
 	if req.GetMode() != workerv1.CheckpointRequest_FORK {
 		w.forget(req.GetId())
 	}
@@ -256,7 +258,7 @@ func (w *Worker) Checkpoint(ctx context.Context, req *workerv1.CheckpointRequest
 // Terminate implements workerv1.WorkerServer.
 func (w *Worker) Terminate(_ context.Context, req *workerv1.TerminateRequest) (*workerv1.TerminateResponse, error) {
 	w.locked(func() {
-		if w.statuses[req.GetId()] != nil {
+		if last := w.statuses[req.GetId()]; last != nil && (req.GetBelowEpoch() == 0 || last.GetEpoch() < req.GetBelowEpoch()) {
 			w.forget(req.GetId())
 		}
 		if req.GetPurge() {
@@ -279,7 +281,11 @@ func (w *Worker) ApplyPolicy(ctx context.Context, req *workerv1.ApplyPolicyReque
 	}
 	if version := req.GetPolicy().GetVersion(); version >= sandbox.Policy.GetVersion() {
 		sandbox.Policy = req.GetPolicy()
-		w.update(sandbox, func(s *workerv1.ActorStatus) { s.PolicyVersion = version })
+		w.update(sandbox, func(s *workerv1.ActorStatus) {
+			if s.PolicyVersion = version; s.GetPod() != nil {
+				s.Phase = workerv1.ActorStatus_RUNNING
+			}
+		})
 	}
 	return &workerv1.ApplyPolicyResponse{Version: sandbox.Policy.GetVersion()}, nil
 }

@@ -49,7 +49,8 @@ type Worker struct {
 	Client  workerv1.WorkerClient
 	ingress *ingress
 
-	mu sync.Mutex
+	// mu and snapshots are shared by the workers of a pool.
+	mu *sync.Mutex
 	// changed is closed and replaced after each change of what follows.
 	changed   chan struct{}
 	faults    map[string]Fault
@@ -65,17 +66,21 @@ type Worker struct {
 	images    map[string]bool
 	// watches counts the times that the watches were broken.
 	watches int
+	pooled
 }
 
 // New serves a worker until the test ends.
-func New(t testing.TB) *Worker {
+func New(t testing.TB) *Worker { return serve(t, new(sync.Mutex), map[string]snapshot{}) }
+
+func serve(t testing.TB, mu *sync.Mutex, snapshots map[string]snapshot) *Worker {
 	w := &Worker{
+		mu: mu, pooled: pooled{info: &workerv1.WorkerInfo{}, local: map[string]bool{}},
 		changed: make(chan struct{}), faults: map[string]Fault{}, calls: map[string]int{}, names: map[string]string{},
-		sandboxes: map[string]*Sandbox{}, statuses: map[string]*workerv1.ActorStatus{}, snapshots: map[string]snapshot{},
+		sandboxes: map[string]*Sandbox{}, statuses: map[string]*workerv1.ActorStatus{}, snapshots: snapshots,
 		records: map[string]bool{}, tags: map[string]int{}, images: map[string]bool{},
 	}
 	w.ingress = serveIngress(t, w)
-	listener, server := bufconn.Listen(1<<20), grpc.NewServer()
+	listener, server := bufconn.Listen(1<<20), grpc.NewServer(grpc.UnaryInterceptor(w.admit))
 	workerv1.RegisterWorkerServer(server, w)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
@@ -158,7 +163,7 @@ func (w *Worker) RemoveImage(_ context.Context, req *workerv1.RemoveImageRequest
 
 // List implements workerv1.WorkerServer.
 func (w *Worker) List(context.Context, *workerv1.ListRequest) (*workerv1.ListResponse, error) {
-	return &workerv1.ListResponse{Snapshots: w.Snapshots(), Actors: w.Records()}, nil
+	return &workerv1.ListResponse{Snapshots: w.Snapshots(), Actors: w.Records(), LocalSnapshots: w.localSnapshots()}, nil
 }
 
 // DeleteSnapshot implements workerv1.WorkerServer.
@@ -197,6 +202,7 @@ func (w *Worker) Reboot() {
 func (w *Worker) Watch(_ *workerv1.WatchRequest, stream workerv1.Worker_WatchServer) error {
 	var sent uint64
 	var watches int
+	var info *workerv1.WorkerInfo
 	for first := true; ; first = false {
 		var events []*workerv1.WatchEvent
 		w.mu.Lock()
@@ -205,7 +211,11 @@ func (w *Worker) Watch(_ *workerv1.WatchRequest, stream workerv1.Worker_WatchSer
 				events = append(events, &workerv1.WatchEvent{Event: &workerv1.WatchEvent_Status{Status: s}})
 			}
 		}
-		broken, changed := !first && watches != w.watches, w.changed
+		if info != w.info {
+			info = w.info
+			events = append(events, &workerv1.WatchEvent{Event: &workerv1.WatchEvent_Info{Info: info}})
+		}
+		broken, changed := w.cut || !first && watches != w.watches, w.changed
 		sent, watches = w.sequence, w.watches
 		w.mu.Unlock()
 		if broken {
