@@ -80,7 +80,7 @@ func (d *decoder) value(path string, node *yaml.Node, into reflect.Value) {
 			at, item := fmt.Sprintf("%s[%s]", path, entry.key.Value), reflect.New(into.Type().Elem()).Elem()
 			d.lines[at] = entry.key.Line
 			d.value(at, entry.value, item)
-			into.SetMapIndex(reflect.ValueOf(entry.key.Value), item)
+			into.SetMapIndex(reflect.ValueOf(entry.key.Value).Convert(into.Type().Key()), item)
 		}
 	case reflect.Slice:
 		if node.Kind != yaml.SequenceNode {

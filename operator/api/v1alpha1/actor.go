@@ -9,7 +9,11 @@ import (
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
+// +kubebuilder:resource:categories=sluice
+// +kubebuilder:validation:XValidation:rule=`size(self.metadata.name) <= 63 && !self.metadata.name.contains('.')`,message="metadata.name is not a valid name: use up to 63 lower-case letters, digits and dashes"
+// +kubebuilder:validation:XValidation:rule=`!has(self.spec.forkFrom) || self.spec.forkFrom != self.metadata.name`,message="an actor cannot be a fork of itself: give the fork another name",fieldPath=".spec.forkFrom"
 // +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name="Revision",type=string,JSONPath=`.status.revision`
 // +kubebuilder:printcolumn:name="Worker",type=string,JSONPath=`.status.worker`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
@@ -33,6 +37,10 @@ const (
 )
 
 // ActorSpec says where an actor comes from and whether it should run.
+//
+// +kubebuilder:validation:XValidation:rule=`has(self.sourceRef) || has(self.forkFrom)`,message="is missing: write {kind: SandboxTemplate, name: NAME} or {kind: Agent, name: NAME}",fieldPath=".sourceRef"
+// +kubebuilder:validation:XValidation:rule=`has(self.sourceRef) == has(oldSelf.sourceRef) && (!has(self.sourceRef) || self.sourceRef == oldSelf.sourceRef)`,message="cannot change: delete the actor first, or use another name",fieldPath=".sourceRef"
+// +kubebuilder:validation:XValidation:rule=`has(self.forkFrom) == has(oldSelf.forkFrom) && (!has(self.forkFrom) || self.forkFrom == oldSelf.forkFrom)`,message="cannot change: delete the actor first, or use another name",fieldPath=".forkFrom"
 type ActorSpec struct {
 	// SourceRef cannot change. A fork may leave it out.
 	// +optional
@@ -40,9 +48,12 @@ type ActorSpec struct {
 	// +kubebuilder:default=Running
 	State ActorState `json:"state,omitempty"`
 	// Params appear as /run/sluice/params/KEY. A change shows at the next activation, and a removed one stays, empty.
+	// +kubebuilder:validation:MaxProperties=256
+	// +kubebuilder:validation:XValidation:rule=`self.all(key, size(key) <= 253 && key.matches(r'^(\.?[\w-][\w.-]*)$'))`,message="a key is not valid: use 1 to 253 letters, digits, dashes, underscores and dots, other than . and not beginning with .."
+	// +kubebuilder:validation:XValidation:rule=`self.map(key, size(self[key])).sum() <= 262144`,message="hold more than 256 KiB: copy large input in with sluice cp"
 	Params map[string]string `json:"params,omitempty"`
 	// ForkFrom names the actor whose memory and files this one starts with. It cannot change.
-	ForkFrom string `json:"forkFrom,omitempty"`
+	ForkFrom Label `json:"forkFrom,omitempty"`
 	// Attempt is raised to ask for State again: to resume an actor that failed or went idle, or to retry a suspend.
 	// +kubebuilder:validation:Minimum=0
 	Attempt int64 `json:"attempt,omitempty"`

@@ -6,6 +6,8 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
+// +kubebuilder:resource:categories=sluice
+// +kubebuilder:validation:XValidation:rule=`size(self.metadata.name) <= 200`,message="metadata.name is too long: use up to 200 characters"
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name="Revision",type=string,JSONPath=`.status.readyRevision`
@@ -32,8 +34,11 @@ type AgentSpec struct {
 	Integrations `json:",inline"`
 	// Artifacts are mounted beside the template's.
 	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:XValidation:rule=`self.all(a, self.exists_one(b, (b.mountPath + '/').startsWith(a.mountPath + '/')))`,message="two mounts overlap: choose directories of which neither holds the other"
 	Artifacts []Artifact `json:"artifacts,omitempty"`
 	// +kubebuilder:validation:MaxItems=16
+	// +listType=map
+	// +listMapKey=name
 	EgressPolicyRefs []LocalRef `json:"egressPolicyRefs,omitempty"`
 }
 
@@ -41,6 +46,8 @@ type AgentSpec struct {
 type Integrations struct {
 	Model *Model `json:"model,omitempty"`
 	// +kubebuilder:validation:MaxItems=64
+	// +listType=map
+	// +listMapKey=name
 	MCPServers []MCPServer `json:"mcpServers,omitempty"`
 }
 
@@ -51,8 +58,13 @@ const (
 )
 
 // Model has exactly one of BaseURL and GatewayRef.
+//
+// +kubebuilder:validation:XValidation:rule=`[has(self.baseURL), has(self.gatewayRef)].exists_one(given, given)`,message="needs exactly one of baseURL, gatewayRef"
+// +kubebuilder:validation:XValidation:rule=`has(self.gatewayRef) || !(has(self.route) && size(self.route) > 0)`,message="needs gatewayRef: add that, or remove the route",fieldPath=".route"
+// +kubebuilder:validation:XValidation:rule=`!has(self.authentication) || !has(self.gatewayRef)`,message="the gateway holds the key: remove authentication, or use baseURL",fieldPath=".authentication"
+// +kubebuilder:validation:XValidation:rule=`!has(self.authentication) || !has(self.baseURL) || self.baseURL.matches('(?i)^https:')`,message="a credential needs an exact https origin",fieldPath=".authentication"
 type Model struct {
-	BaseURL string `json:"baseURL,omitempty"`
+	BaseURL URL `json:"baseURL,omitempty"`
 	// Provider limits the SDK variables that the workload gets to one API's. By default it gets those of both.
 	// +kubebuilder:validation:Enum=openai;anthropic
 	Provider string `json:"provider,omitempty"`
@@ -64,10 +76,15 @@ type Model struct {
 }
 
 // MCPServer is a remote MCP server.
+//
+// +kubebuilder:validation:XValidation:rule=`!(has(self.headersFrom) && size(self.headersFrom) > 0) || self.url.matches('(?i)^https:')`,message="a credential needs an exact https origin",fieldPath=".headersFrom"
+// +kubebuilder:validation:XValidation:rule=`!(has(self.headersFrom) && size(self.headersFrom) > 0 && has(self.tokenPassthrough) && self.tokenPassthrough)`,message="a credential and tokenPassthrough exclude each other: remove one",fieldPath=".headersFrom"
 type MCPServer struct {
-	Name string `json:"name"`
-	URL  string `json:"url"`
+	Name Label `json:"name"`
+	URL  URL   `json:"url"`
 	// HeadersFrom are injected under URL's path only.
+	// +kubebuilder:validation:MaxItems=16
+	// +kubebuilder:validation:XValidation:rule=`self.all(a, self.exists_one(b, a.name.lowerAscii() == b.name.lowerAscii()))`,message="a header has two credentials: remove one"
 	HeadersFrom []HeaderFrom `json:"headersFrom,omitempty"`
 	// TokenPassthrough guarantees that the caller's own token goes through untouched. It excludes HeadersFrom.
 	TokenPassthrough bool `json:"tokenPassthrough,omitempty"`
@@ -75,9 +92,10 @@ type MCPServer struct {
 
 // HeaderFrom sets a request header from a Secret.
 type HeaderFrom struct {
-	Name string `json:"name"`
+	// +kubebuilder:validation:MinLength=1
+	Name HeaderName `json:"name"`
 	// Prefix is literal text before the value, such as "Bearer ".
-	Prefix       string       `json:"prefix,omitempty"`
+	Prefix       HeaderText   `json:"prefix,omitempty"`
 	SecretKeyRef SecretKeyRef `json:"secretKeyRef"`
 }
 

@@ -11,6 +11,8 @@ import (
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
+// +kubebuilder:resource:categories=sluice
+// +kubebuilder:validation:XValidation:rule=`size(self.metadata.name) <= 200`,message="metadata.name is too long: use up to 200 characters"
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name="Revision",type=string,JSONPath=`.status.readyRevision`
@@ -34,13 +36,22 @@ func (t *SandboxTemplate) SourceStatus() *SourceStatus { return &t.Status }
 type SandboxTemplateSpec struct {
 	Workload `json:",inline"`
 	// ImagePullSecrets name Docker config Secrets.
+	// +kubebuilder:validation:MaxItems=16
+	// +listType=map
+	// +listMapKey=name
 	ImagePullSecrets []LocalRef `json:"imagePullSecrets,omitempty"`
 	// +kubebuilder:validation:MaxItems=16
+	// +listType=map
+	// +listMapKey=name
 	EgressPolicyRefs []LocalRef `json:"egressPolicyRefs,omitempty"`
 	// Spares is how many frozen clones each worker keeps ready. The default is 1.
 	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=1000
 	Spares *int32 `json:"spares,omitempty"`
 	// IdleTimeout suspends an actor that has had no request, exec or egress for this long. The default is never.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=64
+	// +kubebuilder:validation:XValidation:rule=`duration(self) >= duration('0s')`,message="write a duration such as 5m, or leave it out for never"
 	IdleTimeout *metav1.Duration `json:"idleTimeout,omitempty"`
 	// WorkerPoolRef places the actors on a pool of a cluster.
 	WorkerPoolRef *LocalRef `json:"workerPoolRef,omitempty"`
@@ -51,9 +62,12 @@ type Workload struct {
 	// Containers share one sandbox and localhost. Any one's exit ends the actor.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=10
+	// +listType=map
+	// +listMapKey=name
 	Containers []Container `json:"containers"`
 	// Artifacts are fetched before the containers start, and mounted read-only in each.
 	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:XValidation:rule=`self.all(a, self.exists_one(b, (b.mountPath + '/').startsWith(a.mountPath + '/')))`,message="two mounts overlap: choose directories of which neither holds the other"
 	Artifacts []Artifact `json:"artifacts,omitempty"`
 	// Port is where the router sends requests. The default is the first readyz port.
 	// +kubebuilder:validation:Minimum=1
@@ -80,13 +94,14 @@ func (w *Workload) IngressPort() int32 {
 
 // Container is one process tree and its root file system.
 type Container struct {
-	Name string `json:"name"`
-	// Image is a registry reference, oci:DIR[:TAG], docker-archive:FILE or dir:PATH.
-	Image string `json:"image"`
+	Name Label `json:"name"`
+	// Image is a registry reference, oci:DIR[:TAG], docker-archive:FILE or dir:PATH. A cluster refuses the last three.
+	Image Image `json:"image"`
 	// Command replaces the image's ENTRYPOINT and drops its CMD.
-	Command []string `json:"command,omitempty"`
+	Command []Argument `json:"command,omitempty"`
 	// Args replaces the image's CMD.
-	Args       []string `json:"args,omitempty"`
+	Args []Argument `json:"args,omitempty"`
+	// +kubebuilder:validation:Pattern=`^(/[^\x00]*)?$`
 	WorkingDir string   `json:"workingDir,omitempty"`
 	Env        []EnvVar `json:"env,omitempty"`
 	// +optional
@@ -99,8 +114,9 @@ type Container struct {
 
 // EnvVar is an environment variable.
 type EnvVar struct {
-	Name  string `json:"name"`
-	Value string `json:"value,omitempty"`
+	// +kubebuilder:validation:Pattern=`^[ -<>-~]+$`
+	Name  string   `json:"name"`
+	Value Argument `json:"value,omitempty"`
 }
 
 // Resources limits a container. It takes the amounts directly, or under limits and requests as a pod does.
@@ -114,8 +130,17 @@ type Resources struct {
 
 // ResourceAmounts holds one amount of each resource. An absent one is the worker's default.
 type ResourceAmounts struct {
-	CPU              *resource.Quantity `json:"cpu,omitempty"`
-	Memory           *resource.Quantity `json:"memory,omitempty"`
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule=`type(self) == int ? self >= 1 && self <= 4096 : !self.matches('[eE][-+]?[0-9]{3}') && isQuantity(self) && !quantity(self).isLessThan(quantity('10m')) && !quantity(self).isGreaterThan(quantity('4096'))`,message="is not between 10m and 4096: write an amount such as 500m or 2"
+	CPU *resource.Quantity `json:"cpu,omitempty"`
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule=`type(self) == int ? self >= 1048576 && self <= 1125899906842624 : !self.matches('[eE][-+]?[0-9]{3}') && isQuantity(self) && !quantity(self).isLessThan(quantity('1Mi')) && !quantity(self).isGreaterThan(quantity('1Pi'))`,message="is not between 1Mi and 1Pi: write an amount such as 512Mi"
+	Memory *resource.Quantity `json:"memory,omitempty"`
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule=`type(self) == int ? self >= 1048576 && self <= 1125899906842624 : !self.matches('[eE][-+]?[0-9]{3}') && isQuantity(self) && !quantity(self).isLessThan(quantity('1Mi')) && !quantity(self).isGreaterThan(quantity('1Pi'))`,message="is not between 1Mi and 1Pi: write an amount such as 2Gi"
 	EphemeralStorage *resource.Quantity `json:"ephemeral-storage,omitempty"`
 }
 
@@ -129,12 +154,15 @@ func (r Resources) Effective() ResourceAmounts {
 }
 
 // Probe has exactly one action.
+//
+// +kubebuilder:validation:XValidation:rule=`[has(self.httpGet), has(self.tcpSocket), has(self.exec)].exists_one(given, given)`,message="needs exactly one of httpGet, tcpSocket, exec"
 type Probe struct {
 	HTTPGet   *HTTPGetAction   `json:"httpGet,omitempty"`
 	TCPSocket *TCPSocketAction `json:"tcpSocket,omitempty"`
 	Exec      *ExecAction      `json:"exec,omitempty"`
 	// TimeoutSeconds is how long the container has to pass. The default is 30.
 	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=86400
 	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty"`
 }
 
@@ -142,7 +170,8 @@ type Probe struct {
 type HTTPGetAction struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=65535
-	Port int32  `json:"port"`
+	Port int32 `json:"port"`
+	// +kubebuilder:validation:Pattern=`^(/([^%?\x00-\x1f\x7f]|%[0-9a-fA-F]{2})*(\?[^\x00-\x1f\x7f]*)?)?$`
 	Path string `json:"path,omitempty"`
 }
 
@@ -156,13 +185,20 @@ type TCPSocketAction struct {
 // ExecAction passes when the command exits 0.
 type ExecAction struct {
 	// +kubebuilder:validation:MinItems=1
-	Command []string `json:"command"`
+	Command []Argument `json:"command"`
 }
 
 // Artifact is fixed content from exactly one of git, an OCI registry and S3.
+//
+// +kubebuilder:validation:XValidation:rule=`[has(self.git), has(self.oci), has(self.s3)].exists_one(given, given)`,message="needs exactly one of git, oci, s3"
 type Artifact struct {
+	// +kubebuilder:validation:MaxLength=512
+	// +kubebuilder:validation:XValidation:rule=`self.matches(r'^(/[^/\x00]+)+$') && !self.matches(r'/\.\.?(/|$)')`,message="is not a clean, absolute path: write one such as /skills/a"
+	// +kubebuilder:validation:XValidation:rule=`!self.matches('^/(run$|(run/sluice|proc|sys|dev)(/|$))')`,message="overlaps /run/sluice, /proc, /sys or /dev: choose another directory"
 	MountPath string `json:"mountPath"`
 	// Path is the directory inside the artifact to mount. The default is all of it.
+	// +kubebuilder:validation:MaxLength=1024
+	// +kubebuilder:validation:XValidation:rule=`!self.matches(r'^/|(^|/)\.\.(/|$)|\x00')`,message="is not a directory inside the artifact: write a relative path without .."
 	Path string       `json:"path,omitempty"`
 	Git  *GitArtifact `json:"git,omitempty"`
 	OCI  *OCIArtifact `json:"oci,omitempty"`
@@ -173,24 +209,29 @@ type Artifact struct {
 
 // GitArtifact is the tree of one commit.
 type GitArtifact struct {
-	URL string `json:"url"`
+	URL URL `json:"url"`
 	// Commit is a full commit id.
+	// +kubebuilder:validation:Pattern=`^([0-9a-fA-F]{40}|[0-9a-fA-F]{64})$`
 	Commit string `json:"commit"`
 }
 
 // OCIArtifact is the content of an image or artifact in a registry.
 type OCIArtifact struct {
 	// Reference ends in a digest.
-	Reference string `json:"reference"`
+	// +kubebuilder:validation:XValidation:rule=`self.contains('@sha256:')`,message="is not pinned in a registry: write REGISTRY/NAME@sha256:DIGEST"
+	Reference Image `json:"reference"`
 }
 
 // S3Artifact is an archive in an S3-compatible store.
 type S3Artifact struct {
-	Endpoint string `json:"endpoint"`
+	Endpoint URL    `json:"endpoint"`
 	Region   string `json:"region,omitempty"`
-	Bucket   string `json:"bucket"`
-	Key      string `json:"key"`
+	// +kubebuilder:validation:Pattern=`^[^/]+$`
+	Bucket string `json:"bucket"`
+	// +kubebuilder:validation:MinLength=1
+	Key string `json:"key"`
 	// SHA256 is the object's checksum, in hexadecimal.
+	// +kubebuilder:validation:Pattern=`^[0-9a-fA-F]{64}$`
 	SHA256 string `json:"sha256"`
 }
 

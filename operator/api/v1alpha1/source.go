@@ -17,14 +17,15 @@ type Source interface {
 
 // LocalRef names an object in the same namespace.
 type LocalRef struct {
-	Name string `json:"name"`
+	Name ObjectName `json:"name"`
 }
 
 // SourceRef names a source in the same namespace.
 type SourceRef struct {
 	// +kubebuilder:validation:Enum=SandboxTemplate;Agent
-	Kind Kind   `json:"kind"`
-	Name string `json:"name"`
+	Kind Kind `json:"kind"`
+	// +kubebuilder:validation:XValidation:rule=`size(self) <= 200`,message="is too long: use up to 200 characters"
+	Name ObjectName `json:"name"`
 }
 
 // String returns the reference as the command line writes it.
@@ -56,7 +57,9 @@ type Grants struct {
 	AppliedVersion int64 `json:"appliedVersion,omitempty"`
 	// ObservedGeneration is the generation whose egressPolicyRefs were resolved.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
-	// Rules are the explicit grants.
+	// Rules are the explicit grants. They were checked as part of their policies, and are not checked again.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:pruning:PreserveUnknownFields
 	Rules []Grant `json:"rules,omitempty"`
 	// Policies are the policies that were read.
 	Policies []ObservedPolicy `json:"policies,omitempty"`

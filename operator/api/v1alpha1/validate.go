@@ -30,6 +30,14 @@ const (
 	MaxSourceName = 200
 )
 
+// Bounds that the CRDs' rules need in order to fit the API server's budget. One machine has them too, so that the same
+// manifests work on both.
+const (
+	maxOriginLength, maxURLLength, maxHeaderLength, maxImageLength = 512, 2048, 128, 512
+	maxMountLength, maxArtifactPathLength                          = 512, 1024
+	maxServerHeaders, maxNodeLabels                                = 16, 64
+)
+
 // DefaultNamespace is where an object goes if nothing says otherwise.
 const DefaultNamespace = "default"
 
@@ -133,6 +141,12 @@ func (f *faults) count(path *field.Path, n, least, most int) {
 	}
 }
 
+func (f *faults) length(path *field.Path, s string, most int) {
+	if n := utf8.RuneCountInString(s); n > most {
+		f.add(path, "has %d characters: the most is %d", n, most)
+	}
+}
+
 // label checks a name that must fit in one label of a host name.
 func (f *faults) label(path *field.Path, name string) {
 	switch {
@@ -221,7 +235,9 @@ func (f *faults) egressPolicy(spec *field.Path, p *EgressPolicy) {
 	for i, destination := range p.Spec.Destinations {
 		rules[i].Source = fmt.Sprintf("destinations[%d]", i)
 		f.rule(path.Index(i), rules[i].Validate())
+		f.length(path.Index(i).Child("origin"), destination.Origin, maxOriginLength)
 		if auth := destination.Authentication; auth != nil {
+			f.length(path.Index(i).Child("authentication", "header"), auth.Header, maxHeaderLength)
 			f.secretKeyRef(path.Index(i).Child("authentication", "secretKeyRef"), auth.SecretKeyRef)
 		}
 	}

@@ -71,6 +71,7 @@ func (f *faults) container(at *field.Path, c *Container) {
 	} else {
 		f.check(at.Child("image"), reference.Validate(c.Image))
 	}
+	f.length(at.Child("image"), c.Image, maxImageLength)
 	f.arguments(at.Child("command"), c.Command)
 	f.arguments(at.Child("args"), c.Args)
 	if c.WorkingDir != "" && (!path.IsAbs(c.WorkingDir) || strings.Contains(c.WorkingDir, "\x00")) {
@@ -179,6 +180,8 @@ func inside(name, dir string) bool {
 
 func (f *faults) artifact(at *field.Path, a *Artifact) {
 	f.exactlyOne(at, []string{"git", "oci", "s3"}, a.Git != nil, a.OCI != nil, a.S3 != nil)
+	f.length(at.Child("mountPath"), a.MountPath, maxMountLength)
+	f.length(at.Child("path"), a.Path, maxArtifactPathLength)
 	f.ref(at.Child("secretRef"), a.SecretRef)
 	if path.IsAbs(a.Path) || slices.Contains(strings.Split(a.Path, "/"), "..") || strings.Contains(a.Path, "\x00") {
 		f.add(at.Child("path"), "%q is not a directory inside the artifact: write a relative path without \"..\"", a.Path)
@@ -191,6 +194,7 @@ func (f *faults) artifact(at *field.Path, a *Artifact) {
 	}
 	if a.OCI != nil {
 		at := at.Child("oci", "reference")
+		f.length(at, a.OCI.Reference, maxImageLength)
 		switch ref, err := reference.Parse(a.OCI.Reference); {
 		case err != nil:
 			f.check(at, err)
@@ -215,6 +219,7 @@ func (f *faults) artifact(at *field.Path, a *Artifact) {
 // url checks an endpoint and reports whether it is good. credentialField is where its credentials belong.
 func (f *faults) url(at *field.Path, raw, credentialField string) bool {
 	before := len(f.list)
+	f.length(at, raw, maxURLLength)
 	// The URL is not echoed before it is known to hold no password.
 	switch parsed, err := url.Parse(raw); {
 	case err != nil || parsed.Host == "" || parsed.Scheme != "https" && parsed.Scheme != "http":
@@ -264,6 +269,7 @@ func (f *faults) model(at *field.Path, m *Model) {
 		f.add(at.Child("route"), "needs gatewayRef: add that, or remove the route")
 	}
 	if m.Authentication != nil {
+		f.length(at.Child("authentication", "header"), m.Authentication.Header, maxHeaderLength)
 		f.secretKeyRef(at.Child("authentication", "secretKeyRef"), m.Authentication.SecretKeyRef)
 		if m.GatewayRef != nil {
 			f.add(at.Child("authentication"), "the gateway holds the key: remove authentication, or use baseURL")
@@ -279,7 +285,9 @@ func (f *faults) mcpServer(at *field.Path, server MCPServer) {
 	f.label(at.Child("name"), server.Name)
 	before := len(f.list)
 	f.url(at.Child("url"), server.URL, "headersFrom")
+	f.count(at.Child("headersFrom"), len(server.HeadersFrom), 0, maxServerHeaders)
 	for i, header := range server.HeadersFrom {
+		f.length(at.Child("headersFrom").Index(i).Child("name"), header.Name, maxHeaderLength)
 		f.check(at.Child("headersFrom").Index(i).Child("name"), policy.ValidateHeader(header.Name))
 		f.secretKeyRef(at.Child("headersFrom").Index(i).Child("secretKeyRef"), header.SecretKeyRef)
 	}

@@ -17,6 +17,8 @@ const (
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
+// +kubebuilder:resource:categories=sluice
+// +kubebuilder:validation:XValidation:rule=`size(self.metadata.name) <= 63 && !self.metadata.name.contains('.')`,message="metadata.name is not a valid name: use up to 63 lower-case letters, digits and dashes"
 // +kubebuilder:subresource:scale:specpath=.spec.replicas,statuspath=.status.replicas,selectorpath=.status.selector
 // +kubebuilder:printcolumn:name="Replicas",type=integer,JSONPath=`.spec.replicas`
 // +kubebuilder:printcolumn:name="Ready",type=integer,JSONPath=`.status.readyReplicas`
@@ -26,6 +28,8 @@ type WorkerPool struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
+	// +optional
+	// +kubebuilder:default={}
 	Spec WorkerPoolSpec `json:"spec"`
 	// +optional
 	Status WorkerPoolStatus `json:"status,omitzero"`
@@ -44,9 +48,11 @@ type WorkerPoolSpec struct {
 	MaxActors int32 `json:"maxActors,omitempty"`
 	// Resources are those of each worker pod, which its actors share.
 	// +optional
-	Resources    corev1.ResourceRequirements `json:"resources,omitzero"`
-	NodeSelector map[string]string           `json:"nodeSelector,omitempty"`
-	Tolerations  []corev1.Toleration         `json:"tolerations,omitempty"`
+	Resources corev1.ResourceRequirements `json:"resources,omitzero"`
+	// +kubebuilder:validation:MaxProperties=64
+	// +kubebuilder:validation:XValidation:rule=`self.all(key, key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$'))`,message="a key is not the name of a label"
+	NodeSelector map[string]string   `json:"nodeSelector,omitempty"`
+	Tolerations  []corev1.Toleration `json:"tolerations,omitempty"`
 }
 
 // WorkerPoolStatus counts a pool's pods.
@@ -80,5 +86,6 @@ func (f *faults) workerPool(spec *field.Path, pool *WorkerPoolSpec) {
 	if n := pool.MaxActors; n < 0 || n > MaxPoolActors {
 		f.add(spec.Child("maxActors"), "%d is out of range: write 1 to %d, or leave it out for no limit", n, MaxPoolActors)
 	}
+	f.count(spec.Child("nodeSelector"), len(pool.NodeSelector), 0, maxNodeLabels)
 	f.list = append(f.list, metavalidation.ValidateLabels(pool.NodeSelector, spec.Child("nodeSelector"))...)
 }

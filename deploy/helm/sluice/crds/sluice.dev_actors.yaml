@@ -8,6 +8,8 @@ metadata:
 spec:
   group: sluice.dev
   names:
+    categories:
+    - sluice
     kind: Actor
     listKind: ActorList
     plural: actors
@@ -17,6 +19,9 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .status.phase
       name: Phase
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
       type: string
     - jsonPath: .status.revision
       name: Revision
@@ -62,13 +67,23 @@ spec:
               forkFrom:
                 description: ForkFrom names the actor whose memory and files this
                   one starts with. It cannot change.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
               params:
                 additionalProperties:
                   type: string
                 description: Params appear as /run/sluice/params/KEY. A change shows
-                  at the next activation.
+                  at the next activation, and a removed one stays, empty.
+                maxProperties: 256
                 type: object
+                x-kubernetes-validations:
+                - message: 'a key is not valid: use 1 to 253 letters, digits, dashes,
+                    underscores and dots, other than . and not beginning with ..'
+                  rule: self.all(key, size(key) <= 253 && key.matches(r'^(\.?[\w-][\w.-]*)$'))
+                - message: 'hold more than 256 KiB: copy large input in with sluice
+                    cp'
+                  rule: self.map(key, size(self[key])).sum() <= 262144
               sourceRef:
                 description: SourceRef cannot change. A fork may leave it out.
                 properties:
@@ -80,7 +95,13 @@ spec:
                     - Agent
                     type: string
                   name:
+                    description: ObjectName is the name of an object.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
+                    x-kubernetes-validations:
+                    - message: 'is too long: use up to 200 characters'
+                      rule: size(self) <= 200
                 required:
                 - kind
                 - name
@@ -93,6 +114,19 @@ spec:
                 - Suspended
                 type: string
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .sourceRef
+              message: 'is missing: write {kind: SandboxTemplate, name: NAME} or {kind:
+                Agent, name: NAME}'
+              rule: has(self.sourceRef) || has(self.forkFrom)
+            - fieldPath: .sourceRef
+              message: 'cannot change: delete the actor first, or use another name'
+              rule: has(self.sourceRef) == has(oldSelf.sourceRef) && (!has(self.sourceRef)
+                || self.sourceRef == oldSelf.sourceRef)
+            - fieldPath: .forkFrom
+              message: 'cannot change: delete the actor first, or use another name'
+              rule: has(self.forkFrom) == has(oldSelf.forkFrom) && (!has(self.forkFrom)
+                || self.forkFrom == oldSelf.forkFrom)
           status:
             description: ActorStatus is what an actor is bound to and what it is doing.
             properties:
@@ -244,6 +278,13 @@ spec:
         required:
         - spec
         type: object
+        x-kubernetes-validations:
+        - message: 'metadata.name is not a valid name: use up to 63 lower-case letters,
+            digits and dashes'
+          rule: size(self.metadata.name) <= 63 && !self.metadata.name.contains('.')
+        - fieldPath: .spec.forkFrom
+          message: 'an actor cannot be a fork of itself: give the fork another name'
+          rule: '!has(self.spec.forkFrom) || self.spec.forkFrom != self.metadata.name'
     served: true
     storage: true
     subresources:

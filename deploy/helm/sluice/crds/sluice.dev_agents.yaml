@@ -8,6 +8,8 @@ metadata:
 spec:
   group: sluice.dev
   names:
+    categories:
+    - sluice
     kind: Agent
     listKind: AgentList
     plural: agents
@@ -64,42 +66,119 @@ spec:
                       properties:
                         commit:
                           description: Commit is a full commit id.
+                          pattern: ^([0-9a-fA-F]{40}|[0-9a-fA-F]{64})$
                           type: string
                         url:
+                          description: URL is the address of an HTTP or HTTPS endpoint.
+                          maxLength: 2048
                           type: string
+                          x-kubernetes-validations:
+                          - message: 'is not an http or https URL with one host: write
+                              one such as https://example.com/path'
+                            rule: self.matches(r'(?i)^https?://(([\w[:^ascii:]-]{1,63}\.)*[\w[:^ascii:]-]{1,63}\.?|\[[0-9a-f.]*:[0-9a-f:.]+\])(:\d+)?([/?#][^\x00-\x1f\x7f]*)?$')
+                          - message: 'holds a user name or password: put credentials
+                              in a Secret'
+                            rule: '!self.matches(r''^[^/]*//[^/?#]*@'')'
+                          - message: the port is not a number from 1 to 65535
+                            rule: '!self.matches(r''^[^/]*//(\[.*\]|[^/?#:\[]*):\d'')
+                              || self.matches(r''^[^/]*//(\[.*\]|[^/?#:\[]*):0*([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])(\D|$)'')'
+                          - message: the host is neither a name nor an address of
+                              the form 192.0.2.1
+                            rule: '!self.matches(r''(?i)^[^/]*//([^/?#:\[]*\.)?(\d+|0x[0-9a-f]*)\.?([:/?#\s]|$)'')
+                              || self.matches(r''^[^/]*//((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(\.|\b)){4}([:/?#\s]|$)'')
+                              && self.matches(r''^[^/]*//(\d+\.){3}\d+([^.]|$)'')'
+                          - message: the brackets do not hold an IPv6 address
+                            rule: '!self.matches(r''^[^/]*//\[.*\]'') || self.matches(r''(?i)\[::ffff:'')
+                              || isIP(self.substring(self.indexOf(''['') + 1, self.indexOf('']'')))'
+                          - message: the host is longer than 253 characters
+                            rule: '!self.matches(r''^[^/]*//(\*\.)?[\w.-]{253}[\w-]'')'
+                          - message: the path has a *, a backslash, a bad escape,
+                              or an empty or dot segment
+                            rule: '!self.matches(r''(?i)^[^/]*//[^/?#]*(/[^?#]*)?(//|/\.([/?#]|$)|/(\.|%2e){2,}([/?#;]|$)|[*\\]|%([^0-9a-f]|.[^0-9a-f]|.?$))'')'
                       required:
                       - commit
                       - url
                       type: object
                     mountPath:
+                      maxLength: 512
                       type: string
+                      x-kubernetes-validations:
+                      - message: 'is not a clean, absolute path: write one such as
+                          /skills/a'
+                        rule: self.matches(r'^(/[^/\x00]+)+$') && !self.matches(r'/\.\.?(/|$)')
+                      - message: 'overlaps /run/sluice, /proc, /sys or /dev: choose
+                          another directory'
+                        rule: '!self.matches(''^/(run$|(run/sluice|proc|sys|dev)(/|$))'')'
                     oci:
                       description: OCIArtifact is the content of an image or artifact
                         in a registry.
                       properties:
                         reference:
                           description: Reference ends in a digest.
+                          maxLength: 512
                           type: string
+                          x-kubernetes-validations:
+                          - message: 'is not pinned in a registry: write REGISTRY/NAME@sha256:DIGEST'
+                            rule: self.contains('@sha256:')
+                          - message: 'a cluster refuses local images, which would
+                              expose the worker''s files: push it to a registry'
+                            rule: '!self.matches(''^(oci|docker-archive|dir):'')'
+                          - message: 'is not an image: write [HOST/]REPOSITORY[:TAG][@sha256:DIGEST]
+                              with a lower-case repository'
+                            rule: self.matches(r'^(oci|docker-archive|dir):|^(([\w-]+(\.[\w-]+)+|\[[0-9a-fA-F:]+\])(:\d+)?/|[\w-]+:\d+/)?[a-z0-9][a-z0-9._-]*(/[a-z0-9][a-z0-9._-]*)*(:[\w.-]{1,128})?(@sha256:[0-9a-f]{64})?$')
                       required:
                       - reference
                       type: object
                     path:
                       description: Path is the directory inside the artifact to mount.
                         The default is all of it.
+                      maxLength: 1024
                       type: string
+                      x-kubernetes-validations:
+                      - message: 'is not a directory inside the artifact: write a
+                          relative path without ..'
+                        rule: '!self.matches(r''^/|(^|/)\.\.(/|$)|\x00'')'
                     s3:
                       description: S3Artifact is an archive in an S3-compatible store.
                       properties:
                         bucket:
+                          pattern: ^[^/]+$
                           type: string
                         endpoint:
+                          description: URL is the address of an HTTP or HTTPS endpoint.
+                          maxLength: 2048
                           type: string
+                          x-kubernetes-validations:
+                          - message: 'is not an http or https URL with one host: write
+                              one such as https://example.com/path'
+                            rule: self.matches(r'(?i)^https?://(([\w[:^ascii:]-]{1,63}\.)*[\w[:^ascii:]-]{1,63}\.?|\[[0-9a-f.]*:[0-9a-f:.]+\])(:\d+)?([/?#][^\x00-\x1f\x7f]*)?$')
+                          - message: 'holds a user name or password: put credentials
+                              in a Secret'
+                            rule: '!self.matches(r''^[^/]*//[^/?#]*@'')'
+                          - message: the port is not a number from 1 to 65535
+                            rule: '!self.matches(r''^[^/]*//(\[.*\]|[^/?#:\[]*):\d'')
+                              || self.matches(r''^[^/]*//(\[.*\]|[^/?#:\[]*):0*([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])(\D|$)'')'
+                          - message: the host is neither a name nor an address of
+                              the form 192.0.2.1
+                            rule: '!self.matches(r''(?i)^[^/]*//([^/?#:\[]*\.)?(\d+|0x[0-9a-f]*)\.?([:/?#\s]|$)'')
+                              || self.matches(r''^[^/]*//((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(\.|\b)){4}([:/?#\s]|$)'')
+                              && self.matches(r''^[^/]*//(\d+\.){3}\d+([^.]|$)'')'
+                          - message: the brackets do not hold an IPv6 address
+                            rule: '!self.matches(r''^[^/]*//\[.*\]'') || self.matches(r''(?i)\[::ffff:'')
+                              || isIP(self.substring(self.indexOf(''['') + 1, self.indexOf('']'')))'
+                          - message: the host is longer than 253 characters
+                            rule: '!self.matches(r''^[^/]*//(\*\.)?[\w.-]{253}[\w-]'')'
+                          - message: the path has a *, a backslash, a bad escape,
+                              or an empty or dot segment
+                            rule: '!self.matches(r''(?i)^[^/]*//[^/?#]*(/[^?#]*)?(//|/\.([/?#]|$)|/(\.|%2e){2,}([/?#;]|$)|[*\\]|%([^0-9a-f]|.[^0-9a-f]|.?$))'')'
                         key:
+                          minLength: 1
                           type: string
                         region:
                           type: string
                         sha256:
                           description: SHA256 is the object's checksum, in hexadecimal.
+                          pattern: ^[0-9a-fA-F]{64}$
                           type: string
                       required:
                       - bucket
@@ -112,6 +191,9 @@ spec:
                         AWS key Secret, which only the fetcher uses.
                       properties:
                         name:
+                          description: ObjectName is the name of an object.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
                       required:
                       - name
@@ -119,19 +201,34 @@ spec:
                   required:
                   - mountPath
                   type: object
+                  x-kubernetes-validations:
+                  - message: needs exactly one of git, oci, s3
+                    rule: '[has(self.git), has(self.oci), has(self.s3)].exists_one(given,
+                      given)'
                 maxItems: 64
                 type: array
+                x-kubernetes-validations:
+                - message: 'two mounts overlap: choose directories of which neither
+                    holds the other'
+                  rule: self.all(a, self.exists_one(b, (b.mountPath + '/').startsWith(a.mountPath
+                    + '/')))
               egressPolicyRefs:
                 items:
                   description: LocalRef names an object in the same namespace.
                   properties:
                     name:
+                      description: ObjectName is the name of an object.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
                   required:
                   - name
                   type: object
                 maxItems: 16
                 type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               mcpServers:
                 items:
                   description: MCPServer is a remote MCP server.
@@ -142,18 +239,38 @@ spec:
                         description: HeaderFrom sets a request header from a Secret.
                         properties:
                           name:
+                            description: HeaderName is a request header that may carry
+                              a credential.
+                            maxLength: 128
+                            minLength: 1
                             type: string
+                            x-kubernetes-validations:
+                            - message: 'is not a valid header name: write one such
+                                as Authorization or X-Api-Key'
+                              rule: self.matches(r'^[\w!#$%&\x27*+.^|~\x60-]*$')
+                            - message: 'this header cannot carry a credential: use
+                                one such as Authorization or X-Api-Key'
+                              rule: '!(self.lowerAscii() in [''host'', ''connection'',
+                                ''content-length'', ''transfer-encoding'', ''te'',
+                                ''trailer'', ''upgrade'', ''keep-alive'', ''proxy-authorization'',
+                                ''proxy-authenticate'', ''cookie''])'
                           prefix:
                             description: Prefix is literal text before the value,
                               such as "Bearer ".
+                            pattern: ^\P{Cc}*$
                             type: string
                           secretKeyRef:
                             description: SecretKeyRef names one value of a Secret
                               in the same namespace.
                             properties:
                               key:
+                                maxLength: 253
+                                pattern: ^(\.?[\w-][\w.-]*)$
                                 type: string
                               name:
+                                description: ObjectName is the name of an object.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                                 type: string
                             required:
                             - key
@@ -163,21 +280,68 @@ spec:
                         - name
                         - secretKeyRef
                         type: object
+                      maxItems: 16
                       type: array
+                      x-kubernetes-validations:
+                      - message: 'a header has two credentials: remove one'
+                        rule: self.all(a, self.exists_one(b, a.name.lowerAscii() ==
+                          b.name.lowerAscii()))
                     name:
+                      description: Label is a name that fits in one label of a host
+                        name.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     tokenPassthrough:
                       description: TokenPassthrough guarantees that the caller's own
                         token goes through untouched. It excludes HeadersFrom.
                       type: boolean
                     url:
+                      description: URL is the address of an HTTP or HTTPS endpoint.
+                      maxLength: 2048
                       type: string
+                      x-kubernetes-validations:
+                      - message: 'is not an http or https URL with one host: write
+                          one such as https://example.com/path'
+                        rule: self.matches(r'(?i)^https?://(([\w[:^ascii:]-]{1,63}\.)*[\w[:^ascii:]-]{1,63}\.?|\[[0-9a-f.]*:[0-9a-f:.]+\])(:\d+)?([/?#][^\x00-\x1f\x7f]*)?$')
+                      - message: 'holds a user name or password: put credentials in
+                          a Secret'
+                        rule: '!self.matches(r''^[^/]*//[^/?#]*@'')'
+                      - message: the port is not a number from 1 to 65535
+                        rule: '!self.matches(r''^[^/]*//(\[.*\]|[^/?#:\[]*):\d'')
+                          || self.matches(r''^[^/]*//(\[.*\]|[^/?#:\[]*):0*([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])(\D|$)'')'
+                      - message: the host is neither a name nor an address of the
+                          form 192.0.2.1
+                        rule: '!self.matches(r''(?i)^[^/]*//([^/?#:\[]*\.)?(\d+|0x[0-9a-f]*)\.?([:/?#\s]|$)'')
+                          || self.matches(r''^[^/]*//((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(\.|\b)){4}([:/?#\s]|$)'')
+                          && self.matches(r''^[^/]*//(\d+\.){3}\d+([^.]|$)'')'
+                      - message: the brackets do not hold an IPv6 address
+                        rule: '!self.matches(r''^[^/]*//\[.*\]'') || self.matches(r''(?i)\[::ffff:'')
+                          || isIP(self.substring(self.indexOf(''['') + 1, self.indexOf('']'')))'
+                      - message: the host is longer than 253 characters
+                        rule: '!self.matches(r''^[^/]*//(\*\.)?[\w.-]{253}[\w-]'')'
+                      - message: the path has a *, a backslash, a bad escape, or an
+                          empty or dot segment
+                        rule: '!self.matches(r''(?i)^[^/]*//[^/?#]*(/[^?#]*)?(//|/\.([/?#]|$)|/(\.|%2e){2,}([/?#;]|$)|[*\\]|%([^0-9a-f]|.[^0-9a-f]|.?$))'')'
                   required:
                   - name
                   - url
                   type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .headersFrom
+                    message: a credential needs an exact https origin
+                    rule: '!(has(self.headersFrom) && size(self.headersFrom) > 0)
+                      || self.url.matches(''(?i)^https:'')'
+                  - fieldPath: .headersFrom
+                    message: 'a credential and tokenPassthrough exclude each other:
+                      remove one'
+                    rule: '!(has(self.headersFrom) && size(self.headersFrom) > 0 &&
+                      has(self.tokenPassthrough) && self.tokenPassthrough)'
                 maxItems: 64
                 type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               model:
                 description: Model has exactly one of BaseURL and GatewayRef.
                 properties:
@@ -187,22 +351,40 @@ spec:
                       basicUser:
                         description: BasicUser sends Basic credentials with the value
                           as the password. It excludes Prefix.
+                        pattern: ^[^:\p{Cc}]*$
                         type: string
                       header:
                         description: Header may be left out with BasicUser, where
                           it is Authorization.
+                        maxLength: 128
                         type: string
+                        x-kubernetes-validations:
+                        - message: 'is not a valid header name: write one such as
+                            Authorization or X-Api-Key'
+                          rule: self.matches(r'^[\w!#$%&\x27*+.^|~\x60-]*$')
+                        - message: 'this header cannot carry a credential: use one
+                            such as Authorization or X-Api-Key'
+                          rule: '!(self.lowerAscii() in [''host'', ''connection'',
+                            ''content-length'', ''transfer-encoding'', ''te'', ''trailer'',
+                            ''upgrade'', ''keep-alive'', ''proxy-authorization'',
+                            ''proxy-authenticate'', ''cookie''])'
                       prefix:
                         description: Prefix is literal text before the value, such
                           as "Bearer ".
+                        pattern: ^\P{Cc}*$
                         type: string
                       secretKeyRef:
                         description: SecretKeyRef names one value of a Secret in the
                           same namespace.
                         properties:
                           key:
+                            maxLength: 253
+                            pattern: ^(\.?[\w-][\w.-]*)$
                             type: string
                           name:
+                            description: ObjectName is the name of an object.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
                         required:
                         - key
@@ -211,12 +393,49 @@ spec:
                     required:
                     - secretKeyRef
                     type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .header
+                      message: 'the header name is empty: write one such as Authorization'
+                      rule: has(self.header) && size(self.header) > 0 || has(self.basicUser)
+                        && size(self.basicUser) > 0
+                    - fieldPath: .basicUser
+                      message: 'basicUser takes the place of prefix: remove one'
+                      rule: '!(has(self.basicUser) && size(self.basicUser) > 0 &&
+                        has(self.prefix) && size(self.prefix) > 0)'
                   baseURL:
+                    description: URL is the address of an HTTP or HTTPS endpoint.
+                    maxLength: 2048
                     type: string
+                    x-kubernetes-validations:
+                    - message: 'is not an http or https URL with one host: write one
+                        such as https://example.com/path'
+                      rule: self.matches(r'(?i)^https?://(([\w[:^ascii:]-]{1,63}\.)*[\w[:^ascii:]-]{1,63}\.?|\[[0-9a-f.]*:[0-9a-f:.]+\])(:\d+)?([/?#][^\x00-\x1f\x7f]*)?$')
+                    - message: 'holds a user name or password: put credentials in
+                        a Secret'
+                      rule: '!self.matches(r''^[^/]*//[^/?#]*@'')'
+                    - message: the port is not a number from 1 to 65535
+                      rule: '!self.matches(r''^[^/]*//(\[.*\]|[^/?#:\[]*):\d'') ||
+                        self.matches(r''^[^/]*//(\[.*\]|[^/?#:\[]*):0*([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])(\D|$)'')'
+                    - message: the host is neither a name nor an address of the form
+                        192.0.2.1
+                      rule: '!self.matches(r''(?i)^[^/]*//([^/?#:\[]*\.)?(\d+|0x[0-9a-f]*)\.?([:/?#\s]|$)'')
+                        || self.matches(r''^[^/]*//((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(\.|\b)){4}([:/?#\s]|$)'')
+                        && self.matches(r''^[^/]*//(\d+\.){3}\d+([^.]|$)'')'
+                    - message: the brackets do not hold an IPv6 address
+                      rule: '!self.matches(r''^[^/]*//\[.*\]'') || self.matches(r''(?i)\[::ffff:'')
+                        || isIP(self.substring(self.indexOf(''['') + 1, self.indexOf('']'')))'
+                    - message: the host is longer than 253 characters
+                      rule: '!self.matches(r''^[^/]*//(\*\.)?[\w.-]{253}[\w-]'')'
+                    - message: the path has a *, a backslash, a bad escape, or an
+                        empty or dot segment
+                      rule: '!self.matches(r''(?i)^[^/]*//[^/?#]*(/[^?#]*)?(//|/\.([/?#]|$)|/(\.|%2e){2,}([/?#;]|$)|[*\\]|%([^0-9a-f]|.[^0-9a-f]|.?$))'')'
                   gatewayRef:
                     description: LocalRef names an object in the same namespace.
                     properties:
                       name:
+                        description: ObjectName is the name of an object.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
                     required:
                     - name
@@ -232,11 +451,29 @@ spec:
                     description: Route names a route of GatewayRef.
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - message: needs exactly one of baseURL, gatewayRef
+                  rule: '[has(self.baseURL), has(self.gatewayRef)].exists_one(given,
+                    given)'
+                - fieldPath: .route
+                  message: 'needs gatewayRef: add that, or remove the route'
+                  rule: has(self.gatewayRef) || !(has(self.route) && size(self.route)
+                    > 0)
+                - fieldPath: .authentication
+                  message: 'the gateway holds the key: remove authentication, or use
+                    baseURL'
+                  rule: '!has(self.authentication) || !has(self.gatewayRef)'
+                - fieldPath: .authentication
+                  message: a credential needs an exact https origin
+                  rule: '!has(self.authentication) || !has(self.baseURL) || self.baseURL.matches(''(?i)^https:'')'
               templateRef:
                 description: TemplateRef gives the workload and its artifacts, but
                   not the template's grants.
                 properties:
                   name:
+                    description: ObjectName is the name of an object.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                 required:
                 - name
@@ -347,70 +584,9 @@ spec:
                       type: object
                     type: array
                   rules:
-                    description: Rules are the explicit grants.
-                    items:
-                      description: Grant is a destination and the policy that it came
-                        from.
-                      properties:
-                        authentication:
-                          description: Authentication needs an exact https origin.
-                          properties:
-                            basicUser:
-                              description: BasicUser sends Basic credentials with
-                                the value as the password. It excludes Prefix.
-                              type: string
-                            header:
-                              description: Header may be left out with BasicUser,
-                                where it is Authorization.
-                              type: string
-                            prefix:
-                              description: Prefix is literal text before the value,
-                                such as "Bearer ".
-                              type: string
-                            secretKeyRef:
-                              description: SecretKeyRef names one value of a Secret
-                                in the same namespace.
-                              properties:
-                                key:
-                                  type: string
-                                name:
-                                  type: string
-                              required:
-                              - key
-                              - name
-                              type: object
-                          required:
-                          - secretKeyRef
-                          type: object
-                        expiresAt:
-                          description: ExpiresAt ends the grant, open connections
-                            included.
-                          format: date-time
-                          type: string
-                        methods:
-                          description: Methods limits the destination to these HTTP
-                            methods.
-                          items:
-                            type: string
-                          type: array
-                        origin:
-                          description: Origin is https://HOST[:PORT], http://HOST[:PORT],
-                            tcp://HOST:PORT or "*". An HTTP(S) host may be *.SUFFIX
-                            or *.
-                          type: string
-                        paths:
-                          description: Paths limits the destination to these prefixes
-                            of whole path segments.
-                          items:
-                            type: string
-                          type: array
-                        policy:
-                          type: string
-                      required:
-                      - origin
-                      - policy
-                      type: object
-                    type: array
+                    description: Rules are the explicit grants. They were checked
+                      as part of their policies, and are not checked again.
+                    x-kubernetes-preserve-unknown-fields: true
                   secrets:
                     description: Secrets are the Secrets that explicit and pinned
                       credentials name.
@@ -466,6 +642,9 @@ spec:
         required:
         - spec
         type: object
+        x-kubernetes-validations:
+        - message: 'metadata.name is too long: use up to 200 characters'
+          rule: size(self.metadata.name) <= 200
     served: true
     storage: true
     subresources:

@@ -8,6 +8,8 @@ metadata:
 spec:
   group: sluice.dev
   names:
+    categories:
+    - sluice
     kind: EgressPolicy
     listKind: EgressPolicyList
     plural: egresspolicies
@@ -17,6 +19,9 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .status.conditions[?(@.type=="Enforced")].status
       name: Enforced
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Enforced")].reason
+      name: Reason
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -57,22 +62,40 @@ spec:
                         basicUser:
                           description: BasicUser sends Basic credentials with the
                             value as the password. It excludes Prefix.
+                          pattern: ^[^:\p{Cc}]*$
                           type: string
                         header:
                           description: Header may be left out with BasicUser, where
                             it is Authorization.
+                          maxLength: 128
                           type: string
+                          x-kubernetes-validations:
+                          - message: 'is not a valid header name: write one such as
+                              Authorization or X-Api-Key'
+                            rule: self.matches(r'^[\w!#$%&\x27*+.^|~\x60-]*$')
+                          - message: 'this header cannot carry a credential: use one
+                              such as Authorization or X-Api-Key'
+                            rule: '!(self.lowerAscii() in [''host'', ''connection'',
+                              ''content-length'', ''transfer-encoding'', ''te'', ''trailer'',
+                              ''upgrade'', ''keep-alive'', ''proxy-authorization'',
+                              ''proxy-authenticate'', ''cookie''])'
                         prefix:
                           description: Prefix is literal text before the value, such
                             as "Bearer ".
+                          pattern: ^\P{Cc}*$
                           type: string
                         secretKeyRef:
                           description: SecretKeyRef names one value of a Secret in
                             the same namespace.
                           properties:
                             key:
+                              maxLength: 253
+                              pattern: ^(\.?[\w-][\w.-]*)$
                               type: string
                             name:
+                              description: ObjectName is the name of an object.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                               type: string
                           required:
                           - key
@@ -81,29 +104,75 @@ spec:
                       required:
                       - secretKeyRef
                       type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .header
+                        message: 'the header name is empty: write one such as Authorization'
+                        rule: has(self.header) && size(self.header) > 0 || has(self.basicUser)
+                          && size(self.basicUser) > 0
+                      - fieldPath: .basicUser
+                        message: 'basicUser takes the place of prefix: remove one'
+                        rule: '!(has(self.basicUser) && size(self.basicUser) > 0 &&
+                          has(self.prefix) && size(self.prefix) > 0)'
                     expiresAt:
                       description: ExpiresAt ends the grant, open connections included.
                       format: date-time
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                     methods:
                       description: Methods limits the destination to these HTTP methods.
                       items:
+                        description: Method is an HTTP method.
+                        pattern: ^[\w!#$%&'+.^|~\x60-]+$
                         type: string
                       type: array
                     origin:
                       description: Origin is https://HOST[:PORT], http://HOST[:PORT],
                         tcp://HOST:PORT or "*". An HTTP(S) host may be *.SUFFIX or
                         *.
+                      maxLength: 512
                       type: string
+                      x-kubernetes-validations:
+                      - message: 'is not an origin: write https://HOST[:PORT], http://HOST[:PORT],
+                          tcp://HOST:PORT or *, with no path; an HTTP(S) host may
+                          be *.SUFFIX or *'
+                        rule: self.matches(r'(?i)^\s*(\*|(https?://(\*|(\*\.)?([\w[:^ascii:]-]{1,63}\.)*[\w[:^ascii:]-]{1,63}\.?|\[[0-9a-f.]*:[0-9a-f:.]+\])(:\d+)?|tcp://(([\w[:^ascii:]-]{1,63}\.)*[\w[:^ascii:]-]{1,63}\.?|\[[0-9a-f.]*:[0-9a-f:.]+\]):\d+)/?)\s*$')
+                      - message: 'holds a user name or password: put credentials in
+                          a Secret'
+                        rule: '!self.matches(r''^[^/]*//[^/?#]*@'')'
+                      - message: the port is not a number from 1 to 65535
+                        rule: '!self.matches(r''^[^/]*//(\[.*\]|[^/?#:\[]*):\d'')
+                          || self.matches(r''^[^/]*//(\[.*\]|[^/?#:\[]*):0*([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])(\D|$)'')'
+                      - message: the host is neither a name nor an address of the
+                          form 192.0.2.1
+                        rule: '!self.matches(r''(?i)^[^/]*//([^/?#:\[]*\.)?(\d+|0x[0-9a-f]*)\.?([:/?#\s]|$)'')
+                          || self.matches(r''^[^/]*//((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(\.|\b)){4}([:/?#\s]|$)'')
+                          && self.matches(r''^[^/]*//(\d+\.){3}\d+([^.]|$)'')'
+                      - message: the brackets do not hold an IPv6 address
+                        rule: '!self.matches(r''^[^/]*//\[.*\]'') || self.matches(r''(?i)\[::ffff:'')
+                          || isIP(self.substring(self.indexOf(''['') + 1, self.indexOf('']'')))'
+                      - message: the host is longer than 253 characters
+                        rule: '!self.matches(r''^[^/]*//(\*\.)?[\w.-]{253}[\w-]'')'
                     paths:
                       description: Paths limits the destination to these prefixes
                         of whole path segments.
                       items:
+                        description: PathPrefix is the first whole segments of a path.
+                        maxLength: 1024
+                        pattern: ^(/|(/((\.|%2[eE])*([^/?#*\\.%;]|%[^2/?#*\\]|%2[^eE/?#*\\])|\.?;)[^/?#*\\]*)+/?)$
                         type: string
                       type: array
                   required:
                   - origin
                   type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .authentication
+                    message: a credential needs an exact https origin
+                    rule: '!has(self.authentication) || self.origin.matches(r''(?i)^\s*https://[^*]*$'')'
+                  - message: 'a tcp origin carries any protocol and cannot have methods
+                      or paths: remove them, or use an https origin'
+                    rule: '!self.origin.matches(r''(?i)^\s*tcp:'') || !(has(self.methods)
+                      && size(self.methods) > 0 || has(self.paths) && size(self.paths)
+                      > 0)'
                 maxItems: 64
                 minItems: 1
                 type: array

@@ -8,6 +8,8 @@ metadata:
 spec:
   group: sluice.dev
   names:
+    categories:
+    - sluice
     kind: SandboxTemplate
     listKind: SandboxTemplateList
     plural: sandboxtemplates
@@ -65,42 +67,119 @@ spec:
                       properties:
                         commit:
                           description: Commit is a full commit id.
+                          pattern: ^([0-9a-fA-F]{40}|[0-9a-fA-F]{64})$
                           type: string
                         url:
+                          description: URL is the address of an HTTP or HTTPS endpoint.
+                          maxLength: 2048
                           type: string
+                          x-kubernetes-validations:
+                          - message: 'is not an http or https URL with one host: write
+                              one such as https://example.com/path'
+                            rule: self.matches(r'(?i)^https?://(([\w[:^ascii:]-]{1,63}\.)*[\w[:^ascii:]-]{1,63}\.?|\[[0-9a-f.]*:[0-9a-f:.]+\])(:\d+)?([/?#][^\x00-\x1f\x7f]*)?$')
+                          - message: 'holds a user name or password: put credentials
+                              in a Secret'
+                            rule: '!self.matches(r''^[^/]*//[^/?#]*@'')'
+                          - message: the port is not a number from 1 to 65535
+                            rule: '!self.matches(r''^[^/]*//(\[.*\]|[^/?#:\[]*):\d'')
+                              || self.matches(r''^[^/]*//(\[.*\]|[^/?#:\[]*):0*([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])(\D|$)'')'
+                          - message: the host is neither a name nor an address of
+                              the form 192.0.2.1
+                            rule: '!self.matches(r''(?i)^[^/]*//([^/?#:\[]*\.)?(\d+|0x[0-9a-f]*)\.?([:/?#\s]|$)'')
+                              || self.matches(r''^[^/]*//((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(\.|\b)){4}([:/?#\s]|$)'')
+                              && self.matches(r''^[^/]*//(\d+\.){3}\d+([^.]|$)'')'
+                          - message: the brackets do not hold an IPv6 address
+                            rule: '!self.matches(r''^[^/]*//\[.*\]'') || self.matches(r''(?i)\[::ffff:'')
+                              || isIP(self.substring(self.indexOf(''['') + 1, self.indexOf('']'')))'
+                          - message: the host is longer than 253 characters
+                            rule: '!self.matches(r''^[^/]*//(\*\.)?[\w.-]{253}[\w-]'')'
+                          - message: the path has a *, a backslash, a bad escape,
+                              or an empty or dot segment
+                            rule: '!self.matches(r''(?i)^[^/]*//[^/?#]*(/[^?#]*)?(//|/\.([/?#]|$)|/(\.|%2e){2,}([/?#;]|$)|[*\\]|%([^0-9a-f]|.[^0-9a-f]|.?$))'')'
                       required:
                       - commit
                       - url
                       type: object
                     mountPath:
+                      maxLength: 512
                       type: string
+                      x-kubernetes-validations:
+                      - message: 'is not a clean, absolute path: write one such as
+                          /skills/a'
+                        rule: self.matches(r'^(/[^/\x00]+)+$') && !self.matches(r'/\.\.?(/|$)')
+                      - message: 'overlaps /run/sluice, /proc, /sys or /dev: choose
+                          another directory'
+                        rule: '!self.matches(''^/(run$|(run/sluice|proc|sys|dev)(/|$))'')'
                     oci:
                       description: OCIArtifact is the content of an image or artifact
                         in a registry.
                       properties:
                         reference:
                           description: Reference ends in a digest.
+                          maxLength: 512
                           type: string
+                          x-kubernetes-validations:
+                          - message: 'is not pinned in a registry: write REGISTRY/NAME@sha256:DIGEST'
+                            rule: self.contains('@sha256:')
+                          - message: 'a cluster refuses local images, which would
+                              expose the worker''s files: push it to a registry'
+                            rule: '!self.matches(''^(oci|docker-archive|dir):'')'
+                          - message: 'is not an image: write [HOST/]REPOSITORY[:TAG][@sha256:DIGEST]
+                              with a lower-case repository'
+                            rule: self.matches(r'^(oci|docker-archive|dir):|^(([\w-]+(\.[\w-]+)+|\[[0-9a-fA-F:]+\])(:\d+)?/|[\w-]+:\d+/)?[a-z0-9][a-z0-9._-]*(/[a-z0-9][a-z0-9._-]*)*(:[\w.-]{1,128})?(@sha256:[0-9a-f]{64})?$')
                       required:
                       - reference
                       type: object
                     path:
                       description: Path is the directory inside the artifact to mount.
                         The default is all of it.
+                      maxLength: 1024
                       type: string
+                      x-kubernetes-validations:
+                      - message: 'is not a directory inside the artifact: write a
+                          relative path without ..'
+                        rule: '!self.matches(r''^/|(^|/)\.\.(/|$)|\x00'')'
                     s3:
                       description: S3Artifact is an archive in an S3-compatible store.
                       properties:
                         bucket:
+                          pattern: ^[^/]+$
                           type: string
                         endpoint:
+                          description: URL is the address of an HTTP or HTTPS endpoint.
+                          maxLength: 2048
                           type: string
+                          x-kubernetes-validations:
+                          - message: 'is not an http or https URL with one host: write
+                              one such as https://example.com/path'
+                            rule: self.matches(r'(?i)^https?://(([\w[:^ascii:]-]{1,63}\.)*[\w[:^ascii:]-]{1,63}\.?|\[[0-9a-f.]*:[0-9a-f:.]+\])(:\d+)?([/?#][^\x00-\x1f\x7f]*)?$')
+                          - message: 'holds a user name or password: put credentials
+                              in a Secret'
+                            rule: '!self.matches(r''^[^/]*//[^/?#]*@'')'
+                          - message: the port is not a number from 1 to 65535
+                            rule: '!self.matches(r''^[^/]*//(\[.*\]|[^/?#:\[]*):\d'')
+                              || self.matches(r''^[^/]*//(\[.*\]|[^/?#:\[]*):0*([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])(\D|$)'')'
+                          - message: the host is neither a name nor an address of
+                              the form 192.0.2.1
+                            rule: '!self.matches(r''(?i)^[^/]*//([^/?#:\[]*\.)?(\d+|0x[0-9a-f]*)\.?([:/?#\s]|$)'')
+                              || self.matches(r''^[^/]*//((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(\.|\b)){4}([:/?#\s]|$)'')
+                              && self.matches(r''^[^/]*//(\d+\.){3}\d+([^.]|$)'')'
+                          - message: the brackets do not hold an IPv6 address
+                            rule: '!self.matches(r''^[^/]*//\[.*\]'') || self.matches(r''(?i)\[::ffff:'')
+                              || isIP(self.substring(self.indexOf(''['') + 1, self.indexOf('']'')))'
+                          - message: the host is longer than 253 characters
+                            rule: '!self.matches(r''^[^/]*//(\*\.)?[\w.-]{253}[\w-]'')'
+                          - message: the path has a *, a backslash, a bad escape,
+                              or an empty or dot segment
+                            rule: '!self.matches(r''(?i)^[^/]*//[^/?#]*(/[^?#]*)?(//|/\.([/?#]|$)|/(\.|%2e){2,}([/?#;]|$)|[*\\]|%([^0-9a-f]|.[^0-9a-f]|.?$))'')'
                         key:
+                          minLength: 1
                           type: string
                         region:
                           type: string
                         sha256:
                           description: SHA256 is the object's checksum, in hexadecimal.
+                          pattern: ^[0-9a-fA-F]{64}$
                           type: string
                       required:
                       - bucket
@@ -113,6 +192,9 @@ spec:
                         AWS key Secret, which only the fetcher uses.
                       properties:
                         name:
+                          description: ObjectName is the name of an object.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
                       required:
                       - name
@@ -120,8 +202,17 @@ spec:
                   required:
                   - mountPath
                   type: object
+                  x-kubernetes-validations:
+                  - message: needs exactly one of git, oci, s3
+                    rule: '[has(self.git), has(self.oci), has(self.s3)].exists_one(given,
+                      given)'
                 maxItems: 64
                 type: array
+                x-kubernetes-validations:
+                - message: 'two mounts overlap: choose directories of which neither
+                    holds the other'
+                  rule: self.all(a, self.exists_one(b, (b.mountPath + '/').startsWith(a.mountPath
+                    + '/')))
               containers:
                 description: Containers share one sandbox and localhost. Any one's
                   exit ends the actor.
@@ -137,6 +228,9 @@ spec:
                           properties:
                             command:
                               items:
+                                description: Argument is text that a process can be
+                                  given.
+                                pattern: ^[^\x00]*$
                                 type: string
                               minItems: 1
                               type: array
@@ -147,6 +241,7 @@ spec:
                           description: HTTPGetAction passes on a successful answer.
                           properties:
                             path:
+                              pattern: ^(/([^%?\x00-\x1f\x7f]|%[0-9a-fA-F]{2})*(\?[^\x00-\x1f\x7f]*)?)?$
                               type: string
                             port:
                               format: int32
@@ -172,18 +267,27 @@ spec:
                           description: TimeoutSeconds is how long the container has
                             to pass. The default is 30.
                           format: int32
+                          maximum: 86400
                           minimum: 0
                           type: integer
                       type: object
+                      x-kubernetes-validations:
+                      - message: needs exactly one of httpGet, tcpSocket, exec
+                        rule: '[has(self.httpGet), has(self.tcpSocket), has(self.exec)].exists_one(given,
+                          given)'
                     args:
                       description: Args replaces the image's CMD.
                       items:
+                        description: Argument is text that a process can be given.
+                        pattern: ^[^\x00]*$
                         type: string
                       type: array
                     command:
                       description: Command replaces the image's ENTRYPOINT and drops
                         its CMD.
                       items:
+                        description: Argument is text that a process can be given.
+                        pattern: ^[^\x00]*$
                         type: string
                       type: array
                     env:
@@ -191,8 +295,11 @@ spec:
                         description: EnvVar is an environment variable.
                         properties:
                           name:
+                            pattern: ^[ -<>-~]+$
                             type: string
                           value:
+                            description: Argument is text that a process can be given.
+                            pattern: ^[^\x00]*$
                             type: string
                         required:
                         - name
@@ -200,9 +307,21 @@ spec:
                       type: array
                     image:
                       description: Image is a registry reference, oci:DIR[:TAG], docker-archive:FILE
-                        or dir:PATH.
+                        or dir:PATH. A cluster refuses the last three.
+                      maxLength: 512
                       type: string
+                      x-kubernetes-validations:
+                      - message: 'a cluster refuses local images, which would expose
+                          the worker''s files: push it to a registry'
+                        rule: '!self.matches(''^(oci|docker-archive|dir):'')'
+                      - message: 'is not an image: write [HOST/]REPOSITORY[:TAG][@sha256:DIGEST]
+                          with a lower-case repository'
+                        rule: self.matches(r'^(oci|docker-archive|dir):|^(([\w-]+(\.[\w-]+)+|\[[0-9a-fA-F:]+\])(:\d+)?/|[\w-]+:\d+/)?[a-z0-9][a-z0-9._-]*(/[a-z0-9][a-z0-9._-]*)*(:[\w.-]{1,128})?(@sha256:[0-9a-f]{64})?$')
                     name:
+                      description: Label is a name that fits in one label of a host
+                        name.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     readyz:
                       description: Readyz must pass before the actor is ready. Without
@@ -213,6 +332,9 @@ spec:
                           properties:
                             command:
                               items:
+                                description: Argument is text that a process can be
+                                  given.
+                                pattern: ^[^\x00]*$
                                 type: string
                               minItems: 1
                               type: array
@@ -223,6 +345,7 @@ spec:
                           description: HTTPGetAction passes on a successful answer.
                           properties:
                             path:
+                              pattern: ^(/([^%?\x00-\x1f\x7f]|%[0-9a-fA-F]{2})*(\?[^\x00-\x1f\x7f]*)?)?$
                               type: string
                             port:
                               format: int32
@@ -248,9 +371,14 @@ spec:
                           description: TimeoutSeconds is how long the container has
                             to pass. The default is 30.
                           format: int32
+                          maximum: 86400
                           minimum: 0
                           type: integer
                       type: object
+                      x-kubernetes-validations:
+                      - message: needs exactly one of httpGet, tcpSocket, exec
+                        rule: '[has(self.httpGet), has(self.tcpSocket), has(self.exec)].exists_one(given,
+                          given)'
                     resources:
                       description: Resources limits a container. It takes the amounts
                         directly, or under limits and requests as a pod does.
@@ -259,14 +387,30 @@ spec:
                           anyOf:
                           - type: integer
                           - type: string
+                          maxLength: 32
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: 'is not between 10m and 4096: write an amount
+                              such as 500m or 2'
+                            rule: 'type(self) == int ? self >= 1 && self <= 4096 :
+                              !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self)
+                              && !quantity(self).isLessThan(quantity(''10m'')) &&
+                              !quantity(self).isGreaterThan(quantity(''4096''))'
                         ephemeral-storage:
                           anyOf:
                           - type: integer
                           - type: string
+                          maxLength: 32
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: 'is not between 1Mi and 1Pi: write an amount
+                              such as 2Gi'
+                            rule: 'type(self) == int ? self >= 1048576 && self <=
+                              1125899906842624 : !self.matches(''[eE][-+]?[0-9]{3}'')
+                              && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Mi''))
+                              && !quantity(self).isGreaterThan(quantity(''1Pi''))'
                         limits:
                           description: ResourceAmounts holds one amount of each resource.
                             An absent one is the worker's default.
@@ -275,27 +419,59 @@ spec:
                               anyOf:
                               - type: integer
                               - type: string
+                              maxLength: 32
                               pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                               x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: 'is not between 10m and 4096: write an amount
+                                  such as 500m or 2'
+                                rule: 'type(self) == int ? self >= 1 && self <= 4096
+                                  : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self)
+                                  && !quantity(self).isLessThan(quantity(''10m''))
+                                  && !quantity(self).isGreaterThan(quantity(''4096''))'
                             ephemeral-storage:
                               anyOf:
                               - type: integer
                               - type: string
+                              maxLength: 32
                               pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                               x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: 'is not between 1Mi and 1Pi: write an amount
+                                  such as 2Gi'
+                                rule: 'type(self) == int ? self >= 1048576 && self
+                                  <= 1125899906842624 : !self.matches(''[eE][-+]?[0-9]{3}'')
+                                  && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Mi''))
+                                  && !quantity(self).isGreaterThan(quantity(''1Pi''))'
                             memory:
                               anyOf:
                               - type: integer
                               - type: string
+                              maxLength: 32
                               pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                               x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: 'is not between 1Mi and 1Pi: write an amount
+                                  such as 512Mi'
+                                rule: 'type(self) == int ? self >= 1048576 && self
+                                  <= 1125899906842624 : !self.matches(''[eE][-+]?[0-9]{3}'')
+                                  && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Mi''))
+                                  && !quantity(self).isGreaterThan(quantity(''1Pi''))'
                           type: object
                         memory:
                           anyOf:
                           - type: integer
                           - type: string
+                          maxLength: 32
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: 'is not between 1Mi and 1Pi: write an amount
+                              such as 512Mi'
+                            rule: 'type(self) == int ? self >= 1048576 && self <=
+                              1125899906842624 : !self.matches(''[eE][-+]?[0-9]{3}'')
+                              && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Mi''))
+                              && !quantity(self).isGreaterThan(quantity(''1Pi''))'
                         requests:
                           description: ResourceAmounts holds one amount of each resource.
                             An absent one is the worker's default.
@@ -304,23 +480,48 @@ spec:
                               anyOf:
                               - type: integer
                               - type: string
+                              maxLength: 32
                               pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                               x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: 'is not between 10m and 4096: write an amount
+                                  such as 500m or 2'
+                                rule: 'type(self) == int ? self >= 1 && self <= 4096
+                                  : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self)
+                                  && !quantity(self).isLessThan(quantity(''10m''))
+                                  && !quantity(self).isGreaterThan(quantity(''4096''))'
                             ephemeral-storage:
                               anyOf:
                               - type: integer
                               - type: string
+                              maxLength: 32
                               pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                               x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: 'is not between 1Mi and 1Pi: write an amount
+                                  such as 2Gi'
+                                rule: 'type(self) == int ? self >= 1048576 && self
+                                  <= 1125899906842624 : !self.matches(''[eE][-+]?[0-9]{3}'')
+                                  && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Mi''))
+                                  && !quantity(self).isGreaterThan(quantity(''1Pi''))'
                             memory:
                               anyOf:
                               - type: integer
                               - type: string
+                              maxLength: 32
                               pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                               x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: 'is not between 1Mi and 1Pi: write an amount
+                                  such as 512Mi'
+                                rule: 'type(self) == int ? self >= 1048576 && self
+                                  <= 1125899906842624 : !self.matches(''[eE][-+]?[0-9]{3}'')
+                                  && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Mi''))
+                                  && !quantity(self).isGreaterThan(quantity(''1Pi''))'
                           type: object
                       type: object
                     workingDir:
+                      pattern: ^(/[^\x00]*)?$
                       type: string
                   required:
                   - image
@@ -329,32 +530,52 @@ spec:
                 maxItems: 10
                 minItems: 1
                 type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               egressPolicyRefs:
                 items:
                   description: LocalRef names an object in the same namespace.
                   properties:
                     name:
+                      description: ObjectName is the name of an object.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
                   required:
                   - name
                   type: object
                 maxItems: 16
                 type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               idleTimeout:
                 description: IdleTimeout suspends an actor that has had no request,
                   exec or egress for this long. The default is never.
+                maxLength: 64
                 type: string
+                x-kubernetes-validations:
+                - message: write a duration such as 5m, or leave it out for never
+                  rule: duration(self) >= duration('0s')
               imagePullSecrets:
                 description: ImagePullSecrets name Docker config Secrets.
                 items:
                   description: LocalRef names an object in the same namespace.
                   properties:
                     name:
+                      description: ObjectName is the name of an object.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
                   required:
                   - name
                   type: object
+                maxItems: 16
                 type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               port:
                 description: Port is where the router sends requests. The default
                   is the first readyz port.
@@ -366,12 +587,16 @@ spec:
                 description: Spares is how many frozen clones each worker keeps ready.
                   The default is 1.
                 format: int32
+                maximum: 1000
                 minimum: 0
                 type: integer
               workerPoolRef:
                 description: WorkerPoolRef places the actors on a pool of a cluster.
                 properties:
                   name:
+                    description: ObjectName is the name of an object.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                 required:
                 - name
@@ -482,70 +707,9 @@ spec:
                       type: object
                     type: array
                   rules:
-                    description: Rules are the explicit grants.
-                    items:
-                      description: Grant is a destination and the policy that it came
-                        from.
-                      properties:
-                        authentication:
-                          description: Authentication needs an exact https origin.
-                          properties:
-                            basicUser:
-                              description: BasicUser sends Basic credentials with
-                                the value as the password. It excludes Prefix.
-                              type: string
-                            header:
-                              description: Header may be left out with BasicUser,
-                                where it is Authorization.
-                              type: string
-                            prefix:
-                              description: Prefix is literal text before the value,
-                                such as "Bearer ".
-                              type: string
-                            secretKeyRef:
-                              description: SecretKeyRef names one value of a Secret
-                                in the same namespace.
-                              properties:
-                                key:
-                                  type: string
-                                name:
-                                  type: string
-                              required:
-                              - key
-                              - name
-                              type: object
-                          required:
-                          - secretKeyRef
-                          type: object
-                        expiresAt:
-                          description: ExpiresAt ends the grant, open connections
-                            included.
-                          format: date-time
-                          type: string
-                        methods:
-                          description: Methods limits the destination to these HTTP
-                            methods.
-                          items:
-                            type: string
-                          type: array
-                        origin:
-                          description: Origin is https://HOST[:PORT], http://HOST[:PORT],
-                            tcp://HOST:PORT or "*". An HTTP(S) host may be *.SUFFIX
-                            or *.
-                          type: string
-                        paths:
-                          description: Paths limits the destination to these prefixes
-                            of whole path segments.
-                          items:
-                            type: string
-                          type: array
-                        policy:
-                          type: string
-                      required:
-                      - origin
-                      - policy
-                      type: object
-                    type: array
+                    description: Rules are the explicit grants. They were checked
+                      as part of their policies, and are not checked again.
+                    x-kubernetes-preserve-unknown-fields: true
                   secrets:
                     description: Secrets are the Secrets that explicit and pinned
                       credentials name.
@@ -601,6 +765,9 @@ spec:
         required:
         - spec
         type: object
+        x-kubernetes-validations:
+        - message: 'metadata.name is too long: use up to 200 characters'
+          rule: size(self.metadata.name) <= 200
     served: true
     storage: true
     subresources:

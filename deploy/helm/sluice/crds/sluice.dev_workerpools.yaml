@@ -8,6 +8,8 @@ metadata:
 spec:
   group: sluice.dev
   names:
+    categories:
+    - sluice
     kind: WorkerPool
     listKind: WorkerPoolList
     plural: workerpools
@@ -51,6 +53,7 @@ spec:
           metadata:
             type: object
           spec:
+            default: {}
             description: WorkerPoolSpec says how many workers there are, and where.
             properties:
               maxActors:
@@ -63,7 +66,11 @@ spec:
               nodeSelector:
                 additionalProperties:
                   type: string
+                maxProperties: 64
                 type: object
+                x-kubernetes-validations:
+                - message: a key is not the name of a label
+                  rule: self.all(key, key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$'))
               replicas:
                 default: 1
                 description: Replicas is the number of worker pods.
@@ -248,9 +255,11 @@ spec:
                   the scale subresource.
                 type: string
             type: object
-        required:
-        - spec
         type: object
+        x-kubernetes-validations:
+        - message: 'metadata.name is not a valid name: use up to 63 lower-case letters,
+            digits and dashes'
+          rule: size(self.metadata.name) <= 63 && !self.metadata.name.contains('.')
     served: true
     storage: true
     subresources:

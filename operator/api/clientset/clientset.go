@@ -1,0 +1,83 @@
+// Package clientset is the typed Go client of the sluice.dev/v1alpha1 resources, in the manner of client-go's. For a
+// controller-runtime client, use v1alpha1.AddToScheme instead.
+package clientset
+
+import (
+	"cmp"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/gentype"
+	"k8s.io/client-go/rest"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+)
+
+// The clients of each kind. They have Get, List, Watch, Create, Update, UpdateStatus, Patch, Delete and DeleteCollection.
+type (
+	EgressPolicies   = gentype.ClientWithList[*v1alpha1.EgressPolicy, *v1alpha1.EgressPolicyList]
+	WorkerPools      = gentype.ClientWithList[*v1alpha1.WorkerPool, *v1alpha1.WorkerPoolList]
+	SandboxTemplates = gentype.ClientWithList[*v1alpha1.SandboxTemplate, *v1alpha1.SandboxTemplateList]
+	Agents           = gentype.ClientWithList[*v1alpha1.Agent, *v1alpha1.AgentList]
+	Revisions        = gentype.ClientWithList[*v1alpha1.Revision, *v1alpha1.RevisionList]
+	Actors           = gentype.ClientWithList[*v1alpha1.Actor, *v1alpha1.ActorList]
+)
+
+// Clientset gives a client for each kind and namespace. The namespace "" lists and watches all.
+type Clientset struct {
+	rest       rest.Interface
+	parameters runtime.ParameterCodec
+}
+
+// NewForConfig returns a Clientset for a cluster. It connects on the first call.
+func NewForConfig(config *rest.Config) (*Clientset, error) {
+	scheme := runtime.NewScheme()
+	if err := v1alpha1.AddToScheme(scheme); err != nil {
+		return nil, fmt.Errorf("register Sluice's kinds: %w", err)
+	}
+	config = rest.CopyConfig(config)
+	config.APIPath, config.GroupVersion, config.ContentType = "/apis", &v1alpha1.GroupVersion, runtime.ContentTypeJSON
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	config.UserAgent = cmp.Or(config.UserAgent, rest.DefaultKubernetesUserAgent())
+	client, err := rest.RESTClientFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("make a client for %s: %w", config.Host, err)
+	}
+	return &Clientset{rest: client, parameters: runtime.NewParameterCodec(scheme)}, nil
+}
+
+// EgressPolicies returns the client of a namespace's policies.
+func (c *Clientset) EgressPolicies(namespace string) *EgressPolicies {
+	return of[*v1alpha1.EgressPolicy, *v1alpha1.EgressPolicyList](c, v1alpha1.KindEgressPolicy, namespace)
+}
+
+// WorkerPools returns the client of a namespace's pools.
+func (c *Clientset) WorkerPools(namespace string) *WorkerPools {
+	return of[*v1alpha1.WorkerPool, *v1alpha1.WorkerPoolList](c, v1alpha1.KindWorkerPool, namespace)
+}
+
+// SandboxTemplates returns the client of a namespace's templates.
+func (c *Clientset) SandboxTemplates(namespace string) *SandboxTemplates {
+	return of[*v1alpha1.SandboxTemplate, *v1alpha1.SandboxTemplateList](c, v1alpha1.KindSandboxTemplate, namespace)
+}
+
+// Agents returns the client of a namespace's agents.
+func (c *Clientset) Agents(namespace string) *Agents {
+	return of[*v1alpha1.Agent, *v1alpha1.AgentList](c, v1alpha1.KindAgent, namespace)
+}
+
+// Revisions returns the client of a namespace's revisions.
+func (c *Clientset) Revisions(namespace string) *Revisions {
+	return of[*v1alpha1.Revision, *v1alpha1.RevisionList](c, v1alpha1.KindRevision, namespace)
+}
+
+// Actors returns the client of a namespace's actors.
+func (c *Clientset) Actors(namespace string) *Actors {
+	return of[*v1alpha1.Actor, *v1alpha1.ActorList](c, v1alpha1.KindActor, namespace)
+}
+
+func of[T v1alpha1.Object, List runtime.Object](c *Clientset, kind v1alpha1.Kind, namespace string) *gentype.ClientWithList[T, List] {
+	return gentype.NewClientWithList(kind.Plural(), c.rest, c.parameters, namespace,
+		func() T { return kind.New().(T) }, func() List { return kind.NewList().(List) })
+}
