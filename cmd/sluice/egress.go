@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/internal/printable"
+	"github.com/sluice-dev/sluice/operator/streams"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
@@ -40,7 +41,7 @@ func egressCommand(g *globals) *cobra.Command {
 			if err := checkJSONOutput(output); err != nil {
 				return err
 			}
-			worker, id, err := locate(command.Context(), g, t, false)
+			worker, id, err := locate(command.Context(), g, t, streams.Egress, follow)
 			if err != nil {
 				return err
 			}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
+	"github.com/sluice-dev/sluice/operator/remote"
 )
 
 // What the state directory holds.
@@ -38,16 +39,26 @@ const (
 type globals struct {
 	stateDir  string
 	namespace string
+	// cluster is nil on one machine.
+	cluster *remote.Cluster
 }
 
 func (g *globals) register(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	flags.StringVar(&g.stateDir, "state-dir", cmp.Or(os.Getenv("SLUICE_STATE_DIR"), "/var/lib/sluice"),
 		"where Sluice keeps its state (also SLUICE_STATE_DIR)")
-	flags.StringVarP(&g.namespace, "namespace", "n", v1alpha1.DefaultNamespace, "the namespace of the resources")
-	root.PersistentPreRunE = func(*cobra.Command, []string) (err error) {
+	flags.StringVarP(&g.namespace, "namespace", "n", v1alpha1.DefaultNamespace, "the namespace of the resources (on a cluster, the context's if it has one)")
+	var cluster clusterFlags
+	cluster.register(flags)
+	root.PersistentPreRunE = func(command *cobra.Command, _ []string) (err error) {
 		if g.stateDir == "" || g.namespace == "" {
 			return errors.New("--state-dir and --namespace cannot be empty")
+		}
+		if g.cluster, err = cluster.load(command); err != nil {
+			return err
+		}
+		if g.cluster != nil && !flags.Changed("namespace") {
+			g.namespace = g.cluster.Namespace
 		}
 		g.stateDir, err = filepath.Abs(g.stateDir)
 		return err
@@ -69,7 +80,12 @@ func (g *globals) socketPath(name string) string {
 	return fmt.Sprintf("/proc/self/fd/%d/%s", dir, name)
 }
 
-func (g *globals) control() *control.Client { return control.Dial(g.socketPath(controlSocket)) }
+func (g *globals) control() *control.Client {
+	if g.cluster != nil {
+		return g.cluster.Control
+	}
+	return control.Dial(g.socketPath(controlSocket))
+}
 
 // maxMessageBytes leaves room for a policy with many large Secrets.
 const maxMessageBytes = 64 << 20
@@ -85,7 +101,7 @@ func workerError(err error) error {
 	case err == nil || !ok:
 		return err
 	case s.Code() == codes.Unavailable:
-		return errors.New("the daemon has stopped")
+		return errors.New("the daemon has stopped, or the connection to the worker has broken")
 	}
 	return errors.New(s.Message())
 }

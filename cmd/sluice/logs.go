@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/sluice-dev/sluice/internal/printable"
+	"github.com/sluice-dev/sluice/operator/streams"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
@@ -29,7 +30,7 @@ escapes. A pipe or a file gets the bytes as they were written.`,
 			if err != nil {
 				return err
 			}
-			worker, id, err := locate(command.Context(), g, t, false)
+			worker, id, err := locate(command.Context(), g, t, streams.Log, follow)
 			if err != nil {
 				return err
 			}

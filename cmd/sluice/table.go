@@ -83,6 +83,8 @@ func summaryOf(obj v1alpha1.Object) []cell {
 	case *v1alpha1.EgressPolicy:
 		enforced, _ := condition(v1alpha1.ConditionEnforced)
 		return []cell{{"DESTINATIONS", strconv.Itoa(len(obj.Spec.Destinations))}, {"ENFORCED", enforced}}
+	case *v1alpha1.WorkerPool:
+		return []cell{{"READY", fmt.Sprintf("%d/%d", obj.Status.ReadyReplicas, *cmp.Or(obj.Spec.Replicas, new(int32(1))))}, {"REASON", reason}}
 	case v1alpha1.Source:
 		_, grants := condition(v1alpha1.ConditionGrantsApplied)
 		return []cell{{"READY", ready}, {"REASON", reason}, {"GRANTS", grants}, {"REVISION", obj.SourceStatus().ReadyRevision}}

@@ -89,6 +89,7 @@ func RunRouter(ctx context.Context, config RouterConfig) error {
 
 	server := config.server(ingress, serving)
 	tasks.Go(func() error { return server.ServeTLS(config.Listener, "", "") })
+	tasks.Go(func() error { return config.serveStreams(life, objects, workers) })
 	started()
 	config.Ready()
 	select {

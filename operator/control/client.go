@@ -24,10 +24,13 @@ type Client struct {
 
 // Dial returns a client for the daemon at socketPath. It connects on the first call.
 func Dial(socketPath string) *Client {
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", socketPath)
-	}
-	return &Client{socket: socketPath, http: &http.Client{Transport: &http.Transport{DialContext: dial}}}
+	return Over(socketPath, func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", socketPath) })
+}
+
+// Over returns a client for the control API that dial reaches. Errors call that place name.
+func Over(name string, dial func(context.Context) (net.Conn, error)) *Client {
+	transport := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) }}
+	return &Client{socket: name, http: &http.Client{Transport: transport}}
 }
 
 // Close drops the client's idle connections.

@@ -48,6 +48,8 @@ router:
   domain: sluice.localhost
   # A kubernetes.io/tls Secret in the release's namespace, for actors' names. Without one, Sluice's own CA signs.
   tlsSecret: ""
+  # The aggregated API behind `sluice exec`, `cp`, `logs` and `egress`.
+  streams: true
   service:
     type: ClusterIP
     port: 443

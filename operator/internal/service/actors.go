@@ -14,7 +14,7 @@ import (
 )
 
 func (s *service) create(ctx context.Context, request *wire.Request) (*v1alpha1.Actor, error) {
-	objs, err := admit(request.Objects)
+	objs, err := s.admit(request.Objects)
 	if err != nil {
 		return nil, err
 	}

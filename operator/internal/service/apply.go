@@ -22,17 +22,27 @@ import (
 )
 
 func (s *service) apply(ctx context.Context, request *wire.Request) ([]control.Applied, error) {
-	objs, err := admit(request.Objects)
+	objs, err := s.admit(request.Objects)
 	if err != nil {
 		return nil, err
 	}
 	var results []control.Applied
 	for {
 		var writes []v1alpha1.Object
-		if results, writes, err = s.plan(objs); err != nil || request.DryRun {
-			return results, err
+		earlier := results
+		if results, writes, err = s.plan(objs); err != nil {
+			return nil, err
 		}
-		if len(writes) > 0 {
+		// On a cluster, an earlier try may have stored some of them.
+		for i, was := range earlier {
+			if results[i].Result == control.Unchanged {
+				results[i] = was
+			}
+		}
+		switch {
+		case request.DryRun && s.cluster != nil:
+			err = s.cluster.Check(ctx, writes)
+		case !request.DryRun && len(writes) > 0:
 			_, err = s.store.Apply(ctx, writes)
 		}
 		// These mean that an object changed after it was read, usually in its status.
@@ -42,6 +52,9 @@ func (s *service) apply(ctx context.Context, request *wire.Request) ([]control.A
 	}
 	if err != nil {
 		return nil, err
+	}
+	if request.DryRun {
+		return results, nil
 	}
 	keys := make([]store.Key, len(objs))
 	for i, obj := range objs {
@@ -55,7 +68,7 @@ func (s *service) apply(ctx context.Context, request *wire.Request) ([]control.A
 }
 
 // admit returns the objects of a request with their defaults, if all are valid.
-func admit(given []wire.Object) ([]v1alpha1.Object, error) {
+func (s *service) admit(given []wire.Object) ([]v1alpha1.Object, error) {
 	objs, seen := wire.Unwrap(given), sets.New[store.Key]()
 	var errs []error
 	for _, obj := range objs {
@@ -65,7 +78,7 @@ func admit(given []wire.Object) ([]v1alpha1.Object, error) {
 		v1alpha1.Default(obj)
 		key := store.KeyOf(obj)
 		errs = append(errs, invalid(key, append(v1alpha1.Validate(obj), relativeImages(obj)...)))
-		if key.Kind == v1alpha1.KindWorkerPool {
+		if key.Kind == v1alpha1.KindWorkerPool && s.cluster == nil {
 			errs = append(errs, fmt.Errorf("%s needs a cluster, and this machine is its own only worker: remove it, or pass --kubeconfig or --context", key))
 		}
 		if seen.Has(key) {
@@ -144,6 +157,8 @@ func merge(given, old v1alpha1.Object) (v1alpha1.Object, error) {
 		}
 	case *v1alpha1.EgressPolicy:
 		next.Spec = given.(*v1alpha1.EgressPolicy).Spec
+	case *v1alpha1.WorkerPool:
+		next.Spec = given.(*v1alpha1.WorkerPool).Spec
 	case *v1alpha1.SandboxTemplate:
 		next.Spec = given.(*v1alpha1.SandboxTemplate).Spec
 		store.Hold(next)

@@ -24,7 +24,10 @@ const maxRequestBytes = 128 << 20
 
 // NewHandler returns the control API. It does not authenticate: whoever can reach it may do anything.
 func NewHandler(st store.Store, hub *await.Hub) http.Handler {
-	s := &service{store: st, hub: hub, actors: actor.Requester{Store: st, Hub: hub}}
+	return (&service{store: st, hub: hub, actors: actor.Requester{Store: st, Hub: hub}}).handler()
+}
+
+func (s *service) handler() http.Handler {
 	// Apply and Create name no kind, and ignore the one that they are given.
 	const anyKind, actors = v1alpha1.Kind(""), v1alpha1.KindActor
 	mux := http.NewServeMux()

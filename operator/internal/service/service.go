@@ -27,6 +27,8 @@ type service struct {
 	store  store.Store
 	hub    *await.Hub
 	actors actor.Requester
+	// cluster is nil on one machine.
+	cluster Cluster
 }
 
 func keyOf(request *wire.Request) store.Key {

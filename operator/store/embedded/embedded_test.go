@@ -92,7 +92,7 @@ func TestFinalizerHoldsAnObjectAndItsIndexEntries(t *testing.T) {
 	_, err = store.Mutate(t.Context(), s, actor, store.Unhold)
 	require.NoError(t, err)
 	assert.Nil(t, s.Get(key))
-	assert.Empty(t, s.index)
+	assert.Zero(t, s.Count(store.ActorsWithSnapshot("one")))
 	assert.NotEqual(t, actor.UID, create(t, s, named("a")).UID)
 }
 

@@ -31,6 +31,7 @@ spec:
             {{- include "sluice.env" . | nindent 12 }}
           ports:
             - {name: https, containerPort: 8443}
+            - {name: streams, containerPort: 7443}
             - {name: metrics, containerPort: 9090}
           {{- include "sluice.probes" . | nindent 10 }}
           {{- include "sluice.unprivileged" . | nindent 10 }}
@@ -58,3 +59,6 @@ spec:
     {{- include "sluice.selector" "router" | nindent 4 }}
   ports:
     - {name: https, port: {{ int .Values.router.service.port }}, targetPort: https}
+    {{- if .Values.router.streams }}
+    - {name: streams, port: 7443, targetPort: streams}
+    {{- end }}

@@ -1,0 +1,46 @@
+# Roles for users, to be bound in a namespace. They are not aggregated into view and edit, since a policy opens egress.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice-view
+rules:
+  - apiGroups: [sluice.dev]
+    resources: [actors, agents, egresspolicies, revisions, sandboxtemplates, workerpools]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [streams.sluice.dev]
+    resources: [actors/log, revisions/log]
+    verbs: [get]
+  - apiGroups: [streams.sluice.dev]
+    resources: [actors/egress, revisions/egress]
+    verbs: [watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice-edit
+rules:
+  - apiGroups: [sluice.dev]
+    resources: [actors, agents, egresspolicies, sandboxtemplates]
+    verbs: [get, list, watch, create, update, patch, delete]
+  # A pool makes privileged pods, so it is an administrator's to write.
+  - apiGroups: [sluice.dev]
+    resources: [revisions, workerpools]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [streams.sluice.dev]
+    resources: [actors/log, revisions/log]
+    verbs: [get]
+  - apiGroups: [streams.sluice.dev]
+    resources: [actors/egress, revisions/egress]
+    verbs: [watch]
+  - apiGroups: [streams.sluice.dev]
+    resources: [actors/exec]
+    verbs: [get, create]
+  - apiGroups: [sluice.dev]
+    resources: [actors/proxy]
+    verbs: [get, create, update, patch, delete]

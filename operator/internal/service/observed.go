@@ -1,0 +1,78 @@
+package service
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/grants"
+	"github.com/sluice-dev/sluice/operator/store"
+)
+
+// secretsAsObserved takes the operator's word for each Secret that a call does not name. A user can then wait for a
+// source with no right to read Secrets, and agrees with an operator that sees only those with a label.
+type secretsAsObserved struct {
+	store.Store
+	held sets.Set[store.Key]
+}
+
+// Get returns, for a Secret that is not held, one that has the observed version and none of the real values.
+func (s secretsAsObserved) Get(key store.Key) v1alpha1.Object {
+	if key.Kind != v1alpha1.KindSecret || s.held.Has(key) {
+		return s.Store.Get(key)
+	}
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name},
+		Data:       map[string][]byte{corev1.DockerConfigJsonKey: []byte("{}")},
+	}
+	// A pull Secret shows only in the condition that it causes.
+	for _, kind := range []v1alpha1.Kind{v1alpha1.KindSandboxTemplate, v1alpha1.KindAgent} {
+		for _, source := range s.List(kind, key.Namespace) {
+			readiness := condition.Of(v1alpha1.ConditionsOf(source))
+			fault, mine := strings.CutPrefix(readiness.Message, "Secret/"+key.Name+" of imagePullSecrets ")
+			if mine && readiness.Reason == v1alpha1.ReasonReferenceNotFound {
+				if secret.Data = nil; !strings.Contains(fault, corev1.DockerConfigJsonKey) {
+					return nil
+				}
+			}
+		}
+	}
+	if observed, ok := s.observation(key); ok {
+		if secret.ResourceVersion = observed.ResourceVersion; observed.ResourceVersion == "" {
+			return nil
+		}
+	}
+	return secret
+}
+
+// observation prefers what grants record, which the operator keeps current, to what the newest build started with.
+func (s secretsAsObserved) observation(key store.Key) (v1alpha1.ObservedSecret, bool) {
+	referrers := s.Select(store.Referrers(key))
+	slices.SortFunc(referrers, func(a, b v1alpha1.Object) int {
+		return cmp.Or(b.GetCreationTimestamp().Compare(a.GetCreationTimestamp().Time), cmp.Compare(a.GetUID(), b.GetUID()))
+	})
+	var held, failed, built []v1alpha1.ObservedSecret
+	for _, referrer := range referrers {
+		if grants.IsHolder(s.Store, referrer) {
+			held = append(held, grants.Of(referrer).Secrets...)
+		}
+		switch revision, ok := referrer.(*v1alpha1.Revision); {
+		case ok && revision.Status.Phase == v1alpha1.RevisionFailed:
+			failed = append(failed, revision.Status.AttemptedWith.Secrets...)
+		case ok:
+			built = append(built, revision.Status.AttemptedWith.Secrets...)
+		}
+	}
+	for _, observed := range slices.Concat(held, failed, built) {
+		if observed.Name == key.Name {
+			return observed, true
+		}
+	}
+	return v1alpha1.ObservedSecret{}, false
+}

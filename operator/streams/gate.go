@@ -1,0 +1,124 @@
+package streams
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/sluice-dev/sluice/operator/store"
+)
+
+// frontProxyConfig is the ConfigMap of kube-system in which the API server says how to recognise it.
+const frontProxyConfig = "extension-apiserver-authentication"
+
+// gate admits only the API server, on behalf of a user whom RBAC allows.
+type gate struct {
+	api   kubernetes.Interface
+	proxy atomic.Pointer[frontProxy]
+}
+
+// frontProxy is the API server's client certificate, and the headers in which it names the user.
+type frontProxy struct {
+	roots *x509.CertPool
+	// names are the common names that are accepted. None means any.
+	names                                                []string
+	userHeaders, uidHeaders, groupHeaders, extraPrefixes []string
+}
+
+func (g *gate) load(ctx context.Context) error {
+	config, err := g.api.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, frontProxyConfig, metav1.GetOptions{})
+	if err != nil {
+		return fmt.Errorf("read how to recognise the API server: %w", err)
+	}
+	proxy := &frontProxy{roots: x509.NewCertPool()}
+	if !proxy.roots.AppendCertsFromPEM([]byte(config.Data["requestheader-client-ca-file"])) {
+		g.proxy.Store(nil)
+		return errors.New("the API server has no aggregation layer: give it --requestheader-client-ca-file and a proxy client certificate")
+	}
+	for key, list := range map[string]*[]string{
+		"allowed-names": &proxy.names, "username-headers": &proxy.userHeaders, "uid-headers": &proxy.uidHeaders,
+		"group-headers": &proxy.groupHeaders, "extra-headers-prefix": &proxy.extraPrefixes,
+	} {
+		if err := json.Unmarshal([]byte(cmp.Or(config.Data["requestheader-"+key], "[]")), list); err != nil {
+			return fmt.Errorf("read requestheader-%s of the ConfigMap %s: %w", key, frontProxyConfig, err)
+		}
+	}
+	g.proxy.Store(proxy)
+	return nil
+}
+
+// admit returns the name of the user, if the request may have the stream.
+func (g *gate) admit(req *http.Request, key store.Key, stream Stream) (string, error) {
+	proxy := g.proxy.Load()
+	if proxy == nil || !proxy.sent(req) {
+		return "", apierrors.NewUnauthorized("streams are served only through the Kubernetes API server")
+	}
+	review := &authorizationv1.SubjectAccessReview{Spec: proxy.subject(req.Header)}
+	user := review.Spec.User
+	if user == "" {
+		return "", apierrors.NewUnauthorized("the API server named no user")
+	}
+	review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
+		Verb: stream.verb(), Group: Group, Version: Version,
+		Resource: key.Kind.Plural(), Subresource: string(stream), Namespace: key.Namespace, Name: key.Name,
+	}
+	review, err := g.api.AuthorizationV1().SubjectAccessReviews().Create(req.Context(), review, metav1.CreateOptions{})
+	if err != nil {
+		return "", apierrors.NewInternalError(fmt.Errorf("check the rights of %s: %w", user, err))
+	}
+	if !review.Status.Allowed {
+		resource := schema.GroupResource{Group: Group, Resource: key.Kind.Plural()}
+		return "", apierrors.NewForbidden(resource, key.Name, fmt.Errorf("user %q cannot %s resource \"%s/%s\" in API group %q in the namespace %q",
+			user, stream.verb(), resource.Resource, stream, Group, key.Namespace))
+	}
+	return user, nil
+}
+
+func (p *frontProxy) sent(req *http.Request) bool {
+	if req.TLS == nil || len(req.TLS.PeerCertificates) == 0 {
+		return false
+	}
+	leaf := req.TLS.PeerCertificates[0]
+	options := x509.VerifyOptions{Roots: p.roots, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
+	for _, intermediate := range req.TLS.PeerCertificates[1:] {
+		options.Intermediates.AddCert(intermediate)
+	}
+	_, err := leaf.Verify(options)
+	return err == nil && (len(p.names) == 0 || slices.Contains(p.names, leaf.Subject.CommonName))
+}
+
+func (p *frontProxy) subject(header http.Header) authorizationv1.SubjectAccessReviewSpec {
+	spec := authorizationv1.SubjectAccessReviewSpec{Extra: map[string]authorizationv1.ExtraValue{}}
+	for _, name := range p.userHeaders {
+		spec.User = cmp.Or(spec.User, header.Get(name))
+	}
+	for _, name := range p.uidHeaders {
+		spec.UID = cmp.Or(spec.UID, header.Get(name))
+	}
+	for _, name := range p.groupHeaders {
+		spec.Groups = append(spec.Groups, header.Values(name)...)
+	}
+	for name, values := range header {
+		for _, prefix := range p.extraPrefixes {
+			if escaped, ok := strings.CutPrefix(strings.ToLower(name), strings.ToLower(prefix)); ok {
+				key, _ := url.PathUnescape(escaped)
+				spec.Extra[cmp.Or(key, escaped)] = values
+			}
+		}
+	}
+	return spec
+}

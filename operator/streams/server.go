@@ -1,0 +1,191 @@
+package streams
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/coder/websocket"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+const (
+	// renewal is how often the server reads whom to trust, and tells the API server to trust it.
+	renewal      = 30 * time.Second
+	firstRenewal = time.Second
+	// cacheLag is how long a caller may know more than the server's store does.
+	cacheLag = 2 * time.Second
+)
+
+// Config is what the server works with. Every field is required.
+type Config struct {
+	Kubernetes kubernetes.Interface
+	// Store holds the actors and the revisions.
+	Store store.Reader
+	// Workers returns the workers of the pools, by name.
+	Workers func() map[string]workerv1.WorkerClient
+	// TLS has a certificate for the router's Service, under the root in CAFile.
+	TLS    *tls.Config
+	CAFile string
+	Log    *slog.Logger
+}
+
+type server struct {
+	Config
+	gate gate
+}
+
+// Serve answers the API server on listener until ctx ends.
+func Serve(ctx context.Context, listener net.Listener, config Config) error {
+	s := &server{Config: config, gate: gate{api: config.Kubernetes}}
+	go s.renew(ctx)
+
+	mux := http.NewServeMux()
+	discovery := metav1.APIResourceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}, GroupVersion: Group + "/" + Version}
+	for _, kind := range []v1alpha1.Kind{v1alpha1.KindActor, v1alpha1.KindRevision} {
+		for _, stream := range []Stream{Exec, Log, Egress} {
+			if stream == Exec && kind != v1alpha1.KindActor {
+				continue
+			}
+			mux.Handle("GET "+stream.path(store.Key{Kind: kind, Namespace: "{namespace}", Name: "{name}"}), s.handler(kind, stream))
+			discovery.APIResources = append(discovery.APIResources, metav1.APIResource{
+				Name: kind.Plural() + "/" + string(stream), Namespaced: true, Kind: "Stream", Verbs: []string{stream.verb()},
+			})
+		}
+	}
+	mux.HandleFunc("GET "+root, func(w http.ResponseWriter, _ *http.Request) { answer(w, http.StatusOK, discovery) })
+
+	// The gate verifies the certificate, against roots that can change.
+	tlsConfig := config.TLS.Clone()
+	tlsConfig.ClientAuth = tls.RequestClientCert
+	web := &http.Server{
+		Handler: mux, TLSConfig: tlsConfig, ReadHeaderTimeout: 10 * time.Second,
+		ErrorLog:    slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug),
+		BaseContext: func(net.Listener) context.Context { return ctx },
+	}
+	context.AfterFunc(ctx, func() { _ = web.Close() })
+	if err := web.ServeTLS(listener, "", ""); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("serve %s: %w", Group, err)
+	}
+	return nil
+}
+
+func (s *server) renew(ctx context.Context) {
+	for retry := firstRenewal; ; {
+		delay := renewal
+		if err := errors.Join(s.gate.load(ctx), s.publishRoot(ctx)); err != nil && ctx.Err() == nil {
+			s.Log.Warn("exec, logs and egress may not work", "error", err)
+			delay, retry = retry, min(2*retry, renewal)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(delay):
+		}
+	}
+}
+
+// publishRoot does what the chart cannot, since the root is made after the installation.
+func (s *server) publishRoot(ctx context.Context) error {
+	var patch struct {
+		Spec struct {
+			CABundle []byte `json:"caBundle"`
+		} `json:"spec"`
+	}
+	var err error
+	if patch.Spec.CABundle, err = os.ReadFile(s.CAFile); err != nil {
+		return fmt.Errorf("read the control plane's root: %w", err)
+	}
+	body, _ := json.Marshal(patch) // Bytes always encode.
+	const name = Version + "." + Group
+	err = s.Kubernetes.Discovery().RESTClient().Patch(types.MergePatchType).
+		AbsPath("/apis/apiregistration.k8s.io/v1/apiservices", name).Body(body).Do(ctx).Error()
+	// Without the APIService, the installation has turned streams off.
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("give the APIService %s its root: %w", name, err)
+	}
+	return nil
+}
+
+func (s *server) handler(kind v1alpha1.Kind, stream Stream) http.HandlerFunc {
+	return func(w http.ResponseWriter, req *http.Request) {
+		key := store.Key{Kind: kind, Namespace: req.PathValue("namespace"), Name: req.PathValue("name")}
+		user, err := s.gate.admit(req, key, stream)
+		var worker *narrowed
+		if err == nil {
+			worker, err = s.narrow(req.Context(), key, stream)
+		}
+		if err != nil {
+			refuse(w, err)
+			return
+		}
+		socket, err := websocket.Accept(w, req, nil)
+		if err != nil {
+			return // Accept has answered.
+		}
+		s.Log.Info("stream opened", "user", user, "namespace", key.Namespace, "object", key.String(), "stream", stream)
+		serveOne(websocket.NetConn(req.Context(), socket, websocket.MessageBinary), worker)
+	}
+}
+
+// narrow finds an object's sandbox. The caller has just seen the object, and for Exec has seen it running.
+func (s *server) narrow(ctx context.Context, key store.Key, stream Stream) (*narrowed, error) {
+	for deadline := time.Now().Add(cacheLag); ; {
+		n, refusal := &narrowed{stream: stream, workers: s.Workers()}, store.NotFound(key)
+		switch obj := s.Store.Get(key).(type) {
+		case *v1alpha1.Revision:
+			n.id = workerid.BuildOf(obj)
+			return n, nil
+		case *v1alpha1.Actor:
+			n.id = workerid.Actor(obj)
+			running := obj.Status.Phase == v1alpha1.ActorRunning
+			if running {
+				n.home = obj.Status.Worker
+			}
+			if stream != Exec || running && n.workers[n.home] != nil {
+				return n, nil
+			}
+			refusal = apierrors.NewServiceUnavailable(fmt.Sprintf("%s is not running on a worker that the router can reach", key))
+		}
+		if time.Now().After(deadline) {
+			return nil, refusal
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(cacheLag / 100):
+		}
+	}
+}
+
+func refuse(w http.ResponseWriter, err error) {
+	failure, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok {
+		failure = apierrors.NewInternalError(err)
+	}
+	status := failure.Status()
+	status.APIVersion, status.Kind = "v1", "Status"
+	answer(w, int(status.Code), status)
+}
+
+func answer[Body any](w http.ResponseWriter, code int, body Body) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(code)
+	// This fails only if the caller has gone.
+	_ = json.NewEncoder(w).Encode(body)
+}
