@@ -8,7 +8,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unkn
 
 IMAGE ?= sluice:$(VERSION)
 
-.PHONY: build image demo test test-cluster dev-cluster bench lint generate clean
+.PHONY: build image demo test test-cluster dev-cluster critest bench lint generate clean
 
 ## build: bin/sluice, bin/containerd-shim-sluice-v1, bin/runsc and bin/gvisor-bin/
 build:
@@ -40,6 +40,11 @@ test-cluster:
 ## dev-cluster: the same cluster, left running
 dev-cluster:
 	@hack/cluster/dev.sh
+
+## critest: cri-tools' conformance suite under the RuntimeClass's shim
+critest:
+	@hack/setup.sh cluster
+	@hack/critest/run.sh $(TESTFLAGS)
 
 ## bench: the speed targets, as ratios from one run
 bench: build
