@@ -86,6 +86,7 @@ func RunRouter(ctx context.Context, config RouterConfig) error {
 		return err
 	}
 	defer ingress.Close()
+	defer objects.Watch(ingress.Observe)()
 
 	server := config.server(ingress, serving)
 	tasks.Go(func() error { return server.ServeTLS(config.Listener, "", "") })

@@ -17,6 +17,8 @@ type CheckpointOptions struct {
 	TestRestore bool
 	// IdleTimeout, if set, makes the checkpoint fail with ErrNotIdle unless the actor has been idle this long.
 	IdleTimeout time.Duration
+	// Grace is how long the connections to an actor that is to end have to finish, once new ones are refused.
+	Grace time.Duration
 }
 
 // Checkpointed describes a published snapshot.
@@ -50,6 +52,7 @@ func (a *Actor) Checkpoint(ctx context.Context, name string, opts CheckpointOpti
 	if err := a.holdIngress(opts.IdleTimeout); err != nil {
 		return Checkpointed{}, err
 	}
+	a.ingress.awaitQuiet(opts.Grace)
 	var result Checkpointed
 	if err = a.sandbox.Pause(); err == nil {
 		if result, err = a.save(ctx, draft, opts); err != nil {

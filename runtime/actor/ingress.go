@@ -37,6 +37,18 @@ func (in *ingress) shut() {
 	}
 }
 
+// awaitQuiet returns once there is no connection, or after limit.
+func (in *ingress) awaitQuiet(limit time.Duration) {
+	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
+		in.mu.Lock()
+		quiet := len(in.conns) == 0
+		in.mu.Unlock()
+		if quiet {
+			return
+		}
+	}
+}
+
 // enter admits one caller, who calls leave when done. leave can be repeated.
 func (in *ingress) enter() (leave func(), err error) {
 	in.mu.Lock()

@@ -146,6 +146,7 @@ func (w *Worker) Checkpoint(ctx context.Context, req *workerv1.CheckpointRequest
 	var opts actor.CheckpointOptions
 	switch req.GetMode() {
 	case workerv1.CheckpointRequest_SUSPEND:
+		opts.Grace = req.GetConnectGrace().AsDuration()
 	case workerv1.CheckpointRequest_FORK:
 		opts.KeepRunning = true
 	case workerv1.CheckpointRequest_GOLDEN:

@@ -10,6 +10,7 @@ import (
 	"github.com/miekg/dns"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/egress/gateway"
@@ -151,8 +152,10 @@ func (d *pod) applyPolicy(next *policy.Policy, secrets gateway.Secrets) (version
 	return version, nil
 }
 
-func (d *pod) report(failure *workerv1.FetchFailure, keepsFailing bool) {
-	d.worker.update(d.entry, func(s *workerv1.ActorStatus) { s.FetchFailure, s.Pod.KeepsFailing = failure, keepsFailing })
+func (d *pod) report(failure *workerv1.FetchFailure, keepsFailing bool, at *timestamppb.Timestamp) {
+	d.worker.update(d.entry, func(s *workerv1.ActorStatus) {
+		s.FetchFailure, s.Pod.KeepsFailing, s.Pod.FailedAt = failure, keepsFailing, at
+	})
 }
 
 func (d *pod) close(listeners netns.Listeners) error {

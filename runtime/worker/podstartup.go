@@ -1,8 +1,11 @@
 package worker
 
 import (
+	"slices"
 	"sync"
 	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/internal/printable"
@@ -16,7 +19,7 @@ const podReviewEvery = 200 * time.Millisecond
 // podStartup follows a pod's fetches until the control plane says that the pod has been ready. The worker does not see
 // containers exit, so it reports every failure that stands and leaves the blame to the control plane.
 type podStartup struct {
-	report func(failure *workerv1.FetchFailure, keepsFailing bool)
+	report func(failure *workerv1.FetchFailure, keepsFailing bool, at *timestamppb.Timestamp)
 
 	mu      sync.Mutex
 	fetches diagnosis.Fetches
@@ -49,12 +52,13 @@ func (s *podStartup) review() {
 	}
 	failed, now := s.fetches.Failed(), time.Now()
 	if len(failed) == 0 {
-		s.report(nil, false)
+		s.report(nil, false, nil)
 		return
 	}
 	failure := &workerv1.FetchFailure{Reason: diagnosis.Reason(failed[0]), Message: printable.Line(diagnosis.Describe(failed))}
 	keepsFailing := len(s.fetches.Failing(now)) > 0
-	s.report(failure, keepsFailing)
+	latest := slices.MaxFunc(failed, func(a, b audit.Record) int { return a.Time.Compare(b.Time) })
+	s.report(failure, keepsFailing, timestamppb.New(latest.Time.Truncate(time.Second)))
 	if !keepsFailing && len(s.fetches.Failing(now.Add(diagnosis.StuckAfter))) > 0 {
 		s.schedule()
 	}
@@ -66,6 +70,6 @@ func (s *podStartup) end() {
 	defer s.mu.Unlock()
 	if !s.ended {
 		s.ended, s.fetches = true, diagnosis.Fetches{}
-		s.report(nil, false)
+		s.report(nil, false, nil)
 	}
 }

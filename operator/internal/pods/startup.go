@@ -21,6 +21,8 @@ import (
 // calls such a container ready the moment that it runs, which is before its first fetch.
 const unprobedStartup = 30 * time.Second
 
+const startSlack = 2 * time.Second
+
 // report makes a pod's StartupFetchFailed condition agree with its worker and its containers.
 func (c *Controller) report(ctx context.Context, key store.Key) error {
 	c.mu.Lock()
@@ -113,11 +115,18 @@ func blamed(pod *corev1.Pod, last *workerv1.ActorStatus) bool {
 		if exit == nil {
 			exit = container.LastTerminationState.Terminated
 		}
-		if crashed(exit) || container.State.Running != nil && last.GetPod().GetKeepsFailing() {
+		running := container.State.Running
+		if crashed(exit) && failedSince(last, exit.StartedAt) || running != nil && last.GetPod().GetKeepsFailing() && failedSince(last, running.StartedAt) {
 			return true
 		}
 	}
 	return false
+}
+
+// failedSince reports whether a container that started at a time can have made the fetch. Both times are the node's,
+// in whole seconds, and the runtime may note a start a moment after the process has begun.
+func failedSince(last *workerv1.ActorStatus, start metav1.Time) bool {
+	return !last.GetPod().GetFailedAt().AsTime().Add(startSlack).Before(start.Time)
 }
 
 // crashed reports whether a container ran and then failed, for a cause that the kubelet does not know.

@@ -2,16 +2,21 @@ package pools
 
 import (
 	"context"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sluice-dev/sluice/operator/internal/link"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
+
+// connectGrace is how long a suspend waits for requests. The routers are other processes, so the worker does the waiting.
+const connectGrace = 2 * time.Second
 
 // noStreams is the connection behind the calls that a Set does not route.
 type noStreams struct{}
@@ -117,6 +122,8 @@ func (s *Set) Checkpoint(ctx context.Context, request *workerv1.CheckpointReques
 	if err != nil {
 		return nil, err
 	}
+	request = proto.CloneOf(request)
+	request.ConnectGrace = durationpb.New(connectGrace)
 	taken, err := to.Client.Checkpoint(ctx, request, options...)
 	if err == nil {
 		s.mu.Lock()

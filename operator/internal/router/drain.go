@@ -6,6 +6,9 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/store"
 )
 
 // drainTimeout is how long a suspend waits for requests. Streams that outlast it are cut.
@@ -41,6 +44,14 @@ func (f *inFlight) enter(actor types.UID) (leave func()) {
 			close(l.drained)
 			delete(f.actors, actor)
 		}
+	}
+}
+
+// Observe has the connections to an actor that is being suspended closed as soon as they are free, for a router that
+// runs apart from the operator. It does not block.
+func (r *Router) Observe(change store.Change) {
+	if actor, ok := change.New.(*v1alpha1.Actor); ok && actor.Status.Phase == v1alpha1.ActorSuspending {
+		go r.Drain(context.Background(), actor.UID)
 	}
 }
 

@@ -1386,7 +1386,9 @@ type Pod struct {
 	Uid       string                 `protobuf:"bytes,3,opt,name=uid,proto3" json:"uid,omitempty"`
 	// Until EndStartup, fetch_failure is any fetch that failed and has not succeeded since. This is true where the pod
 	// keeps failing it, and so seems held up by it even though no container has exited.
-	KeepsFailing  bool `protobuf:"varint,4,opt,name=keeps_failing,json=keepsFailing,proto3" json:"keeps_failing,omitempty"`
+	KeepsFailing bool `protobuf:"varint,4,opt,name=keeps_failing,json=keepsFailing,proto3" json:"keeps_failing,omitempty"`
+	// When a fetch of fetch_failure last failed, in whole seconds. A container that started later did not make it.
+	FailedAt      *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=failed_at,json=failedAt,proto3" json:"failed_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1447,6 +1449,13 @@ func (x *Pod) GetKeepsFailing() bool {
 		return x.KeepsFailing
 	}
 	return false
+}
+
+func (x *Pod) GetFailedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.FailedAt
+	}
+	return nil
 }
 
 // WorkerInfo is what placement needs to know.
@@ -1563,7 +1572,9 @@ type CheckpointRequest struct {
 	Snapshot string                 `protobuf:"bytes,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
 	Mode     CheckpointRequest_Mode `protobuf:"varint,3,opt,name=mode,proto3,enum=sluice.worker.v1.CheckpointRequest_Mode" json:"mode,omitempty"`
 	// Refuse unless the actor is still idle. No Connect or Exec is admitted between that check and the checkpoint.
-	OnlyIfIdle    bool `protobuf:"varint,4,opt,name=only_if_idle,json=onlyIfIdle,proto3" json:"only_if_idle,omitempty"`
+	OnlyIfIdle bool `protobuf:"varint,4,opt,name=only_if_idle,json=onlyIfIdle,proto3" json:"only_if_idle,omitempty"`
+	// For SUSPEND: how long open Connect calls have to finish, once new ones are refused. Absent means not at all.
+	ConnectGrace  *durationpb.Duration `protobuf:"bytes,5,opt,name=connect_grace,json=connectGrace,proto3" json:"connect_grace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1624,6 +1635,13 @@ func (x *CheckpointRequest) GetOnlyIfIdle() bool {
 		return x.OnlyIfIdle
 	}
 	return false
+}
+
+func (x *CheckpointRequest) GetConnectGrace() *durationpb.Duration {
+	if x != nil {
+		return x.ConnectGrace
+	}
+	return nil
 }
 
 type CheckpointResponse struct {
@@ -3664,12 +3682,13 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x06FAILED\x10\x03\x12\b\n" +
 	"\x04GONE\x10\x04B\f\n" +
 	"\n" +
-	"_exit_code\"n\n" +
+	"_exit_code\"\xa7\x01\n" +
 	"\x03Pod\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x03 \x01(\tR\x03uid\x12#\n" +
-	"\rkeeps_failing\x18\x04 \x01(\bR\fkeepsFailing\"G\n" +
+	"\rkeeps_failing\x18\x04 \x01(\bR\fkeepsFailing\x127\n" +
+	"\tfailed_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\bfailedAt\"G\n" +
 	"\n" +
 	"WorkerInfo\x12\x1d\n" +
 	"\n" +
@@ -3677,13 +3696,14 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\bdraining\x18\x02 \x01(\bR\bdraining\"@\n" +
 	"\fFetchFailure\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\xe0\x01\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\xa0\x02\n" +
 	"\x11CheckpointRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bsnapshot\x18\x02 \x01(\tR\bsnapshot\x12<\n" +
 	"\x04mode\x18\x03 \x01(\x0e2(.sluice.worker.v1.CheckpointRequest.ModeR\x04mode\x12 \n" +
 	"\fonly_if_idle\x18\x04 \x01(\bR\n" +
-	"onlyIfIdle\"?\n" +
+	"onlyIfIdle\x12>\n" +
+	"\rconnect_grace\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\fconnectGrace\"?\n" +
 	"\x04Mode\x12\x14\n" +
 	"\x10MODE_UNSPECIFIED\x10\x00\x12\v\n" +
 	"\aSUSPEND\x10\x01\x12\b\n" +
@@ -3901,53 +3921,55 @@ var file_runtime_worker_workerv1_worker_proto_depIdxs = []int32{
 	0,  // 22: sluice.worker.v1.ActorStatus.phase:type_name -> sluice.worker.v1.ActorStatus.Phase
 	20, // 23: sluice.worker.v1.ActorStatus.fetch_failure:type_name -> sluice.worker.v1.FetchFailure
 	18, // 24: sluice.worker.v1.ActorStatus.pod:type_name -> sluice.worker.v1.Pod
-	1,  // 25: sluice.worker.v1.CheckpointRequest.mode:type_name -> sluice.worker.v1.CheckpointRequest.Mode
-	13, // 26: sluice.worker.v1.ApplyPolicyRequest.policy:type_name -> sluice.worker.v1.Policy
-	17, // 27: sluice.worker.v1.WatchEvent.status:type_name -> sluice.worker.v1.ActorStatus
-	19, // 28: sluice.worker.v1.WatchEvent.info:type_name -> sluice.worker.v1.WorkerInfo
-	53, // 29: sluice.worker.v1.ExecRequest.start:type_name -> sluice.worker.v1.ExecRequest.Start
-	55, // 30: sluice.worker.v1.ExecRequest.resize:type_name -> sluice.worker.v1.ExecRequest.WindowSize
-	56, // 31: sluice.worker.v1.ConnectRequest.open:type_name -> sluice.worker.v1.ConnectRequest.Open
-	58, // 32: sluice.worker.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	55, // 33: sluice.worker.v1.ExecRequest.Start.terminal:type_name -> sluice.worker.v1.ExecRequest.WindowSize
-	54, // 34: sluice.worker.v1.ExecRequest.Start.copy:type_name -> sluice.worker.v1.ExecRequest.Copy
-	2,  // 35: sluice.worker.v1.Worker.ResolveImage:input_type -> sluice.worker.v1.ResolveImageRequest
-	4,  // 36: sluice.worker.v1.Worker.RemoveImage:input_type -> sluice.worker.v1.RemoveImageRequest
-	7,  // 37: sluice.worker.v1.Worker.Run:input_type -> sluice.worker.v1.RunRequest
-	8,  // 38: sluice.worker.v1.Worker.Restore:input_type -> sluice.worker.v1.RestoreRequest
-	21, // 39: sluice.worker.v1.Worker.Checkpoint:input_type -> sluice.worker.v1.CheckpointRequest
-	23, // 40: sluice.worker.v1.Worker.Terminate:input_type -> sluice.worker.v1.TerminateRequest
-	25, // 41: sluice.worker.v1.Worker.ApplyPolicy:input_type -> sluice.worker.v1.ApplyPolicyRequest
-	27, // 42: sluice.worker.v1.Worker.Watch:input_type -> sluice.worker.v1.WatchRequest
-	29, // 43: sluice.worker.v1.Worker.Exec:input_type -> sluice.worker.v1.ExecRequest
-	31, // 44: sluice.worker.v1.Worker.Connect:input_type -> sluice.worker.v1.ConnectRequest
-	33, // 45: sluice.worker.v1.Worker.Logs:input_type -> sluice.worker.v1.LogsRequest
-	35, // 46: sluice.worker.v1.Worker.Egress:input_type -> sluice.worker.v1.EgressRequest
-	37, // 47: sluice.worker.v1.Worker.List:input_type -> sluice.worker.v1.ListRequest
-	43, // 48: sluice.worker.v1.Worker.DeleteSnapshot:input_type -> sluice.worker.v1.DeleteSnapshotRequest
-	39, // 49: sluice.worker.v1.Worker.RefuseAddresses:input_type -> sluice.worker.v1.RefuseAddressesRequest
-	41, // 50: sluice.worker.v1.Worker.EndStartup:input_type -> sluice.worker.v1.EndStartupRequest
-	3,  // 51: sluice.worker.v1.Worker.ResolveImage:output_type -> sluice.worker.v1.ResolveImageResponse
-	5,  // 52: sluice.worker.v1.Worker.RemoveImage:output_type -> sluice.worker.v1.RemoveImageResponse
-	17, // 53: sluice.worker.v1.Worker.Run:output_type -> sluice.worker.v1.ActorStatus
-	17, // 54: sluice.worker.v1.Worker.Restore:output_type -> sluice.worker.v1.ActorStatus
-	22, // 55: sluice.worker.v1.Worker.Checkpoint:output_type -> sluice.worker.v1.CheckpointResponse
-	24, // 56: sluice.worker.v1.Worker.Terminate:output_type -> sluice.worker.v1.TerminateResponse
-	26, // 57: sluice.worker.v1.Worker.ApplyPolicy:output_type -> sluice.worker.v1.ApplyPolicyResponse
-	28, // 58: sluice.worker.v1.Worker.Watch:output_type -> sluice.worker.v1.WatchEvent
-	30, // 59: sluice.worker.v1.Worker.Exec:output_type -> sluice.worker.v1.ExecResponse
-	32, // 60: sluice.worker.v1.Worker.Connect:output_type -> sluice.worker.v1.ConnectResponse
-	34, // 61: sluice.worker.v1.Worker.Logs:output_type -> sluice.worker.v1.LogEntry
-	36, // 62: sluice.worker.v1.Worker.Egress:output_type -> sluice.worker.v1.EgressRecord
-	38, // 63: sluice.worker.v1.Worker.List:output_type -> sluice.worker.v1.ListResponse
-	44, // 64: sluice.worker.v1.Worker.DeleteSnapshot:output_type -> sluice.worker.v1.DeleteSnapshotResponse
-	40, // 65: sluice.worker.v1.Worker.RefuseAddresses:output_type -> sluice.worker.v1.RefuseAddressesResponse
-	42, // 66: sluice.worker.v1.Worker.EndStartup:output_type -> sluice.worker.v1.EndStartupResponse
-	51, // [51:67] is the sub-list for method output_type
-	35, // [35:51] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	58, // 25: sluice.worker.v1.Pod.failed_at:type_name -> google.protobuf.Timestamp
+	1,  // 26: sluice.worker.v1.CheckpointRequest.mode:type_name -> sluice.worker.v1.CheckpointRequest.Mode
+	57, // 27: sluice.worker.v1.CheckpointRequest.connect_grace:type_name -> google.protobuf.Duration
+	13, // 28: sluice.worker.v1.ApplyPolicyRequest.policy:type_name -> sluice.worker.v1.Policy
+	17, // 29: sluice.worker.v1.WatchEvent.status:type_name -> sluice.worker.v1.ActorStatus
+	19, // 30: sluice.worker.v1.WatchEvent.info:type_name -> sluice.worker.v1.WorkerInfo
+	53, // 31: sluice.worker.v1.ExecRequest.start:type_name -> sluice.worker.v1.ExecRequest.Start
+	55, // 32: sluice.worker.v1.ExecRequest.resize:type_name -> sluice.worker.v1.ExecRequest.WindowSize
+	56, // 33: sluice.worker.v1.ConnectRequest.open:type_name -> sluice.worker.v1.ConnectRequest.Open
+	58, // 34: sluice.worker.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	55, // 35: sluice.worker.v1.ExecRequest.Start.terminal:type_name -> sluice.worker.v1.ExecRequest.WindowSize
+	54, // 36: sluice.worker.v1.ExecRequest.Start.copy:type_name -> sluice.worker.v1.ExecRequest.Copy
+	2,  // 37: sluice.worker.v1.Worker.ResolveImage:input_type -> sluice.worker.v1.ResolveImageRequest
+	4,  // 38: sluice.worker.v1.Worker.RemoveImage:input_type -> sluice.worker.v1.RemoveImageRequest
+	7,  // 39: sluice.worker.v1.Worker.Run:input_type -> sluice.worker.v1.RunRequest
+	8,  // 40: sluice.worker.v1.Worker.Restore:input_type -> sluice.worker.v1.RestoreRequest
+	21, // 41: sluice.worker.v1.Worker.Checkpoint:input_type -> sluice.worker.v1.CheckpointRequest
+	23, // 42: sluice.worker.v1.Worker.Terminate:input_type -> sluice.worker.v1.TerminateRequest
+	25, // 43: sluice.worker.v1.Worker.ApplyPolicy:input_type -> sluice.worker.v1.ApplyPolicyRequest
+	27, // 44: sluice.worker.v1.Worker.Watch:input_type -> sluice.worker.v1.WatchRequest
+	29, // 45: sluice.worker.v1.Worker.Exec:input_type -> sluice.worker.v1.ExecRequest
+	31, // 46: sluice.worker.v1.Worker.Connect:input_type -> sluice.worker.v1.ConnectRequest
+	33, // 47: sluice.worker.v1.Worker.Logs:input_type -> sluice.worker.v1.LogsRequest
+	35, // 48: sluice.worker.v1.Worker.Egress:input_type -> sluice.worker.v1.EgressRequest
+	37, // 49: sluice.worker.v1.Worker.List:input_type -> sluice.worker.v1.ListRequest
+	43, // 50: sluice.worker.v1.Worker.DeleteSnapshot:input_type -> sluice.worker.v1.DeleteSnapshotRequest
+	39, // 51: sluice.worker.v1.Worker.RefuseAddresses:input_type -> sluice.worker.v1.RefuseAddressesRequest
+	41, // 52: sluice.worker.v1.Worker.EndStartup:input_type -> sluice.worker.v1.EndStartupRequest
+	3,  // 53: sluice.worker.v1.Worker.ResolveImage:output_type -> sluice.worker.v1.ResolveImageResponse
+	5,  // 54: sluice.worker.v1.Worker.RemoveImage:output_type -> sluice.worker.v1.RemoveImageResponse
+	17, // 55: sluice.worker.v1.Worker.Run:output_type -> sluice.worker.v1.ActorStatus
+	17, // 56: sluice.worker.v1.Worker.Restore:output_type -> sluice.worker.v1.ActorStatus
+	22, // 57: sluice.worker.v1.Worker.Checkpoint:output_type -> sluice.worker.v1.CheckpointResponse
+	24, // 58: sluice.worker.v1.Worker.Terminate:output_type -> sluice.worker.v1.TerminateResponse
+	26, // 59: sluice.worker.v1.Worker.ApplyPolicy:output_type -> sluice.worker.v1.ApplyPolicyResponse
+	28, // 60: sluice.worker.v1.Worker.Watch:output_type -> sluice.worker.v1.WatchEvent
+	30, // 61: sluice.worker.v1.Worker.Exec:output_type -> sluice.worker.v1.ExecResponse
+	32, // 62: sluice.worker.v1.Worker.Connect:output_type -> sluice.worker.v1.ConnectResponse
+	34, // 63: sluice.worker.v1.Worker.Logs:output_type -> sluice.worker.v1.LogEntry
+	36, // 64: sluice.worker.v1.Worker.Egress:output_type -> sluice.worker.v1.EgressRecord
+	38, // 65: sluice.worker.v1.Worker.List:output_type -> sluice.worker.v1.ListResponse
+	44, // 66: sluice.worker.v1.Worker.DeleteSnapshot:output_type -> sluice.worker.v1.DeleteSnapshotResponse
+	40, // 67: sluice.worker.v1.Worker.RefuseAddresses:output_type -> sluice.worker.v1.RefuseAddressesResponse
+	42, // 68: sluice.worker.v1.Worker.EndStartup:output_type -> sluice.worker.v1.EndStartupResponse
+	53, // [53:69] is the sub-list for method output_type
+	37, // [37:53] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_runtime_worker_workerv1_worker_proto_init() }
