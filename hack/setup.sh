@@ -20,7 +20,7 @@ test | bench)
 image) needs+=(iptables:iptables /etc/ssl/certs/ca-certificates.crt:ca-certificates) ;;
 cluster)
   needs+=(iptables:iptables ip:iproute2 runc:runc /usr/lib/cni/bridge:containernetworking-plugins curl:curl openssl:openssl)
-  needs+=(docker-registry:docker-registry /usr/share/doc/busybox-static:busybox-static socat:socat)
+  needs+=(docker-registry:docker-registry /usr/share/doc/busybox-static:busybox-static socat:socat pgrep:procps)
   ;;
 generate) needs+=(protoc:protobuf-compiler /usr/include/google/protobuf/duration.proto:libprotobuf-dev) ;;
 *)
