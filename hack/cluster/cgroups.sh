@@ -42,7 +42,7 @@ make_cgroups() {
     make_cgroup "$tree"
     delegate_controllers "$tree"
     # Compilers run beside the cluster, and must not starve it into failing its probes.
-    [ ! -e "$tree/cpu.shares" ] || echo 8192 >"$tree/cpu.shares"
+    [ ! -e "$tree/cpu.shares" ] || echo 65536 >"$tree/cpu.shares"
     for branch in control "${NODES[@]}"; do make_cgroup "$tree/$branch"; done
   done <"$STATE/cgroups"
 }

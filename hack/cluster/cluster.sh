@@ -22,8 +22,7 @@ EOF
 inside() { [ -n "${SLUICE_CLUSTER_INSIDE:-}" ]; }
 
 require_running() {
-  inside || { [ -e "$STATE/pid" ] && grep -qs /sluice-cluster/control "/proc/$(<"$STATE/pid")/cgroup"; } ||
-    fail "no cluster is running: start one with \`make dev-cluster\`"
+  inside || running || fail "no cluster is running: start one with \`make dev-cluster\`"
 }
 
 use_tools() {
@@ -87,9 +86,13 @@ EOF
 up() {
   "$REPOSITORY/hack/setup.sh" cluster
   use_tools
-  mkdir -m 700 "$STATE" 2>/dev/null || fail "there is a cluster already: stop it with \`hack/cluster/cluster.sh down\`"
+  exec 9>"$TOOL_CACHE/cluster.lock"
+  if ! flock --nonblock 9 || running; then fail "there is a cluster already: stop it with \`hack/cluster/cluster.sh down\`"; fi
+  # A cluster that was killed, or that a reboot ended, has left its files.
+  (down)
   trap 'logs >&2; down' EXIT
   trap 'trap down EXIT; exit 130' INT TERM HUP
+  mkdir -m 700 "$STATE"
   [ -z "$(ss -Hltn "sport = $API_PORT")" ] || fail "port $API_PORT is in use: name another in SLUICE_CLUSTER_PORT"
 
   echo "starting the cluster" >&2

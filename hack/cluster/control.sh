@@ -42,7 +42,7 @@ start_kubernetes() {
     --enable-aggregator-routing --proxy-client-cert-file pki/front-proxy.crt --proxy-client-key-file pki/front-proxy.key \
     --requestheader-client-ca-file pki/front-proxy-ca.crt --requestheader-allowed-names front-proxy \
     --requestheader-username-headers X-Remote-User --requestheader-group-headers X-Remote-Group \
-    --requestheader-extra-headers-prefix X-Remote-Extra-
+    --requestheader-extra-headers-prefix X-Remote-Extra- --feature-gates SizeBasedListCostEstimate=false
   supervise log/relay.log socat UNIX-LISTEN:api.sock,unlink-early,fork "TCP:127.0.0.1:$API_PORT,nodelay"
   await "the API server" curl --silent --fail --noproxy '*' --cacert pki/ca.crt "https://127.0.0.1:$API_PORT/readyz"
 

@@ -3,7 +3,7 @@
 set -euo pipefail
 . "$(dirname "$0")/layout.sh"
 
-"$HERE/cluster.sh" run true 2>/dev/null || "$HERE/cluster.sh" up
+running || "$HERE/cluster.sh" up
 "$HERE/cluster.sh" deploy || fail "the cluster is up without Sluice: run this again, or stop it with \`hack/cluster/cluster.sh down\`"
 cat <<EOF
 Sluice is installed on ${NODES[*]}. The cluster has no uplink. As root:

@@ -32,6 +32,8 @@ fail() {
   exit 1
 }
 
+running() { [ -e "$STATE/pid" ] && grep -qs /sluice-cluster/control "/proc/$(<"$STATE/pid")/cgroup"; }
+
 # await WHAT COMMAND... repeats a command until it succeeds.
 await() {
   local what=$1 deadline=$((SECONDS + 300)) output

@@ -14,10 +14,16 @@ finish() {
 }
 
 "$REPOSITORY/hack/setup.sh" cluster
-[ ! -e "$STATE" ] || fail "there is a cluster already: test on it with hack/cluster/test.sh, or stop it with \`hack/cluster/cluster.sh down\`"
+! running || fail "there is a cluster already: test on it with hack/cluster/test.sh, or stop it with \`hack/cluster/cluster.sh down\`"
+"$HERE/cluster.sh" down
 before=$("$HERE/footprint.sh")
 trap finish EXIT
 trap 'exit 130' INT TERM HUP
 "$HERE/cluster.sh" up
 "$HERE/cluster.sh" deploy
-"$HERE/test.sh" "$@"
+failed=0
+"$HERE/test.sh" "$@" || failed=1
+# These start an API server of their own, on loopback.
+cd "$REPOSITORY"
+CGO_ENABLED=0 go test -vet=off -tags cluster -v -count 1 -timeout 20m ./operator/store/kubernetes "$@" || failed=1
+exit $failed

@@ -63,6 +63,9 @@ router:
 worker:
   # How long a worker that is told to stop has to suspend its actors.
   terminationGracePeriodSeconds: 300
+  # For a pool that sets no resources. A pod that requests nothing is the first to be starved or evicted.
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
   serviceAccountAnnotations: {}
 
 # The RuntimeClass `sluice`, and the DaemonSet that installs its shim and runsc and serves its pods.

@@ -90,6 +90,7 @@ spec:
       {{- include "sluice.workerPorts" . | nindent 6 }}
       {{- include "sluice.probes" . | nindent 6 }}
       securityContext: {privileged: true}
+      resources: {{ toJson .Values.worker.resources }}
       volumeMounts:
         {{- include "sluice.workerMounts" . | nindent 8 }}
         - {name: state, mountPath: /var/lib/sluice}
