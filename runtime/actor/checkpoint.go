@@ -17,6 +17,8 @@ type CheckpointOptions struct {
 	TestRestore bool
 	// IdleTimeout, if set, makes the checkpoint fail with ErrNotIdle unless the actor has been idle this long.
 	IdleTimeout time.Duration
+	// Grace is how long the connections to an actor that is to end have to finish, once new ones are refused.
+	Grace time.Duration
 }
 
 // Checkpointed describes a published snapshot.
@@ -46,6 +48,7 @@ func (a *Actor) Checkpoint(ctx context.Context, name string, opts CheckpointOpti
 		if err := a.holdIngress(opts.IdleTimeout); err != nil {
 			return Checkpointed{}, err
 		}
+		a.ingress.awaitQuiet(opts.Grace)
 		a.tools.end()
 	}
 	release, err := a.excludeTools(ctx)

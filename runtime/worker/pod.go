@@ -10,6 +10,7 @@ import (
 	"github.com/miekg/dns"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/egress/gateway"
@@ -151,17 +152,19 @@ func (d *pod) applyPolicy(next *policy.Policy, secrets gateway.Secrets) (version
 	return version, nil
 }
 
-func (d *pod) report(failure *workerv1.FetchFailure, keepsFailing bool) {
-	d.worker.update(d.entry, func(s *workerv1.ActorStatus) { s.FetchFailure, s.Pod.KeepsFailing = failure, keepsFailing })
+func (d *pod) report(failure *workerv1.FetchFailure, keepsFailing bool, at *timestamppb.Timestamp) {
+	d.worker.update(d.entry, func(s *workerv1.ActorStatus) {
+		s.FetchFailure, s.Pod.KeepsFailing, s.Pod.FailedAt = failure, keepsFailing, at
+	})
 }
 
 func (d *pod) close(listeners netns.Listeners) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.closed = true
+	d.startup.end()
 	if d.session == nil {
 		return listeners.Close()
 	}
-	defer d.startup.end()
 	return d.session.Close()
 }

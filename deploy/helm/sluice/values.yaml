@@ -48,6 +48,8 @@ router:
   domain: sluice.localhost
   # A kubernetes.io/tls Secret in the release's namespace, for actors' names. Without one, Sluice's own CA signs.
   tlsSecret: ""
+  # The aggregated API behind `sluice exec`, `cp`, `logs` and `egress`.
+  streams: true
   service:
     type: ClusterIP
     port: 443
@@ -61,11 +63,17 @@ router:
 worker:
   # How long a worker that is told to stop has to suspend its actors.
   terminationGracePeriodSeconds: 300
+  # For a pool that sets no resources. A pod that requests nothing is the first to be starved or evicted.
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
   serviceAccountAnnotations: {}
 
 # The RuntimeClass `sluice`, and the DaemonSet that installs its shim and runsc and serves its pods.
 node:
   enabled: true
+  # Take the RuntimeClass away, and the shim, runsc and containerd's entry off every node. Do this before
+  # `helm uninstall`, once no pod uses the class.
+  uninstall: false
   # Where the shim and runsc go on a node. It must be writable, and allow programs to run.
   dir: /opt/sluice
   containerd:
