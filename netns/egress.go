@@ -51,15 +51,23 @@ var redirects = [][]string{
 	{"-p", "udp", "-j", "REDIRECT"},
 }
 
-// tables is found once, since that takes a process of its own.
-var tables = sync.OnceValues(func() (*iptables.IPTables, error) {
+func findIPTables() (string, error) {
 	path, err := exec.LookPath("iptables")
 	// An ordinary user's PATH, which sudo may keep, lacks the system's directories.
 	if err != nil && slices.Contains(filepath.SplitList(os.Getenv("PATH")), "/usr/bin") {
 		path, err = exec.LookPath("/usr/sbin/iptables")
 	}
 	if err != nil {
-		return nil, errors.New("iptables is not on PATH: install it (Debian and Ubuntu: apt-get install iptables)")
+		return "", errors.New("iptables is not on PATH: install it (Debian and Ubuntu: apt-get install iptables)")
+	}
+	return path, nil
+}
+
+// tables is made once, since that takes a process of its own.
+var tables = sync.OnceValues(func() (*iptables.IPTables, error) {
+	path, err := findIPTables()
+	if err != nil {
+		return nil, err
 	}
 	ipt, err := iptables.New(iptables.Path(path))
 	if err != nil {
@@ -68,20 +76,35 @@ var tables = sync.OnceValues(func() (*iptables.IPTables, error) {
 	return ipt, nil
 })
 
-// CheckIPTables reports whether iptables, which OpenEgress needs, is installed.
+// CheckIPTables reports whether iptables, which NewPair needs, is installed.
 func CheckIPTables() error {
-	_, err := tables()
+	_, err := findIPTables()
+	// Asking for its version takes milliseconds, which can pass while the caller prepares.
+	go tables() //nolint:errcheck // NewPair gets the same result.
 	return err
 }
 
-// OpenEgress opens the listeners in the outer namespace and redirects the sandbox's traffic to them.
-func (p *Pair) OpenEgress() (Listeners, error) {
+// redirect adds the rules. They name the link, which need not exist yet.
+func redirect() error {
 	ipt, err := tables()
 	if err != nil {
-		return Listeners{}, err
+		return err
 	}
+	for _, rule := range redirects {
+		if err := ipt.Append("nat", "PREROUTING", append([]string{"-i", outerLink}, rule...)...); err != nil {
+			return fmt.Errorf("add a redirect, for which the kernel needs NAT support: %w", err)
+		}
+	}
+	return nil
+}
+
+// OpenEgress opens the listeners that the sandbox's traffic is redirected to.
+func (p *Pair) OpenEgress() (Listeners, error) { return Listen(p.Outer) }
+
+// Listen opens the listeners in an outer namespace.
+func Listen(outer *Namespace) (Listeners, error) {
 	var l Listeners
-	err = p.Outer.Do(func() (err error) {
+	err := outer.Do(func() (err error) {
 		dns := netip.AddrPortFrom(GatewayAddr, dnsPort).String()
 		if l.TCP, err = net.Listen("tcp4", netip.AddrPortFrom(GatewayAddr, GatewayPort).String()); err != nil {
 			return err
@@ -89,18 +112,11 @@ func (p *Pair) OpenEgress() (Listeners, error) {
 		if l.DNSTCP, err = net.Listen("tcp4", dns); err != nil {
 			return err
 		}
-		if l.DNSUDP, err = net.ListenPacket("udp4", dns); err != nil {
-			return err
-		}
-		for _, rule := range redirects {
-			if err := ipt.Append("nat", "PREROUTING", append([]string{"-i", outerLink}, rule...)...); err != nil {
-				return fmt.Errorf("add a redirect, for which the kernel needs NAT support: %w", err)
-			}
-		}
-		return nil
+		l.DNSUDP, err = net.ListenPacket("udp4", dns)
+		return err
 	})
 	if err != nil {
-		return Listeners{}, errors.Join(fmt.Errorf("open egress: %w", err), l.Close())
+		return Listeners{}, errors.Join(fmt.Errorf("open the gateway's listeners: %w", err), l.Close())
 	}
 	return l, nil
 }

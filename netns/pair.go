@@ -29,7 +29,7 @@ const (
 	prefixBits = 30
 )
 
-// Pair is one sandbox's sealed network. Until OpenEgress, nothing that the sandbox sends is answered.
+// Pair is one sandbox's sealed network. Until OpenEgress, whatever the sandbox sends is refused.
 type Pair struct {
 	Inner *Namespace
 	Outer *Namespace
@@ -45,16 +45,21 @@ func NewPair(dir string) (_ *Pair, err error) {
 			err = errors.Join(fmt.Errorf("build the sealed network: %w", err), p.Close())
 		}
 	}()
-	if p.Inner, err = Create(filepath.Join(dir, "inner.netns")); err != nil {
-		return nil, err
-	}
 	if p.Outer, err = Create(filepath.Join(dir, "outer.netns")); err != nil {
 		return nil, err
 	}
-	if err := p.Outer.Do(p.buildOuter); err != nil {
+	// The rules take a process each, and as long as all the rest.
+	redirected := make(chan error, 1)
+	go func() { redirected <- p.Outer.Do(redirect) }()
+	if p.Inner, err = Create(filepath.Join(dir, "inner.netns")); err == nil {
+		if err = p.Outer.Do(p.buildOuter); err == nil {
+			err = p.Inner.Do(buildInner)
+		}
+	}
+	if err := errors.Join(err, <-redirected); err != nil {
 		return nil, err
 	}
-	return p, p.Inner.Do(buildInner)
+	return p, nil
 }
 
 // Close drops both namespaces, and with them the veth and the rules, which is much quicker than deleting those.

@@ -23,11 +23,11 @@ const (
 	artifactsDir = ".artifacts"
 )
 
-var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
+var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 
 // ValidateName reports a name that is unfit for a directory.
 func ValidateName(name string) error {
-	if !validName.MatchString(name) {
+	if !validName.MatchString(name) || len(name) > 128 {
 		return fmt.Errorf("%q is not 1 to 128 letters, digits, dots, dashes and underscores that begin with a letter or digit", name)
 	}
 	return nil

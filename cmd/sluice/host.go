@@ -127,6 +127,7 @@ func (p *hostPlan) build(g *globals, extras hostExtras) (host *actor.Host, err e
 		return nil, err
 	}
 	host = &actor.Host{Dir: g.path(extras.dir), Runsc: p.runsc, InsecureRegistries: p.flags.insecureRegistries, Logger: extras.logger}
+	host.Exclusive = extras.dir == sandboxesDir
 	config := p.gateway
 	config.OwnListeners, config.Logger, config.Metrics = extras.listeners, extras.logger, extras.metrics
 	if config.Authority, err = trust.LoadOrCreate(g.path(authorityDir)); err != nil {

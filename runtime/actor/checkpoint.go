@@ -107,7 +107,7 @@ func (a *Actor) save(ctx context.Context, draft *snapshot.Draft, opts Checkpoint
 	return Checkpointed{SizeBytes: snap.Manifest.Size(), ExecProcesses: execs}, draft.Publish()
 }
 
-// testRestore loads a snapshot whole into a sandbox of its own. Egress never opens and no hook is called, so the copy
+// testRestore loads a snapshot whole into a sandbox of its own. It gets no gateway and no hook is called, so the copy
 // has no effect outside, and sees no refusal that it might exit on.
 func (a *Actor) testRestore(ctx context.Context, snap *snapshot.Snapshot) error {
 	trial := a.host.NewActor(Options{Identity: a.opts.Identity, Pull: a.opts.Pull})
@@ -116,6 +116,12 @@ func (a *Actor) testRestore(ctx context.Context, snap *snapshot.Snapshot) error 
 		if err := trial.prepare(ctx, from); err != nil {
 			return err
 		}
+		// Listeners that nobody serves hold the copy's connections and lookups.
+		held, err := trial.network.OpenEgress()
+		if err != nil {
+			return err
+		}
+		trial.undo.Push(held.Close)
 		if err := trial.launch(from); err != nil {
 			return err
 		}

@@ -2,6 +2,8 @@
 package actor
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,10 +20,12 @@ import (
 // Host is what the actors of one process share.
 type Host struct {
 	// Dir holds a directory for each sandbox. Several processes may share it.
-	Dir     string
-	Runsc   *runsc.Binary
-	Images  *image.Store
-	Gateway *gateway.Gateway
+	Dir string
+	// Exclusive says that no other process does, which lets the sandboxes have a parent cgroup.
+	Exclusive bool
+	Runsc     *runsc.Binary
+	Images    *image.Store
+	Gateway   *gateway.Gateway
 	// TrustDir is a bundle directory from the trust package.
 	TrustDir string
 	// Snapshots is needed for Checkpoint, Restore and artifacts. It is on the same file system as Dir.
@@ -29,6 +33,8 @@ type Host struct {
 	// InsecureRegistries may serve artifacts over plain HTTP.
 	InsecureRegistries []string
 	Logger             *slog.Logger
+
+	group *runsc.Group
 }
 
 // Open makes the host's directory and destroys the sandboxes in it whose process has died.
@@ -39,6 +45,10 @@ func (h *Host) Open() error {
 	if err := os.MkdirAll(h.Dir, 0o700); err != nil {
 		return fmt.Errorf("make the sandboxes' directory: %w", err)
 	}
+	if h.Exclusive {
+		sum := sha256.Sum256([]byte(h.Dir))
+		h.group = &runsc.Group{Name: "sluice-" + hex.EncodeToString(sum[:idBytes])}
+	}
 	orphans, err := claimOrphans(h.Dir)
 	for _, orphan := range orphans {
 		h.Logger.Warn("destroying a sandbox that a dead process left", "sandbox", orphan.id)
@@ -48,7 +58,7 @@ func (h *Host) Open() error {
 }
 
 func (h *Host) destroyOrphan(dir *workDir) error {
-	if err := h.Runsc.NewSandbox(dir.id, dir.runtime()).Destroy(); err != nil {
+	if err := h.Runsc.NewSandbox(dir.id, dir.runtime(), h.group).Destroy(); err != nil {
 		return errors.Join(err, dir.lock.Close())
 	}
 	return h.removeWorkDir(dir)

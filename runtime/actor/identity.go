@@ -16,12 +16,12 @@ type Identity struct {
 	Params               map[string]string
 }
 
-var paramKey = regexp.MustCompile(`^[A-Za-z0-9._-]{1,253}$`)
+var paramKey = regexp.MustCompile(`^[A-Za-z0-9._-]+$`)
 
 // Validate reports a parameter whose key is not a file name.
 func (id Identity) Validate() error {
 	for key := range id.Params {
-		if !paramKey.MatchString(key) || key == "." || key == ".." {
+		if !paramKey.MatchString(key) || len(key) > 253 || key == "." || key == ".." {
 			return fmt.Errorf("the parameter %q is not a file name of letters, digits, dots, dashes and underscores", key)
 		}
 	}

@@ -123,7 +123,7 @@ func (a *Actor) launch(from origin) error {
 		return err
 	}
 	a.undo.Push(streams.drain)
-	a.sandbox = a.host.Runsc.NewSandbox(a.dir.id, a.dir.runtime())
+	a.sandbox = a.host.Runsc.NewSandbox(a.dir.id, a.dir.runtime(), a.host.group)
 	a.undo.Push(a.sandbox.Destroy)
 
 	var containers []runsc.Container

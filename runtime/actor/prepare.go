@@ -1,6 +1,7 @@
 package actor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -39,6 +40,15 @@ func (a *Actor) prepare(ctx context.Context, from origin) error {
 		return a.host.removeWorkDir(a.dir)
 	})
 
+	files := make(chan error, 1)
+	go func() { files <- a.prepareFiles(from, images) }()
+	if a.network, err = netns.NewPair(a.dir.runtime()); err == nil {
+		a.undo.Push(a.network.Close)
+	}
+	return cmp.Or(<-files, err)
+}
+
+func (a *Actor) prepareFiles(from origin, images []*image.Image) (err error) {
 	for i, img := range images {
 		c := &container{}
 		if from.snapshot != nil {
@@ -59,14 +69,7 @@ func (a *Actor) prepare(ctx context.Context, from origin) error {
 		}
 	}
 	a.params = slices.Sorted(maps.Keys(identity.Params))
-	if err := identity.write(a.dir.runtime(sourceGuest)); err != nil {
-		return err
-	}
-	if a.network, err = netns.NewPair(a.dir.runtime()); err != nil {
-		return err
-	}
-	a.undo.Push(a.network.Close)
-	return nil
+	return identity.write(a.dir.runtime(sourceGuest))
 }
 
 func (a *Actor) pullImages(ctx context.Context, from origin) ([]*image.Image, error) {

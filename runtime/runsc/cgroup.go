@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,8 +15,41 @@ import (
 
 const cgroupRoot = "/sys/fs/cgroup"
 
-// cgroup is the name of a sandbox's cgroup. It lies at the top of every hierarchy, so no shared parent is left behind.
+// cgroup is the path of a cgroup below the top of every hierarchy.
 type cgroup string
+
+// Group is a parent cgroup for sandboxes, which exists while it has any. The scheduler weighs them as one, so that
+// however many wake at once, they leave the gateway and the rest of the machine their share. One process uses a name.
+type Group struct {
+	Name string
+
+	mu      sync.Mutex
+	members map[*Sandbox]struct{}
+}
+
+func (g *Group) join(s *Sandbox) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.members == nil {
+		g.members = map[*Sandbox]struct{}{}
+	}
+	g.members[s] = struct{}{}
+}
+
+func (g *Group) leave(s *Sandbox) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if delete(g.members, s); len(g.members) > 0 {
+		return nil
+	}
+	for _, dir := range cgroup(g.Name).dirs() {
+		// It is busy while it holds a sandbox that a dead process left, whose own Destroy comes next.
+		if err := unix.Rmdir(dir); err != nil && !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENOENT) {
+			return fmt.Errorf("remove cgroup %s: %w", dir, err)
+		}
+	}
+	return nil
+}
 
 // dirs returns its directories: one under cgroup v2, and one for each controller under v1.
 func (c cgroup) dirs() []string {

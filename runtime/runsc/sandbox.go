@@ -25,6 +25,8 @@ type Sandbox struct {
 	id     string
 	// dir holds runsc's state and the bundles.
 	dir string
+	// group may be nil.
+	group *Group
 
 	controlSocket string
 	sentry        *hostProcess
@@ -65,14 +67,20 @@ type Exit struct {
 }
 
 // NewSandbox prepares a sandbox with no containers. All ids have the same length, because runsc matches by prefix.
-// The same id and dir give a handle that can Destroy what a dead process left.
-func (b *Binary) NewSandbox(id, dir string) *Sandbox {
-	return &Sandbox{binary: b, id: id, dir: dir, exited: make(chan struct{})}
+// The group may be nil. The same arguments give a handle that can Destroy what a dead process left.
+func (b *Binary) NewSandbox(id, dir string, group *Group) *Sandbox {
+	return &Sandbox{binary: b, id: id, dir: dir, group: group, exited: make(chan struct{})}
 }
 
 func (s *Sandbox) stateDir() string         { return filepath.Join(s.dir, "runsc") }
-func (s *Sandbox) cgroup() cgroup           { return cgroup("sluice-" + s.id) }
 func (s *Sandbox) containerID(i int) string { return fmt.Sprintf("%s-%02d", s.id, i) }
+
+func (s *Sandbox) cgroup() cgroup {
+	if s.group != nil {
+		return cgroup(s.group.Name + "/" + s.id)
+	}
+	return cgroup("sluice-" + s.id)
+}
 
 func (s *Sandbox) scratchFile(suffix string) string {
 	return filepath.Join(s.dir, fmt.Sprintf("call-%d-%d.%s", os.Getpid(), s.scratchCount.Add(1), suffix))
@@ -95,6 +103,9 @@ const rootExitGrace = 150 * time.Millisecond
 func (s *Sandbox) Start(containers []Container, image string) (terminal *os.File, err error) {
 	if err := becomeSubreaper(); err != nil {
 		return nil, err
+	}
+	if s.group != nil {
+		s.group.join(s)
 	}
 	if terminal, err = s.add(containers[0], image); err != nil {
 		return nil, &StartError{containers[0].Name, err}
@@ -257,6 +268,9 @@ func (s *Sandbox) Checkpoint(image string) error {
 // It does without `runsc delete`, which needs a whole state file and a sandbox that answers.
 func (s *Sandbox) Destroy() error {
 	errs := []error{killAll(append(s.gofers, s.sentry), time.Now().Add(callDeadline)), s.cgroup().destroy()}
+	if s.group != nil {
+		errs = append(errs, s.group.leave(s))
+	}
 	reapParking()
 	// runsc puts the socket outside its state directory when that path is too long.
 	if st, err := s.readState(0); err == nil && st.Sandbox.ControlSocket != "" {

@@ -140,6 +140,7 @@ func (lab *gatewayLab) withNoGateway() (client *loadClient, listen func() net.Li
 	pair, err := netns.NewPair(dir)
 	require.NoError(b, err)
 	b.Cleanup(func() { assert.NoError(b, pair.Close()) })
+	require.NoError(b, pair.Outer.Do(func() error { return exec.Command("iptables", "-t", "nat", "-F").Run() }))
 	id := "bare-" + rand.Text()
 	config, err := json.Marshal(specs.Spec{
 		Version: specs.Version,

@@ -32,7 +32,8 @@ func firstAnswer(b *testing.B, dial func(context.Context, uint16) (net.Conn, err
 	require.NoError(b, readyz.Wait(b.Context(), readyz.Check{Probe: probe, Target: readyz.Target{Dial: dial}}))
 }
 
-// BenchmarkColdStart times a process's start to the first HTTP 200. The baseline's network is built beforehand and is
+// BenchmarkColdStart times a process's start to the first HTTP 200. The baseline has runsc's defaults, and its
+// network is built beforehand and is
 // not counted. Sluice's is.
 func BenchmarkColdStart(b *testing.B) {
 	r := rig.New(b)
@@ -76,7 +77,7 @@ func startBare(b *testing.B) float64 {
 	require.NoError(b, os.WriteFile(filepath.Join(dir, "config.json"), config, 0o600))
 	id := "bare-" + strconv.Itoa(os.Getpid())
 	runsc := func(args ...string) *exec.Cmd {
-		return exec.Command(rig.Runsc(), append([]string{"--root", dir, "--overlay2=root:memory", "--gofer-network-namespace=new"}, args...)...)
+		return exec.Command(rig.Runsc(), append([]string{"--root", dir, "--gofer-network-namespace=new"}, args...)...)
 	}
 
 	begun, run := time.Now(), runsc("run", "--bundle", dir, id)
