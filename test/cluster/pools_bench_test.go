@@ -1,0 +1,53 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/test/fixture/rig"
+)
+
+// BenchmarkPolicyChangeOnAPool times a change from before its write until a watch shows it Enforced, which follows the
+// acknowledgement for every actor. It does its own rounds, so run it with -benchtime 1x.
+func BenchmarkPolicyChangeOnAPool(b *testing.B) {
+	const actors, rounds = 50, 20
+	p := newPool(b, 2, actors/2)
+	origins := []string{p.HTTPS("even.test", rig.Text("x")).URL, p.HTTPS("odd.test", rig.Text("x")).URL}
+	p.grant(origins[1])
+	p.template()
+	for i := range actors {
+		p.create(fmt.Sprint("a", i))
+	}
+	policies, err := p.Client.Watch(b.Context(), &v1alpha1.EgressPolicyList{}, client.InNamespace(p.Namespace))
+	require.NoError(b, err)
+	defer policies.Stop()
+
+	var times []time.Duration
+	for round := range rounds {
+		began := time.Now()
+		p.grant(origins[round%2])
+		for enforced := false; !enforced; {
+			policy, ok := (<-policies.ResultChan()).Object.(*v1alpha1.EgressPolicy)
+			require.True(b, ok, "the watch has ended")
+			shown := meta.FindStatusCondition(policy.Status.Conditions, v1alpha1.ConditionEnforced)
+			enforced = shown != nil && shown.Reason == v1alpha1.ReasonEnforced && shown.ObservedGeneration == int64(round+2)
+		}
+		times = append(times, time.Since(began))
+		name := fmt.Sprint("a", round*actors/rounds)
+		require.True(b, p.reaches(name, origins[round%2]))
+		require.False(b, p.reaches(name, origins[1-round%2]))
+	}
+	slices.Sort(times)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(times[rounds/2].Milliseconds()), "median-ms")
+	b.ReportMetric(float64(times[rounds-1].Milliseconds()), "slowest-ms")
+}
