@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -13,6 +14,7 @@ import (
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/sluice-dev/sluice/operator/remote"
+	"github.com/sluice-dev/sluice/operator/streams"
 )
 
 // localCommands act on the machine or the pod that they run in.
@@ -45,4 +47,16 @@ func (f *clusterFlags) load(command *cobra.Command) (*remote.Cluster, error) {
 	klog.SetLogger(logr.Discard())
 	ctrllog.SetLogger(logr.Discard())
 	return remote.Load(f.kubeconfig, f.context, slog.New(slog.DiscardHandler))
+}
+
+// parseSandbox is parseActorOrObject that also reads pod/NAME.
+func (g *globals) parseSandbox(arg string) (target, error) {
+	word, name, _ := strings.Cut(arg, "/")
+	switch word = strings.ToLower(word); {
+	case name == "" || word != streams.KindPod.Singular() && word != streams.KindPod.Plural():
+		return parseActorOrObject(arg)
+	case g.cluster == nil:
+		return target{}, fmt.Errorf("%s is on a cluster: pass --kubeconfig or --context", arg)
+	}
+	return target{streams.KindPod, name}, nil
 }

@@ -31,10 +31,10 @@ func egressCommand(g *globals) *cobra.Command {
 	)
 	command := &cobra.Command{
 		Use:   "egress NAME|KIND/NAME [-f] [--denied] [-o json]",
-		Short: "Show the audit log of an actor, or of a source's golden build",
+		Short: "Show the audit log of an actor, a pod, or a source's golden build",
 		Args:  arguments(1, 1),
 		RunE: func(command *cobra.Command, args []string) error {
-			t, err := parseActorOrObject(args[0])
+			t, err := g.parseSandbox(args[0])
 			if err != nil {
 				return err
 			}
@@ -104,14 +104,19 @@ func explainCommand(g *globals) *cobra.Command {
 may still refuse a name that is allowed here. The exit code is 0 for either answer.`,
 		Args: arguments(2, 2),
 		RunE: func(command *cobra.Command, args []string) error {
-			t, err := parseActorOrObject(args[0])
+			t, err := g.parseSandbox(args[0])
 			if err != nil {
 				return err
 			}
 			if err := checkJSONOutput(output); err != nil {
 				return err
 			}
-			answer, err := g.control().Explain(command.Context(), t.kind, g.namespace, t.name, strings.ToUpper(method), args[1])
+			var answer policy.Explanation
+			if method = strings.ToUpper(method); t.kind == streams.KindPod {
+				answer, err = g.cluster.ExplainPod(command.Context(), g.namespace, t.name, method, args[1])
+			} else {
+				answer, err = g.control().Explain(command.Context(), t.kind, g.namespace, t.name, method, args[1])
+			}
 			if err != nil {
 				return err
 			}

@@ -26,17 +26,19 @@ func (c RouterConfig) serveStreams(ctx context.Context, objects store.Reader, wo
 		return fmt.Errorf("listen for the API server: %w", err)
 	}
 	return streams.Serve(ctx, listener, streams.Config{
-		Kubernetes: api, Store: objects, Workers: workers.ofPools, TLS: workers.identity.PublicTLS(), CAFile: c.OperatorCAFile, Log: c.Logger,
+		Kubernetes: api, Store: objects, TLS: workers.identity.PublicTLS(), CAFile: c.OperatorCAFile, Log: c.Logger,
+		PoolWorkers: func() map[string]workerv1.WorkerClient { return workers.running(componentWorker) },
+		NodeWorkers: func() map[string]workerv1.WorkerClient { return workers.running(componentNode) },
 	})
 }
 
-// ofPools returns the pools' running workers, by name.
-func (r *roster) ofPools() map[string]workerv1.WorkerClient {
+// running returns the running workers of a component, by name.
+func (r *roster) running(component string) map[string]workerv1.WorkerClient {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	clients := map[string]workerv1.WorkerClient{}
 	for _, p := range r.peers {
-		if p.pod.Labels[componentLabel] == componentWorker && p.pod.Status.PodIP != "" && !ended(p.pod) {
+		if p.pod.Labels[componentLabel] == component && p.pod.Status.PodIP != "" && !ended(p.pod) {
 			clients[p.pod.Name] = p.client
 		}
 	}

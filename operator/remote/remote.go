@@ -32,6 +32,7 @@ type Cluster struct {
 	Namespace string
 	Control   *control.Client
 	config    *rest.Config
+	log       *slog.Logger
 }
 
 // Load reads a kubeconfig as kubectl does. An empty path or context means kubectl's default.
@@ -43,7 +44,7 @@ func Load(path, contextName string, log *slog.Logger) (*Cluster, error) {
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("the kubeconfig names no cluster: pass --kubeconfig FILE, or set KUBECONFIG")
 	}
-	c := &Cluster{config: config}
+	c := &Cluster{config: config, log: log}
 	if err == nil {
 		c.Namespace, _, err = loader.Namespace()
 	}
@@ -65,9 +66,15 @@ func Load(path, contextName string, log *slog.Logger) (*Cluster, error) {
 	return c, nil
 }
 
-// Worker returns a client that admits one stream of an actor, or of a source's or a revision's golden build. The
-// ids in its requests are ignored. With wait, it waits for a source's build to begin.
+// Worker returns a client that admits one stream of an actor, a pod, or a source's or a revision's golden build.
+// The ids in its requests are ignored. With wait, it waits for a source's build to begin.
 func (c *Cluster) Worker(ctx context.Context, key store.Key, stream streams.Stream, wait bool) (workerv1.WorkerClient, error) {
+	if key.Kind == streams.KindPod {
+		if _, err := c.pod(ctx, key.Namespace, key.Name); err != nil {
+			return nil, err
+		}
+		return streams.Dial(ctx, c.config, key, stream)
+	}
 	id, err := c.Control.Locate(ctx, key.Kind, key.Namespace, key.Name, stream == streams.Exec)
 	if err == nil && key.Kind.IsSource() {
 		key, err = c.revisionOf(ctx, key, id, wait)

@@ -19,7 +19,7 @@ import (
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-// Dial returns a client that admits one stream of an actor or a revision, until ctx ends. The ids in its requests are
+// Dial returns a client that admits one stream of an object, until ctx ends. The ids in its requests are
 // ignored.
 func Dial(ctx context.Context, config *rest.Config, key store.Key, stream Stream) (workerv1.WorkerClient, error) {
 	config = rest.CopyConfig(config)

@@ -33,7 +33,9 @@ type narrowed struct {
 	// home names the worker on which the sandbox runs, if it does. Any of workers may have its earlier records.
 	home    string
 	workers map[string]workerv1.WorkerClient
-	called  sync.Once
+	// gone reports whether the object has been removed. It is nil for a pod.
+	gone   func() bool
+	called sync.Once
 }
 
 func (n *narrowed) admit(stream Stream) error {

@@ -6,10 +6,14 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
@@ -36,44 +40,69 @@ func (r records[Message]) send(caller grpc.ServerStreamingServer[Message], follo
 		return err
 	}
 	var sending sync.Mutex
-	group, ctx := errgroup.WithContext(caller.Context())
-	for name, worker := range r.workers {
-		group.Go(func() error {
-			stream, err := r.open(ctx, worker, true)
-			if err != nil {
-				return r.fault(name, err)
-			}
-			// A worker starts over, and may have dropped its oldest records since.
-			last, caughtUp := sent[name], false
-			return r.fault(name, forward(stream, func(message *Message) error {
-				if caughtUp = caughtUp || r.timeOf(message).After(last); !caughtUp {
-					return nil
-				}
-				sending.Lock()
-				defer sending.Unlock()
-				return caller.Send(message)
-			}))
-		})
+	ctx, cancel := context.WithCancel(caller.Context())
+	defer cancel()
+	if r.gone != nil {
+		// A worker that never had the sandbox would wait for it for ever.
+		go func() {
+			_ = wait.PollUntilContextCancel(ctx, time.Second, false, func(context.Context) (bool, error) { return r.gone(), nil })
+			cancel()
+		}()
 	}
-	return group.Wait()
+	errs := make(chan error, len(r.workers))
+	for name, worker := range r.workers {
+		go func() {
+			stream, err := r.open(ctx, worker, true)
+			if err == nil {
+				// A worker starts over, and may have dropped its oldest records since.
+				last, caughtUp := sent[name], false
+				err = forward(stream, func(message *Message) error {
+					if caughtUp = caughtUp || r.timeOf(message).After(last); !caughtUp {
+						return nil
+					}
+					sending.Lock()
+					defer sending.Unlock()
+					return caller.Send(message)
+				})
+			}
+			if ctx.Err() != nil {
+				err = nil
+			}
+			errs <- r.fault(name, err)
+		}()
+	}
+	for range r.workers {
+		if failure := <-errs; failure != nil {
+			err = failure
+			cancel()
+		}
+	}
+	return err
 }
 
 // history sends what is recorded, oldest first, and returns the time of the newest record of each worker.
 func (r records[Message]) history(caller grpc.ServerStreamingServer[Message]) (map[string]time.Time, error) {
 	var cursors []*cursor[Message]
 	var opening errgroup.Group
+	var answered atomic.Bool
 	for name, worker := range r.workers {
 		c := &cursor[Message]{worker: name}
 		cursors = append(cursors, c)
 		opening.Go(func() (err error) {
-			if c.stream, err = r.open(caller.Context(), worker, false); err != nil {
-				return r.fault(name, err)
+			if c.stream, err = r.open(caller.Context(), worker, false); err == nil {
+				err = r.advance(c)
 			}
-			return r.advance(c)
+			if err == nil {
+				answered.Store(true)
+			}
+			return r.fault(name, err)
 		})
 	}
-	sent := map[string]time.Time{}
-	for err := opening.Wait(); ; {
+	sent, err := map[string]time.Time{}, opening.Wait()
+	if err == nil && !answered.Load() {
+		err = status.Error(codes.NotFound, "no worker has its records: they go with a pool's worker, and a pod's can be read only while it has a sandbox")
+	}
+	for {
 		cursors = slices.DeleteFunc(cursors, func(c *cursor[Message]) bool { return c.next == nil })
 		if err != nil || len(cursors) == 0 {
 			return sent, err
@@ -83,7 +112,7 @@ func (r records[Message]) history(caller grpc.ServerStreamingServer[Message]) (m
 			sent[oldest.worker] = oldest.at
 		}
 		if err = caller.Send(oldest.next); err == nil {
-			err = r.advance(oldest)
+			err = r.fault(oldest.worker, r.advance(oldest))
 		}
 	}
 }
@@ -91,12 +120,14 @@ func (r records[Message]) history(caller grpc.ServerStreamingServer[Message]) (m
 func (r records[Message]) advance(c *cursor[Message]) (err error) {
 	if c.next, err = c.stream.Recv(); err == nil {
 		c.at = r.timeOf(c.next)
+	} else if errors.Is(err, io.EOF) {
+		return nil
 	}
-	return r.fault(c.worker, err)
+	return err
 }
 
 func (r records[Message]) fault(worker string, err error) error {
-	if worker != r.home || errors.Is(err, io.EOF) {
+	if worker != r.home {
 		return nil
 	}
 	return err

@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/coder/websocket"
@@ -37,8 +39,8 @@ type Config struct {
 	Kubernetes kubernetes.Interface
 	// Store holds the actors and the revisions.
 	Store store.Reader
-	// Workers returns the workers of the pools, by name.
-	Workers func() map[string]workerv1.WorkerClient
+	// PoolWorkers and NodeWorkers return the workers that host actors and those that serve pods, by name.
+	PoolWorkers, NodeWorkers func() map[string]workerv1.WorkerClient
 	// TLS has a certificate for the router's Service, under the root in CAFile.
 	TLS    *tls.Config
 	CAFile string
@@ -57,11 +59,8 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 
 	mux := http.NewServeMux()
 	discovery := metav1.APIResourceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}, GroupVersion: Group + "/" + Version}
-	for _, kind := range []v1alpha1.Kind{v1alpha1.KindActor, v1alpha1.KindRevision} {
-		for _, stream := range []Stream{Exec, Log, Egress} {
-			if stream == Exec && kind != v1alpha1.KindActor {
-				continue
-			}
+	for _, kind := range slices.Sorted(maps.Keys(served)) {
+		for _, stream := range served[kind] {
 			mux.Handle("GET "+stream.path(store.Key{Kind: kind, Namespace: "{namespace}", Name: "{name}"}), s.handler(kind, stream))
 			discovery.APIResources = append(discovery.APIResources, metav1.APIResource{
 				Name: kind.Plural() + "/" + string(stream), Namespaced: true, Kind: "Stream", Verbs: []string{stream.verb()},
@@ -145,14 +144,18 @@ func (s *server) handler(kind v1alpha1.Kind, stream Stream) http.HandlerFunc {
 
 // narrow finds an object's sandbox. The caller has just seen the object, and for Exec has seen it running.
 func (s *server) narrow(ctx context.Context, key store.Key, stream Stream) (*narrowed, error) {
+	if key.Kind == KindPod {
+		// Only the worker of its node knows the pod's sandbox. Asking each takes no right to read pods.
+		return &narrowed{stream: stream, id: key.Namespace + "/" + key.Name, workers: s.NodeWorkers()}, nil
+	}
 	for deadline := time.Now().Add(cacheLag); ; {
-		n, refusal := &narrowed{stream: stream, workers: s.Workers()}, store.NotFound(key)
+		n, refusal := &narrowed{stream: stream, workers: s.PoolWorkers()}, store.NotFound(key)
 		switch obj := s.Store.Get(key).(type) {
 		case *v1alpha1.Revision:
-			n.id = workerid.BuildOf(obj)
+			n.id, n.gone = workerid.BuildOf(obj), s.removed(obj)
 			return n, nil
 		case *v1alpha1.Actor:
-			n.id = workerid.Actor(obj)
+			n.id, n.gone = workerid.Actor(obj), s.removed(obj)
 			running := obj.Status.Phase == v1alpha1.ActorRunning
 			if running {
 				n.home = obj.Status.Worker
@@ -171,6 +174,10 @@ func (s *server) narrow(ctx context.Context, key store.Key, stream Stream) (*nar
 		case <-time.After(cacheLag / 100):
 		}
 	}
+}
+
+func (s *server) removed(obj v1alpha1.Object) func() bool {
+	return func() bool { return s.Store.Count(store.WithUID(obj.GetUID())) == 0 }
 }
 
 func refuse(w http.ResponseWriter, err error) {

@@ -6,6 +6,7 @@ package streams
 import (
 	"path"
 
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
@@ -17,10 +18,16 @@ const (
 	root = "/apis/" + Group + "/" + Version
 )
 
-// Stream is a subresource of an actor or a revision.
+// KindPod is a pod under the RuntimeClass.
+const KindPod v1alpha1.Kind = "Pod"
+
+// served lists the streams of each kind.
+var served = map[v1alpha1.Kind][]Stream{v1alpha1.KindActor: {Exec, Log, Egress}, v1alpha1.KindRevision: {Log, Egress}, KindPod: {Egress}}
+
+// Stream is a subresource of an actor, a revision or a pod.
 type Stream string
 
-// The streams. Exec carries copies too, and only an actor has it.
+// The streams. Exec carries copies too.
 const (
 	Exec   Stream = "exec"
 	Log    Stream = "log"

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -186,9 +187,25 @@ func (p *Pods) Watch(req *workerv1.WatchRequest, stream grpc.ServerStreamingServ
 	return p.worker.Watch(req, stream)
 }
 
-// Egress implements workerv1.WorkerServer.
+// Egress implements workerv1.WorkerServer. In place of an id it takes NAMESPACE/NAME, for a pod's present sandbox.
 func (p *Pods) Egress(req *workerv1.EgressRequest, stream grpc.ServerStreamingServer[workerv1.EgressRecord]) error {
+	if namespace, name, ok := strings.Cut(req.GetId(), "/"); ok {
+		if req.Id = p.sandboxOf(namespace, name); req.GetId() == "" {
+			return status.Errorf(codes.NotFound, "the pod %s/%s has no sandbox on this node", namespace, name)
+		}
+	}
 	return p.worker.Egress(req, stream)
+}
+
+func (p *Pods) sandboxOf(namespace, name string) string {
+	p.worker.mu.Lock()
+	defer p.worker.mu.Unlock()
+	for id, e := range p.worker.entries {
+		if pod := e.status.GetPod(); pod.GetNamespace() == namespace && pod.GetName() == name {
+			return id
+		}
+	}
+	return ""
 }
 
 // RefuseAddresses implements workerv1.WorkerServer.

@@ -104,7 +104,9 @@ func (s *service) awaitEnforced(ctx context.Context, key store.Key) error {
 		}
 		shown := condition.Get(p.Status.Conditions, v1alpha1.ConditionEnforced)
 		reason, _ := grants.Enforcement(s.store, p)
-		return reason == v1alpha1.ReasonApplying || shown.ObservedGeneration == p.Generation && shown.Reason == reason, nil
+		// On a cluster the condition speaks for pods too, and one of those may have a fault that no source has.
+		final := shown.Reason == reason || s.cluster != nil && shown.Reason != v1alpha1.ReasonApplying
+		return reason == v1alpha1.ReasonApplying || shown.ObservedGeneration == p.Generation && final, nil
 	}, append(s.dependents(key), key)...)
 }
 

@@ -14,7 +14,7 @@ rules:
     resources: [actors/log, revisions/log]
     verbs: [get]
   - apiGroups: [streams.sluice.dev]
-    resources: [actors/egress, revisions/egress]
+    resources: [actors/egress, revisions/egress, pods/egress]
     verbs: [watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -36,7 +36,7 @@ rules:
     resources: [actors/log, revisions/log]
     verbs: [get]
   - apiGroups: [streams.sluice.dev]
-    resources: [actors/egress, revisions/egress]
+    resources: [actors/egress, revisions/egress, pods/egress]
     verbs: [watch]
   - apiGroups: [streams.sluice.dev]
     resources: [actors/exec]
