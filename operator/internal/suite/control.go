@@ -37,6 +37,7 @@ func applyIsAllOrNothing(w *world) {
 			obj.(*v1alpha1.SandboxTemplate).Spec.Containers[0].Image = "dir:rootfs"
 		}),
 		"cannot change":                w.parse(document(v1alpha1.KindActor, "a1", "spec: {sourceRef: {kind: Agent, name: helper}}"))[0],
+		"needs a cluster":              w.parse(document(v1alpha1.KindWorkerPool, "general", "spec: {replicas: 1}"))[0],
 		"given twice":                  good,
 		"the operator makes revisions": w.store.List(v1alpha1.KindRevision, ns)[0],
 	} {
@@ -45,7 +46,7 @@ func applyIsAllOrNothing(w *world) {
 		w.False(w.exists("egresspolicy/good"))
 	}
 	w.ErrorContains(w.client.Delete(w.ctx, v1alpha1.KindRevision, ns, w.source(coder).ReadyRevision, false), "goes by itself")
-	_, err := w.client.List(w.ctx, "WorkerPool", ns)
+	_, err := w.client.List(w.ctx, "ModelGateway", ns)
 	w.ErrorContains(err, "not supported")
 }
 

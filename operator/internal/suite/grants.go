@@ -345,8 +345,9 @@ func missingOrInvalidPolicyRevokesExplicitGrants(w *world) {
 
 	w.apply(egress("q", "b.test"))
 	w.True(w.reaches("a1", "a.test"))
+	// The CRD's rules cannot see this fault, so a cluster stores it too.
 	_, err := store.Mutate(w.ctx, w.store, store.Get[*v1alpha1.EgressPolicy](w.store, w.key("egresspolicy/q")),
-		func(p *v1alpha1.EgressPolicy) { p.Spec.Destinations[0].Origin = "https://b.test:0" })
+		func(p *v1alpha1.EgressPolicy) { p.Spec.Destinations[0].Paths = []string{"/%252e%252e"} })
 	w.NoError(err)
 	w.Contains(w.await(helper, applied, v1alpha1.ReasonPolicyInvalid).Message, "EgressPolicy/q")
 	w.await("egresspolicy/q", v1alpha1.ConditionEnforced, v1alpha1.ReasonPolicyInvalid)
