@@ -7,15 +7,18 @@ export GOTOOLCHAIN := $(shell . hack/versions.sh && echo $$GOTOOLCHAIN)
 export PATH := $(PATH):/usr/sbin:/sbin
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
+GO_BUILD = CGO_ENABLED=0 go build -ldflags '-X main.stampedVersion=$(VERSION)'
+
 IMAGE ?= sluice:$(VERSION)
 
 .PHONY: build image demo test test-cluster dev-cluster critest bench lint generate clean
 
-## build: bin/sluice, bin/containerd-shim-sluice-v1, bin/runsc and bin/gvisor-bin/
+## build: bin/sluice, bin/sluice-cluster, bin/containerd-shim-sluice-v1, bin/runsc and bin/gvisor-bin/
 build:
 	@hack/setup.sh build
 	@hack/build-runsc.sh bin
-	CGO_ENABLED=0 go build -ldflags '-X main.stampedVersion=$(VERSION)' -o bin/ ./cmd/...
+	$(GO_BUILD) -tags lean -o bin/ ./cmd/...
+	$(GO_BUILD) -o bin/sluice-cluster ./cmd/sluice
 
 ## image: dist/sluice-image.tar, a Docker archive named IMAGE; PUSH=true also pushes it
 image:
@@ -24,8 +27,10 @@ image:
 		-entrypoint /usr/local/bin/sluice dist/image/{system,gvisor,shim,sluice}
 
 ## demo: the main job, offline
-demo: build
+demo:
 	@hack/setup.sh run
+	@hack/build-runsc.sh bin
+	$(GO_BUILD) -tags lean -o bin/ ./cmd/sluice
 	@hack/demo.sh
 
 ## test: unit tests, and end-to-end tests on real gVisor, under the race detector
@@ -58,6 +63,7 @@ lint:
 	go build ./...
 	go vet -tags cluster ./...
 	hack/tool.sh golangci-lint run ./...
+	hack/tool.sh golangci-lint run --build-tags lean --disable unused ./cmd/sluice
 
 ## generate: deep copies and the worker's gRPC code
 generate:

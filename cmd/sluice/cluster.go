@@ -1,21 +1,40 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"k8s.io/klog/v2"
-	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/sluice-dev/sluice/operator/remote"
-	"github.com/sluice-dev/sluice/operator/streams"
+	"github.com/sluice-dev/sluice/egress/policy"
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/control"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
+
+// remoteCluster is what the client commands use of a cluster, in terms that the lean build has too.
+type remoteCluster struct {
+	Namespace  string
+	Control    *control.Client
+	Worker     func(ctx context.Context, key store.Key, stream stream, wait bool) (workerv1.WorkerClient, error)
+	ExplainPod func(ctx context.Context, namespace, name, method, url string) (policy.Explanation, error)
+}
+
+// stream is what a command wants of a worker.
+type stream int
+
+const (
+	execStream stream = iota
+	logStream
+	egressStream
+)
+
+const kindPod v1alpha1.Kind = "Pod"
 
 // localCommands act on the machine or the pod that they run in.
 var localCommands = []string{"run", "serve", "doctor", "worker", "node", "operator", "router"}
@@ -31,7 +50,7 @@ func (f *clusterFlags) register(flags *pflag.FlagSet) {
 }
 
 // load returns nil unless a flag asks for a cluster. KUBECONFIG alone does not: it is set in too many shells.
-func (f *clusterFlags) load(command *cobra.Command) (*remote.Cluster, error) {
+func (f *clusterFlags) load(command *cobra.Command) (*remoteCluster, error) {
 	if !command.Flags().Changed("kubeconfig") && !command.Flags().Changed("context") {
 		return nil, nil
 	}
@@ -43,20 +62,17 @@ func (f *clusterFlags) load(command *cobra.Command) (*remote.Cluster, error) {
 			return nil, fmt.Errorf("`%s` works on this machine only: remove --kubeconfig and --context", command.CommandPath())
 		}
 	}
-	// What the libraries log is not for users, and whatever matters comes back as an error.
-	klog.SetLogger(logr.Discard())
-	ctrllog.SetLogger(logr.Discard())
-	return remote.Load(f.kubeconfig, f.context, slog.New(slog.DiscardHandler))
+	return openCluster(f.kubeconfig, f.context)
 }
 
 // parseSandbox is parseActorOrObject that also reads pod/NAME.
 func (g *globals) parseSandbox(arg string) (target, error) {
 	word, name, _ := strings.Cut(arg, "/")
 	switch word = strings.ToLower(word); {
-	case name == "" || word != streams.KindPod.Singular() && word != streams.KindPod.Plural():
+	case name == "" || word != kindPod.Singular() && word != kindPod.Plural():
 		return parseActorOrObject(arg)
 	case g.cluster == nil:
 		return target{}, fmt.Errorf("%s is on a cluster: pass --kubeconfig or --context", arg)
 	}
-	return target{streams.KindPod, name}, nil
+	return target{kindPod, name}, nil
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/internal/printable"
-	"github.com/sluice-dev/sluice/operator/streams"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
@@ -41,7 +40,7 @@ func egressCommand(g *globals) *cobra.Command {
 			if err := checkJSONOutput(output); err != nil {
 				return err
 			}
-			worker, id, err := locate(command.Context(), g, t, streams.Egress, follow)
+			worker, id, err := locate(command.Context(), g, t, egressStream, follow)
 			if err != nil {
 				return err
 			}
@@ -112,7 +111,7 @@ may still refuse a name that is allowed here. The exit code is 0 for either answ
 				return err
 			}
 			var answer policy.Explanation
-			if method = strings.ToUpper(method); t.kind == streams.KindPod {
+			if method = strings.ToUpper(method); t.kind == kindPod {
 				answer, err = g.cluster.ExplainPod(command.Context(), g.namespace, t.name, method, args[1])
 			} else {
 				answer, err = g.control().Explain(command.Context(), t.kind, g.namespace, t.name, method, args[1])

@@ -17,7 +17,6 @@ import (
 	"github.com/sluice-dev/sluice/internal/terminal"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/operator/streams"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
@@ -77,12 +76,12 @@ type process struct {
 }
 
 // locate returns the worker that has a stream of an actor or a golden build, and its id there. Exec wakes the actor.
-func locate(ctx context.Context, g *globals, t target, stream streams.Stream, follow bool) (workerv1.WorkerClient, string, error) {
+func locate(ctx context.Context, g *globals, t target, stream stream, follow bool) (workerv1.WorkerClient, string, error) {
 	if g.cluster != nil {
 		worker, err := g.cluster.Worker(ctx, store.Key{Kind: t.kind, Namespace: g.namespace, Name: t.name}, stream, follow)
 		return worker, "", err
 	}
-	id, err := g.control().Locate(ctx, t.kind, g.namespace, t.name, stream == streams.Exec)
+	id, err := g.control().Locate(ctx, t.kind, g.namespace, t.name, stream == execStream)
 	if err != nil {
 		return nil, "", err
 	}
@@ -91,7 +90,7 @@ func locate(ctx context.Context, g *globals, t target, stream streams.Stream, fo
 }
 
 func startProcess(ctx context.Context, g *globals, name string, start *workerv1.ExecRequest_Start) (*process, error) {
-	worker, id, err := locate(ctx, g, target{v1alpha1.KindActor, name}, streams.Exec, false)
+	worker, id, err := locate(ctx, g, target{v1alpha1.KindActor, name}, execStream, false)
 	if err != nil {
 		return nil, err
 	}

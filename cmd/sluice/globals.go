@@ -17,7 +17,6 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
-	"github.com/sluice-dev/sluice/operator/remote"
 )
 
 // What the state directory holds.
@@ -40,7 +39,7 @@ type globals struct {
 	stateDir  string
 	namespace string
 	// cluster is nil on one machine.
-	cluster *remote.Cluster
+	cluster *remoteCluster
 }
 
 func (g *globals) register(root *cobra.Command) {

@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/sluice-dev/sluice/internal/printable"
-	"github.com/sluice-dev/sluice/operator/streams"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
@@ -30,7 +29,7 @@ escapes. A pipe or a file gets the bytes as they were written.`,
 			if err != nil {
 				return err
 			}
-			worker, id, err := locate(command.Context(), g, t, streams.Log, follow)
+			worker, id, err := locate(command.Context(), g, t, logStream, follow)
 			if err != nil {
 				return err
 			}

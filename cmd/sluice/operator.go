@@ -1,3 +1,5 @@
+//go:build !lean
+
 package main
 
 import (
@@ -136,11 +138,4 @@ It sends HTTPS requests to actors on any worker, and wakes them, for callers who
 	flags.StringVar(&config.KeyFile, "tls-key", "", "a `FILE` with its key")
 	f.register(flags, ":8443")
 	return command
-}
-
-// registerEnrolment adds the flags by which a pod gets its certificate.
-func registerEnrolment(flags *pflag.FlagSet, url, caFile, tokenFile *string) {
-	flags.StringVar(url, "operator", "", "the operator's https `URL`")
-	flags.StringVar(caFile, "operator-ca", "/etc/sluice/ca/ca.pem", "a `FILE` with the control plane's root")
-	flags.StringVar(tokenFile, "token-file", "/var/run/sluice/token", "a `FILE` with the pod's ServiceAccount token")
 }

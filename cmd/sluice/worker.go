@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
@@ -138,4 +139,11 @@ func authorizeStream(server any, stream grpc.ServerStream, info *grpc.StreamServ
 		return err
 	}
 	return handle(server, stream)
+}
+
+// registerEnrolment adds the flags by which a pod gets its certificate.
+func registerEnrolment(flags *pflag.FlagSet, url, caFile, tokenFile *string) {
+	flags.StringVar(url, "operator", "", "the operator's https `URL`")
+	flags.StringVar(caFile, "operator-ca", "/etc/sluice/ca/ca.pem", "a `FILE` with the control plane's root")
+	flags.StringVar(tokenFile, "token-file", "/var/run/sluice/token", "a `FILE` with the pod's ServiceAccount token")
 }
