@@ -48,7 +48,7 @@ func TestPoolOutlivesItsOperator(t *testing.T) {
 		require.True(t, p.reaches("b", next.URL))
 	})
 
-	p.run("ALeaderThatLosesItsLeaseExits", func(t *testing.T, p *pool) {
+	p.run("ALeaderThatLosesItsLeaseExits", func(_ *testing.T, p *pool) {
 		system := p.In(kube.System)
 		leader, _, _ := strings.Cut(*kube.Get[coordinationv1.Lease](system, "sluice-operator").Spec.HolderIdentity, "_")
 		before := kube.Get[corev1.Pod](system, leader).Status.ContainerStatuses[0]
