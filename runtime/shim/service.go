@@ -43,6 +43,9 @@ func (s *service) Create(ctx context.Context, req *task.CreateTaskRequest) (*tas
 	case p == nil || p.request.SandboxID != spec.Annotations[annotationSandboxID]:
 		return nil, errors.New("the container's sandbox is not running")
 	}
+	if err := manager.Share(req.Bundle); err != nil {
+		return nil, err
+	}
 	equip(spec, p.trustDir, p.resolvConf)
 	return s.create(ctx, req, spec, p)
 }
@@ -116,7 +119,11 @@ func (s *service) Exec(ctx context.Context, req *task.ExecProcessRequest) (*empt
 // Delete deletes a task and, with the sandbox, ends the pod's egress.
 func (s *service) Delete(ctx context.Context, req *task.DeleteRequest) (*task.DeleteResponse, error) {
 	deleted, err := s.TaskServiceExt.Delete(ctx, req)
-	if p := s.sandbox(req.ID, req.ExecID); err == nil && p != nil && s.pod.CompareAndSwap(p, nil) {
+	if err != nil || req.ExecID != "" {
+		return deleted, err
+	}
+	manager.Finish(req.ID)
+	if p := s.sandbox(req.ID, ""); p != nil && s.pod.CompareAndSwap(p, nil) {
 		err = p.close()
 	}
 	return deleted, err

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"time"
 
 	"github.com/containerd/containerd/v2/pkg/namespaces"
@@ -21,8 +22,15 @@ import (
 	"gvisor.dev/gvisor/runsc/specutils"
 )
 
-// addressFile, in a bundle, names the socket of the shim that serves it.
-const addressFile = "address"
+// Files of a bundle.
+const (
+	// addressFile names the socket of the shim that serves it.
+	addressFile = "address"
+	// binaryFile is where containerd notes the shim that it started.
+	binaryFile = "shim-binary-path"
+	// stateFile is written by gVisor before it makes anything.
+	stateFile = "state.json"
+)
 
 // KilledStatus is the exit status of a task that was killed.
 const KilledStatus = 128 + int(unix.SIGKILL)
@@ -95,11 +103,29 @@ func (m manager) Stop(ctx context.Context, id string) (containerd.StopStatus, er
 	if address, err := containerd.ReadAddress(addressFile); err == nil && !containerd.CanConnect(address) {
 		_ = removeSocket(address) // The sandbox matters more.
 	}
-	if _, err := os.Stat("state.json"); errors.Is(err, fs.ErrNotExist) {
-		// gVisor writes this before it makes anything.
+	if _, err := os.Stat(stateFile); errors.Is(err, fs.ErrNotExist) {
 		return containerd.StopStatus{ExitedAt: time.Now(), ExitStatus: KilledStatus}, nil
 	}
 	return m.Manager.Stop(ctx, id)
+}
+
+// Share notes in a container's bundle which shim serves it. containerd does that only for the sandbox, in whose bundle
+// the shim runs. After a restart it would look for the container's shim on PATH, and lose the container.
+func Share(bundle string) error {
+	binary, err := os.ReadFile(binaryFile)
+	if err == nil {
+		err = os.WriteFile(filepath.Join(bundle, binaryFile), binary, 0o600)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("note the container's shim: %w", err)
+	}
+	return nil
+}
+
+// Finish tells Stop that a task of this shim has been deleted. containerd calls Stop all the same, while it removes the
+// bundle under runsc.
+func Finish(id string) {
+	_ = os.Remove(filepath.Join("..", id, stateFile)) // At worst containerd logs an error.
 }
 
 func removeSocket(address string) error {
