@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -99,16 +100,21 @@ func (s *Set) List(ctx context.Context, _ *workerv1.ListRequest, _ ...grpc.CallO
 	return &workerv1.ListResponse{Snapshots: sets.List(snapshots), Actors: sets.List(actors)}, nil
 }
 
-// DeleteSnapshot implements workerv1.WorkerClient. With no worker in reach it succeeds, so that the last pool's
-// removal holds no object for ever. The sweep that follows the next worker's arrival finishes the job.
+// DeleteSnapshot implements workerv1.WorkerClient. It fails only if every worker that was asked does, so that neither
+// one broken worker nor the last pool's removal holds an object for ever. A sweep finishes the job.
 func (s *Set) DeleteSnapshot(ctx context.Context, request *workerv1.DeleteSnapshotRequest, options ...grpc.CallOption) (*workerv1.DeleteSnapshotResponse, error) {
+	var deleted atomic.Bool
 	_, err := s.each(ctx, func(ctx context.Context, w *worker) error {
 		s.mu.Lock()
 		w.snapshots.Delete(request.GetSnapshot())
 		s.mu.Unlock()
 		_, err := w.Client.DeleteSnapshot(ctx, request, options...)
+		deleted.CompareAndSwap(false, err == nil)
 		return err
 	})
+	if deleted.Load() {
+		err = nil
+	}
 	return &workerv1.DeleteSnapshotResponse{}, err
 }
 

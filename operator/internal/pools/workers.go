@@ -97,7 +97,7 @@ func (s *Set) watch(given link.Worker) *worker {
 			Event:  func(event *workerv1.WatchEvent) { current(func() { s.changed(w, event) }) },
 			Lost: func(err error) {
 				current(func() {
-					if w.reachable || len(s.residents[w.UID]) > 0 {
+					if len(s.residents[w.UID]) > 0 {
 						s.log.Warn("cannot reach a worker, whose actors stay where they are", "worker", w.Name, "error", err)
 					}
 					w.reachable = false
