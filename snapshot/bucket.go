@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/url"
 	"os"
 	"path"
@@ -72,6 +73,8 @@ func (b *Bucket) explain(name string, err error) error {
 		return nil
 	case minio.ToErrorResponse(err).Code == minio.NoSuchKey:
 		err = ErrNotFound
+	case !errors.As(err, new(*fs.PathError)):
+		err = fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	return fmt.Errorf("s3://%s/%s: %w", b.name, b.key(name), err)
 }
@@ -114,14 +117,14 @@ func (b *Bucket) putText(ctx context.Context, name, text string) error {
 	return b.put(ctx, name, strings.NewReader(text), int64(len(text)))
 }
 
-// list names what lies directly in a directory or, with recursive, every object below it.
-func (b *Bucket) list(ctx context.Context, dir string, recursive bool) (names []string, err error) {
+// list names every object below a directory.
+func (b *Bucket) list(ctx context.Context, dir string) (names []string, err error) {
 	prefix := b.key(dir) + "/"
-	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: prefix, Recursive: recursive}) {
+	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
 		if object.Err != nil {
 			return nil, b.explain(dir, object.Err)
 		}
-		names = append(names, strings.TrimSuffix(strings.TrimPrefix(object.Key, prefix), "/"))
+		names = append(names, strings.TrimPrefix(object.Key, prefix))
 	}
 	return names, ctx.Err()
 }
@@ -131,7 +134,7 @@ func (b *Bucket) remove(ctx context.Context, name string) error {
 }
 
 func (b *Bucket) removeAll(ctx context.Context, dir string) error {
-	names, err := b.list(ctx, dir, true)
+	names, err := b.list(ctx, dir)
 	for _, name := range names {
 		err = errors.Join(err, b.remove(ctx, path.Join(dir, name)))
 	}

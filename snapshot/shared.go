@@ -229,7 +229,7 @@ func (s *Store) releaseSharedSet(ctx context.Context, set, holder string) error 
 	if err := s.bucket.remove(ctx, path.Join(set, holdersDir, holder)); err != nil {
 		return err
 	}
-	if others, err := s.bucket.list(ctx, path.Join(set, holdersDir), true); err != nil || len(others) > 0 {
+	if others, err := s.bucket.list(ctx, path.Join(set, holdersDir)); err != nil || len(others) > 0 {
 		return err
 	}
 	if err := s.bucket.remove(ctx, path.Join(set, archiveDigest)); err != nil {

@@ -70,6 +70,14 @@ func TestADamagedCopyIsFetchedAgainAndADamagedOriginalIsNamed(t *testing.T) {
 	assert.ErrorContains(t, err, "pages.img does not match its checksum")
 }
 
+func TestAnUploadThatWasCutShortIsNotListed(t *testing.T) {
+	server := startS3(t)
+	server.Put(t, "state", "team/a/snapshots/half/image/pages.img", []byte("abc"))
+	names, err := share(t, server, t.TempDir(), 1<<20).List(t.Context())
+	require.NoError(t, err)
+	assert.Empty(t, names)
+}
+
 func TestNothingIsPublishedWhileTheBucketIsDown(t *testing.T) {
 	server := startS3(t)
 	store := share(t, server, t.TempDir(), 1<<20)
@@ -78,6 +86,8 @@ func TestNothingIsPublishedWhileTheBucketIsDown(t *testing.T) {
 	local, err := store.ListLocal()
 	require.NoError(t, err)
 	assert.Empty(t, local)
+	_, err = store.Load(t.Context(), "s")
+	assert.ErrorIs(t, err, snapshot.ErrUnavailable)
 }
 
 func TestTheCacheDropsOnlyOldCopiesOfWhatTheBucketHas(t *testing.T) {

@@ -18,7 +18,9 @@ import (
 var (
 	ErrNotFound = errors.New("it does not exist")
 	ErrExists   = errors.New("it already exists")
-	ErrDamaged  = errors.New("it is damaged")
+	// ErrUnavailable means that the bucket did not answer as it should, which may pass.
+	ErrUnavailable = errors.New("the snapshot store is unavailable")
+	ErrDamaged     = errors.New("it is damaged")
 )
 
 // Names that begin with a dot are the store's own.
@@ -114,17 +116,21 @@ func (s *Store) loadLocal(name string) (_ *Snapshot, err error) {
 	return snap, nil
 }
 
-// List names the published snapshots and, in a bucket, those whose upload has begun.
+// List names the published snapshots. One whose upload was cut short is not among them, though Delete removes it.
 func (s *Store) List(ctx context.Context) ([]string, error) {
 	names, err := s.ListLocal()
 	if err != nil || s.bucket == nil {
 		return names, err
 	}
-	shared, err := s.bucket.list(ctx, sharedSnapshots, false)
+	objects, err := s.bucket.list(ctx, sharedSnapshots)
 	if err != nil {
 		return nil, fmt.Errorf("list snapshots: %w", err)
 	}
-	names = append(names, shared...)
+	for _, object := range objects {
+		if name, whole := strings.CutSuffix(object, "/"+digestFile); whole {
+			names = append(names, name)
+		}
+	}
 	slices.Sort(names)
 	return slices.Compact(names), nil
 }

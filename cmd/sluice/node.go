@@ -25,7 +25,7 @@ func nodeCommand() *cobra.Command {
 	flags.StringVar(&f.node.Config, "containerd-config", "/etc/containerd/config.toml", "containerd's configuration `FILE`")
 	flags.StringVar(&f.restart, "restart", "systemd", "`HOW` to restart containerd after a change: systemd, signal (a supervisor starts it again) or none")
 	flags.StringVar(&f.unit, "containerd-unit", "containerd", "the `UNIT` for --restart systemd")
-	flags.StringVar(&f.socket, "containerd-socket", "/run/containerd/containerd.sock", "the `SOCKET` whose process --restart signal ends")
+	flags.StringVar(&f.socket, "containerd-socket", "/run/containerd/containerd.sock", "containerd's `SOCKET`, whose process --restart signal ends")
 
 	var configure bool
 	install := &cobra.Command{
@@ -38,6 +38,11 @@ func nodeCommand() *cobra.Command {
 				runtime = node.Add
 			} else if command.Flags().Changed("configure-containerd") {
 				runtime = node.Remove
+			}
+			if configure && f.restart != "none" {
+				if err := f.node.CheckContainerd(command.Context(), f.socket); err != nil {
+					return err
+				}
 			}
 			self, err := os.Executable()
 			if err != nil {

@@ -16,6 +16,8 @@ finish() {
 "$REPOSITORY/hack/setup.sh" cluster
 ! running || fail "there is a cluster already: test on it with hack/cluster/test.sh, or stop it with \`hack/cluster/cluster.sh down\`"
 "$HERE/cluster.sh" down
+# Loading these adds sysctls to the machine, so it comes before the picture is taken. They stay loaded.
+modprobe -qa br_netfilter nf_conntrack nf_nat overlay 2>/dev/null || true
 before=$("$HERE/footprint.sh")
 trap finish EXIT
 trap 'exit 130' INT TERM HUP

@@ -44,6 +44,8 @@ type Failure struct {
 	// ExitCode is set where a container exited.
 	ExitCode    *int
 	OutOfMemory bool
+	// Passing is true where the cause lies outside the actor and may be gone at the next try.
+	Passing bool
 
 	// container is the one that misbehaved, if the workload ran.
 	container *container

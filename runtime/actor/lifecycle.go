@@ -32,7 +32,7 @@ func (a *Actor) Restore(ctx context.Context, name string) error {
 	return a.start(ctx, func(ctx context.Context) error {
 		snap, err := a.host.loadSnapshot(ctx, name)
 		if err != nil {
-			return &Failure{Reason: RestoreFailed, Message: err.Error()}
+			return &Failure{Reason: RestoreFailed, Message: err.Error(), Passing: errors.Is(err, snapshot.ErrUnavailable)}
 		}
 		return a.activate(ctx, origin{snapshot: snap})
 	})

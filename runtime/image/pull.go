@@ -46,6 +46,18 @@ func (s *Store) Resolve(ctx context.Context, ref string, auth Auth) (pinned stri
 	return parsed.Pin(digest.String()).String(), nil
 }
 
+// Authorize asks the registry whether these credentials may read a reference, which the cache never asks.
+func (s *Store) Authorize(ctx context.Context, ref string, auth Auth) error {
+	parsed, err := parse(ref)
+	if err != nil {
+		return err
+	}
+	if _, err := s.source(parsed, auth).resolve(ctx); err != nil {
+		return s.failure(ref, err)
+	}
+	return nil
+}
+
 // Pull returns a leased image, which it fetches and unpacks unless the store has it. A registry tag that was pulled
 // before is used without asking the registry. The caller must release the image.
 func (s *Store) Pull(ctx context.Context, ref string, opts PullOptions) (*Image, error) {

@@ -65,10 +65,13 @@ func (w *Worker) activate(req *workerv1.Activation, operation string, start func
 	}
 	if err != nil {
 		final := settle()
-		if errors.As(err, new(*actor.Failure)) {
-			return final, nil
+		switch failure, failed := errors.AsType[*actor.Failure](err); {
+		case !failed:
+			return nil, rpcError(err, codes.Internal)
+		case failure.Passing:
+			return nil, status.Error(codes.Unavailable, failure.Message)
 		}
-		return nil, rpcError(err, codes.Internal)
+		return final, nil
 	}
 	running := w.update(e, func(s *workerv1.ActorStatus) {
 		s.Phase, s.Message, s.FetchFailure = workerv1.ActorStatus_RUNNING, "", nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 
@@ -17,7 +18,12 @@ func (w *Worker) ResolveImage(ctx context.Context, req *workerv1.ResolveImageReq
 	if err := w.checkImage(req.GetImage()); err != nil {
 		return nil, invalid(err)
 	}
-	pinned, err := w.host.Images.Resolve(ctx, req.GetImage(), image.Auth{DockerConfigs: req.GetDockerConfigs()})
+	auth := image.Auth{DockerConfigs: req.GetDockerConfigs()}
+	pinned, err := w.host.Images.Resolve(ctx, req.GetImage(), auth)
+	// Namespaces share a pool's cache, so knowing a digest must not be enough to run another's private image.
+	if err == nil && w.registryOnly && strings.Contains(req.GetImage(), "@") {
+		err = w.host.Images.Authorize(ctx, pinned, auth)
+	}
 	return &workerv1.ResolveImageResponse{Pinned: pinned}, rpcError(err, codes.Unknown)
 }
 

@@ -174,6 +174,7 @@ func (c *Controller) resumeFork(ctx context.Context, actor *v1alpha1.Actor, snap
 	if actor, err = c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { status.PendingSnapshot = nil }); err != nil {
 		return err
 	}
+	c.Keeper.ReleaseSoon(snapshot)
 	return c.fork(ctx, actor)
 }
 

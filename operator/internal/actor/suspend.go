@@ -136,6 +136,8 @@ func (c *Controller) checkpoint(ctx context.Context, actor *v1alpha1.Actor) erro
 	case published:
 		return c.markSuspended(ctx, actor, 0)
 	}
+	// Part of it may have been uploaded, which no sweep sees.
+	defer c.Keeper.ReleaseSoon(pending.Name)
 	return c.markDead(ctx, actor, last)
 }
 
