@@ -162,3 +162,17 @@ func TestLinksAreFollowedAsOnTheNode(t *testing.T) {
 	assert.Contains(t, m.read(elsewhere+"/config.toml"), "runtimes.sluice")
 	assert.NoFileExists(t, elsewhere+"/config.toml")
 }
+
+func TestSystemdIsAskedThroughTheNodesOwnSystemctl(t *testing.T) {
+	m := newMachine(t, "")
+	shell, err := os.ReadFile("/bin/busybox")
+	require.NoError(t, err, "run `hack/setup.sh test`")
+	write(t, m.Root+"/bin/sh", string(shell))
+	require.NoError(t, os.Chmod(m.Root+"/bin/sh", 0o755))
+	require.ErrorContains(t, m.RestartUnit(t.Context(), "containerd"), "choose another --restart")
+
+	write(t, m.Root+"/bin/systemctl", "#!/bin/sh\nprintf '%s|' \"$@\" >/asked\n")
+	require.NoError(t, os.Chmod(m.Root+"/bin/systemctl", 0o755))
+	require.NoError(t, m.RestartUnit(t.Context(), "my $unit"))
+	assert.Equal(t, "restart|--|my $unit|", m.read("/asked"))
+}
