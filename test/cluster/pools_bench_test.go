@@ -10,7 +10,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/test/fixture/rig"
@@ -27,17 +26,16 @@ func BenchmarkPolicyChangeOnAPool(b *testing.B) {
 	for i := range actors {
 		p.create(fmt.Sprint("a", i))
 	}
-	policies, err := p.Client.Watch(b.Context(), &v1alpha1.EgressPolicyList{}, client.InNamespace(p.Namespace))
-	require.NoError(b, err)
-	defer policies.Stop()
+	policies := p.watch(&v1alpha1.EgressPolicyList{})
 
 	var times []time.Duration
 	for round := range rounds {
 		began := time.Now()
 		p.grant(origins[round%2])
 		for enforced := false; !enforced; {
-			policy, ok := (<-policies.ResultChan()).Object.(*v1alpha1.EgressPolicy)
-			require.True(b, ok, "the watch has ended")
+			event := <-policies
+			policy, ok := event.Object.(*v1alpha1.EgressPolicy)
+			require.True(b, ok, "the watch has ended: %v", event.Object)
 			shown := meta.FindStatusCondition(policy.Status.Conditions, v1alpha1.ConditionEnforced)
 			enforced = shown != nil && shown.Reason == v1alpha1.ReasonEnforced && shown.ObservedGeneration == int64(round+2)
 		}

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
@@ -113,6 +114,15 @@ func poolAwait[T any, P kube.Object[T]](p *pool, name, conditionType, reason str
 		return found != nil && found.Reason == reason && found.ObservedGeneration == obj.GetGeneration()
 	})
 	return found
+}
+
+// watch follows a kind from whatever state the API server has cached, which it need not wait for.
+func (p *pool) watch(list client.ObjectList) <-chan watch.Event {
+	p.t.Helper()
+	events, err := p.Client.Watch(p.t.Context(), list, &client.ListOptions{Namespace: p.Namespace, Raw: &metav1.ListOptions{ResourceVersion: "0"}})
+	require.NoError(p.t, err)
+	p.t.Cleanup(events.Stop)
+	return events.ResultChan()
 }
 
 func (p *pool) awaitWorkers() {

@@ -17,7 +17,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/sluice-dev/sluice/internal/pki"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
@@ -158,12 +157,10 @@ func TestPoolOfOneWorker(t *testing.T) {
 	})
 
 	p.run("ASuspendWaitsForARequestAndARequestWakes", func(t *testing.T, p *pool) {
-		actors, err := p.Client.Watch(t.Context(), &v1alpha1.ActorList{}, client.InNamespace(p.Namespace))
-		require.NoError(t, err)
-		defer actors.Stop()
+		actors := p.watch(&v1alpha1.ActorList{})
 		origin := p.HTTPS("slow.test", func(w http.ResponseWriter, _ *http.Request) {
 			assert.NoError(t, p.Client.Patch(t.Context(), &v1alpha1.Actor{ObjectMeta: metav1.ObjectMeta{Namespace: p.Namespace, Name: "a"}}, poolSuspend))
-			for event := range actors.ResultChan() {
+			for event := range actors {
 				if a, ok := event.Object.(*v1alpha1.Actor); !ok || a.Status.Phase == v1alpha1.ActorSuspending {
 					break
 				}
