@@ -3,6 +3,7 @@
 package manager
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"time"
 
 	"github.com/containerd/containerd/v2/pkg/namespaces"
@@ -31,6 +33,9 @@ const (
 	// stateFile is written by gVisor before it makes anything.
 	stateFile = "state.json"
 )
+
+// orphanWait leaves runsc most of the five seconds that containerd gives Stop.
+const orphanWait = 2 * time.Second
 
 // KilledStatus is the exit status of a task that was killed.
 const KilledStatus = 128 + int(unix.SIGKILL)
@@ -100,13 +105,43 @@ func launch(ctx context.Context, id, address string, opts containerd.StartOpts) 
 // Stop removes what a shim has left. The seal and the worker's session need nothing: they end with the shim's
 // descriptors and the pod's namespace.
 func (m manager) Stop(ctx context.Context, id string) (containerd.StopStatus, error) {
-	if address, err := containerd.ReadAddress(addressFile); err == nil && !containerd.CanConnect(address) {
-		_ = removeSocket(address) // The sandbox matters more.
+	if spec, err := utils.ReadSpec("."); err == nil {
+		endOrphan(cmp.Or(spec.Annotations[specutils.ContainerdSandboxIDAnnotation], id))
 	}
 	if _, err := os.Stat(stateFile); errors.Is(err, fs.ErrNotExist) {
 		return containerd.StopStatus{ExitedAt: time.Now(), ExitStatus: KilledStatus}, nil
 	}
-	return m.Manager.Stop(ctx, id)
+	status, err := m.Manager.Stop(ctx, id)
+	if err != nil {
+		// runsc goes on past a cgroup that the kubelet still uses, and containerd keeps the bundle after any error.
+		status, err = m.Manager.Stop(ctx, id)
+	}
+	return status, err
+}
+
+// endOrphan kills a sandbox whose shim is dead. containerd stops a pod's tasks all at once, and runsc abandons the
+// clean-up of a container whose sandbox is still on its way out.
+func endOrphan(sandboxID string) {
+	bundle := filepath.Join("..", sandboxID)
+	address, err := containerd.ReadAddress(filepath.Join(bundle, addressFile))
+	if err != nil || containerd.CanConnect(address) {
+		return
+	}
+	_ = removeSocket(address) // The sandbox matters more.
+	text, _ := os.ReadFile(filepath.Join(bundle, "init.pid"))
+	pid, err := strconv.Atoi(string(bytes.TrimSpace(text)))
+	if err != nil {
+		return
+	}
+	// The handle stays with this process, so the check below cannot be of one process and the signal for another.
+	sandbox, _ := os.FindProcess(pid)
+	if command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); bytes.Contains(command, []byte(sandboxID)) {
+		_ = sandbox.Kill()
+	}
+	// One that is dying has no command line left.
+	for deadline := time.Now().Add(orphanWait); sandbox.Signal(unix.Signal(0)) == nil && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
 }
 
 // Share notes in a container's bundle which shim serves it. containerd does that only for the sandbox, in whose bundle
