@@ -24,7 +24,9 @@ type Client struct {
 
 // Dial returns a client for the daemon at socketPath. It connects on the first call.
 func Dial(socketPath string) *Client {
-	return Over(socketPath, func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", socketPath) })
+	return Over(socketPath, func(ctx context.Context) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", socketPath)
+	})
 }
 
 // Over returns a client for the control API that dial reaches. Errors call that place name.

@@ -106,7 +106,7 @@ func (c *Cluster) revisionOf(ctx context.Context, source store.Key, build string
 		return found, err
 	}
 	for _, revision := range revisions {
-		if match(control.Event{Object: revision}) != nil {
+		if errors.Is(match(control.Event{Object: revision}), errFound) {
 			return found, nil
 		}
 	}

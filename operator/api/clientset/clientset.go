@@ -14,17 +14,23 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 )
 
-// The clients of each kind. They have Get, List, Watch, Create, Update, UpdateStatus, Patch, Delete and DeleteCollection.
 type (
-	EgressPolicies   = gentype.ClientWithList[*v1alpha1.EgressPolicy, *v1alpha1.EgressPolicyList]
-	WorkerPools      = gentype.ClientWithList[*v1alpha1.WorkerPool, *v1alpha1.WorkerPoolList]
+	// EgressPolicies is the client of the kind EgressPolicy.
+	EgressPolicies = gentype.ClientWithList[*v1alpha1.EgressPolicy, *v1alpha1.EgressPolicyList]
+	// WorkerPools is the client of the kind WorkerPool.
+	WorkerPools = gentype.ClientWithList[*v1alpha1.WorkerPool, *v1alpha1.WorkerPoolList]
+	// SandboxTemplates is the client of the kind SandboxTemplate.
 	SandboxTemplates = gentype.ClientWithList[*v1alpha1.SandboxTemplate, *v1alpha1.SandboxTemplateList]
-	Agents           = gentype.ClientWithList[*v1alpha1.Agent, *v1alpha1.AgentList]
-	Revisions        = gentype.ClientWithList[*v1alpha1.Revision, *v1alpha1.RevisionList]
-	Actors           = gentype.ClientWithList[*v1alpha1.Actor, *v1alpha1.ActorList]
+	// Agents is the client of the kind Agent.
+	Agents = gentype.ClientWithList[*v1alpha1.Agent, *v1alpha1.AgentList]
+	// Revisions is the client of the kind Revision.
+	Revisions = gentype.ClientWithList[*v1alpha1.Revision, *v1alpha1.RevisionList]
+	// Actors is the client of the kind Actor.
+	Actors = gentype.ClientWithList[*v1alpha1.Actor, *v1alpha1.ActorList]
 )
 
-// Clientset gives a client for each kind and namespace. The namespace "" lists and watches all.
+// Clientset gives a client for each kind and namespace. The namespace "" lists and watches all. A client has Get,
+// List, Watch, Create, Update, UpdateStatus, Patch, Delete and DeleteCollection.
 type Clientset struct {
 	rest       rest.Interface
 	parameters runtime.ParameterCodec
