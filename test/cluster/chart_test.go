@@ -112,7 +112,7 @@ func TestChartGivesEachPartOnlyTheRightsItNeeds(t *testing.T) {
 		{"operator", "delete", "", "pods", c.Namespace, false},
 		{"operator", "update", "", "secrets", c.Namespace, false},
 		{"operator", "create", "sluice.dev", "egresspolicies", c.Namespace, false},
-		{"router", "get", "sluice.dev", "actors", c.Namespace, true},
+		{"router", "watch", "sluice.dev", "actors", c.Namespace, true},
 		{"router", "list", "", "secrets", kube.System, false},
 		{"router", "get", "", "secrets", kube.System, false},
 		{"router", "update", "sluice.dev", "egresspolicies", c.Namespace, false},
