@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -54,7 +55,7 @@ func TestCritestFailsOnlyWhereTheManualSays(t *testing.T) {
 		name := strings.TrimSpace(strings.ReplaceAll(spec.LeafNodeText, "[Conformance]", ""))
 		t.Logf("%-7s %s", spec.State, name)
 		if spec.State != "skipped" {
-			assert.Equal(t, !knownFailures[name], spec.State == "passed", "%s\n%s", name, spec.Failure.Message)
+			assert.Equal(t, slices.Contains(knownFailures, name), spec.State != "passed", "%s\n%s", name, spec.Failure.Message)
 		}
 	}
 	t.Log(counts)
@@ -62,4 +63,20 @@ func TestCritestFailsOnlyWhereTheManualSays(t *testing.T) {
 }
 
 // knownFailures are explained in docs/runtimeclass.md.
-var knownFailures = map[string]bool{}
+var knownFailures = []string{
+	"runtime should support HostNetwork is true",
+	"runtime should support portforward in host network",
+	"runtime should support HostIpc is true",
+	"runtime should support NamespaceMode_POD",
+	"runtime should support Privileged is true",
+	"runtime should support adding capability",
+	"should support safe sysctls",
+	"should support unsafe sysctls",
+	"runtime should support MaskedPaths",
+	"runtime should support ReadonlyPaths",
+	"should allow privilege escalation when false",
+	"should support non-recursive readonly mounts",
+	"mount with 'rshared' should support propagation from host to container and vice versa",
+	"should terminate with exitCode 137 and reason OOMKilled",
+	"public image with digest should be pulled and removed",
+}

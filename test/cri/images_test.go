@@ -50,7 +50,7 @@ func pushImages(t *testing.T, r *registry.Registry) {
 			files = append(files, ociimage.Symlink("bin/"+applet, "busybox"))
 		}
 	}
-	base := ociimage.Tar(t, files...)
+	base := ociimage.Tar(t, append(files, machinePrograms(t, "pgrep", "ipcs")...)...)
 	push := func(config v1.Config, extra []ociimage.File, names ...string) {
 		config.Env = append(config.Env, "PATH=/bin")
 		// The name makes each image differ from the others.
@@ -62,7 +62,7 @@ func pushImages(t *testing.T, r *registry.Registry) {
 
 	const e2e, tools = "e2e-test-images/", "k8s-staging-cri-tools/"
 	shell, serve := v1.Config{Cmd: []string{"sh"}}, []string{"nginx", "master process"}
-	push(v1.Config{Cmd: []string{"sleep", "inf"}}, nil, "pause:latest")
+	push(v1.Config{Cmd: []string{"tail", "-f", "/dev/null"}}, nil, "pause:latest")
 	push(shell, nil, e2e+"busybox:1.29-2")
 	push(v1.Config{Cmd: serve}, nil, e2e+"nginx:1.14-2", e2e+"httpd:2.4.39-4")
 	push(v1.Config{Cmd: serve, Env: []string{"PORT=12003"}}, nil, tools+"hostnet-nginx-"+runtime.GOARCH+":latest")
@@ -77,6 +77,23 @@ func pushImages(t *testing.T, r *registry.Registry) {
 	} {
 		push(v1.Config{Cmd: shell.Cmd, User: user}, nil, tools+"test-image-"+name+":latest")
 	}
+}
+
+// machinePrograms returns programs that Debian's BusyBox lacks, with their libraries.
+func machinePrograms(t *testing.T, names ...string) (files []ociimage.File) {
+	for _, name := range names {
+		path, err := exec.LookPath(name)
+		require.NoError(t, err, "install procps and util-linux")
+		files = append(files, ociimage.Program(t, "bin/"+name, path))
+		linked, err := exec.Command("ldd", path).Output()
+		require.NoError(t, err)
+		for library := range strings.FieldsSeq(string(linked)) {
+			if filepath.IsAbs(library) {
+				files = append(files, ociimage.Program(t, library[1:], library))
+			}
+		}
+	}
+	return files
 }
 
 func setuidProgram(t *testing.T) ociimage.File {

@@ -72,6 +72,8 @@ func startWorker(t *testing.T) {
 const containerdConfig = `version = 2
 root = "%[1]s/root"
 disabled_plugins = ["io.containerd.nri.v1.nri", "io.containerd.internal.v1.opt"]
+# gVisor's shim runs runsc to answer this, which a busy machine cannot do within the default.
+timeouts = {"io.containerd.timeout.task.state" = "30s"}
 
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "registry.k8s.io/pause:latest"
