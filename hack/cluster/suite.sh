@@ -23,9 +23,5 @@ trap finish EXIT
 trap 'exit 130' INT TERM HUP
 "$HERE/cluster.sh" up
 "$HERE/cluster.sh" deploy
-failed=0
-"$HERE/test.sh" "$@" || failed=1
-# These start an API server of their own, on loopback.
-cd "$REPOSITORY"
-CGO_ENABLED=0 go test -vet=off -tags cluster -v -count 1 -timeout 20m ./operator/store/kubernetes "$@" || failed=1
-exit $failed
+# The store's tests start an API server of their own, so they can run beside the others.
+"$HERE/test.sh" ./operator/store/kubernetes "$@"
