@@ -107,6 +107,10 @@ func (a *actor) withCause(cause audit.Cause) []audit.Record {
 
 func (a *actor) install(rules ...policy.Rule) {
 	a.t.Helper()
+	// A client has its answer a moment before the gateway counts the request as over. Streams stay open, hence the bound.
+	for limit := time.Now().Add(250 * time.Millisecond); a.Busy() && time.Now().Before(limit); {
+		time.Sleep(time.Millisecond)
+	}
 	p, err := policy.New(a.Policy().Version()+1, rules)
 	require.NoError(a.t, err)
 	require.NoError(a.t, a.Install(p, a.secrets))
