@@ -55,10 +55,10 @@ func doctor(ctx context.Context, g *globals, flags *hostFlags) error {
 	c.report("iptables", "installed", netns.CheckIPTables(), true)
 	tool, staticErr := filecopy.OpenTool()
 	tool.Close()
-	c.report("cp", "sluice is statically linked", staticErr, false)
+	c.report("cp", "has a statically linked tool", staticErr, false)
 	if !c.failed {
 		begun := time.Now()
-		err := trySandbox(ctx, g, flags, staticErr == nil)
+		err := trySandbox(ctx, g, flags, staticErr == nil && os.Getenv(filecopy.ToolVariable) == "")
 		c.report("sandbox", fmt.Sprintf("made and removed one under %s in %d ms", g.stateDir, time.Since(begun).Milliseconds()), err, true)
 	}
 	_, err = g.control().List(ctx, v1alpha1.KindSandboxTemplate, g.namespace)

@@ -1,6 +1,7 @@
 package filecopy
 
 import (
+	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -40,15 +41,18 @@ func RunTool(args []string) int {
 	return 0
 }
 
-// OpenTool opens this program, to be run inside a sandbox. It must be static, as an image may have no C library.
+// ToolVariable names a program to use in place of this one.
+const ToolVariable = "SLUICE_COPY_TOOL"
+
+// OpenTool opens the program to run inside a sandbox. It must be static, as an image may have no C library.
 func OpenTool() (*os.File, error) {
-	self, err := os.Open("/proc/self/exe")
+	self, err := os.Open(cmp.Or(os.Getenv(ToolVariable), "/proc/self/exe"))
 	if err != nil {
 		return nil, err
 	}
 	program, err := elf.NewFile(self)
 	if err == nil && slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
-		err = errors.New("copying files needs a statically linked sluice: build it with CGO_ENABLED=0")
+		err = errors.New("copying files needs a statically linked sluice: build it with CGO_ENABLED=0, or name one in " + ToolVariable)
 	}
 	if err != nil {
 		return nil, errors.Join(err, self.Close())

@@ -73,7 +73,7 @@ func (s *Sandbox) run(deadline time.Duration, stdio Stdio, args ...string) error
 func (c invocation) finish() error {
 	file, err := os.Open(c.log)
 	if err != nil {
-		return nil //nolint:nilerr // No log means that runsc reported nothing.
+		return nil // No log means that runsc reported nothing.
 	}
 	defer os.Remove(c.log)
 	defer file.Close()

@@ -75,8 +75,8 @@ func (s *Sandbox) Exec(c Command) (*Process, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	groups := append(s.execGroups, p.pid)
-	s.execGroups = groups[max(0, len(groups)-maxExecGroups):]
+	s.execGroups = append(s.execGroups, p.pid)
+	s.execGroups = s.execGroups[max(0, len(s.execGroups)-maxExecGroups):]
 	return p, nil
 }
 

@@ -134,7 +134,8 @@ func TestExecGivesARealTerminal(t *testing.T) {
 	typeAndSee(`sh -c 'echo wait$((1+2)); exec sleep 8888'`+"\r", "wait3")
 	typeAndSee("\x1a", "Stopped")
 	typeAndSee("kill -9 %1; wait; echo done$((2+2))\r", "done4")
-	typeAndSee("exit 4\r", "")
+	// The shell refuses a plain exit until it has noticed that its stopped job is gone.
+	typeAndSee("exec sh -c 'exit 4'\r", "")
 	assert.Equal(t, 4, session.Wait().Code)
 }
 

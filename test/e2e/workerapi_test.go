@@ -90,6 +90,9 @@ func TestAnotherControlPlaneCanDriveAWorker(t *testing.T) {
 	require.NoError(t, err)
 	event, err := watch.Recv()
 	require.NoError(t, err)
+	require.NotNil(t, event.GetInfo())
+	event, err = watch.Recv()
+	require.NoError(t, err)
 	require.True(t, event.GetSynced())
 
 	denied, err := c.Run(c.ctx, runRequest("base", nil, "-fetch", origin.URL))
