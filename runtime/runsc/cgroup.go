@@ -25,6 +25,37 @@ type Group struct {
 
 	mu      sync.Mutex
 	members map[*Sandbox]struct{}
+	// yielding ends a Yield, and is nil outside one.
+	yielding *time.Timer
+}
+
+// yieldFor is how long a Yield lasts. Another does not prolong it, so the sandboxes are never held back for long.
+const yieldFor = 100 * time.Millisecond
+
+// Yield gives the sandboxes the least weight for a moment. Each connection that a revocation closes wakes a sandbox,
+// which would otherwise delay closing the next.
+func (g *Group) Yield() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.yielding != nil || len(g.members) < yieldFrom {
+		return
+	}
+	g.weigh("2", "1")
+	g.yielding = time.AfterFunc(yieldFor, func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.weigh("1024", "100")
+		g.yielding = nil
+	})
+}
+
+// yieldFrom is how many sandboxes it takes to delay a revocation noticeably.
+const yieldFrom = 16
+
+// weigh sets the weight under whichever cgroup version the machine has.
+func (g *Group) weigh(v1, v2 string) {
+	_ = os.WriteFile(filepath.Join(cgroupRoot, "cpu", g.Name, "cpu.shares"), []byte(v1), 0)
+	_ = os.WriteFile(filepath.Join(cgroupRoot, g.Name, "cpu.weight"), []byte(v2), 0)
 }
 
 func (g *Group) join(s *Sandbox) {

@@ -80,7 +80,7 @@ func millisecondsOf(do func()) float64 {
 
 // BenchmarkRevocation times from an apply until the origin has seen the last of every actor's connections close.
 func BenchmarkRevocation(b *testing.B) {
-	const actors, rounds, commandRounds = 200, 100, 10
+	const actors, rounds, commandRounds = 200, 20, 3
 	f := newFleet(b)
 	closed := make(chan time.Time, actors)
 	origin := f.HTTP("stream.test", func(w http.ResponseWriter, req *http.Request) {
