@@ -17,6 +17,7 @@ type Draft struct {
 	store  *Store
 	snap   Snapshot
 	stamps []stamp
+	base   string
 }
 
 func (s *Store) stagingPath() string { return filepath.Join(s.dir, stagingDir, rand.Text()) }
