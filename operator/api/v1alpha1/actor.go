@@ -92,6 +92,8 @@ type ActorStatus struct {
 	PolicyVersion int64 `json:"policyVersion,omitempty"`
 	// Activations counts the sandboxes that the actor has had.
 	Activations int64 `json:"activations,omitempty"`
+	// LastActivation says where the time of the latest one went.
+	LastActivation *ActivationTiming `json:"lastActivation,omitempty"`
 	// Snapshot is the actor's last snapshot. Without one it starts from its revision's golden snapshot.
 	Snapshot string `json:"snapshot,omitempty"`
 	// PendingSnapshot is recorded before a snapshot is taken, so that an interruption can be finished or undone.
@@ -105,6 +107,20 @@ type ActorStatus struct {
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// ActivationTiming is the steps of one start, in order.
+type ActivationTiming struct {
+	// HeadStart is what the worker had made ahead of time: Spare, EmptySandbox or None.
+	HeadStart string `json:"headStart,omitempty"`
+	// +listType=atomic
+	Steps []ActivationStep `json:"steps,omitempty"`
+}
+
+// ActivationStep is one step of a start.
+type ActivationStep struct {
+	Name         string `json:"name"`
+	Microseconds int64  `json:"microseconds"`
 }
 
 // PendingSnapshot is the intent to take a snapshot.

@@ -132,7 +132,7 @@ func (x CheckpointRequest_Mode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CheckpointRequest_Mode.Descriptor instead.
 func (CheckpointRequest_Mode) EnumDescriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{20, 0}
 }
 
 type ResolveImageRequest struct {
@@ -490,9 +490,11 @@ func (x *RunRequest) GetArtifacts() []*Artifact {
 }
 
 type RestoreRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Activation    *Activation            `protobuf:"bytes,1,opt,name=activation,proto3" json:"activation,omitempty"`
-	Snapshot      string                 `protobuf:"bytes,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Activation *Activation            `protobuf:"bytes,1,opt,name=activation,proto3" json:"activation,omitempty"`
+	Snapshot   string                 `protobuf:"bytes,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	// The snapshot can be made anew, so it fails where it would need an earlier runsc build.
+	Golden        bool `protobuf:"varint,3,opt,name=golden,proto3" json:"golden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -539,6 +541,13 @@ func (x *RestoreRequest) GetSnapshot() string {
 		return x.Snapshot
 	}
 	return ""
+}
+
+func (x *RestoreRequest) GetGolden() bool {
+	if x != nil {
+		return x.Golden
+	}
+	return false
 }
 
 type Container struct {
@@ -1267,7 +1276,10 @@ type ActorStatus struct {
 	// Set where this is no actor but a pod under the RuntimeClass, whose egress alone the worker provides. It is STARTING,
 	// and none of its containers starts, until its first ApplyPolicy. The same holds, with no egress, after the worker has
 	// restarted. Only ApplyPolicy, Egress and EndStartup apply to it, and it is GONE once its sandbox is.
-	Pod           *Pod `protobuf:"bytes,11,opt,name=pod,proto3" json:"pod,omitempty"`
+	Pod *Pod `protobuf:"bytes,11,opt,name=pod,proto3" json:"pod,omitempty"`
+	// Set once it is RUNNING, unless it was adopted. An adopted actor has policy_version 0, and its connections and lookups
+	// are held until its first ApplyPolicy.
+	Timing        *Timing `protobuf:"bytes,12,opt,name=timing,proto3" json:"timing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1379,6 +1391,67 @@ func (x *ActorStatus) GetPod() *Pod {
 	return nil
 }
 
+func (x *ActorStatus) GetTiming() *Timing {
+	if x != nil {
+		return x.Timing
+	}
+	return nil
+}
+
+// Timing says where the time of a Run or Restore went.
+type Timing struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What had been made ahead of time: Spare, EmptySandbox or None.
+	HeadStart     string         `protobuf:"bytes,1,opt,name=head_start,json=headStart,proto3" json:"head_start,omitempty"`
+	Steps         []*Timing_Step `protobuf:"bytes,2,rep,name=steps,proto3" json:"steps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Timing) Reset() {
+	*x = Timing{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Timing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Timing) ProtoMessage() {}
+
+func (x *Timing) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Timing.ProtoReflect.Descriptor instead.
+func (*Timing) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Timing) GetHeadStart() string {
+	if x != nil {
+		return x.HeadStart
+	}
+	return ""
+}
+
+func (x *Timing) GetSteps() []*Timing_Step {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
 type Pod struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
@@ -1395,7 +1468,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1407,7 +1480,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1420,7 +1493,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{16}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Pod) GetNamespace() string {
@@ -1471,7 +1544,7 @@ type WorkerInfo struct {
 
 func (x *WorkerInfo) Reset() {
 	*x = WorkerInfo{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1483,7 +1556,7 @@ func (x *WorkerInfo) String() string {
 func (*WorkerInfo) ProtoMessage() {}
 
 func (x *WorkerInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1496,7 +1569,7 @@ func (x *WorkerInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkerInfo.ProtoReflect.Descriptor instead.
 func (*WorkerInfo) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{17}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WorkerInfo) GetMaxActors() uint32 {
@@ -1524,7 +1597,7 @@ type FetchFailure struct {
 
 func (x *FetchFailure) Reset() {
 	*x = FetchFailure{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +1609,7 @@ func (x *FetchFailure) String() string {
 func (*FetchFailure) ProtoMessage() {}
 
 func (x *FetchFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +1622,7 @@ func (x *FetchFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchFailure.ProtoReflect.Descriptor instead.
 func (*FetchFailure) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FetchFailure) GetReason() string {
@@ -1581,7 +1654,7 @@ type CheckpointRequest struct {
 
 func (x *CheckpointRequest) Reset() {
 	*x = CheckpointRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1593,7 +1666,7 @@ func (x *CheckpointRequest) String() string {
 func (*CheckpointRequest) ProtoMessage() {}
 
 func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1606,7 +1679,7 @@ func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointRequest.ProtoReflect.Descriptor instead.
 func (*CheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CheckpointRequest) GetId() string {
@@ -1649,13 +1722,15 @@ type CheckpointResponse struct {
 	SizeBytes int64                  `protobuf:"varint,1,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
 	// How many processes started by Exec ended with the actor, so none for FORK. They never survive a restore.
 	ExecProcesses uint32 `protobuf:"varint,2,opt,name=exec_processes,json=execProcesses,proto3" json:"exec_processes,omitempty"`
+	// What keeping the snapshot takes, beside the one that it descends from.
+	StoredBytes   int64 `protobuf:"varint,3,opt,name=stored_bytes,json=storedBytes,proto3" json:"stored_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CheckpointResponse) Reset() {
 	*x = CheckpointResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1667,7 +1742,7 @@ func (x *CheckpointResponse) String() string {
 func (*CheckpointResponse) ProtoMessage() {}
 
 func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1680,7 +1755,7 @@ func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointResponse.ProtoReflect.Descriptor instead.
 func (*CheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{20}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CheckpointResponse) GetSizeBytes() int64 {
@@ -1693,6 +1768,13 @@ func (x *CheckpointResponse) GetSizeBytes() int64 {
 func (x *CheckpointResponse) GetExecProcesses() uint32 {
 	if x != nil {
 		return x.ExecProcesses
+	}
+	return 0
+}
+
+func (x *CheckpointResponse) GetStoredBytes() int64 {
+	if x != nil {
+		return x.StoredBytes
 	}
 	return 0
 }
@@ -1710,7 +1792,7 @@ type TerminateRequest struct {
 
 func (x *TerminateRequest) Reset() {
 	*x = TerminateRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1722,7 +1804,7 @@ func (x *TerminateRequest) String() string {
 func (*TerminateRequest) ProtoMessage() {}
 
 func (x *TerminateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1735,7 +1817,7 @@ func (x *TerminateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateRequest.ProtoReflect.Descriptor instead.
 func (*TerminateRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{21}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TerminateRequest) GetId() string {
@@ -1767,7 +1849,7 @@ type TerminateResponse struct {
 
 func (x *TerminateResponse) Reset() {
 	*x = TerminateResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1779,7 +1861,7 @@ func (x *TerminateResponse) String() string {
 func (*TerminateResponse) ProtoMessage() {}
 
 func (x *TerminateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1792,7 +1874,7 @@ func (x *TerminateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateResponse.ProtoReflect.Descriptor instead.
 func (*TerminateResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{23}
 }
 
 type ApplyPolicyRequest struct {
@@ -1805,7 +1887,7 @@ type ApplyPolicyRequest struct {
 
 func (x *ApplyPolicyRequest) Reset() {
 	*x = ApplyPolicyRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1817,7 +1899,7 @@ func (x *ApplyPolicyRequest) String() string {
 func (*ApplyPolicyRequest) ProtoMessage() {}
 
 func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1830,7 +1912,7 @@ func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{23}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ApplyPolicyRequest) GetId() string {
@@ -1857,7 +1939,7 @@ type ApplyPolicyResponse struct {
 
 func (x *ApplyPolicyResponse) Reset() {
 	*x = ApplyPolicyResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1869,7 +1951,7 @@ func (x *ApplyPolicyResponse) String() string {
 func (*ApplyPolicyResponse) ProtoMessage() {}
 
 func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1882,7 +1964,7 @@ func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{24}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ApplyPolicyResponse) GetVersion() uint64 {
@@ -1900,7 +1982,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1912,7 +1994,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1925,7 +2007,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{26}
 }
 
 type WatchEvent struct {
@@ -1942,7 +2024,7 @@ type WatchEvent struct {
 
 func (x *WatchEvent) Reset() {
 	*x = WatchEvent{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1954,7 +2036,7 @@ func (x *WatchEvent) String() string {
 func (*WatchEvent) ProtoMessage() {}
 
 func (x *WatchEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1967,7 +2049,7 @@ func (x *WatchEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEvent.ProtoReflect.Descriptor instead.
 func (*WatchEvent) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{26}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WatchEvent) GetEvent() isWatchEvent_Event {
@@ -2043,7 +2125,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2055,7 +2137,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2068,7 +2150,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ExecRequest) GetRequest() isExecRequest_Request {
@@ -2173,7 +2255,7 @@ type ExecResponse struct {
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2185,7 +2267,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2198,7 +2280,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ExecResponse) GetResponse() isExecResponse_Response {
@@ -2271,7 +2353,7 @@ type ConnectRequest struct {
 
 func (x *ConnectRequest) Reset() {
 	*x = ConnectRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2283,7 +2365,7 @@ func (x *ConnectRequest) String() string {
 func (*ConnectRequest) ProtoMessage() {}
 
 func (x *ConnectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2296,7 +2378,7 @@ func (x *ConnectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectRequest.ProtoReflect.Descriptor instead.
 func (*ConnectRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ConnectRequest) GetRequest() isConnectRequest_Request {
@@ -2349,7 +2431,7 @@ type ConnectResponse struct {
 
 func (x *ConnectResponse) Reset() {
 	*x = ConnectResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2361,7 +2443,7 @@ func (x *ConnectResponse) String() string {
 func (*ConnectResponse) ProtoMessage() {}
 
 func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2374,7 +2456,7 @@ func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectResponse.ProtoReflect.Descriptor instead.
 func (*ConnectResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ConnectResponse) GetData() []byte {
@@ -2394,7 +2476,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2406,7 +2488,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2419,7 +2501,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *LogsRequest) GetId() string {
@@ -2449,7 +2531,7 @@ type LogEntry struct {
 
 func (x *LogEntry) Reset() {
 	*x = LogEntry{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2461,7 +2543,7 @@ func (x *LogEntry) String() string {
 func (*LogEntry) ProtoMessage() {}
 
 func (x *LogEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2474,7 +2556,7 @@ func (x *LogEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogEntry.ProtoReflect.Descriptor instead.
 func (*LogEntry) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{32}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *LogEntry) GetTime() *timestamppb.Timestamp {
@@ -2515,7 +2597,7 @@ type EgressRequest struct {
 
 func (x *EgressRequest) Reset() {
 	*x = EgressRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2527,7 +2609,7 @@ func (x *EgressRequest) String() string {
 func (*EgressRequest) ProtoMessage() {}
 
 func (x *EgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2540,7 +2622,7 @@ func (x *EgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressRequest.ProtoReflect.Descriptor instead.
 func (*EgressRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{33}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *EgressRequest) GetId() string {
@@ -2567,7 +2649,7 @@ type EgressRecord struct {
 
 func (x *EgressRecord) Reset() {
 	*x = EgressRecord{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2579,7 +2661,7 @@ func (x *EgressRecord) String() string {
 func (*EgressRecord) ProtoMessage() {}
 
 func (x *EgressRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2592,7 +2674,7 @@ func (x *EgressRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressRecord.ProtoReflect.Descriptor instead.
 func (*EgressRecord) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{34}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *EgressRecord) GetJson() []byte {
@@ -2610,7 +2692,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2622,7 +2704,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2635,7 +2717,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{36}
 }
 
 type ListResponse struct {
@@ -2651,7 +2733,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2663,7 +2745,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2676,7 +2758,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{36}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListResponse) GetSnapshots() []string {
@@ -2700,6 +2782,86 @@ func (x *ListResponse) GetLocalSnapshots() []string {
 	return nil
 }
 
+type KeepSparesRequest struct {
+	state         protoimpl.MessageState      `protogen:"open.v1"`
+	Spares        []*KeepSparesRequest_Spares `protobuf:"bytes,1,rep,name=spares,proto3" json:"spares,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeepSparesRequest) Reset() {
+	*x = KeepSparesRequest{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeepSparesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeepSparesRequest) ProtoMessage() {}
+
+func (x *KeepSparesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeepSparesRequest.ProtoReflect.Descriptor instead.
+func (*KeepSparesRequest) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *KeepSparesRequest) GetSpares() []*KeepSparesRequest_Spares {
+	if x != nil {
+		return x.Spares
+	}
+	return nil
+}
+
+type KeepSparesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeepSparesResponse) Reset() {
+	*x = KeepSparesResponse{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeepSparesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeepSparesResponse) ProtoMessage() {}
+
+func (x *KeepSparesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeepSparesResponse.ProtoReflect.Descriptor instead.
+func (*KeepSparesResponse) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{39}
+}
+
 type RefuseAddressesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// IP addresses.
@@ -2710,7 +2872,7 @@ type RefuseAddressesRequest struct {
 
 func (x *RefuseAddressesRequest) Reset() {
 	*x = RefuseAddressesRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2722,7 +2884,7 @@ func (x *RefuseAddressesRequest) String() string {
 func (*RefuseAddressesRequest) ProtoMessage() {}
 
 func (x *RefuseAddressesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2735,7 +2897,7 @@ func (x *RefuseAddressesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefuseAddressesRequest.ProtoReflect.Descriptor instead.
 func (*RefuseAddressesRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{37}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *RefuseAddressesRequest) GetAddresses() []string {
@@ -2753,7 +2915,7 @@ type RefuseAddressesResponse struct {
 
 func (x *RefuseAddressesResponse) Reset() {
 	*x = RefuseAddressesResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2765,7 +2927,7 @@ func (x *RefuseAddressesResponse) String() string {
 func (*RefuseAddressesResponse) ProtoMessage() {}
 
 func (x *RefuseAddressesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2778,7 +2940,7 @@ func (x *RefuseAddressesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefuseAddressesResponse.ProtoReflect.Descriptor instead.
 func (*RefuseAddressesResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{41}
 }
 
 type EndStartupRequest struct {
@@ -2790,7 +2952,7 @@ type EndStartupRequest struct {
 
 func (x *EndStartupRequest) Reset() {
 	*x = EndStartupRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2802,7 +2964,7 @@ func (x *EndStartupRequest) String() string {
 func (*EndStartupRequest) ProtoMessage() {}
 
 func (x *EndStartupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2815,7 +2977,7 @@ func (x *EndStartupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndStartupRequest.ProtoReflect.Descriptor instead.
 func (*EndStartupRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{39}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *EndStartupRequest) GetId() string {
@@ -2833,7 +2995,7 @@ type EndStartupResponse struct {
 
 func (x *EndStartupResponse) Reset() {
 	*x = EndStartupResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2845,7 +3007,7 @@ func (x *EndStartupResponse) String() string {
 func (*EndStartupResponse) ProtoMessage() {}
 
 func (x *EndStartupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2858,7 +3020,7 @@ func (x *EndStartupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndStartupResponse.ProtoReflect.Descriptor instead.
 func (*EndStartupResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{40}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{43}
 }
 
 type DeleteSnapshotRequest struct {
@@ -2870,7 +3032,7 @@ type DeleteSnapshotRequest struct {
 
 func (x *DeleteSnapshotRequest) Reset() {
 	*x = DeleteSnapshotRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2882,7 +3044,7 @@ func (x *DeleteSnapshotRequest) String() string {
 func (*DeleteSnapshotRequest) ProtoMessage() {}
 
 func (x *DeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2895,7 +3057,7 @@ func (x *DeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{41}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *DeleteSnapshotRequest) GetSnapshot() string {
@@ -2913,7 +3075,7 @@ type DeleteSnapshotResponse struct {
 
 func (x *DeleteSnapshotResponse) Reset() {
 	*x = DeleteSnapshotResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2925,7 +3087,7 @@ func (x *DeleteSnapshotResponse) String() string {
 func (*DeleteSnapshotResponse) ProtoMessage() {}
 
 func (x *DeleteSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2938,7 +3100,7 @@ func (x *DeleteSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{42}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{45}
 }
 
 type Probe_HTTPGet struct {
@@ -2951,7 +3113,7 @@ type Probe_HTTPGet struct {
 
 func (x *Probe_HTTPGet) Reset() {
 	*x = Probe_HTTPGet{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2963,7 +3125,7 @@ func (x *Probe_HTTPGet) String() string {
 func (*Probe_HTTPGet) ProtoMessage() {}
 
 func (x *Probe_HTTPGet) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3002,7 +3164,7 @@ type Probe_TCPSocket struct {
 
 func (x *Probe_TCPSocket) Reset() {
 	*x = Probe_TCPSocket{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3014,7 +3176,7 @@ func (x *Probe_TCPSocket) String() string {
 func (*Probe_TCPSocket) ProtoMessage() {}
 
 func (x *Probe_TCPSocket) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3046,7 +3208,7 @@ type Probe_Exec struct {
 
 func (x *Probe_Exec) Reset() {
 	*x = Probe_Exec{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3058,7 +3220,7 @@ func (x *Probe_Exec) String() string {
 func (*Probe_Exec) ProtoMessage() {}
 
 func (x *Probe_Exec) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3091,7 +3253,7 @@ type Artifact_Git struct {
 
 func (x *Artifact_Git) Reset() {
 	*x = Artifact_Git{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3103,7 +3265,7 @@ func (x *Artifact_Git) String() string {
 func (*Artifact_Git) ProtoMessage() {}
 
 func (x *Artifact_Git) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3142,7 +3304,7 @@ type Artifact_OCI struct {
 
 func (x *Artifact_OCI) Reset() {
 	*x = Artifact_OCI{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3154,7 +3316,7 @@ func (x *Artifact_OCI) String() string {
 func (*Artifact_OCI) ProtoMessage() {}
 
 func (x *Artifact_OCI) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3190,7 +3352,7 @@ type Artifact_S3 struct {
 
 func (x *Artifact_S3) Reset() {
 	*x = Artifact_S3{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3202,7 +3364,7 @@ func (x *Artifact_S3) String() string {
 func (*Artifact_S3) ProtoMessage() {}
 
 func (x *Artifact_S3) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3253,6 +3415,59 @@ func (x *Artifact_S3) GetSha256() string {
 	return ""
 }
 
+type Timing_Step struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// snapshot, prepare, init, launch, afterRestore, readyz or ingress.
+	Name          string               `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Took          *durationpb.Duration `protobuf:"bytes,2,opt,name=took,proto3" json:"took,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Timing_Step) Reset() {
+	*x = Timing_Step{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Timing_Step) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Timing_Step) ProtoMessage() {}
+
+func (x *Timing_Step) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Timing_Step.ProtoReflect.Descriptor instead.
+func (*Timing_Step) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{16, 0}
+}
+
+func (x *Timing_Step) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Timing_Step) GetTook() *durationpb.Duration {
+	if x != nil {
+		return x.Took
+	}
+	return nil
+}
+
 type ExecRequest_Start struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -3272,7 +3487,7 @@ type ExecRequest_Start struct {
 
 func (x *ExecRequest_Start) Reset() {
 	*x = ExecRequest_Start{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3284,7 +3499,7 @@ func (x *ExecRequest_Start) String() string {
 func (*ExecRequest_Start) ProtoMessage() {}
 
 func (x *ExecRequest_Start) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3297,7 +3512,7 @@ func (x *ExecRequest_Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_Start.ProtoReflect.Descriptor instead.
 func (*ExecRequest_Start) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28, 0}
 }
 
 func (x *ExecRequest_Start) GetId() string {
@@ -3363,7 +3578,7 @@ type ExecRequest_Copy struct {
 
 func (x *ExecRequest_Copy) Reset() {
 	*x = ExecRequest_Copy{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3375,7 +3590,7 @@ func (x *ExecRequest_Copy) String() string {
 func (*ExecRequest_Copy) ProtoMessage() {}
 
 func (x *ExecRequest_Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3388,7 +3603,7 @@ func (x *ExecRequest_Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_Copy.ProtoReflect.Descriptor instead.
 func (*ExecRequest_Copy) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27, 1}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28, 1}
 }
 
 func (x *ExecRequest_Copy) GetDirection() isExecRequest_Copy_Direction {
@@ -3444,7 +3659,7 @@ type ExecRequest_WindowSize struct {
 
 func (x *ExecRequest_WindowSize) Reset() {
 	*x = ExecRequest_WindowSize{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3456,7 +3671,7 @@ func (x *ExecRequest_WindowSize) String() string {
 func (*ExecRequest_WindowSize) ProtoMessage() {}
 
 func (x *ExecRequest_WindowSize) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3469,7 +3684,7 @@ func (x *ExecRequest_WindowSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_WindowSize.ProtoReflect.Descriptor instead.
 func (*ExecRequest_WindowSize) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27, 2}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28, 2}
 }
 
 func (x *ExecRequest_WindowSize) GetRows() uint32 {
@@ -3496,7 +3711,7 @@ type ConnectRequest_Open struct {
 
 func (x *ConnectRequest_Open) Reset() {
 	*x = ConnectRequest_Open{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3508,7 +3723,7 @@ func (x *ConnectRequest_Open) String() string {
 func (*ConnectRequest_Open) ProtoMessage() {}
 
 func (x *ConnectRequest_Open) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3521,7 +3736,7 @@ func (x *ConnectRequest_Open) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectRequest_Open.ProtoReflect.Descriptor instead.
 func (*ConnectRequest_Open) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30, 0}
 }
 
 func (x *ConnectRequest_Open) GetId() string {
@@ -3536,6 +3751,67 @@ func (x *ConnectRequest_Open) GetPort() uint32 {
 		return x.Port
 	}
 	return 0
+}
+
+type KeepSparesRequest_Spares struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Snapshot string                 `protobuf:"bytes,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	Count    uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// For images that are not cached.
+	DockerConfigs [][]byte `protobuf:"bytes,3,rep,name=docker_configs,json=dockerConfigs,proto3" json:"docker_configs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeepSparesRequest_Spares) Reset() {
+	*x = KeepSparesRequest_Spares{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeepSparesRequest_Spares) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeepSparesRequest_Spares) ProtoMessage() {}
+
+func (x *KeepSparesRequest_Spares) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeepSparesRequest_Spares.ProtoReflect.Descriptor instead.
+func (*KeepSparesRequest_Spares) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38, 0}
+}
+
+func (x *KeepSparesRequest_Spares) GetSnapshot() string {
+	if x != nil {
+		return x.Snapshot
+	}
+	return ""
+}
+
+func (x *KeepSparesRequest_Spares) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *KeepSparesRequest_Spares) GetDockerConfigs() [][]byte {
+	if x != nil {
+		return x.DockerConfigs
+	}
+	return nil
 }
 
 var File_runtime_worker_workerv1_worker_proto protoreflect.FileDescriptor
@@ -3573,12 +3849,13 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\n" +
 	"containers\x18\x02 \x03(\v2\x1b.sluice.worker.v1.ContainerR\n" +
 	"containers\x128\n" +
-	"\tartifacts\x18\x03 \x03(\v2\x1a.sluice.worker.v1.ArtifactR\tartifacts\"j\n" +
+	"\tartifacts\x18\x03 \x03(\v2\x1a.sluice.worker.v1.ArtifactR\tartifacts\"\x82\x01\n" +
 	"\x0eRestoreRequest\x12<\n" +
 	"\n" +
 	"activation\x18\x01 \x01(\v2\x1c.sluice.worker.v1.ActivationR\n" +
 	"activation\x12\x1a\n" +
-	"\bsnapshot\x18\x02 \x01(\tR\bsnapshot\"\xc0\x02\n" +
+	"\bsnapshot\x18\x02 \x01(\tR\bsnapshot\x12\x16\n" +
+	"\x06golden\x18\x03 \x01(\bR\x06golden\"\xc0\x02\n" +
 	"\tContainer\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x12\x18\n" +
@@ -3660,7 +3937,7 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\vSecretValue\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x03 \x01(\fR\x05value\"\xe6\x03\n" +
+	"\x05value\x18\x03 \x01(\fR\x05value\"\x98\x04\n" +
 	"\vActorStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x129\n" +
 	"\x05phase\x18\x02 \x01(\x0e2#.sluice.worker.v1.ActorStatus.PhaseR\x05phase\x12\x16\n" +
@@ -3673,7 +3950,8 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\bsequence\x18\t \x01(\x04R\bsequence\x12\x14\n" +
 	"\x05epoch\x18\n" +
 	" \x01(\x04R\x05epoch\x12'\n" +
-	"\x03pod\x18\v \x01(\v2\x15.sluice.worker.v1.PodR\x03pod\"O\n" +
+	"\x03pod\x18\v \x01(\v2\x15.sluice.worker.v1.PodR\x03pod\x120\n" +
+	"\x06timing\x18\f \x01(\v2\x18.sluice.worker.v1.TimingR\x06timing\"O\n" +
 	"\x05Phase\x12\x15\n" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bSTARTING\x10\x01\x12\v\n" +
@@ -3683,6 +3961,13 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x04GONE\x10\x04B\f\n" +
 	"\n" +
 	"_exit_code\"\xa7\x01\n" +
+	"\x06Timing\x12\x1d\n" +
+	"\n" +
+	"head_start\x18\x01 \x01(\tR\theadStart\x123\n" +
+	"\x05steps\x18\x02 \x03(\v2\x1d.sluice.worker.v1.Timing.StepR\x05steps\x1aI\n" +
+	"\x04Step\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
+	"\x04took\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04took\"\xa7\x01\n" +
 	"\x03Pod\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
@@ -3709,11 +3994,12 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\aSUSPEND\x10\x01\x12\b\n" +
 	"\x04FORK\x10\x02\x12\n" +
 	"\n" +
-	"\x06GOLDEN\x10\x03\"Z\n" +
+	"\x06GOLDEN\x10\x03\"}\n" +
 	"\x12CheckpointResponse\x12\x1d\n" +
 	"\n" +
 	"size_bytes\x18\x01 \x01(\x03R\tsizeBytes\x12%\n" +
-	"\x0eexec_processes\x18\x02 \x01(\rR\rexecProcesses\"Y\n" +
+	"\x0eexec_processes\x18\x02 \x01(\rR\rexecProcesses\x12!\n" +
+	"\fstored_bytes\x18\x03 \x01(\x03R\vstoredBytes\"Y\n" +
 	"\x10TerminateRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05purge\x18\x02 \x01(\bR\x05purge\x12\x1f\n" +
@@ -3789,7 +4075,14 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\fListResponse\x12\x1c\n" +
 	"\tsnapshots\x18\x01 \x03(\tR\tsnapshots\x12\x16\n" +
 	"\x06actors\x18\x02 \x03(\tR\x06actors\x12'\n" +
-	"\x0flocal_snapshots\x18\x03 \x03(\tR\x0elocalSnapshots\"6\n" +
+	"\x0flocal_snapshots\x18\x03 \x03(\tR\x0elocalSnapshots\"\xba\x01\n" +
+	"\x11KeepSparesRequest\x12B\n" +
+	"\x06spares\x18\x01 \x03(\v2*.sluice.worker.v1.KeepSparesRequest.SparesR\x06spares\x1aa\n" +
+	"\x06Spares\x12\x1a\n" +
+	"\bsnapshot\x18\x01 \x01(\tR\bsnapshot\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\x12%\n" +
+	"\x0edocker_configs\x18\x03 \x03(\fR\rdockerConfigs\"\x14\n" +
+	"\x12KeepSparesResponse\"6\n" +
 	"\x16RefuseAddressesRequest\x12\x1c\n" +
 	"\taddresses\x18\x01 \x03(\tR\taddresses\"\x19\n" +
 	"\x17RefuseAddressesResponse\"#\n" +
@@ -3798,8 +4091,7 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x12EndStartupResponse\"3\n" +
 	"\x15DeleteSnapshotRequest\x12\x1a\n" +
 	"\bsnapshot\x18\x01 \x01(\tR\bsnapshot\"\x18\n" +
-	"\x16DeleteSnapshotResponse2\xc5\n" +
-	"\n" +
+	"\x16DeleteSnapshotResponse2\x9e\v\n" +
 	"\x06Worker\x12]\n" +
 	"\fResolveImage\x12%.sluice.worker.v1.ResolveImageRequest\x1a&.sluice.worker.v1.ResolveImageResponse\x12Z\n" +
 	"\vRemoveImage\x12$.sluice.worker.v1.RemoveImageRequest\x1a%.sluice.worker.v1.RemoveImageResponse\x12B\n" +
@@ -3815,7 +4107,9 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x04Logs\x12\x1d.sluice.worker.v1.LogsRequest\x1a\x1a.sluice.worker.v1.LogEntry0\x01\x12K\n" +
 	"\x06Egress\x12\x1f.sluice.worker.v1.EgressRequest\x1a\x1e.sluice.worker.v1.EgressRecord0\x01\x12E\n" +
 	"\x04List\x12\x1d.sluice.worker.v1.ListRequest\x1a\x1e.sluice.worker.v1.ListResponse\x12c\n" +
-	"\x0eDeleteSnapshot\x12'.sluice.worker.v1.DeleteSnapshotRequest\x1a(.sluice.worker.v1.DeleteSnapshotResponse\x12f\n" +
+	"\x0eDeleteSnapshot\x12'.sluice.worker.v1.DeleteSnapshotRequest\x1a(.sluice.worker.v1.DeleteSnapshotResponse\x12W\n" +
+	"\n" +
+	"KeepSpares\x12#.sluice.worker.v1.KeepSparesRequest\x1a$.sluice.worker.v1.KeepSparesResponse\x12f\n" +
 	"\x0fRefuseAddresses\x12(.sluice.worker.v1.RefuseAddressesRequest\x1a).sluice.worker.v1.RefuseAddressesResponse\x12W\n" +
 	"\n" +
 	"EndStartup\x12#.sluice.worker.v1.EndStartupRequest\x1a$.sluice.worker.v1.EndStartupResponseB6Z4github.com/sluice-dev/sluice/runtime/worker/workerv1b\x06proto3"
@@ -3833,72 +4127,77 @@ func file_runtime_worker_workerv1_worker_proto_rawDescGZIP() []byte {
 }
 
 var file_runtime_worker_workerv1_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_runtime_worker_workerv1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
+var file_runtime_worker_workerv1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
 var file_runtime_worker_workerv1_worker_proto_goTypes = []any{
-	(ActorStatus_Phase)(0),          // 0: sluice.worker.v1.ActorStatus.Phase
-	(CheckpointRequest_Mode)(0),     // 1: sluice.worker.v1.CheckpointRequest.Mode
-	(*ResolveImageRequest)(nil),     // 2: sluice.worker.v1.ResolveImageRequest
-	(*ResolveImageResponse)(nil),    // 3: sluice.worker.v1.ResolveImageResponse
-	(*RemoveImageRequest)(nil),      // 4: sluice.worker.v1.RemoveImageRequest
-	(*RemoveImageResponse)(nil),     // 5: sluice.worker.v1.RemoveImageResponse
-	(*Activation)(nil),              // 6: sluice.worker.v1.Activation
-	(*RunRequest)(nil),              // 7: sluice.worker.v1.RunRequest
-	(*RestoreRequest)(nil),          // 8: sluice.worker.v1.RestoreRequest
-	(*Container)(nil),               // 9: sluice.worker.v1.Container
-	(*Resources)(nil),               // 10: sluice.worker.v1.Resources
-	(*Probe)(nil),                   // 11: sluice.worker.v1.Probe
-	(*Artifact)(nil),                // 12: sluice.worker.v1.Artifact
-	(*Policy)(nil),                  // 13: sluice.worker.v1.Policy
-	(*Rule)(nil),                    // 14: sluice.worker.v1.Rule
-	(*Credential)(nil),              // 15: sluice.worker.v1.Credential
-	(*SecretValue)(nil),             // 16: sluice.worker.v1.SecretValue
-	(*ActorStatus)(nil),             // 17: sluice.worker.v1.ActorStatus
-	(*Pod)(nil),                     // 18: sluice.worker.v1.Pod
-	(*WorkerInfo)(nil),              // 19: sluice.worker.v1.WorkerInfo
-	(*FetchFailure)(nil),            // 20: sluice.worker.v1.FetchFailure
-	(*CheckpointRequest)(nil),       // 21: sluice.worker.v1.CheckpointRequest
-	(*CheckpointResponse)(nil),      // 22: sluice.worker.v1.CheckpointResponse
-	(*TerminateRequest)(nil),        // 23: sluice.worker.v1.TerminateRequest
-	(*TerminateResponse)(nil),       // 24: sluice.worker.v1.TerminateResponse
-	(*ApplyPolicyRequest)(nil),      // 25: sluice.worker.v1.ApplyPolicyRequest
-	(*ApplyPolicyResponse)(nil),     // 26: sluice.worker.v1.ApplyPolicyResponse
-	(*WatchRequest)(nil),            // 27: sluice.worker.v1.WatchRequest
-	(*WatchEvent)(nil),              // 28: sluice.worker.v1.WatchEvent
-	(*ExecRequest)(nil),             // 29: sluice.worker.v1.ExecRequest
-	(*ExecResponse)(nil),            // 30: sluice.worker.v1.ExecResponse
-	(*ConnectRequest)(nil),          // 31: sluice.worker.v1.ConnectRequest
-	(*ConnectResponse)(nil),         // 32: sluice.worker.v1.ConnectResponse
-	(*LogsRequest)(nil),             // 33: sluice.worker.v1.LogsRequest
-	(*LogEntry)(nil),                // 34: sluice.worker.v1.LogEntry
-	(*EgressRequest)(nil),           // 35: sluice.worker.v1.EgressRequest
-	(*EgressRecord)(nil),            // 36: sluice.worker.v1.EgressRecord
-	(*ListRequest)(nil),             // 37: sluice.worker.v1.ListRequest
-	(*ListResponse)(nil),            // 38: sluice.worker.v1.ListResponse
-	(*RefuseAddressesRequest)(nil),  // 39: sluice.worker.v1.RefuseAddressesRequest
-	(*RefuseAddressesResponse)(nil), // 40: sluice.worker.v1.RefuseAddressesResponse
-	(*EndStartupRequest)(nil),       // 41: sluice.worker.v1.EndStartupRequest
-	(*EndStartupResponse)(nil),      // 42: sluice.worker.v1.EndStartupResponse
-	(*DeleteSnapshotRequest)(nil),   // 43: sluice.worker.v1.DeleteSnapshotRequest
-	(*DeleteSnapshotResponse)(nil),  // 44: sluice.worker.v1.DeleteSnapshotResponse
-	nil,                             // 45: sluice.worker.v1.Activation.ParamsEntry
-	(*Probe_HTTPGet)(nil),           // 46: sluice.worker.v1.Probe.HTTPGet
-	(*Probe_TCPSocket)(nil),         // 47: sluice.worker.v1.Probe.TCPSocket
-	(*Probe_Exec)(nil),              // 48: sluice.worker.v1.Probe.Exec
-	(*Artifact_Git)(nil),            // 49: sluice.worker.v1.Artifact.Git
-	(*Artifact_OCI)(nil),            // 50: sluice.worker.v1.Artifact.OCI
-	(*Artifact_S3)(nil),             // 51: sluice.worker.v1.Artifact.S3
-	nil,                             // 52: sluice.worker.v1.Artifact.SecretEntry
-	(*ExecRequest_Start)(nil),       // 53: sluice.worker.v1.ExecRequest.Start
-	(*ExecRequest_Copy)(nil),        // 54: sluice.worker.v1.ExecRequest.Copy
-	(*ExecRequest_WindowSize)(nil),  // 55: sluice.worker.v1.ExecRequest.WindowSize
-	(*ConnectRequest_Open)(nil),     // 56: sluice.worker.v1.ConnectRequest.Open
-	(*durationpb.Duration)(nil),     // 57: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 58: google.protobuf.Timestamp
+	(ActorStatus_Phase)(0),           // 0: sluice.worker.v1.ActorStatus.Phase
+	(CheckpointRequest_Mode)(0),      // 1: sluice.worker.v1.CheckpointRequest.Mode
+	(*ResolveImageRequest)(nil),      // 2: sluice.worker.v1.ResolveImageRequest
+	(*ResolveImageResponse)(nil),     // 3: sluice.worker.v1.ResolveImageResponse
+	(*RemoveImageRequest)(nil),       // 4: sluice.worker.v1.RemoveImageRequest
+	(*RemoveImageResponse)(nil),      // 5: sluice.worker.v1.RemoveImageResponse
+	(*Activation)(nil),               // 6: sluice.worker.v1.Activation
+	(*RunRequest)(nil),               // 7: sluice.worker.v1.RunRequest
+	(*RestoreRequest)(nil),           // 8: sluice.worker.v1.RestoreRequest
+	(*Container)(nil),                // 9: sluice.worker.v1.Container
+	(*Resources)(nil),                // 10: sluice.worker.v1.Resources
+	(*Probe)(nil),                    // 11: sluice.worker.v1.Probe
+	(*Artifact)(nil),                 // 12: sluice.worker.v1.Artifact
+	(*Policy)(nil),                   // 13: sluice.worker.v1.Policy
+	(*Rule)(nil),                     // 14: sluice.worker.v1.Rule
+	(*Credential)(nil),               // 15: sluice.worker.v1.Credential
+	(*SecretValue)(nil),              // 16: sluice.worker.v1.SecretValue
+	(*ActorStatus)(nil),              // 17: sluice.worker.v1.ActorStatus
+	(*Timing)(nil),                   // 18: sluice.worker.v1.Timing
+	(*Pod)(nil),                      // 19: sluice.worker.v1.Pod
+	(*WorkerInfo)(nil),               // 20: sluice.worker.v1.WorkerInfo
+	(*FetchFailure)(nil),             // 21: sluice.worker.v1.FetchFailure
+	(*CheckpointRequest)(nil),        // 22: sluice.worker.v1.CheckpointRequest
+	(*CheckpointResponse)(nil),       // 23: sluice.worker.v1.CheckpointResponse
+	(*TerminateRequest)(nil),         // 24: sluice.worker.v1.TerminateRequest
+	(*TerminateResponse)(nil),        // 25: sluice.worker.v1.TerminateResponse
+	(*ApplyPolicyRequest)(nil),       // 26: sluice.worker.v1.ApplyPolicyRequest
+	(*ApplyPolicyResponse)(nil),      // 27: sluice.worker.v1.ApplyPolicyResponse
+	(*WatchRequest)(nil),             // 28: sluice.worker.v1.WatchRequest
+	(*WatchEvent)(nil),               // 29: sluice.worker.v1.WatchEvent
+	(*ExecRequest)(nil),              // 30: sluice.worker.v1.ExecRequest
+	(*ExecResponse)(nil),             // 31: sluice.worker.v1.ExecResponse
+	(*ConnectRequest)(nil),           // 32: sluice.worker.v1.ConnectRequest
+	(*ConnectResponse)(nil),          // 33: sluice.worker.v1.ConnectResponse
+	(*LogsRequest)(nil),              // 34: sluice.worker.v1.LogsRequest
+	(*LogEntry)(nil),                 // 35: sluice.worker.v1.LogEntry
+	(*EgressRequest)(nil),            // 36: sluice.worker.v1.EgressRequest
+	(*EgressRecord)(nil),             // 37: sluice.worker.v1.EgressRecord
+	(*ListRequest)(nil),              // 38: sluice.worker.v1.ListRequest
+	(*ListResponse)(nil),             // 39: sluice.worker.v1.ListResponse
+	(*KeepSparesRequest)(nil),        // 40: sluice.worker.v1.KeepSparesRequest
+	(*KeepSparesResponse)(nil),       // 41: sluice.worker.v1.KeepSparesResponse
+	(*RefuseAddressesRequest)(nil),   // 42: sluice.worker.v1.RefuseAddressesRequest
+	(*RefuseAddressesResponse)(nil),  // 43: sluice.worker.v1.RefuseAddressesResponse
+	(*EndStartupRequest)(nil),        // 44: sluice.worker.v1.EndStartupRequest
+	(*EndStartupResponse)(nil),       // 45: sluice.worker.v1.EndStartupResponse
+	(*DeleteSnapshotRequest)(nil),    // 46: sluice.worker.v1.DeleteSnapshotRequest
+	(*DeleteSnapshotResponse)(nil),   // 47: sluice.worker.v1.DeleteSnapshotResponse
+	nil,                              // 48: sluice.worker.v1.Activation.ParamsEntry
+	(*Probe_HTTPGet)(nil),            // 49: sluice.worker.v1.Probe.HTTPGet
+	(*Probe_TCPSocket)(nil),          // 50: sluice.worker.v1.Probe.TCPSocket
+	(*Probe_Exec)(nil),               // 51: sluice.worker.v1.Probe.Exec
+	(*Artifact_Git)(nil),             // 52: sluice.worker.v1.Artifact.Git
+	(*Artifact_OCI)(nil),             // 53: sluice.worker.v1.Artifact.OCI
+	(*Artifact_S3)(nil),              // 54: sluice.worker.v1.Artifact.S3
+	nil,                              // 55: sluice.worker.v1.Artifact.SecretEntry
+	(*Timing_Step)(nil),              // 56: sluice.worker.v1.Timing.Step
+	(*ExecRequest_Start)(nil),        // 57: sluice.worker.v1.ExecRequest.Start
+	(*ExecRequest_Copy)(nil),         // 58: sluice.worker.v1.ExecRequest.Copy
+	(*ExecRequest_WindowSize)(nil),   // 59: sluice.worker.v1.ExecRequest.WindowSize
+	(*ConnectRequest_Open)(nil),      // 60: sluice.worker.v1.ConnectRequest.Open
+	(*KeepSparesRequest_Spares)(nil), // 61: sluice.worker.v1.KeepSparesRequest.Spares
+	(*durationpb.Duration)(nil),      // 62: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),    // 63: google.protobuf.Timestamp
 }
 var file_runtime_worker_workerv1_worker_proto_depIdxs = []int32{
-	45, // 0: sluice.worker.v1.Activation.params:type_name -> sluice.worker.v1.Activation.ParamsEntry
+	48, // 0: sluice.worker.v1.Activation.params:type_name -> sluice.worker.v1.Activation.ParamsEntry
 	13, // 1: sluice.worker.v1.Activation.policy:type_name -> sluice.worker.v1.Policy
-	57, // 2: sluice.worker.v1.Activation.idle_timeout:type_name -> google.protobuf.Duration
+	62, // 2: sluice.worker.v1.Activation.idle_timeout:type_name -> google.protobuf.Duration
 	6,  // 3: sluice.worker.v1.RunRequest.activation:type_name -> sluice.worker.v1.Activation
 	9,  // 4: sluice.worker.v1.RunRequest.containers:type_name -> sluice.worker.v1.Container
 	12, // 5: sluice.worker.v1.RunRequest.artifacts:type_name -> sluice.worker.v1.Artifact
@@ -3906,70 +4205,76 @@ var file_runtime_worker_workerv1_worker_proto_depIdxs = []int32{
 	10, // 7: sluice.worker.v1.Container.resources:type_name -> sluice.worker.v1.Resources
 	11, // 8: sluice.worker.v1.Container.readyz:type_name -> sluice.worker.v1.Probe
 	11, // 9: sluice.worker.v1.Container.after_restore:type_name -> sluice.worker.v1.Probe
-	46, // 10: sluice.worker.v1.Probe.http_get:type_name -> sluice.worker.v1.Probe.HTTPGet
-	47, // 11: sluice.worker.v1.Probe.tcp_socket:type_name -> sluice.worker.v1.Probe.TCPSocket
-	48, // 12: sluice.worker.v1.Probe.exec:type_name -> sluice.worker.v1.Probe.Exec
-	57, // 13: sluice.worker.v1.Probe.timeout:type_name -> google.protobuf.Duration
-	49, // 14: sluice.worker.v1.Artifact.git:type_name -> sluice.worker.v1.Artifact.Git
-	50, // 15: sluice.worker.v1.Artifact.oci:type_name -> sluice.worker.v1.Artifact.OCI
-	51, // 16: sluice.worker.v1.Artifact.s3:type_name -> sluice.worker.v1.Artifact.S3
-	52, // 17: sluice.worker.v1.Artifact.secret:type_name -> sluice.worker.v1.Artifact.SecretEntry
+	49, // 10: sluice.worker.v1.Probe.http_get:type_name -> sluice.worker.v1.Probe.HTTPGet
+	50, // 11: sluice.worker.v1.Probe.tcp_socket:type_name -> sluice.worker.v1.Probe.TCPSocket
+	51, // 12: sluice.worker.v1.Probe.exec:type_name -> sluice.worker.v1.Probe.Exec
+	62, // 13: sluice.worker.v1.Probe.timeout:type_name -> google.protobuf.Duration
+	52, // 14: sluice.worker.v1.Artifact.git:type_name -> sluice.worker.v1.Artifact.Git
+	53, // 15: sluice.worker.v1.Artifact.oci:type_name -> sluice.worker.v1.Artifact.OCI
+	54, // 16: sluice.worker.v1.Artifact.s3:type_name -> sluice.worker.v1.Artifact.S3
+	55, // 17: sluice.worker.v1.Artifact.secret:type_name -> sluice.worker.v1.Artifact.SecretEntry
 	14, // 18: sluice.worker.v1.Policy.rules:type_name -> sluice.worker.v1.Rule
 	16, // 19: sluice.worker.v1.Policy.secrets:type_name -> sluice.worker.v1.SecretValue
-	58, // 20: sluice.worker.v1.Rule.expires_at:type_name -> google.protobuf.Timestamp
+	63, // 20: sluice.worker.v1.Rule.expires_at:type_name -> google.protobuf.Timestamp
 	15, // 21: sluice.worker.v1.Rule.credentials:type_name -> sluice.worker.v1.Credential
 	0,  // 22: sluice.worker.v1.ActorStatus.phase:type_name -> sluice.worker.v1.ActorStatus.Phase
-	20, // 23: sluice.worker.v1.ActorStatus.fetch_failure:type_name -> sluice.worker.v1.FetchFailure
-	18, // 24: sluice.worker.v1.ActorStatus.pod:type_name -> sluice.worker.v1.Pod
-	58, // 25: sluice.worker.v1.Pod.failed_at:type_name -> google.protobuf.Timestamp
-	1,  // 26: sluice.worker.v1.CheckpointRequest.mode:type_name -> sluice.worker.v1.CheckpointRequest.Mode
-	57, // 27: sluice.worker.v1.CheckpointRequest.connect_grace:type_name -> google.protobuf.Duration
-	13, // 28: sluice.worker.v1.ApplyPolicyRequest.policy:type_name -> sluice.worker.v1.Policy
-	17, // 29: sluice.worker.v1.WatchEvent.status:type_name -> sluice.worker.v1.ActorStatus
-	19, // 30: sluice.worker.v1.WatchEvent.info:type_name -> sluice.worker.v1.WorkerInfo
-	53, // 31: sluice.worker.v1.ExecRequest.start:type_name -> sluice.worker.v1.ExecRequest.Start
-	55, // 32: sluice.worker.v1.ExecRequest.resize:type_name -> sluice.worker.v1.ExecRequest.WindowSize
-	56, // 33: sluice.worker.v1.ConnectRequest.open:type_name -> sluice.worker.v1.ConnectRequest.Open
-	58, // 34: sluice.worker.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	55, // 35: sluice.worker.v1.ExecRequest.Start.terminal:type_name -> sluice.worker.v1.ExecRequest.WindowSize
-	54, // 36: sluice.worker.v1.ExecRequest.Start.copy:type_name -> sluice.worker.v1.ExecRequest.Copy
-	2,  // 37: sluice.worker.v1.Worker.ResolveImage:input_type -> sluice.worker.v1.ResolveImageRequest
-	4,  // 38: sluice.worker.v1.Worker.RemoveImage:input_type -> sluice.worker.v1.RemoveImageRequest
-	7,  // 39: sluice.worker.v1.Worker.Run:input_type -> sluice.worker.v1.RunRequest
-	8,  // 40: sluice.worker.v1.Worker.Restore:input_type -> sluice.worker.v1.RestoreRequest
-	21, // 41: sluice.worker.v1.Worker.Checkpoint:input_type -> sluice.worker.v1.CheckpointRequest
-	23, // 42: sluice.worker.v1.Worker.Terminate:input_type -> sluice.worker.v1.TerminateRequest
-	25, // 43: sluice.worker.v1.Worker.ApplyPolicy:input_type -> sluice.worker.v1.ApplyPolicyRequest
-	27, // 44: sluice.worker.v1.Worker.Watch:input_type -> sluice.worker.v1.WatchRequest
-	29, // 45: sluice.worker.v1.Worker.Exec:input_type -> sluice.worker.v1.ExecRequest
-	31, // 46: sluice.worker.v1.Worker.Connect:input_type -> sluice.worker.v1.ConnectRequest
-	33, // 47: sluice.worker.v1.Worker.Logs:input_type -> sluice.worker.v1.LogsRequest
-	35, // 48: sluice.worker.v1.Worker.Egress:input_type -> sluice.worker.v1.EgressRequest
-	37, // 49: sluice.worker.v1.Worker.List:input_type -> sluice.worker.v1.ListRequest
-	43, // 50: sluice.worker.v1.Worker.DeleteSnapshot:input_type -> sluice.worker.v1.DeleteSnapshotRequest
-	39, // 51: sluice.worker.v1.Worker.RefuseAddresses:input_type -> sluice.worker.v1.RefuseAddressesRequest
-	41, // 52: sluice.worker.v1.Worker.EndStartup:input_type -> sluice.worker.v1.EndStartupRequest
-	3,  // 53: sluice.worker.v1.Worker.ResolveImage:output_type -> sluice.worker.v1.ResolveImageResponse
-	5,  // 54: sluice.worker.v1.Worker.RemoveImage:output_type -> sluice.worker.v1.RemoveImageResponse
-	17, // 55: sluice.worker.v1.Worker.Run:output_type -> sluice.worker.v1.ActorStatus
-	17, // 56: sluice.worker.v1.Worker.Restore:output_type -> sluice.worker.v1.ActorStatus
-	22, // 57: sluice.worker.v1.Worker.Checkpoint:output_type -> sluice.worker.v1.CheckpointResponse
-	24, // 58: sluice.worker.v1.Worker.Terminate:output_type -> sluice.worker.v1.TerminateResponse
-	26, // 59: sluice.worker.v1.Worker.ApplyPolicy:output_type -> sluice.worker.v1.ApplyPolicyResponse
-	28, // 60: sluice.worker.v1.Worker.Watch:output_type -> sluice.worker.v1.WatchEvent
-	30, // 61: sluice.worker.v1.Worker.Exec:output_type -> sluice.worker.v1.ExecResponse
-	32, // 62: sluice.worker.v1.Worker.Connect:output_type -> sluice.worker.v1.ConnectResponse
-	34, // 63: sluice.worker.v1.Worker.Logs:output_type -> sluice.worker.v1.LogEntry
-	36, // 64: sluice.worker.v1.Worker.Egress:output_type -> sluice.worker.v1.EgressRecord
-	38, // 65: sluice.worker.v1.Worker.List:output_type -> sluice.worker.v1.ListResponse
-	44, // 66: sluice.worker.v1.Worker.DeleteSnapshot:output_type -> sluice.worker.v1.DeleteSnapshotResponse
-	40, // 67: sluice.worker.v1.Worker.RefuseAddresses:output_type -> sluice.worker.v1.RefuseAddressesResponse
-	42, // 68: sluice.worker.v1.Worker.EndStartup:output_type -> sluice.worker.v1.EndStartupResponse
-	53, // [53:69] is the sub-list for method output_type
-	37, // [37:53] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	21, // 23: sluice.worker.v1.ActorStatus.fetch_failure:type_name -> sluice.worker.v1.FetchFailure
+	19, // 24: sluice.worker.v1.ActorStatus.pod:type_name -> sluice.worker.v1.Pod
+	18, // 25: sluice.worker.v1.ActorStatus.timing:type_name -> sluice.worker.v1.Timing
+	56, // 26: sluice.worker.v1.Timing.steps:type_name -> sluice.worker.v1.Timing.Step
+	63, // 27: sluice.worker.v1.Pod.failed_at:type_name -> google.protobuf.Timestamp
+	1,  // 28: sluice.worker.v1.CheckpointRequest.mode:type_name -> sluice.worker.v1.CheckpointRequest.Mode
+	62, // 29: sluice.worker.v1.CheckpointRequest.connect_grace:type_name -> google.protobuf.Duration
+	13, // 30: sluice.worker.v1.ApplyPolicyRequest.policy:type_name -> sluice.worker.v1.Policy
+	17, // 31: sluice.worker.v1.WatchEvent.status:type_name -> sluice.worker.v1.ActorStatus
+	20, // 32: sluice.worker.v1.WatchEvent.info:type_name -> sluice.worker.v1.WorkerInfo
+	57, // 33: sluice.worker.v1.ExecRequest.start:type_name -> sluice.worker.v1.ExecRequest.Start
+	59, // 34: sluice.worker.v1.ExecRequest.resize:type_name -> sluice.worker.v1.ExecRequest.WindowSize
+	60, // 35: sluice.worker.v1.ConnectRequest.open:type_name -> sluice.worker.v1.ConnectRequest.Open
+	63, // 36: sluice.worker.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	61, // 37: sluice.worker.v1.KeepSparesRequest.spares:type_name -> sluice.worker.v1.KeepSparesRequest.Spares
+	62, // 38: sluice.worker.v1.Timing.Step.took:type_name -> google.protobuf.Duration
+	59, // 39: sluice.worker.v1.ExecRequest.Start.terminal:type_name -> sluice.worker.v1.ExecRequest.WindowSize
+	58, // 40: sluice.worker.v1.ExecRequest.Start.copy:type_name -> sluice.worker.v1.ExecRequest.Copy
+	2,  // 41: sluice.worker.v1.Worker.ResolveImage:input_type -> sluice.worker.v1.ResolveImageRequest
+	4,  // 42: sluice.worker.v1.Worker.RemoveImage:input_type -> sluice.worker.v1.RemoveImageRequest
+	7,  // 43: sluice.worker.v1.Worker.Run:input_type -> sluice.worker.v1.RunRequest
+	8,  // 44: sluice.worker.v1.Worker.Restore:input_type -> sluice.worker.v1.RestoreRequest
+	22, // 45: sluice.worker.v1.Worker.Checkpoint:input_type -> sluice.worker.v1.CheckpointRequest
+	24, // 46: sluice.worker.v1.Worker.Terminate:input_type -> sluice.worker.v1.TerminateRequest
+	26, // 47: sluice.worker.v1.Worker.ApplyPolicy:input_type -> sluice.worker.v1.ApplyPolicyRequest
+	28, // 48: sluice.worker.v1.Worker.Watch:input_type -> sluice.worker.v1.WatchRequest
+	30, // 49: sluice.worker.v1.Worker.Exec:input_type -> sluice.worker.v1.ExecRequest
+	32, // 50: sluice.worker.v1.Worker.Connect:input_type -> sluice.worker.v1.ConnectRequest
+	34, // 51: sluice.worker.v1.Worker.Logs:input_type -> sluice.worker.v1.LogsRequest
+	36, // 52: sluice.worker.v1.Worker.Egress:input_type -> sluice.worker.v1.EgressRequest
+	38, // 53: sluice.worker.v1.Worker.List:input_type -> sluice.worker.v1.ListRequest
+	46, // 54: sluice.worker.v1.Worker.DeleteSnapshot:input_type -> sluice.worker.v1.DeleteSnapshotRequest
+	40, // 55: sluice.worker.v1.Worker.KeepSpares:input_type -> sluice.worker.v1.KeepSparesRequest
+	42, // 56: sluice.worker.v1.Worker.RefuseAddresses:input_type -> sluice.worker.v1.RefuseAddressesRequest
+	44, // 57: sluice.worker.v1.Worker.EndStartup:input_type -> sluice.worker.v1.EndStartupRequest
+	3,  // 58: sluice.worker.v1.Worker.ResolveImage:output_type -> sluice.worker.v1.ResolveImageResponse
+	5,  // 59: sluice.worker.v1.Worker.RemoveImage:output_type -> sluice.worker.v1.RemoveImageResponse
+	17, // 60: sluice.worker.v1.Worker.Run:output_type -> sluice.worker.v1.ActorStatus
+	17, // 61: sluice.worker.v1.Worker.Restore:output_type -> sluice.worker.v1.ActorStatus
+	23, // 62: sluice.worker.v1.Worker.Checkpoint:output_type -> sluice.worker.v1.CheckpointResponse
+	25, // 63: sluice.worker.v1.Worker.Terminate:output_type -> sluice.worker.v1.TerminateResponse
+	27, // 64: sluice.worker.v1.Worker.ApplyPolicy:output_type -> sluice.worker.v1.ApplyPolicyResponse
+	29, // 65: sluice.worker.v1.Worker.Watch:output_type -> sluice.worker.v1.WatchEvent
+	31, // 66: sluice.worker.v1.Worker.Exec:output_type -> sluice.worker.v1.ExecResponse
+	33, // 67: sluice.worker.v1.Worker.Connect:output_type -> sluice.worker.v1.ConnectResponse
+	35, // 68: sluice.worker.v1.Worker.Logs:output_type -> sluice.worker.v1.LogEntry
+	37, // 69: sluice.worker.v1.Worker.Egress:output_type -> sluice.worker.v1.EgressRecord
+	39, // 70: sluice.worker.v1.Worker.List:output_type -> sluice.worker.v1.ListResponse
+	47, // 71: sluice.worker.v1.Worker.DeleteSnapshot:output_type -> sluice.worker.v1.DeleteSnapshotResponse
+	41, // 72: sluice.worker.v1.Worker.KeepSpares:output_type -> sluice.worker.v1.KeepSparesResponse
+	43, // 73: sluice.worker.v1.Worker.RefuseAddresses:output_type -> sluice.worker.v1.RefuseAddressesResponse
+	45, // 74: sluice.worker.v1.Worker.EndStartup:output_type -> sluice.worker.v1.EndStartupResponse
+	58, // [58:75] is the sub-list for method output_type
+	41, // [41:58] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_runtime_worker_workerv1_worker_proto_init() }
@@ -3988,28 +4293,28 @@ func file_runtime_worker_workerv1_worker_proto_init() {
 		(*Artifact_S3_)(nil),
 	}
 	file_runtime_worker_workerv1_worker_proto_msgTypes[15].OneofWrappers = []any{}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[26].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[27].OneofWrappers = []any{
 		(*WatchEvent_Status)(nil),
 		(*WatchEvent_Synced)(nil),
 		(*WatchEvent_Info)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[27].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[28].OneofWrappers = []any{
 		(*ExecRequest_Start_)(nil),
 		(*ExecRequest_Stdin)(nil),
 		(*ExecRequest_CloseStdin)(nil),
 		(*ExecRequest_Signal)(nil),
 		(*ExecRequest_Resize)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[28].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[29].OneofWrappers = []any{
 		(*ExecResponse_Stdout)(nil),
 		(*ExecResponse_Stderr)(nil),
 		(*ExecResponse_ExitCode)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[29].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[30].OneofWrappers = []any{
 		(*ConnectRequest_Open_)(nil),
 		(*ConnectRequest_Data)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[52].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[56].OneofWrappers = []any{
 		(*ExecRequest_Copy_FromPath)(nil),
 		(*ExecRequest_Copy_ToPath)(nil),
 	}
@@ -4019,7 +4324,7 @@ func file_runtime_worker_workerv1_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runtime_worker_workerv1_worker_proto_rawDesc), len(file_runtime_worker_workerv1_worker_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   55,
+			NumMessages:   60,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

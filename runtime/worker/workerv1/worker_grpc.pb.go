@@ -33,6 +33,7 @@ const (
 	Worker_Egress_FullMethodName          = "/sluice.worker.v1.Worker/Egress"
 	Worker_List_FullMethodName            = "/sluice.worker.v1.Worker/List"
 	Worker_DeleteSnapshot_FullMethodName  = "/sluice.worker.v1.Worker/DeleteSnapshot"
+	Worker_KeepSpares_FullMethodName      = "/sluice.worker.v1.Worker/KeepSpares"
 	Worker_RefuseAddresses_FullMethodName = "/sluice.worker.v1.Worker/RefuseAddresses"
 	Worker_EndStartup_FullMethodName      = "/sluice.worker.v1.Worker/EndStartup"
 )
@@ -83,6 +84,9 @@ type WorkerClient interface {
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error)
 	// DeleteSnapshot does not disturb the actors that were restored from it. Deleting what is gone succeeds.
 	DeleteSnapshot(ctx context.Context, in *DeleteSnapshotRequest, opts ...grpc.CallOption) (*DeleteSnapshotResponse, error)
+	// KeepSpares replaces what the worker keeps restored and frozen, and returns at once. A Restore of such a snapshot
+	// claims one. The worker forgets this when it restarts.
+	KeepSpares(ctx context.Context, in *KeepSparesRequest, opts ...grpc.CallOption) (*KeepSparesResponse, error)
 	// RefuseAddresses replaces the addresses of the control plane's own pods and Services, which no actor may reach.
 	RefuseAddresses(ctx context.Context, in *RefuseAddressesRequest, opts ...grpc.CallOption) (*RefuseAddressesResponse, error)
 	// EndStartup says that a pod has been ready, so its failed fetches are reported no longer.
@@ -270,6 +274,16 @@ func (c *workerClient) DeleteSnapshot(ctx context.Context, in *DeleteSnapshotReq
 	return out, nil
 }
 
+func (c *workerClient) KeepSpares(ctx context.Context, in *KeepSparesRequest, opts ...grpc.CallOption) (*KeepSparesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(KeepSparesResponse)
+	err := c.cc.Invoke(ctx, Worker_KeepSpares_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *workerClient) RefuseAddresses(ctx context.Context, in *RefuseAddressesRequest, opts ...grpc.CallOption) (*RefuseAddressesResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RefuseAddressesResponse)
@@ -336,6 +350,9 @@ type WorkerServer interface {
 	List(context.Context, *ListRequest) (*ListResponse, error)
 	// DeleteSnapshot does not disturb the actors that were restored from it. Deleting what is gone succeeds.
 	DeleteSnapshot(context.Context, *DeleteSnapshotRequest) (*DeleteSnapshotResponse, error)
+	// KeepSpares replaces what the worker keeps restored and frozen, and returns at once. A Restore of such a snapshot
+	// claims one. The worker forgets this when it restarts.
+	KeepSpares(context.Context, *KeepSparesRequest) (*KeepSparesResponse, error)
 	// RefuseAddresses replaces the addresses of the control plane's own pods and Services, which no actor may reach.
 	RefuseAddresses(context.Context, *RefuseAddressesRequest) (*RefuseAddressesResponse, error)
 	// EndStartup says that a pod has been ready, so its failed fetches are reported no longer.
@@ -391,6 +408,9 @@ func (UnimplementedWorkerServer) List(context.Context, *ListRequest) (*ListRespo
 }
 func (UnimplementedWorkerServer) DeleteSnapshot(context.Context, *DeleteSnapshotRequest) (*DeleteSnapshotResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteSnapshot not implemented")
+}
+func (UnimplementedWorkerServer) KeepSpares(context.Context, *KeepSparesRequest) (*KeepSparesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method KeepSpares not implemented")
 }
 func (UnimplementedWorkerServer) RefuseAddresses(context.Context, *RefuseAddressesRequest) (*RefuseAddressesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RefuseAddresses not implemented")
@@ -628,6 +648,24 @@ func _Worker_DeleteSnapshot_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Worker_KeepSpares_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(KeepSparesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkerServer).KeepSpares(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Worker_KeepSpares_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkerServer).KeepSpares(ctx, req.(*KeepSparesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Worker_RefuseAddresses_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RefuseAddressesRequest)
 	if err := dec(in); err != nil {
@@ -706,6 +744,10 @@ var Worker_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteSnapshot",
 			Handler:    _Worker_DeleteSnapshot_Handler,
+		},
+		{
+			MethodName: "KeepSpares",
+			Handler:    _Worker_KeepSpares_Handler,
 		},
 		{
 			MethodName: "RefuseAddresses",

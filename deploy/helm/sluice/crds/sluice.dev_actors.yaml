@@ -209,6 +209,30 @@ spec:
                 description: InheritedParams are a fork's parent's. Those in the spec
                   override them.
                 type: object
+              lastActivation:
+                description: LastActivation says where the time of the latest one
+                  went.
+                properties:
+                  headStart:
+                    description: 'HeadStart is what the worker had made ahead of time:
+                      Spare, EmptySandbox or None.'
+                    type: string
+                  steps:
+                    items:
+                      description: ActivationStep is one step of a start.
+                      properties:
+                        microseconds:
+                          format: int64
+                          type: integer
+                        name:
+                          type: string
+                      required:
+                      - microseconds
+                      - name
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
               lastSuspend:
                 description: LastSuspend is the outcome of the latest suspend that
                   spec.state asked for.
