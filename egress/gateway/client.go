@@ -54,9 +54,9 @@ func (c *client) admit(t policy.Target) (policy.Decision, audit.Record) {
 }
 
 // connect dials t for this client. The policy may have narrowed during the dial, so it is read again.
-func (c *client) connect(ctx context.Context, t policy.Target, publicOnly bool) (*socket, *Error) {
+func (c *client) connect(ctx context.Context, t policy.Target, d policy.Decision) (*socket, *Error) {
 	defer c.s.attempting(t)()
-	s, failed := c.s.g.connect(ctx, c.s.uplink, t, publicOnly)
+	s, failed := c.s.g.connect(ctx, c.s.uplink, t, d)
 	if failed != nil {
 		return nil, failed
 	}

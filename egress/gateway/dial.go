@@ -28,6 +28,8 @@ type socket struct {
 	// address is empty behind the upstream proxy, which resolves the name.
 	address string
 	private bool
+	// hop is what the connection was made under. It serves no request that lacks the same.
+	hop policy.Hop
 }
 
 func failure(t policy.Target, cause audit.Cause, err error, format string, args ...any) *Error {
@@ -44,9 +46,12 @@ func hostPort(t policy.Target) string {
 }
 
 // connect resolves the target, and dials only addresses that the guard has passed.
-func (g *Gateway) connect(ctx context.Context, via *uplink, t policy.Target, publicOnly bool) (*socket, *Error) {
+func (g *Gateway) connect(ctx context.Context, via *uplink, t policy.Target, d policy.Decision) (*socket, *Error) {
+	if d.Hop != nil && d.Hop.Address.IsValid() {
+		return g.connectHop(ctx, via, t, *d.Hop)
+	}
 	start := time.Now()
-	proxied := g.proxy.carries(t.Host, t.Port)
+	proxied := d.Hop == nil && g.proxy.carries(t.Host, t.Port)
 	var addrs []netip.Addr
 	if literal, ok := hostname.Addr(t.Host); ok {
 		addrs = []netip.Addr{literal}
@@ -56,7 +61,7 @@ func (g *Gateway) connect(ctx context.Context, via *uplink, t policy.Target, pub
 			return nil, failure(t, audit.DNSFailure, err, "the DNS lookup of %s failed: %v", t.Host, err)
 		}
 	}
-	passed, refusal := g.screen(t, addrs, publicOnly)
+	passed, refusal := g.screen(t, addrs, d.PublicOnly)
 	if refusal != nil {
 		return nil, refusal
 	}
@@ -75,6 +80,21 @@ func (g *Gateway) connect(ctx context.Context, via *uplink, t policy.Target, pub
 		g.metrics.connect.Observe(time.Since(start).Seconds())
 	}
 	return s, failed
+}
+
+// connectHop dials a model gateway at the address that the control plane gave.
+func (g *Gateway) connectHop(ctx context.Context, via *uplink, t policy.Target, hop policy.Hop) (*socket, *Error) {
+	addr := hop.Address.Addr()
+	if v := g.guard.Classify(hop.Address); v.Class == guard.Refused || v.Class == guard.Own && !hop.Own {
+		return nil, addressRefused(t, addr, v)
+	}
+	ctx, cancel := context.WithTimeout(ctx, g.limits.ConnectTimeout)
+	defer cancel()
+	conn, err := via.dial(ctx, "tcp", hop.Address.String())
+	if err != nil {
+		return nil, failure(t, audit.Unreachable, err, "could not connect to %s: %s", hostPort(t), describe(err)).at(addr.String())
+	}
+	return &socket{conn: conn, address: addr.String(), hop: hop}, nil
 }
 
 // screen returns the addresses that may be dialled, or the refusal of the first if there are some and none may.

@@ -47,7 +47,7 @@ func (g *Gateway) dialForFetcher(ctx context.Context, protocol audit.Protocol, a
 	if failed != nil {
 		return nil, failed
 	}
-	s, failed := g.connect(ctx, g.uplinkOf(nil), t, false)
+	s, failed := g.connect(ctx, g.uplinkOf(nil), t, policy.Decision{})
 	if failed != nil {
 		return nil, failed
 	}

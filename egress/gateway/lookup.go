@@ -36,7 +36,7 @@ func (s *Session) answerLookup(ctx context.Context, q dns.Question) ([]netip.Add
 	}
 
 	var addrs []netip.Addr
-	if !s.g.proxy.carries(q.Name, httpsPort) {
+	if d.Hop == nil && !s.g.proxy.carries(q.Name, httpsPort) {
 		found, err := s.uplink.lookup(ctx, q.Name)
 		if err != nil {
 			r.Cause, r.Detail = audit.DNSFailure, fmt.Sprintf("the DNS lookup of %s failed: %v", q.Name, err)

@@ -123,7 +123,13 @@ func (x *exchange) reuse(repeatable bool) origin {
 	return nil
 }
 
-func (x *exchange) mayUse(s *socket) bool { return !s.private || !x.decision.PublicOnly }
+func (x *exchange) mayUse(s *socket) bool {
+	var hop policy.Hop
+	if x.decision.Hop != nil {
+		hop = *x.decision.Hop
+	}
+	return s.hop == hop && (!s.private || !x.decision.PublicOnly)
+}
 
 // dial prefers the client's own HTTP version, which needs no translation. An origin that does not confirm HTTP/1 may
 // speak nothing but HTTP/2, so it is asked again with both.
@@ -151,7 +157,7 @@ func (x *exchange) dial() (origin, *Error) {
 // dialOffering returns a connection and the protocol that the origin chose. Without TLS that is the first offered.
 func (x *exchange) dialOffering(protocols ...string) (o origin, chosen string, failed *Error) {
 	c := x.c
-	s, failed := c.connect(x.ctx, x.target, x.decision.PublicOnly)
+	s, failed := c.connect(x.ctx, x.target, x.decision)
 	if failed != nil {
 		return nil, "", failed
 	}

@@ -36,6 +36,10 @@ type Decision struct {
 	Opaque bool
 	// PublicOnly is true where only a wildcard for all hosts allows the target, so private addresses are closed.
 	PublicOnly bool
+	// Direct is true where a direct rule decided.
+	Direct bool
+	// Hop is set where the way to a model gateway decided. The caller must not change it.
+	Hop *Hop
 	// Credentials are the headers to set on a request. The caller must not change them.
 	Credentials []Credential
 	// Cause and Detail explain a denial.
@@ -46,7 +50,7 @@ type Decision struct {
 func allowedBy(r *rule) Decision {
 	return Decision{
 		Allowed: true, Rule: r.name, Origin: r.origin,
-		Opaque: r.origin.scheme == audit.TCP, PublicOnly: r.origin.reach == anyHost,
+		Opaque: r.origin.scheme == audit.TCP, PublicOnly: r.origin.reach == anyHost && !r.Direct, Direct: r.Direct, Hop: r.Hop,
 	}
 }
 
@@ -62,19 +66,26 @@ func unmatched(destination string, expired *rule) Decision {
 }
 
 // Lookup decides whether a name may be resolved: whether any rule covers it, on any scheme and port. The decision is
-// Opaque if one of those is a tcp rule.
+// Opaque if one of those is a tcp rule, and has a Hop if one of those has.
 func (p *Policy) Lookup(name string, now time.Time) Decision {
 	var best, expired *rule
 	suffix := parent(name)
 	for _, r := range p.rules {
 		o := r.origin
 		switch {
-		case o.reach == oneHost && o.host != name, o.reach == oneLabel && o.host != suffix:
+		case r.Direct, o.reach == oneHost && o.host != name, o.reach == oneLabel && o.host != suffix:
 		case !r.liveAt(now):
 			expired = r
+		case r.Hop != nil:
+			return allowedBy(r)
 		case best == nil || o.reach < best.origin.reach || o.scheme == audit.TCP:
 			best = r
 		}
+	}
+	if direct := p.direct(now); direct != nil && (best == nil || best.origin.reach == anyHost) {
+		d := allowedBy(direct)
+		d.Opaque = false
+		return d
 	}
 	if best == nil {
 		return unmatched(name, expired)
@@ -86,7 +97,7 @@ func (p *Policy) Lookup(name string, now time.Time) Decision {
 func (p *Policy) TCPHosts(port uint16, now time.Time) []string {
 	var hosts []string
 	for _, r := range p.rules {
-		if r.origin.scheme == audit.TCP && r.origin.port == port && r.liveAt(now) {
+		if r.origin.scheme == audit.TCP && !r.Direct && r.origin.port == port && r.liveAt(now) {
 			hosts = append(hosts, r.origin.host)
 		}
 	}
@@ -163,6 +174,9 @@ func (p *Policy) deciding(rules []*rule, t Target, now time.Time) ([]*rule, Deci
 		}
 		expired = r
 	}
+	if p.AllowsDirect(t.Port, now) && !p.names(t, now) {
+		return nil, allowedBy(p.direct(now))
+	}
 	if t.Protocol != audit.HTTP && t.Protocol != audit.HTTPS {
 		return nil, unmatched(t.String(), expired)
 	}
@@ -188,6 +202,14 @@ func (p *Policy) deciding(rules []*rule, t Target, now time.Time) ([]*rule, Deci
 	d := allowedBy(rules[max(open, 0)])
 	d.Intercepted = t.Protocol == audit.HTTPS && (open < 0 || slices.ContainsFunc(rules, hasCredential))
 	return rules, d
+}
+
+// names reports whether a live rule is for t's own host or its suffix.
+func (p *Policy) names(t Target, now time.Time) bool {
+	covering := t.origin().coveredBy()
+	return slices.ContainsFunc(covering[:2], func(o Origin) bool {
+		return slices.ContainsFunc(p.byOrigin[o], func(r *rule) bool { return r.liveAt(now) })
+	})
 }
 
 func hasCredential(r *rule) bool { return len(r.Credentials) > 0 }

@@ -62,6 +62,9 @@ func (p *Policy) Rules() []Rule {
 	for _, r := range p.rules {
 		c := r.Rule
 		c.Methods, c.Paths, c.Credentials = slices.Clone(c.Methods), slices.Clone(c.Paths), slices.Clone(c.Credentials)
+		if c.Hop != nil {
+			c.Hop = new(*c.Hop)
+		}
 		out = append(out, c)
 	}
 	return out
@@ -100,6 +103,7 @@ func compareRules(a, b *rule) int {
 		slices.CompareFunc(a.Credentials, b.Credentials, compareCredentials),
 		trueFirst(a.Passthrough, b.Passthrough),
 		a.ExpiresAt.Compare(b.ExpiresAt),
+		compareHops(a.Hop, b.Hop),
 	)
 }
 

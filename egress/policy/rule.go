@@ -47,6 +47,11 @@ type Rule struct {
 	Pinned bool `json:"pinned,omitempty"`
 	// Source tells people where the rule came from, as in "EgressPolicy/tickets destinations[0]".
 	Source string `json:"source,omitempty"`
+	// Direct, in place of Origin, allows any lookup, and any protocol on DirectPort to any address, private ones included.
+	// A rule that names the host, or its suffix, decides in its place.
+	Direct bool `json:"direct,omitempty"`
+	// Hop is nil unless the rule leads to a model gateway.
+	Hop *Hop `json:"hop,omitempty"`
 }
 
 // FieldError is a fault in one field of a destination, such as "origin" or "methods[1]".
@@ -141,15 +146,16 @@ func (f faults) err() error {
 
 func compile(in Rule) (*rule, error) {
 	var bad faults
-	origin, err := ParseOrigin(in.Origin)
+	origin, err := originOf(in)
 	bad.add("origin", err)
 	r := &rule{origin: origin, name: printable.Line(cmp.Or(in.Source, origin.String())), Rule: Rule{
 		Origin: origin.String(), ExpiresAt: in.ExpiresAt.UTC(), Passthrough: in.Passthrough, Pinned: in.Pinned, Source: in.Source,
+		Direct: in.Direct, Hop: compileHop(&bad, origin, in.Hop),
 	}}
 	r.Methods = compileList(&bad, origin, "methods", in.Methods, parseMethod)
 	r.Paths = compileList(&bad, origin, "paths", in.Paths, parsePrefix)
 	r.Credentials = compileCredentials(&bad, in.Credentials)
-	if len(in.Credentials) > 0 && err == nil && (origin.scheme != audit.HTTPS || origin.reach != oneHost) {
+	if len(in.Credentials) > 0 && err == nil && in.Hop == nil && (origin.scheme != audit.HTTPS || origin.reach != oneHost) {
 		bad.add("authentication", fmt.Errorf("a credential needs an exact https origin, and %s is not one", origin))
 	}
 	if len(in.Credentials) > 0 && in.Passthrough {

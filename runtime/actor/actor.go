@@ -34,6 +34,8 @@ type Options struct {
 	// Learn allows every public destination.
 	Learn bool
 	Pull  image.PullOptions
+	// Job makes the start-up last as long as the workload runs, so that a failing exit is blamed on a failed fetch.
+	Job bool
 
 	Audit audit.Sink
 	// Output gets what the containers write. While it blocks, so do they.
@@ -142,7 +144,7 @@ func (a *Actor) supervise() {
 		a.turn.Lock()
 		defer a.turn.Unlock()
 		if !a.ended {
-			_ = a.teardown(a.exitFailure()) // Logged there, and retried by Terminate.
+			_ = a.teardown(a.endFailure()) // Logged there, and retried by Terminate.
 		}
 	}
 }

@@ -72,6 +72,10 @@ func (a *Actor) diagnose(err error) *Failure {
 	if timeout, isTimeout := errors.AsType[*readyz.TimeoutError](err); isTimeout {
 		index := slices.IndexFunc(a.containers, func(c *container) bool { return c.Name == timeout.Container })
 		failure = &Failure{Reason: ReadyzTimeout, Message: timeout.Error(), container: a.containers[index]}
+	} else if errors.Is(err, errExited) && a.opts.Job {
+		if failure = a.exitFailure(); *failure.ExitCode == 0 {
+			return failure
+		}
 	} else if errors.Is(err, errExited) {
 		failure = a.exitFailure()
 		failure.Message += " before it was ready"
@@ -92,6 +96,14 @@ func (a *Actor) diagnose(err error) *Failure {
 		failure.Message += "; " + relayed
 	}
 	return failure
+}
+
+// endFailure says why an actor that had started has ended.
+func (a *Actor) endFailure() *Failure {
+	if a.opts.Job {
+		return a.diagnose(errExited)
+	}
+	return a.exitFailure()
 }
 
 func (a *Actor) exitFailure() *Failure {

@@ -97,7 +97,9 @@ func (a *Actor) start(ctx context.Context, steps func(context.Context) error) er
 		_ = a.teardown(a.diagnose(err)) // Logged there, and retried by Terminate.
 		return a.outcome
 	}
-	a.startup.stop()
+	if !a.opts.Job {
+		a.startup.stop()
+	}
 	go a.supervise()
 	return nil
 }

@@ -26,7 +26,13 @@ func policyOf(p *workerv1.Policy) (*policy.Policy, gateway.Secrets, error) {
 	for _, r := range p.GetRules() {
 		rule := policy.Rule{
 			Origin: r.GetOrigin(), Methods: r.GetMethods(), Paths: r.GetPaths(),
-			Passthrough: r.GetPassthrough(), Pinned: r.GetPinned(), Source: r.GetSource(),
+			Passthrough: r.GetPassthrough(), Pinned: r.GetPinned(), Source: r.GetSource(), Direct: r.GetDirect(),
+		}
+		if hop := r.GetHop(); hop != nil {
+			rule.Hop = &policy.Hop{Own: hop.GetOwn()}
+			if err := rule.Hop.Address.UnmarshalText([]byte(hop.GetAddress())); err != nil {
+				return nil, nil, fmt.Errorf("the policy: the address of the hop to %s: %w", rule.Origin, err)
+			}
 		}
 		if r.GetExpiresAt() != nil {
 			rule.ExpiresAt = r.GetExpiresAt().AsTime()

@@ -247,6 +247,7 @@ func optionsOf(req *workerv1.Activation) (actor.Options, error) {
 	opts := actor.Options{
 		Identity: actor.Identity{Name: req.GetName(), Namespace: req.GetNamespace(), UID: req.GetUid(), Params: req.GetParams()},
 		Pull:     image.PullOptions{Auth: image.Auth{DockerConfigs: req.GetDockerConfigs()}},
+		Job:      req.GetJob(),
 	}
 	var err error
 	opts.Policy, opts.Secrets, err = policyOf(req.GetPolicy())

@@ -58,7 +58,13 @@ func encode(r store.Reader, obj v1alpha1.Object, merged *policy.Policy) *workerv
 func encodeRule(rule policy.Rule) *workerv1.Rule {
 	message := &workerv1.Rule{
 		Origin: rule.Origin, Methods: rule.Methods, Paths: rule.Paths,
-		Passthrough: rule.Passthrough, Pinned: rule.Pinned, Source: rule.Source,
+		Passthrough: rule.Passthrough, Pinned: rule.Pinned, Source: rule.Source, Direct: rule.Direct,
+	}
+	if rule.Hop != nil {
+		message.Hop = &workerv1.Hop{Own: rule.Hop.Own}
+		if rule.Hop.Address.IsValid() {
+			message.Hop.Address = rule.Hop.Address.String()
+		}
 	}
 	if !rule.ExpiresAt.IsZero() {
 		message.ExpiresAt = timestamppb.New(rule.ExpiresAt)

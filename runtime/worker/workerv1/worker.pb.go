@@ -77,7 +77,7 @@ func (x ActorStatus_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ActorStatus_Phase.Descriptor instead.
 func (ActorStatus_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{15, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{16, 0}
 }
 
 type CheckpointRequest_Mode int32
@@ -132,7 +132,7 @@ func (x CheckpointRequest_Mode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CheckpointRequest_Mode.Descriptor instead.
 func (CheckpointRequest_Mode) EnumDescriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{20, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{21, 0}
 }
 
 type ResolveImageRequest struct {
@@ -330,7 +330,10 @@ type Activation struct {
 	DockerConfigs [][]byte `protobuf:"bytes,8,rep,name=docker_configs,json=dockerConfigs,proto3" json:"docker_configs,omitempty"`
 	// Grows with each activation of the actor, on whichever worker. The status repeats it, so that a control plane can
 	// tell a stale copy from the current one.
-	Epoch         uint64 `protobuf:"varint,9,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Epoch uint64 `protobuf:"varint,9,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// A job's start-up lasts as long as it runs: fetch_failure stays current, and an exit with any code but 0 is blamed on
+	// a fetch that stands failed. Its end is FAILED like any other, and exit_code tells success.
+	Job           bool `protobuf:"varint,10,opt,name=job,proto3" json:"job,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -426,6 +429,13 @@ func (x *Activation) GetEpoch() uint64 {
 		return x.Epoch
 	}
 	return 0
+}
+
+func (x *Activation) GetJob() bool {
+	if x != nil {
+		return x.Job
+	}
+	return false
 }
 
 type RunRequest struct {
@@ -1028,7 +1038,11 @@ type Rule struct {
 	// No rule that is not pinned narrows this one.
 	Pinned bool `protobuf:"varint,7,opt,name=pinned,proto3" json:"pinned,omitempty"`
 	// Names the rule in audit records.
-	Source        string `protobuf:"bytes,8,opt,name=source,proto3" json:"source,omitempty"`
+	Source string `protobuf:"bytes,8,opt,name=source,proto3" json:"source,omitempty"`
+	// In place of origin: any lookup, and any protocol on TCP port 443 to any address that the gateway does not always
+	// refuse. A rule that names the host, or its suffix, decides in its place.
+	Direct        bool `protobuf:"varint,9,opt,name=direct,proto3" json:"direct,omitempty"`
+	Hop           *Hop `protobuf:"bytes,10,opt,name=hop,proto3" json:"hop,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1119,6 +1133,76 @@ func (x *Rule) GetSource() string {
 	return ""
 }
 
+func (x *Rule) GetDirect() bool {
+	if x != nil {
+		return x.Direct
+	}
+	return false
+}
+
+func (x *Rule) GetHop() *Hop {
+	if x != nil {
+		return x.Hop
+	}
+	return nil
+}
+
+// Hop makes a rule the way to a model gateway. Its origin is an exact http one, which may carry a credential, and is
+// never reached through the upstream proxy.
+type Hop struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// IP:PORT, dialled in place of the origin's name. It may be empty.
+	Address string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	// The address may be one of Sluice's own listeners or Services.
+	Own           bool `protobuf:"varint,2,opt,name=own,proto3" json:"own,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hop) Reset() {
+	*x = Hop{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hop) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hop) ProtoMessage() {}
+
+func (x *Hop) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hop.ProtoReflect.Descriptor instead.
+func (*Hop) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Hop) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Hop) GetOwn() bool {
+	if x != nil {
+		return x.Own
+	}
+	return false
+}
+
 type Credential struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Header        string                 `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
@@ -1132,7 +1216,7 @@ type Credential struct {
 
 func (x *Credential) Reset() {
 	*x = Credential{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[13]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1144,7 +1228,7 @@ func (x *Credential) String() string {
 func (*Credential) ProtoMessage() {}
 
 func (x *Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[13]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1157,7 +1241,7 @@ func (x *Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credential.ProtoReflect.Descriptor instead.
 func (*Credential) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{13}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Credential) GetHeader() string {
@@ -1206,7 +1290,7 @@ type SecretValue struct {
 
 func (x *SecretValue) Reset() {
 	*x = SecretValue{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[14]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1218,7 +1302,7 @@ func (x *SecretValue) String() string {
 func (*SecretValue) ProtoMessage() {}
 
 func (x *SecretValue) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[14]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1231,7 +1315,7 @@ func (x *SecretValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretValue.ProtoReflect.Descriptor instead.
 func (*SecretValue) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{14}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SecretValue) GetName() string {
@@ -1263,7 +1347,7 @@ type ActorStatus struct {
 	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
 	// For people, and safe for a terminal. While STARTING it says what the actor is waiting for.
 	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
-	// Set while a STARTING actor keeps failing a fetch, and when one FAILED with StartupFetchFailed.
+	// Set while a STARTING actor, or a job, keeps failing a fetch, and when one FAILED with StartupFetchFailed.
 	FetchFailure *FetchFailure `protobuf:"bytes,5,opt,name=fetch_failure,json=fetchFailure,proto3" json:"fetch_failure,omitempty"`
 	// Set when a container's exit ended the actor.
 	ExitCode      *int32 `protobuf:"varint,6,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
@@ -1286,7 +1370,7 @@ type ActorStatus struct {
 
 func (x *ActorStatus) Reset() {
 	*x = ActorStatus{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[15]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1298,7 +1382,7 @@ func (x *ActorStatus) String() string {
 func (*ActorStatus) ProtoMessage() {}
 
 func (x *ActorStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[15]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1311,7 +1395,7 @@ func (x *ActorStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActorStatus.ProtoReflect.Descriptor instead.
 func (*ActorStatus) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{15}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ActorStatus) GetId() string {
@@ -1410,7 +1494,7 @@ type Timing struct {
 
 func (x *Timing) Reset() {
 	*x = Timing{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1506,7 @@ func (x *Timing) String() string {
 func (*Timing) ProtoMessage() {}
 
 func (x *Timing) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1519,7 @@ func (x *Timing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing.ProtoReflect.Descriptor instead.
 func (*Timing) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{16}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Timing) GetHeadStart() string {
@@ -1468,7 +1552,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1480,7 +1564,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1493,7 +1577,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{17}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Pod) GetNamespace() string {
@@ -1544,7 +1628,7 @@ type WorkerInfo struct {
 
 func (x *WorkerInfo) Reset() {
 	*x = WorkerInfo{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1556,7 +1640,7 @@ func (x *WorkerInfo) String() string {
 func (*WorkerInfo) ProtoMessage() {}
 
 func (x *WorkerInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1569,7 +1653,7 @@ func (x *WorkerInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkerInfo.ProtoReflect.Descriptor instead.
 func (*WorkerInfo) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *WorkerInfo) GetMaxActors() uint32 {
@@ -1597,7 +1681,7 @@ type FetchFailure struct {
 
 func (x *FetchFailure) Reset() {
 	*x = FetchFailure{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1609,7 +1693,7 @@ func (x *FetchFailure) String() string {
 func (*FetchFailure) ProtoMessage() {}
 
 func (x *FetchFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1622,7 +1706,7 @@ func (x *FetchFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchFailure.ProtoReflect.Descriptor instead.
 func (*FetchFailure) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *FetchFailure) GetReason() string {
@@ -1654,7 +1738,7 @@ type CheckpointRequest struct {
 
 func (x *CheckpointRequest) Reset() {
 	*x = CheckpointRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1666,7 +1750,7 @@ func (x *CheckpointRequest) String() string {
 func (*CheckpointRequest) ProtoMessage() {}
 
 func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1679,7 +1763,7 @@ func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointRequest.ProtoReflect.Descriptor instead.
 func (*CheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{20}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CheckpointRequest) GetId() string {
@@ -1730,7 +1814,7 @@ type CheckpointResponse struct {
 
 func (x *CheckpointResponse) Reset() {
 	*x = CheckpointResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1742,7 +1826,7 @@ func (x *CheckpointResponse) String() string {
 func (*CheckpointResponse) ProtoMessage() {}
 
 func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1755,7 +1839,7 @@ func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointResponse.ProtoReflect.Descriptor instead.
 func (*CheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{21}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CheckpointResponse) GetSizeBytes() int64 {
@@ -1792,7 +1876,7 @@ type TerminateRequest struct {
 
 func (x *TerminateRequest) Reset() {
 	*x = TerminateRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1804,7 +1888,7 @@ func (x *TerminateRequest) String() string {
 func (*TerminateRequest) ProtoMessage() {}
 
 func (x *TerminateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1817,7 +1901,7 @@ func (x *TerminateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateRequest.ProtoReflect.Descriptor instead.
 func (*TerminateRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *TerminateRequest) GetId() string {
@@ -1849,7 +1933,7 @@ type TerminateResponse struct {
 
 func (x *TerminateResponse) Reset() {
 	*x = TerminateResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1861,7 +1945,7 @@ func (x *TerminateResponse) String() string {
 func (*TerminateResponse) ProtoMessage() {}
 
 func (x *TerminateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1874,7 +1958,7 @@ func (x *TerminateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateResponse.ProtoReflect.Descriptor instead.
 func (*TerminateResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{23}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{24}
 }
 
 type ApplyPolicyRequest struct {
@@ -1887,7 +1971,7 @@ type ApplyPolicyRequest struct {
 
 func (x *ApplyPolicyRequest) Reset() {
 	*x = ApplyPolicyRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1899,7 +1983,7 @@ func (x *ApplyPolicyRequest) String() string {
 func (*ApplyPolicyRequest) ProtoMessage() {}
 
 func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1912,7 +1996,7 @@ func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{24}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ApplyPolicyRequest) GetId() string {
@@ -1939,7 +2023,7 @@ type ApplyPolicyResponse struct {
 
 func (x *ApplyPolicyResponse) Reset() {
 	*x = ApplyPolicyResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1951,7 +2035,7 @@ func (x *ApplyPolicyResponse) String() string {
 func (*ApplyPolicyResponse) ProtoMessage() {}
 
 func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1964,7 +2048,7 @@ func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ApplyPolicyResponse) GetVersion() uint64 {
@@ -1982,7 +2066,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1994,7 +2078,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2007,7 +2091,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{26}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27}
 }
 
 type WatchEvent struct {
@@ -2024,7 +2108,7 @@ type WatchEvent struct {
 
 func (x *WatchEvent) Reset() {
 	*x = WatchEvent{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2036,7 +2120,7 @@ func (x *WatchEvent) String() string {
 func (*WatchEvent) ProtoMessage() {}
 
 func (x *WatchEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2049,7 +2133,7 @@ func (x *WatchEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEvent.ProtoReflect.Descriptor instead.
 func (*WatchEvent) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WatchEvent) GetEvent() isWatchEvent_Event {
@@ -2125,7 +2209,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2137,7 +2221,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2150,7 +2234,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ExecRequest) GetRequest() isExecRequest_Request {
@@ -2255,7 +2339,7 @@ type ExecResponse struct {
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2267,7 +2351,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2280,7 +2364,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ExecResponse) GetResponse() isExecResponse_Response {
@@ -2353,7 +2437,7 @@ type ConnectRequest struct {
 
 func (x *ConnectRequest) Reset() {
 	*x = ConnectRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2365,7 +2449,7 @@ func (x *ConnectRequest) String() string {
 func (*ConnectRequest) ProtoMessage() {}
 
 func (x *ConnectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2378,7 +2462,7 @@ func (x *ConnectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectRequest.ProtoReflect.Descriptor instead.
 func (*ConnectRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ConnectRequest) GetRequest() isConnectRequest_Request {
@@ -2431,7 +2515,7 @@ type ConnectResponse struct {
 
 func (x *ConnectResponse) Reset() {
 	*x = ConnectResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2443,7 +2527,7 @@ func (x *ConnectResponse) String() string {
 func (*ConnectResponse) ProtoMessage() {}
 
 func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2456,7 +2540,7 @@ func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectResponse.ProtoReflect.Descriptor instead.
 func (*ConnectResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ConnectResponse) GetData() []byte {
@@ -2476,7 +2560,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2488,7 +2572,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2501,7 +2585,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{32}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *LogsRequest) GetId() string {
@@ -2531,7 +2615,7 @@ type LogEntry struct {
 
 func (x *LogEntry) Reset() {
 	*x = LogEntry{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2543,7 +2627,7 @@ func (x *LogEntry) String() string {
 func (*LogEntry) ProtoMessage() {}
 
 func (x *LogEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2556,7 +2640,7 @@ func (x *LogEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogEntry.ProtoReflect.Descriptor instead.
 func (*LogEntry) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{33}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *LogEntry) GetTime() *timestamppb.Timestamp {
@@ -2597,7 +2681,7 @@ type EgressRequest struct {
 
 func (x *EgressRequest) Reset() {
 	*x = EgressRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2609,7 +2693,7 @@ func (x *EgressRequest) String() string {
 func (*EgressRequest) ProtoMessage() {}
 
 func (x *EgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2622,7 +2706,7 @@ func (x *EgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressRequest.ProtoReflect.Descriptor instead.
 func (*EgressRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{34}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *EgressRequest) GetId() string {
@@ -2649,7 +2733,7 @@ type EgressRecord struct {
 
 func (x *EgressRecord) Reset() {
 	*x = EgressRecord{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2661,7 +2745,7 @@ func (x *EgressRecord) String() string {
 func (*EgressRecord) ProtoMessage() {}
 
 func (x *EgressRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2674,7 +2758,7 @@ func (x *EgressRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressRecord.ProtoReflect.Descriptor instead.
 func (*EgressRecord) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *EgressRecord) GetJson() []byte {
@@ -2692,7 +2776,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2704,7 +2788,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2717,7 +2801,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{36}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{37}
 }
 
 type ListResponse struct {
@@ -2733,7 +2817,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2745,7 +2829,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2758,7 +2842,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{37}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ListResponse) GetSnapshots() []string {
@@ -2791,7 +2875,7 @@ type KeepSparesRequest struct {
 
 func (x *KeepSparesRequest) Reset() {
 	*x = KeepSparesRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2803,7 +2887,7 @@ func (x *KeepSparesRequest) String() string {
 func (*KeepSparesRequest) ProtoMessage() {}
 
 func (x *KeepSparesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2816,7 +2900,7 @@ func (x *KeepSparesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepSparesRequest.ProtoReflect.Descriptor instead.
 func (*KeepSparesRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *KeepSparesRequest) GetSpares() []*KeepSparesRequest_Spares {
@@ -2834,7 +2918,7 @@ type KeepSparesResponse struct {
 
 func (x *KeepSparesResponse) Reset() {
 	*x = KeepSparesResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2846,7 +2930,7 @@ func (x *KeepSparesResponse) String() string {
 func (*KeepSparesResponse) ProtoMessage() {}
 
 func (x *KeepSparesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2859,7 +2943,7 @@ func (x *KeepSparesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepSparesResponse.ProtoReflect.Descriptor instead.
 func (*KeepSparesResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{39}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{40}
 }
 
 type RefuseAddressesRequest struct {
@@ -2872,7 +2956,7 @@ type RefuseAddressesRequest struct {
 
 func (x *RefuseAddressesRequest) Reset() {
 	*x = RefuseAddressesRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2884,7 +2968,7 @@ func (x *RefuseAddressesRequest) String() string {
 func (*RefuseAddressesRequest) ProtoMessage() {}
 
 func (x *RefuseAddressesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2897,7 +2981,7 @@ func (x *RefuseAddressesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefuseAddressesRequest.ProtoReflect.Descriptor instead.
 func (*RefuseAddressesRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{40}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *RefuseAddressesRequest) GetAddresses() []string {
@@ -2915,7 +2999,7 @@ type RefuseAddressesResponse struct {
 
 func (x *RefuseAddressesResponse) Reset() {
 	*x = RefuseAddressesResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2927,7 +3011,7 @@ func (x *RefuseAddressesResponse) String() string {
 func (*RefuseAddressesResponse) ProtoMessage() {}
 
 func (x *RefuseAddressesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2940,7 +3024,7 @@ func (x *RefuseAddressesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefuseAddressesResponse.ProtoReflect.Descriptor instead.
 func (*RefuseAddressesResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{41}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{42}
 }
 
 type EndStartupRequest struct {
@@ -2952,7 +3036,7 @@ type EndStartupRequest struct {
 
 func (x *EndStartupRequest) Reset() {
 	*x = EndStartupRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2964,7 +3048,7 @@ func (x *EndStartupRequest) String() string {
 func (*EndStartupRequest) ProtoMessage() {}
 
 func (x *EndStartupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2977,7 +3061,7 @@ func (x *EndStartupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndStartupRequest.ProtoReflect.Descriptor instead.
 func (*EndStartupRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{42}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *EndStartupRequest) GetId() string {
@@ -2995,7 +3079,7 @@ type EndStartupResponse struct {
 
 func (x *EndStartupResponse) Reset() {
 	*x = EndStartupResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3007,7 +3091,7 @@ func (x *EndStartupResponse) String() string {
 func (*EndStartupResponse) ProtoMessage() {}
 
 func (x *EndStartupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3020,7 +3104,7 @@ func (x *EndStartupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndStartupResponse.ProtoReflect.Descriptor instead.
 func (*EndStartupResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{43}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{44}
 }
 
 type DeleteSnapshotRequest struct {
@@ -3032,7 +3116,7 @@ type DeleteSnapshotRequest struct {
 
 func (x *DeleteSnapshotRequest) Reset() {
 	*x = DeleteSnapshotRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3044,7 +3128,7 @@ func (x *DeleteSnapshotRequest) String() string {
 func (*DeleteSnapshotRequest) ProtoMessage() {}
 
 func (x *DeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3057,7 +3141,7 @@ func (x *DeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{44}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *DeleteSnapshotRequest) GetSnapshot() string {
@@ -3075,7 +3159,7 @@ type DeleteSnapshotResponse struct {
 
 func (x *DeleteSnapshotResponse) Reset() {
 	*x = DeleteSnapshotResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3087,7 +3171,7 @@ func (x *DeleteSnapshotResponse) String() string {
 func (*DeleteSnapshotResponse) ProtoMessage() {}
 
 func (x *DeleteSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3100,7 +3184,7 @@ func (x *DeleteSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{45}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{46}
 }
 
 type Probe_HTTPGet struct {
@@ -3113,7 +3197,7 @@ type Probe_HTTPGet struct {
 
 func (x *Probe_HTTPGet) Reset() {
 	*x = Probe_HTTPGet{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3125,7 +3209,7 @@ func (x *Probe_HTTPGet) String() string {
 func (*Probe_HTTPGet) ProtoMessage() {}
 
 func (x *Probe_HTTPGet) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3164,7 +3248,7 @@ type Probe_TCPSocket struct {
 
 func (x *Probe_TCPSocket) Reset() {
 	*x = Probe_TCPSocket{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3176,7 +3260,7 @@ func (x *Probe_TCPSocket) String() string {
 func (*Probe_TCPSocket) ProtoMessage() {}
 
 func (x *Probe_TCPSocket) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3208,7 +3292,7 @@ type Probe_Exec struct {
 
 func (x *Probe_Exec) Reset() {
 	*x = Probe_Exec{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3220,7 +3304,7 @@ func (x *Probe_Exec) String() string {
 func (*Probe_Exec) ProtoMessage() {}
 
 func (x *Probe_Exec) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3253,7 +3337,7 @@ type Artifact_Git struct {
 
 func (x *Artifact_Git) Reset() {
 	*x = Artifact_Git{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3265,7 +3349,7 @@ func (x *Artifact_Git) String() string {
 func (*Artifact_Git) ProtoMessage() {}
 
 func (x *Artifact_Git) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3304,7 +3388,7 @@ type Artifact_OCI struct {
 
 func (x *Artifact_OCI) Reset() {
 	*x = Artifact_OCI{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3316,7 +3400,7 @@ func (x *Artifact_OCI) String() string {
 func (*Artifact_OCI) ProtoMessage() {}
 
 func (x *Artifact_OCI) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3352,7 +3436,7 @@ type Artifact_S3 struct {
 
 func (x *Artifact_S3) Reset() {
 	*x = Artifact_S3{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3364,7 +3448,7 @@ func (x *Artifact_S3) String() string {
 func (*Artifact_S3) ProtoMessage() {}
 
 func (x *Artifact_S3) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3426,7 +3510,7 @@ type Timing_Step struct {
 
 func (x *Timing_Step) Reset() {
 	*x = Timing_Step{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3438,7 +3522,7 @@ func (x *Timing_Step) String() string {
 func (*Timing_Step) ProtoMessage() {}
 
 func (x *Timing_Step) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3451,7 +3535,7 @@ func (x *Timing_Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing_Step.ProtoReflect.Descriptor instead.
 func (*Timing_Step) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{16, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{17, 0}
 }
 
 func (x *Timing_Step) GetName() string {
@@ -3487,7 +3571,7 @@ type ExecRequest_Start struct {
 
 func (x *ExecRequest_Start) Reset() {
 	*x = ExecRequest_Start{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3499,7 +3583,7 @@ func (x *ExecRequest_Start) String() string {
 func (*ExecRequest_Start) ProtoMessage() {}
 
 func (x *ExecRequest_Start) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3512,7 +3596,7 @@ func (x *ExecRequest_Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_Start.ProtoReflect.Descriptor instead.
 func (*ExecRequest_Start) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29, 0}
 }
 
 func (x *ExecRequest_Start) GetId() string {
@@ -3578,7 +3662,7 @@ type ExecRequest_Copy struct {
 
 func (x *ExecRequest_Copy) Reset() {
 	*x = ExecRequest_Copy{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3590,7 +3674,7 @@ func (x *ExecRequest_Copy) String() string {
 func (*ExecRequest_Copy) ProtoMessage() {}
 
 func (x *ExecRequest_Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3603,7 +3687,7 @@ func (x *ExecRequest_Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_Copy.ProtoReflect.Descriptor instead.
 func (*ExecRequest_Copy) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28, 1}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29, 1}
 }
 
 func (x *ExecRequest_Copy) GetDirection() isExecRequest_Copy_Direction {
@@ -3659,7 +3743,7 @@ type ExecRequest_WindowSize struct {
 
 func (x *ExecRequest_WindowSize) Reset() {
 	*x = ExecRequest_WindowSize{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3671,7 +3755,7 @@ func (x *ExecRequest_WindowSize) String() string {
 func (*ExecRequest_WindowSize) ProtoMessage() {}
 
 func (x *ExecRequest_WindowSize) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3684,7 +3768,7 @@ func (x *ExecRequest_WindowSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_WindowSize.ProtoReflect.Descriptor instead.
 func (*ExecRequest_WindowSize) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28, 2}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29, 2}
 }
 
 func (x *ExecRequest_WindowSize) GetRows() uint32 {
@@ -3711,7 +3795,7 @@ type ConnectRequest_Open struct {
 
 func (x *ConnectRequest_Open) Reset() {
 	*x = ConnectRequest_Open{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3723,7 +3807,7 @@ func (x *ConnectRequest_Open) String() string {
 func (*ConnectRequest_Open) ProtoMessage() {}
 
 func (x *ConnectRequest_Open) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3736,7 +3820,7 @@ func (x *ConnectRequest_Open) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectRequest_Open.ProtoReflect.Descriptor instead.
 func (*ConnectRequest_Open) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31, 0}
 }
 
 func (x *ConnectRequest_Open) GetId() string {
@@ -3765,7 +3849,7 @@ type KeepSparesRequest_Spares struct {
 
 func (x *KeepSparesRequest_Spares) Reset() {
 	*x = KeepSparesRequest_Spares{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3777,7 +3861,7 @@ func (x *KeepSparesRequest_Spares) String() string {
 func (*KeepSparesRequest_Spares) ProtoMessage() {}
 
 func (x *KeepSparesRequest_Spares) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3790,7 +3874,7 @@ func (x *KeepSparesRequest_Spares) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepSparesRequest_Spares.ProtoReflect.Descriptor instead.
 func (*KeepSparesRequest_Spares) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{39, 0}
 }
 
 func (x *KeepSparesRequest_Spares) GetSnapshot() string {
@@ -3826,7 +3910,7 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x06pinned\x18\x01 \x01(\tR\x06pinned\",\n" +
 	"\x12RemoveImageRequest\x12\x16\n" +
 	"\x06pinned\x18\x01 \x01(\tR\x06pinned\"\x15\n" +
-	"\x13RemoveImageResponse\"\x8a\x03\n" +
+	"\x13RemoveImageResponse\"\x9c\x03\n" +
 	"\n" +
 	"Activation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -3837,7 +3921,9 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x06policy\x18\x06 \x01(\v2\x18.sluice.worker.v1.PolicyR\x06policy\x12<\n" +
 	"\fidle_timeout\x18\a \x01(\v2\x19.google.protobuf.DurationR\vidleTimeout\x12%\n" +
 	"\x0edocker_configs\x18\b \x03(\fR\rdockerConfigs\x12\x14\n" +
-	"\x05epoch\x18\t \x01(\x04R\x05epoch\x1a9\n" +
+	"\x05epoch\x18\t \x01(\x04R\x05epoch\x12\x10\n" +
+	"\x03job\x18\n" +
+	" \x01(\bR\x03job\x1a9\n" +
 	"\vParamsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc1\x01\n" +
@@ -3913,7 +3999,7 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x06Policy\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12,\n" +
 	"\x05rules\x18\x02 \x03(\v2\x16.sluice.worker.v1.RuleR\x05rules\x127\n" +
-	"\asecrets\x18\x03 \x03(\v2\x1d.sluice.worker.v1.SecretValueR\asecrets\"\x9b\x02\n" +
+	"\asecrets\x18\x03 \x03(\v2\x1d.sluice.worker.v1.SecretValueR\asecrets\"\xdc\x02\n" +
 	"\x04Rule\x12\x16\n" +
 	"\x06origin\x18\x01 \x01(\tR\x06origin\x12\x18\n" +
 	"\amethods\x18\x02 \x03(\tR\amethods\x12\x14\n" +
@@ -3923,7 +4009,13 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\vcredentials\x18\x05 \x03(\v2\x1c.sluice.worker.v1.CredentialR\vcredentials\x12 \n" +
 	"\vpassthrough\x18\x06 \x01(\bR\vpassthrough\x12\x16\n" +
 	"\x06pinned\x18\a \x01(\bR\x06pinned\x12\x16\n" +
-	"\x06source\x18\b \x01(\tR\x06source\"\x9b\x01\n" +
+	"\x06source\x18\b \x01(\tR\x06source\x12\x16\n" +
+	"\x06direct\x18\t \x01(\bR\x06direct\x12'\n" +
+	"\x03hop\x18\n" +
+	" \x01(\v2\x15.sluice.worker.v1.HopR\x03hop\"1\n" +
+	"\x03Hop\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x10\n" +
+	"\x03own\x18\x02 \x01(\bR\x03own\"\x9b\x01\n" +
 	"\n" +
 	"Credential\x12\x16\n" +
 	"\x06header\x18\x01 \x01(\tR\x06header\x12\x16\n" +
@@ -4127,7 +4219,7 @@ func file_runtime_worker_workerv1_worker_proto_rawDescGZIP() []byte {
 }
 
 var file_runtime_worker_workerv1_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_runtime_worker_workerv1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
+var file_runtime_worker_workerv1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 61)
 var file_runtime_worker_workerv1_worker_proto_goTypes = []any{
 	(ActorStatus_Phase)(0),           // 0: sluice.worker.v1.ActorStatus.Phase
 	(CheckpointRequest_Mode)(0),      // 1: sluice.worker.v1.CheckpointRequest.Mode
@@ -4144,60 +4236,61 @@ var file_runtime_worker_workerv1_worker_proto_goTypes = []any{
 	(*Artifact)(nil),                 // 12: sluice.worker.v1.Artifact
 	(*Policy)(nil),                   // 13: sluice.worker.v1.Policy
 	(*Rule)(nil),                     // 14: sluice.worker.v1.Rule
-	(*Credential)(nil),               // 15: sluice.worker.v1.Credential
-	(*SecretValue)(nil),              // 16: sluice.worker.v1.SecretValue
-	(*ActorStatus)(nil),              // 17: sluice.worker.v1.ActorStatus
-	(*Timing)(nil),                   // 18: sluice.worker.v1.Timing
-	(*Pod)(nil),                      // 19: sluice.worker.v1.Pod
-	(*WorkerInfo)(nil),               // 20: sluice.worker.v1.WorkerInfo
-	(*FetchFailure)(nil),             // 21: sluice.worker.v1.FetchFailure
-	(*CheckpointRequest)(nil),        // 22: sluice.worker.v1.CheckpointRequest
-	(*CheckpointResponse)(nil),       // 23: sluice.worker.v1.CheckpointResponse
-	(*TerminateRequest)(nil),         // 24: sluice.worker.v1.TerminateRequest
-	(*TerminateResponse)(nil),        // 25: sluice.worker.v1.TerminateResponse
-	(*ApplyPolicyRequest)(nil),       // 26: sluice.worker.v1.ApplyPolicyRequest
-	(*ApplyPolicyResponse)(nil),      // 27: sluice.worker.v1.ApplyPolicyResponse
-	(*WatchRequest)(nil),             // 28: sluice.worker.v1.WatchRequest
-	(*WatchEvent)(nil),               // 29: sluice.worker.v1.WatchEvent
-	(*ExecRequest)(nil),              // 30: sluice.worker.v1.ExecRequest
-	(*ExecResponse)(nil),             // 31: sluice.worker.v1.ExecResponse
-	(*ConnectRequest)(nil),           // 32: sluice.worker.v1.ConnectRequest
-	(*ConnectResponse)(nil),          // 33: sluice.worker.v1.ConnectResponse
-	(*LogsRequest)(nil),              // 34: sluice.worker.v1.LogsRequest
-	(*LogEntry)(nil),                 // 35: sluice.worker.v1.LogEntry
-	(*EgressRequest)(nil),            // 36: sluice.worker.v1.EgressRequest
-	(*EgressRecord)(nil),             // 37: sluice.worker.v1.EgressRecord
-	(*ListRequest)(nil),              // 38: sluice.worker.v1.ListRequest
-	(*ListResponse)(nil),             // 39: sluice.worker.v1.ListResponse
-	(*KeepSparesRequest)(nil),        // 40: sluice.worker.v1.KeepSparesRequest
-	(*KeepSparesResponse)(nil),       // 41: sluice.worker.v1.KeepSparesResponse
-	(*RefuseAddressesRequest)(nil),   // 42: sluice.worker.v1.RefuseAddressesRequest
-	(*RefuseAddressesResponse)(nil),  // 43: sluice.worker.v1.RefuseAddressesResponse
-	(*EndStartupRequest)(nil),        // 44: sluice.worker.v1.EndStartupRequest
-	(*EndStartupResponse)(nil),       // 45: sluice.worker.v1.EndStartupResponse
-	(*DeleteSnapshotRequest)(nil),    // 46: sluice.worker.v1.DeleteSnapshotRequest
-	(*DeleteSnapshotResponse)(nil),   // 47: sluice.worker.v1.DeleteSnapshotResponse
-	nil,                              // 48: sluice.worker.v1.Activation.ParamsEntry
-	(*Probe_HTTPGet)(nil),            // 49: sluice.worker.v1.Probe.HTTPGet
-	(*Probe_TCPSocket)(nil),          // 50: sluice.worker.v1.Probe.TCPSocket
-	(*Probe_Exec)(nil),               // 51: sluice.worker.v1.Probe.Exec
-	(*Artifact_Git)(nil),             // 52: sluice.worker.v1.Artifact.Git
-	(*Artifact_OCI)(nil),             // 53: sluice.worker.v1.Artifact.OCI
-	(*Artifact_S3)(nil),              // 54: sluice.worker.v1.Artifact.S3
-	nil,                              // 55: sluice.worker.v1.Artifact.SecretEntry
-	(*Timing_Step)(nil),              // 56: sluice.worker.v1.Timing.Step
-	(*ExecRequest_Start)(nil),        // 57: sluice.worker.v1.ExecRequest.Start
-	(*ExecRequest_Copy)(nil),         // 58: sluice.worker.v1.ExecRequest.Copy
-	(*ExecRequest_WindowSize)(nil),   // 59: sluice.worker.v1.ExecRequest.WindowSize
-	(*ConnectRequest_Open)(nil),      // 60: sluice.worker.v1.ConnectRequest.Open
-	(*KeepSparesRequest_Spares)(nil), // 61: sluice.worker.v1.KeepSparesRequest.Spares
-	(*durationpb.Duration)(nil),      // 62: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),    // 63: google.protobuf.Timestamp
+	(*Hop)(nil),                      // 15: sluice.worker.v1.Hop
+	(*Credential)(nil),               // 16: sluice.worker.v1.Credential
+	(*SecretValue)(nil),              // 17: sluice.worker.v1.SecretValue
+	(*ActorStatus)(nil),              // 18: sluice.worker.v1.ActorStatus
+	(*Timing)(nil),                   // 19: sluice.worker.v1.Timing
+	(*Pod)(nil),                      // 20: sluice.worker.v1.Pod
+	(*WorkerInfo)(nil),               // 21: sluice.worker.v1.WorkerInfo
+	(*FetchFailure)(nil),             // 22: sluice.worker.v1.FetchFailure
+	(*CheckpointRequest)(nil),        // 23: sluice.worker.v1.CheckpointRequest
+	(*CheckpointResponse)(nil),       // 24: sluice.worker.v1.CheckpointResponse
+	(*TerminateRequest)(nil),         // 25: sluice.worker.v1.TerminateRequest
+	(*TerminateResponse)(nil),        // 26: sluice.worker.v1.TerminateResponse
+	(*ApplyPolicyRequest)(nil),       // 27: sluice.worker.v1.ApplyPolicyRequest
+	(*ApplyPolicyResponse)(nil),      // 28: sluice.worker.v1.ApplyPolicyResponse
+	(*WatchRequest)(nil),             // 29: sluice.worker.v1.WatchRequest
+	(*WatchEvent)(nil),               // 30: sluice.worker.v1.WatchEvent
+	(*ExecRequest)(nil),              // 31: sluice.worker.v1.ExecRequest
+	(*ExecResponse)(nil),             // 32: sluice.worker.v1.ExecResponse
+	(*ConnectRequest)(nil),           // 33: sluice.worker.v1.ConnectRequest
+	(*ConnectResponse)(nil),          // 34: sluice.worker.v1.ConnectResponse
+	(*LogsRequest)(nil),              // 35: sluice.worker.v1.LogsRequest
+	(*LogEntry)(nil),                 // 36: sluice.worker.v1.LogEntry
+	(*EgressRequest)(nil),            // 37: sluice.worker.v1.EgressRequest
+	(*EgressRecord)(nil),             // 38: sluice.worker.v1.EgressRecord
+	(*ListRequest)(nil),              // 39: sluice.worker.v1.ListRequest
+	(*ListResponse)(nil),             // 40: sluice.worker.v1.ListResponse
+	(*KeepSparesRequest)(nil),        // 41: sluice.worker.v1.KeepSparesRequest
+	(*KeepSparesResponse)(nil),       // 42: sluice.worker.v1.KeepSparesResponse
+	(*RefuseAddressesRequest)(nil),   // 43: sluice.worker.v1.RefuseAddressesRequest
+	(*RefuseAddressesResponse)(nil),  // 44: sluice.worker.v1.RefuseAddressesResponse
+	(*EndStartupRequest)(nil),        // 45: sluice.worker.v1.EndStartupRequest
+	(*EndStartupResponse)(nil),       // 46: sluice.worker.v1.EndStartupResponse
+	(*DeleteSnapshotRequest)(nil),    // 47: sluice.worker.v1.DeleteSnapshotRequest
+	(*DeleteSnapshotResponse)(nil),   // 48: sluice.worker.v1.DeleteSnapshotResponse
+	nil,                              // 49: sluice.worker.v1.Activation.ParamsEntry
+	(*Probe_HTTPGet)(nil),            // 50: sluice.worker.v1.Probe.HTTPGet
+	(*Probe_TCPSocket)(nil),          // 51: sluice.worker.v1.Probe.TCPSocket
+	(*Probe_Exec)(nil),               // 52: sluice.worker.v1.Probe.Exec
+	(*Artifact_Git)(nil),             // 53: sluice.worker.v1.Artifact.Git
+	(*Artifact_OCI)(nil),             // 54: sluice.worker.v1.Artifact.OCI
+	(*Artifact_S3)(nil),              // 55: sluice.worker.v1.Artifact.S3
+	nil,                              // 56: sluice.worker.v1.Artifact.SecretEntry
+	(*Timing_Step)(nil),              // 57: sluice.worker.v1.Timing.Step
+	(*ExecRequest_Start)(nil),        // 58: sluice.worker.v1.ExecRequest.Start
+	(*ExecRequest_Copy)(nil),         // 59: sluice.worker.v1.ExecRequest.Copy
+	(*ExecRequest_WindowSize)(nil),   // 60: sluice.worker.v1.ExecRequest.WindowSize
+	(*ConnectRequest_Open)(nil),      // 61: sluice.worker.v1.ConnectRequest.Open
+	(*KeepSparesRequest_Spares)(nil), // 62: sluice.worker.v1.KeepSparesRequest.Spares
+	(*durationpb.Duration)(nil),      // 63: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),    // 64: google.protobuf.Timestamp
 }
 var file_runtime_worker_workerv1_worker_proto_depIdxs = []int32{
-	48, // 0: sluice.worker.v1.Activation.params:type_name -> sluice.worker.v1.Activation.ParamsEntry
+	49, // 0: sluice.worker.v1.Activation.params:type_name -> sluice.worker.v1.Activation.ParamsEntry
 	13, // 1: sluice.worker.v1.Activation.policy:type_name -> sluice.worker.v1.Policy
-	62, // 2: sluice.worker.v1.Activation.idle_timeout:type_name -> google.protobuf.Duration
+	63, // 2: sluice.worker.v1.Activation.idle_timeout:type_name -> google.protobuf.Duration
 	6,  // 3: sluice.worker.v1.RunRequest.activation:type_name -> sluice.worker.v1.Activation
 	9,  // 4: sluice.worker.v1.RunRequest.containers:type_name -> sluice.worker.v1.Container
 	12, // 5: sluice.worker.v1.RunRequest.artifacts:type_name -> sluice.worker.v1.Artifact
@@ -4205,76 +4298,77 @@ var file_runtime_worker_workerv1_worker_proto_depIdxs = []int32{
 	10, // 7: sluice.worker.v1.Container.resources:type_name -> sluice.worker.v1.Resources
 	11, // 8: sluice.worker.v1.Container.readyz:type_name -> sluice.worker.v1.Probe
 	11, // 9: sluice.worker.v1.Container.after_restore:type_name -> sluice.worker.v1.Probe
-	49, // 10: sluice.worker.v1.Probe.http_get:type_name -> sluice.worker.v1.Probe.HTTPGet
-	50, // 11: sluice.worker.v1.Probe.tcp_socket:type_name -> sluice.worker.v1.Probe.TCPSocket
-	51, // 12: sluice.worker.v1.Probe.exec:type_name -> sluice.worker.v1.Probe.Exec
-	62, // 13: sluice.worker.v1.Probe.timeout:type_name -> google.protobuf.Duration
-	52, // 14: sluice.worker.v1.Artifact.git:type_name -> sluice.worker.v1.Artifact.Git
-	53, // 15: sluice.worker.v1.Artifact.oci:type_name -> sluice.worker.v1.Artifact.OCI
-	54, // 16: sluice.worker.v1.Artifact.s3:type_name -> sluice.worker.v1.Artifact.S3
-	55, // 17: sluice.worker.v1.Artifact.secret:type_name -> sluice.worker.v1.Artifact.SecretEntry
+	50, // 10: sluice.worker.v1.Probe.http_get:type_name -> sluice.worker.v1.Probe.HTTPGet
+	51, // 11: sluice.worker.v1.Probe.tcp_socket:type_name -> sluice.worker.v1.Probe.TCPSocket
+	52, // 12: sluice.worker.v1.Probe.exec:type_name -> sluice.worker.v1.Probe.Exec
+	63, // 13: sluice.worker.v1.Probe.timeout:type_name -> google.protobuf.Duration
+	53, // 14: sluice.worker.v1.Artifact.git:type_name -> sluice.worker.v1.Artifact.Git
+	54, // 15: sluice.worker.v1.Artifact.oci:type_name -> sluice.worker.v1.Artifact.OCI
+	55, // 16: sluice.worker.v1.Artifact.s3:type_name -> sluice.worker.v1.Artifact.S3
+	56, // 17: sluice.worker.v1.Artifact.secret:type_name -> sluice.worker.v1.Artifact.SecretEntry
 	14, // 18: sluice.worker.v1.Policy.rules:type_name -> sluice.worker.v1.Rule
-	16, // 19: sluice.worker.v1.Policy.secrets:type_name -> sluice.worker.v1.SecretValue
-	63, // 20: sluice.worker.v1.Rule.expires_at:type_name -> google.protobuf.Timestamp
-	15, // 21: sluice.worker.v1.Rule.credentials:type_name -> sluice.worker.v1.Credential
-	0,  // 22: sluice.worker.v1.ActorStatus.phase:type_name -> sluice.worker.v1.ActorStatus.Phase
-	21, // 23: sluice.worker.v1.ActorStatus.fetch_failure:type_name -> sluice.worker.v1.FetchFailure
-	19, // 24: sluice.worker.v1.ActorStatus.pod:type_name -> sluice.worker.v1.Pod
-	18, // 25: sluice.worker.v1.ActorStatus.timing:type_name -> sluice.worker.v1.Timing
-	56, // 26: sluice.worker.v1.Timing.steps:type_name -> sluice.worker.v1.Timing.Step
-	63, // 27: sluice.worker.v1.Pod.failed_at:type_name -> google.protobuf.Timestamp
-	1,  // 28: sluice.worker.v1.CheckpointRequest.mode:type_name -> sluice.worker.v1.CheckpointRequest.Mode
-	62, // 29: sluice.worker.v1.CheckpointRequest.connect_grace:type_name -> google.protobuf.Duration
-	13, // 30: sluice.worker.v1.ApplyPolicyRequest.policy:type_name -> sluice.worker.v1.Policy
-	17, // 31: sluice.worker.v1.WatchEvent.status:type_name -> sluice.worker.v1.ActorStatus
-	20, // 32: sluice.worker.v1.WatchEvent.info:type_name -> sluice.worker.v1.WorkerInfo
-	57, // 33: sluice.worker.v1.ExecRequest.start:type_name -> sluice.worker.v1.ExecRequest.Start
-	59, // 34: sluice.worker.v1.ExecRequest.resize:type_name -> sluice.worker.v1.ExecRequest.WindowSize
-	60, // 35: sluice.worker.v1.ConnectRequest.open:type_name -> sluice.worker.v1.ConnectRequest.Open
-	63, // 36: sluice.worker.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	61, // 37: sluice.worker.v1.KeepSparesRequest.spares:type_name -> sluice.worker.v1.KeepSparesRequest.Spares
-	62, // 38: sluice.worker.v1.Timing.Step.took:type_name -> google.protobuf.Duration
-	59, // 39: sluice.worker.v1.ExecRequest.Start.terminal:type_name -> sluice.worker.v1.ExecRequest.WindowSize
-	58, // 40: sluice.worker.v1.ExecRequest.Start.copy:type_name -> sluice.worker.v1.ExecRequest.Copy
-	2,  // 41: sluice.worker.v1.Worker.ResolveImage:input_type -> sluice.worker.v1.ResolveImageRequest
-	4,  // 42: sluice.worker.v1.Worker.RemoveImage:input_type -> sluice.worker.v1.RemoveImageRequest
-	7,  // 43: sluice.worker.v1.Worker.Run:input_type -> sluice.worker.v1.RunRequest
-	8,  // 44: sluice.worker.v1.Worker.Restore:input_type -> sluice.worker.v1.RestoreRequest
-	22, // 45: sluice.worker.v1.Worker.Checkpoint:input_type -> sluice.worker.v1.CheckpointRequest
-	24, // 46: sluice.worker.v1.Worker.Terminate:input_type -> sluice.worker.v1.TerminateRequest
-	26, // 47: sluice.worker.v1.Worker.ApplyPolicy:input_type -> sluice.worker.v1.ApplyPolicyRequest
-	28, // 48: sluice.worker.v1.Worker.Watch:input_type -> sluice.worker.v1.WatchRequest
-	30, // 49: sluice.worker.v1.Worker.Exec:input_type -> sluice.worker.v1.ExecRequest
-	32, // 50: sluice.worker.v1.Worker.Connect:input_type -> sluice.worker.v1.ConnectRequest
-	34, // 51: sluice.worker.v1.Worker.Logs:input_type -> sluice.worker.v1.LogsRequest
-	36, // 52: sluice.worker.v1.Worker.Egress:input_type -> sluice.worker.v1.EgressRequest
-	38, // 53: sluice.worker.v1.Worker.List:input_type -> sluice.worker.v1.ListRequest
-	46, // 54: sluice.worker.v1.Worker.DeleteSnapshot:input_type -> sluice.worker.v1.DeleteSnapshotRequest
-	40, // 55: sluice.worker.v1.Worker.KeepSpares:input_type -> sluice.worker.v1.KeepSparesRequest
-	42, // 56: sluice.worker.v1.Worker.RefuseAddresses:input_type -> sluice.worker.v1.RefuseAddressesRequest
-	44, // 57: sluice.worker.v1.Worker.EndStartup:input_type -> sluice.worker.v1.EndStartupRequest
-	3,  // 58: sluice.worker.v1.Worker.ResolveImage:output_type -> sluice.worker.v1.ResolveImageResponse
-	5,  // 59: sluice.worker.v1.Worker.RemoveImage:output_type -> sluice.worker.v1.RemoveImageResponse
-	17, // 60: sluice.worker.v1.Worker.Run:output_type -> sluice.worker.v1.ActorStatus
-	17, // 61: sluice.worker.v1.Worker.Restore:output_type -> sluice.worker.v1.ActorStatus
-	23, // 62: sluice.worker.v1.Worker.Checkpoint:output_type -> sluice.worker.v1.CheckpointResponse
-	25, // 63: sluice.worker.v1.Worker.Terminate:output_type -> sluice.worker.v1.TerminateResponse
-	27, // 64: sluice.worker.v1.Worker.ApplyPolicy:output_type -> sluice.worker.v1.ApplyPolicyResponse
-	29, // 65: sluice.worker.v1.Worker.Watch:output_type -> sluice.worker.v1.WatchEvent
-	31, // 66: sluice.worker.v1.Worker.Exec:output_type -> sluice.worker.v1.ExecResponse
-	33, // 67: sluice.worker.v1.Worker.Connect:output_type -> sluice.worker.v1.ConnectResponse
-	35, // 68: sluice.worker.v1.Worker.Logs:output_type -> sluice.worker.v1.LogEntry
-	37, // 69: sluice.worker.v1.Worker.Egress:output_type -> sluice.worker.v1.EgressRecord
-	39, // 70: sluice.worker.v1.Worker.List:output_type -> sluice.worker.v1.ListResponse
-	47, // 71: sluice.worker.v1.Worker.DeleteSnapshot:output_type -> sluice.worker.v1.DeleteSnapshotResponse
-	41, // 72: sluice.worker.v1.Worker.KeepSpares:output_type -> sluice.worker.v1.KeepSparesResponse
-	43, // 73: sluice.worker.v1.Worker.RefuseAddresses:output_type -> sluice.worker.v1.RefuseAddressesResponse
-	45, // 74: sluice.worker.v1.Worker.EndStartup:output_type -> sluice.worker.v1.EndStartupResponse
-	58, // [58:75] is the sub-list for method output_type
-	41, // [41:58] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	17, // 19: sluice.worker.v1.Policy.secrets:type_name -> sluice.worker.v1.SecretValue
+	64, // 20: sluice.worker.v1.Rule.expires_at:type_name -> google.protobuf.Timestamp
+	16, // 21: sluice.worker.v1.Rule.credentials:type_name -> sluice.worker.v1.Credential
+	15, // 22: sluice.worker.v1.Rule.hop:type_name -> sluice.worker.v1.Hop
+	0,  // 23: sluice.worker.v1.ActorStatus.phase:type_name -> sluice.worker.v1.ActorStatus.Phase
+	22, // 24: sluice.worker.v1.ActorStatus.fetch_failure:type_name -> sluice.worker.v1.FetchFailure
+	20, // 25: sluice.worker.v1.ActorStatus.pod:type_name -> sluice.worker.v1.Pod
+	19, // 26: sluice.worker.v1.ActorStatus.timing:type_name -> sluice.worker.v1.Timing
+	57, // 27: sluice.worker.v1.Timing.steps:type_name -> sluice.worker.v1.Timing.Step
+	64, // 28: sluice.worker.v1.Pod.failed_at:type_name -> google.protobuf.Timestamp
+	1,  // 29: sluice.worker.v1.CheckpointRequest.mode:type_name -> sluice.worker.v1.CheckpointRequest.Mode
+	63, // 30: sluice.worker.v1.CheckpointRequest.connect_grace:type_name -> google.protobuf.Duration
+	13, // 31: sluice.worker.v1.ApplyPolicyRequest.policy:type_name -> sluice.worker.v1.Policy
+	18, // 32: sluice.worker.v1.WatchEvent.status:type_name -> sluice.worker.v1.ActorStatus
+	21, // 33: sluice.worker.v1.WatchEvent.info:type_name -> sluice.worker.v1.WorkerInfo
+	58, // 34: sluice.worker.v1.ExecRequest.start:type_name -> sluice.worker.v1.ExecRequest.Start
+	60, // 35: sluice.worker.v1.ExecRequest.resize:type_name -> sluice.worker.v1.ExecRequest.WindowSize
+	61, // 36: sluice.worker.v1.ConnectRequest.open:type_name -> sluice.worker.v1.ConnectRequest.Open
+	64, // 37: sluice.worker.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	62, // 38: sluice.worker.v1.KeepSparesRequest.spares:type_name -> sluice.worker.v1.KeepSparesRequest.Spares
+	63, // 39: sluice.worker.v1.Timing.Step.took:type_name -> google.protobuf.Duration
+	60, // 40: sluice.worker.v1.ExecRequest.Start.terminal:type_name -> sluice.worker.v1.ExecRequest.WindowSize
+	59, // 41: sluice.worker.v1.ExecRequest.Start.copy:type_name -> sluice.worker.v1.ExecRequest.Copy
+	2,  // 42: sluice.worker.v1.Worker.ResolveImage:input_type -> sluice.worker.v1.ResolveImageRequest
+	4,  // 43: sluice.worker.v1.Worker.RemoveImage:input_type -> sluice.worker.v1.RemoveImageRequest
+	7,  // 44: sluice.worker.v1.Worker.Run:input_type -> sluice.worker.v1.RunRequest
+	8,  // 45: sluice.worker.v1.Worker.Restore:input_type -> sluice.worker.v1.RestoreRequest
+	23, // 46: sluice.worker.v1.Worker.Checkpoint:input_type -> sluice.worker.v1.CheckpointRequest
+	25, // 47: sluice.worker.v1.Worker.Terminate:input_type -> sluice.worker.v1.TerminateRequest
+	27, // 48: sluice.worker.v1.Worker.ApplyPolicy:input_type -> sluice.worker.v1.ApplyPolicyRequest
+	29, // 49: sluice.worker.v1.Worker.Watch:input_type -> sluice.worker.v1.WatchRequest
+	31, // 50: sluice.worker.v1.Worker.Exec:input_type -> sluice.worker.v1.ExecRequest
+	33, // 51: sluice.worker.v1.Worker.Connect:input_type -> sluice.worker.v1.ConnectRequest
+	35, // 52: sluice.worker.v1.Worker.Logs:input_type -> sluice.worker.v1.LogsRequest
+	37, // 53: sluice.worker.v1.Worker.Egress:input_type -> sluice.worker.v1.EgressRequest
+	39, // 54: sluice.worker.v1.Worker.List:input_type -> sluice.worker.v1.ListRequest
+	47, // 55: sluice.worker.v1.Worker.DeleteSnapshot:input_type -> sluice.worker.v1.DeleteSnapshotRequest
+	41, // 56: sluice.worker.v1.Worker.KeepSpares:input_type -> sluice.worker.v1.KeepSparesRequest
+	43, // 57: sluice.worker.v1.Worker.RefuseAddresses:input_type -> sluice.worker.v1.RefuseAddressesRequest
+	45, // 58: sluice.worker.v1.Worker.EndStartup:input_type -> sluice.worker.v1.EndStartupRequest
+	3,  // 59: sluice.worker.v1.Worker.ResolveImage:output_type -> sluice.worker.v1.ResolveImageResponse
+	5,  // 60: sluice.worker.v1.Worker.RemoveImage:output_type -> sluice.worker.v1.RemoveImageResponse
+	18, // 61: sluice.worker.v1.Worker.Run:output_type -> sluice.worker.v1.ActorStatus
+	18, // 62: sluice.worker.v1.Worker.Restore:output_type -> sluice.worker.v1.ActorStatus
+	24, // 63: sluice.worker.v1.Worker.Checkpoint:output_type -> sluice.worker.v1.CheckpointResponse
+	26, // 64: sluice.worker.v1.Worker.Terminate:output_type -> sluice.worker.v1.TerminateResponse
+	28, // 65: sluice.worker.v1.Worker.ApplyPolicy:output_type -> sluice.worker.v1.ApplyPolicyResponse
+	30, // 66: sluice.worker.v1.Worker.Watch:output_type -> sluice.worker.v1.WatchEvent
+	32, // 67: sluice.worker.v1.Worker.Exec:output_type -> sluice.worker.v1.ExecResponse
+	34, // 68: sluice.worker.v1.Worker.Connect:output_type -> sluice.worker.v1.ConnectResponse
+	36, // 69: sluice.worker.v1.Worker.Logs:output_type -> sluice.worker.v1.LogEntry
+	38, // 70: sluice.worker.v1.Worker.Egress:output_type -> sluice.worker.v1.EgressRecord
+	40, // 71: sluice.worker.v1.Worker.List:output_type -> sluice.worker.v1.ListResponse
+	48, // 72: sluice.worker.v1.Worker.DeleteSnapshot:output_type -> sluice.worker.v1.DeleteSnapshotResponse
+	42, // 73: sluice.worker.v1.Worker.KeepSpares:output_type -> sluice.worker.v1.KeepSparesResponse
+	44, // 74: sluice.worker.v1.Worker.RefuseAddresses:output_type -> sluice.worker.v1.RefuseAddressesResponse
+	46, // 75: sluice.worker.v1.Worker.EndStartup:output_type -> sluice.worker.v1.EndStartupResponse
+	59, // [59:76] is the sub-list for method output_type
+	42, // [42:59] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_runtime_worker_workerv1_worker_proto_init() }
@@ -4292,29 +4386,29 @@ func file_runtime_worker_workerv1_worker_proto_init() {
 		(*Artifact_Oci)(nil),
 		(*Artifact_S3_)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[15].OneofWrappers = []any{}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[27].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[16].OneofWrappers = []any{}
+	file_runtime_worker_workerv1_worker_proto_msgTypes[28].OneofWrappers = []any{
 		(*WatchEvent_Status)(nil),
 		(*WatchEvent_Synced)(nil),
 		(*WatchEvent_Info)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[28].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[29].OneofWrappers = []any{
 		(*ExecRequest_Start_)(nil),
 		(*ExecRequest_Stdin)(nil),
 		(*ExecRequest_CloseStdin)(nil),
 		(*ExecRequest_Signal)(nil),
 		(*ExecRequest_Resize)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[29].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[30].OneofWrappers = []any{
 		(*ExecResponse_Stdout)(nil),
 		(*ExecResponse_Stderr)(nil),
 		(*ExecResponse_ExitCode)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[30].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[31].OneofWrappers = []any{
 		(*ConnectRequest_Open_)(nil),
 		(*ConnectRequest_Data)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[56].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[57].OneofWrappers = []any{
 		(*ExecRequest_Copy_FromPath)(nil),
 		(*ExecRequest_Copy_ToPath)(nil),
 	}
@@ -4324,7 +4418,7 @@ func file_runtime_worker_workerv1_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runtime_worker_workerv1_worker_proto_rawDesc), len(file_runtime_worker_workerv1_worker_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   60,
+			NumMessages:   61,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
