@@ -7,18 +7,36 @@ export GOTOOLCHAIN := $(shell . hack/versions.sh && echo $$GOTOOLCHAIN)
 export PATH := $(PATH):/usr/sbin:/sbin
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
-GO_BUILD = CGO_ENABLED=0 go build -ldflags '-X main.stampedVersion=$(VERSION)'
+GO_BUILD = CGO_ENABLED=0 go build -ldflags '-w -X main.stampedVersion=$(VERSION)'
 
 IMAGE ?= sluice:$(VERSION)
+ARCHES ?= amd64 arm64
+BIN = bin
+DIST = dist
 
-.PHONY: build image demo test test-cluster dev-cluster critest bench lint generate clean
+.PHONY: build install uninstall dist image demo test test-cluster dev-cluster critest bench lint generate clean
 
 ## build: bin/sluice, bin/sluice-cluster, bin/containerd-shim-sluice-v1, bin/runsc and bin/gvisor-bin/
 build:
 	@hack/setup.sh build
-	@hack/build-runsc.sh bin
-	$(GO_BUILD) -tags lean -o bin/ ./cmd/...
-	$(GO_BUILD) -o bin/sluice-cluster ./cmd/sluice
+	@hack/build-runsc.sh '$(BIN)'
+	$(GO_BUILD) -tags lean -o '$(BIN)/' ./cmd/...
+	$(GO_BUILD) -o '$(BIN)/sluice-cluster' ./cmd/sluice
+	@hack/licenses.sh '$(BIN)'/{sluice-cluster,containerd-shim-sluice-v1,runsc,gvisor-bin/gvisor_sentry} >'$(BIN)/LICENSES.txt'
+
+## install: the programs, the systemd unit, completions, the manual and the examples, under DESTDIR and PREFIX (/usr/local)
+# Under sudo, or without Go, it installs the last build: root's caches are cold, and its files would litter the checkout.
+install: $(if $(SUDO_USER),$(if $(wildcard $(BIN)/LICENSES.txt),,build),$(if $(shell command -v go),build))
+	@hack/install.sh add '$(BIN)'
+	@echo "installed $$('$(BIN)/sluice' version): check the machine with \`sudo $(or $(PREFIX),/usr/local)/bin/sluice doctor\`"
+
+## uninstall: what install made; the state directory stays
+uninstall:
+	@hack/install.sh remove
+
+## dist: dist/sluice-VERSION-linux-ARCH.tar.gz for each of ARCHES, and dist/SHA256SUMS
+dist: build
+	@VERSION='$(VERSION)' BIN='$(BIN)' DIST='$(DIST)' hack/dist.sh $(ARCHES)
 
 ## image: dist/sluice-image.tar, a Docker archive named IMAGE; PUSH=true also pushes it
 image:
@@ -36,7 +54,7 @@ demo:
 ## test: unit tests, and end-to-end tests on real gVisor, under the race detector
 test:
 	@hack/setup.sh test
-	@hack/build-runsc.sh bin
+	@$(MAKE) --no-print-directory build
 	go test -race -timeout 30m $(TESTFLAGS) ./...
 
 ## test-cluster: the chart and test/cluster on a two-node cluster in namespaces, which is then removed

@@ -4,10 +4,11 @@ set -euo pipefail
 . "$(dirname "$0")/versions.sh"
 
 dest=${1:?usage: build-runsc.sh DIRECTORY}
-cached=$TOOL_CACHE/gvisor-$GVISOR_VERSION-$(go env GOARCH)
+arch=$(go env GOARCH)
+cached=$TOOL_CACHE/gvisor-$GVISOR_VERSION-$arch
 
 if [ ! -d "$cached" ]; then
-  echo "building runsc $GVISOR_VERSION (about four minutes, once)" >&2
+  echo "building runsc $GVISOR_VERSION for $arch (about four minutes, once)" >&2
   mkdir -p "$TOOL_CACHE"
   work=$(mktemp -d "$cached.XXXXXX")
   trap 'rm -rf "$work"' EXIT
@@ -15,11 +16,20 @@ if [ ! -d "$cached" ]; then
 
   # A restore compares this string with the snapshot's, and all unstamped builds share one.
   stamp="-s -w -X gvisor.dev/gvisor/runsc/version.version=sluice-$GVISOR_VERSION"
-  CGO_ENABLED=0 GOBIN=$work go install -ldflags "$stamp" \
-    "gvisor.dev/gvisor/runsc@$GVISOR_VERSION" "gvisor.dev/gvisor/runsc/cmd/sentry@$GVISOR_VERSION"
+  packages=("gvisor.dev/gvisor/runsc@$GVISOR_VERSION" "gvisor.dev/gvisor/runsc/cmd/sentry@$GVISOR_VERSION")
+  modules=$(go env GOMODCACHE)
+  if [ "$arch" = "$(go env GOHOSTARCH)" ]; then
+    CGO_ENABLED=0 GOBIN=$work go install -ldflags "$stamp" "${packages[@]}"
+  else
+    # go install puts programs for another machine nowhere but under GOPATH.
+    CC=$(cross_triplet "$arch")-gcc
+    CGO_ENABLED=0 GOBIN='' GOPATH=$work/go GOMODCACHE=$modules go install -ldflags "$stamp" "${packages[@]}"
+    mv "$work/go/bin/linux_$arch"/* "$work/"
+    rm -rf "$work/go"
+  fi
   mv "$work/sentry" "$work/gvisor-bin/gvisor_sentry"
 
-  src=$(go env GOMODCACHE)/gvisor.dev/gvisor@$GVISOR_VERSION/runsc
+  src=$modules/gvisor.dev/gvisor@$GVISOR_VERSION/runsc
   freestanding() {
     "${CC:-gcc}" -O2 -static -nostdlib -ffreestanding -fno-stack-protector -fno-pie -no-pie \
       -o "$work/gvisor-bin/$1" "$src/$2"

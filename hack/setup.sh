@@ -10,12 +10,18 @@ PATH=$PATH:/usr/sbin:/sbin
 # Each need is a command or a file, and the Debian package that has it.
 needs=(gcc:gcc /usr/include/stdio.h:libc6-dev)
 case $purpose in
-build) ;;
+build)
+  if [ -n "${GOARCH:-}" ] && [ "$GOARCH" != "$(go env GOHOSTARCH)" ]; then
+    triplet=$(cross_triplet "$GOARCH")
+    needs+=("$triplet-gcc:gcc-${triplet//_/-}" "/usr/$triplet/include/asm/unistd.h:linux-libc-dev-$GOARCH-cross")
+  fi
+  ;;
 run) needs+=(iptables:iptables curl:curl) ;;
 test | bench)
   needs+=(iptables:iptables git:git openssl:openssl docker-registry:docker-registry mmdebstrap:mmdebstrap)
   needs+=(/usr/share/doc/busybox-static:busybox-static musl-gcc:musl-tools)
   [ "$purpose" = test ] || needs+=(haproxy:haproxy)
+  [ "$purpose" != test ] || needs+=(npm:npm zsh:zsh fish:fish /usr/share/bash-completion/bash_completion:bash-completion)
   ;;
 image) needs+=(iptables:iptables /etc/ssl/certs/ca-certificates.crt:ca-certificates) ;;
 cluster)

@@ -13,3 +13,11 @@ HELM_VERSION=4.2.0
 COREDNS_VERSION=1.8.4
 CONTAINERD_VERSION=v2.4.2
 TOOL_CACHE=${SLUICE_TOOL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/sluice}
+
+# cross_triplet prints the GNU name of a Go architecture, with which its C compiler's name begins.
+cross_triplet() {
+  case $1 in
+  amd64) echo x86_64-linux-gnu ;;
+  arm64) echo aarch64-linux-gnu ;;
+  esac
+}

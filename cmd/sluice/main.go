@@ -80,7 +80,8 @@ func newRootCommand() *cobra.Command {
 	group("Actors:", createCommand(g), suspendCommand(g), resumeCommand(g), forkCommand(g), execCommand(g), copyCommand(g))
 	group("Debugging:", logsCommand(g), egressCommand(g), explainCommand(g), doctorCommand(g))
 	group("On a cluster:", operatorCommand(), routerCommand(), workerCommand(g), nodeCommand())
-	root.AddCommand(versionCommand())
+	root.AddCommand(installRunscCommand(), versionCommand())
+	addCompletions(root, g)
 	return root
 }
 
