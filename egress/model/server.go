@@ -1,0 +1,104 @@
+// Package model is the model gateway: an HTTP handler that governs and meters calls to OpenAI-compatible and Anthropic
+// APIs. It knows a caller by a signed header, adds the provider's key, and keeps totals in a ledger. It never logs a prompt.
+package model
+
+import (
+	"cmp"
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"sync"
+)
+
+// Options configure a Server.
+type Options struct {
+	// Keys verify CallerHeader. At least one is required.
+	Keys []ed25519.PublicKey
+	// Transport reaches providers and webhooks, and is required. It decides on resolver, roots, proxy and which addresses
+	// may be dialled. An answer's header can take many minutes to come.
+	Transport http.RoundTripper
+	// Ledger is required, and stays the caller's to close.
+	Ledger *Ledger
+	// Log hears of failures upstream and in the ledger. Nil discards them.
+	Log *slog.Logger
+}
+
+// Server hosts any number of gateways. It is an http.Handler, which needs no timeouts from its http.Server but one for
+// headers, and a prometheus.Collector.
+type Server struct {
+	verifier  *Verifier
+	transport http.RoundTripper
+	ledger    *Ledger
+	log       *slog.Logger
+	metrics   metrics
+
+	// life ends at Close, and with it every call.
+	life  context.Context
+	end   context.CancelFunc
+	calls sync.WaitGroup
+
+	mu       sync.RWMutex
+	gateways map[gatewayName]map[string]*route
+}
+
+type gatewayName struct{ namespace, name string }
+
+// NewServer returns a server with no gateways.
+func NewServer(options Options) (*Server, error) {
+	if options.Transport == nil || options.Ledger == nil {
+		return nil, errors.New("a model gateway needs a transport and a ledger")
+	}
+	verifier, err := NewVerifier(options.Keys...)
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{
+		verifier: verifier, transport: options.Transport, ledger: options.Ledger,
+		log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), metrics: newMetrics(),
+		gateways: map[gatewayName]map[string]*route{},
+	}
+	s.life, s.end = context.WithCancel(context.Background())
+	return s, nil
+}
+
+// SetGateway adds a gateway, or replaces its routes and keys for the calls that follow. What was used of rate limits and
+// budgets carries over. If a route is invalid, nothing changes.
+func (s *Server) SetGateway(namespace, name string, routes []Route) error {
+	compiled := make(map[string]*route, len(routes))
+	var errs []error
+	for i, r := range routes {
+		c, err := r.compile()
+		if err == nil && compiled[r.Name] != nil {
+			err = fmt.Errorf("name: %q is given twice", r.Name)
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("routes[%d]: %w", i, err))
+		}
+		compiled[r.Name] = c
+	}
+	if len(errs) > 0 {
+		return errors.Join(errs...)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.gateways[gatewayName{namespace, name}] = compiled
+	return nil
+}
+
+// RemoveGateway refuses a gateway's calls from now on. Its usage stays in the ledger.
+func (s *Server) RemoveGateway(namespace, name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.gateways, gatewayName{namespace, name})
+}
+
+// Close ends the calls in flight, and returns once they are charged. Later calls get 503.
+func (s *Server) Close() {
+	s.mu.Lock()
+	s.end()
+	s.mu.Unlock()
+	s.calls.Wait()
+}
