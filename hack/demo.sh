@@ -58,7 +58,7 @@ await resolver= world.env
 
 # The origin is on loopback, which the gateway refuses unless told otherwise.
 export SLUICE_STATE_DIR=$work/state
-sluice serve --ingress 127.0.0.1:0 --resolver "$resolver" --upstream-ca ca.pem --allow-cidr 127.0.0.1/32 2>daemon.log &
+sluice serve --suspend-on-exit --ingress 127.0.0.1:0 --resolver "$resolver" --upstream-ca ca.pem --allow-cidr 127.0.0.1/32 2>daemon.log &
 started+=($!)
 await '"msg":"serving"' daemon.log
 ingress=$(sed -n 's/.*"ingress":"\([^"]*\)".*/\1/p' daemon.log)

@@ -27,6 +27,9 @@ const (
 	innerLink  = "eth0"
 	outerLink  = "sluice0"
 	prefixBits = 30
+
+	innerPin = "inner.netns"
+	outerPin = "outer.netns"
 )
 
 // Pair is one sandbox's sealed network. Until OpenEgress, whatever the sandbox sends is refused.
@@ -45,19 +48,31 @@ func NewPair(dir string) (_ *Pair, err error) {
 			err = errors.Join(fmt.Errorf("build the sealed network: %w", err), p.Close())
 		}
 	}()
-	if p.Outer, err = Create(filepath.Join(dir, "outer.netns")); err != nil {
+	if p.Outer, err = Create(filepath.Join(dir, outerPin)); err != nil {
 		return nil, err
 	}
 	// The rules take a process each, and as long as all the rest.
 	redirected := make(chan error, 1)
 	go func() { redirected <- p.Outer.Do(redirect) }()
-	if p.Inner, err = Create(filepath.Join(dir, "inner.netns")); err == nil {
+	if p.Inner, err = Create(filepath.Join(dir, innerPin)); err == nil {
 		if err = p.Outer.Do(p.buildOuter); err == nil {
 			err = p.Inner.Do(buildInner)
 		}
 	}
 	if err := errors.Join(err, <-redirected); err != nil {
 		return nil, err
+	}
+	return p, nil
+}
+
+// OpenPair opens the pair that NewPair pinned in dir, perhaps in another process.
+func OpenPair(dir string) (_ *Pair, err error) {
+	p := &Pair{dials: make(chan struct{}, maxDials)}
+	if p.Outer, err = Open(filepath.Join(dir, outerPin)); err != nil {
+		return nil, err
+	}
+	if p.Inner, err = Open(filepath.Join(dir, innerPin)); err != nil {
+		return nil, errors.Join(err, p.Outer.Close())
 	}
 	return p, nil
 }

@@ -27,6 +27,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/internal/router"
 	"github.com/sluice-dev/sluice/operator/internal/service"
+	"github.com/sluice-dev/sluice/operator/internal/spares"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
@@ -65,6 +66,7 @@ type Operator struct {
 	grants    *grants.Controller
 	revisions *revision.Controller
 	actors    *actor.Controller
+	spares    *spares.Controller
 	router    *router.Router
 	control   http.Handler
 	// pools and pods are nil on one machine.
@@ -118,6 +120,7 @@ func New(config Config) (*Operator, error) {
 		Store: s, Worker: worker, WorkerName: config.WorkerName, Pools: o.pools, Fleet: o.fleet, Keeper: o.keeper, Log: log,
 		Drain: o.router.Drain,
 	})
+	o.spares = spares.NewController(s, worker, o.pools, log)
 	o.fleet.Hooks = fleet.Hooks{Changed: o.actors.Changed, Acknowledged: o.grants.Acknowledged, Retry: o.grants.Retry}
 	if o.pods = config.Pods; o.pods != nil {
 		o.grants.CountPods(o.pods.Enforcement)
@@ -147,7 +150,7 @@ func (o *Operator) Start(ctx context.Context) error {
 			o.observe(store.Change{New: obj})
 		}
 	}
-	for _, run := range []func(context.Context){o.grants.Run, o.revisions.Run, o.actors.Run, o.keeper.Run} {
+	for _, run := range []func(context.Context){o.grants.Run, o.revisions.Run, o.actors.Run, o.spares.Run, o.keeper.Run} {
 		o.running.Go(func() { run(o.life) })
 	}
 	if o.pods != nil {
@@ -161,13 +164,17 @@ func (o *Operator) watch(ctx context.Context) error {
 	if o.pools == nil {
 		return o.fleet.Watch(ctx)
 	}
-	return o.pools.Attach(pools.Hooks{Status: o.fleet.Use(o.pools), Recheck: o.fleet.Recheck, Joined: o.keeper.SweepSoon})
+	return o.pools.Attach(pools.Hooks{Status: o.fleet.Use(o.pools), Recheck: o.fleet.Recheck, Joined: func() {
+		o.keeper.SweepSoon()
+		o.spares.Resend()
+	}})
 }
 
 func (o *Operator) observe(change store.Change) {
 	o.grants.Observe(change)
 	o.revisions.Observe(change)
 	o.actors.Observe(change)
+	o.spares.Observe(change)
 	if o.pods != nil {
 		o.pods.Observe(change)
 	}

@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -19,6 +20,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/sluice-dev/sluice/internal/undo"
+	"github.com/sluice-dev/sluice/runtime/runsc"
 	"github.com/sluice-dev/sluice/runtime/worker"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 	"github.com/sluice-dev/sluice/snapshot"
@@ -30,11 +32,13 @@ type daemonFlags struct {
 	snapshotStore, snapshotCache string
 	metrics                      string
 	logFormat, logLevel          string
+	runscTimeout                 time.Duration
 }
 
 func (f *daemonFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.snapshotStore, "snapshot-store", "", "keep snapshots at `s3://BUCKET/PREFIX`[?endpoint=URL][&region=R] (default: the state directory)")
 	flags.StringVar(&f.snapshotCache, "snapshot-cache", "20Gi", "with --snapshot-store, the `SIZE` of the local copies to keep")
+	flags.DurationVar(&f.runscTimeout, "runsc-timeout", runsc.DefaultTimeout, "kill a call of runsc after this long, or a checkpoint or restore after ten times that")
 	f.registerMonitoring(flags)
 	f.host.register(flags)
 }
@@ -68,6 +72,8 @@ type daemon struct {
 	registry *prometheus.Registry
 	stops    undo.Stack
 	ready    atomic.Bool
+	// stoppedBy is nil unless a signal has asked the daemon to stop.
+	stoppedBy atomic.Pointer[os.Signal]
 	// failed gets the error of a server that has stopped by itself.
 	failed chan error
 }
@@ -78,12 +84,18 @@ func runDaemon(g *globals, f *daemonFlags, start func(context.Context, *daemon) 
 	if err != nil {
 		return err
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), stopSignals()...)
+	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, stopSignals(syscall.SIGUSR1)...)
 	// A log reader that has gone must not take the actors with it.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	d := &daemon{globals: g, flags: f, log: log, registry: prometheus.NewRegistry(), failed: make(chan error, 8)}
+	go func() {
+		d.stoppedBy.Store(new(<-signals))
+		stop()
+	}()
 	if err = start(ctx, d); err == nil {
 		d.ready.Store(true)
 		select {
@@ -97,8 +109,12 @@ func runDaemon(g *globals, f *daemonFlags, start func(context.Context, *daemon) 
 }
 
 func (d *daemon) checkHost() (*hostPlan, error) {
+	if d.flags.runscTimeout <= 0 {
+		return nil, errors.New("--runsc-timeout is a duration above zero, such as 1m")
+	}
 	plan, err := d.flags.host.check()
 	if err == nil {
+		plan.runsc.Timeout = d.flags.runscTimeout
 		_, err = plan.runsc.Build()
 	}
 	return plan, err
@@ -116,6 +132,9 @@ func (d *daemon) newWorker(plan *hostPlan, extras hostExtras, config worker.Conf
 		return nil, err
 	}
 	if err := config.Host.Open(); err != nil {
+		return nil, err
+	}
+	if err := d.keepBuilds(config.Host); err != nil {
 		return nil, err
 	}
 	config.RecordsDir, config.Metrics = d.globals.path(recordsDir), d.registry

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -50,6 +51,9 @@ func describe(obj v1alpha1.Object, events []control.ObjectEvent) (string, error)
 	if err := describeFields(&out, obj); err != nil {
 		return "", err
 	}
+	if actor, ok := obj.(*v1alpha1.Actor); ok {
+		describeActivation(&out, actor.Status.LastActivation)
+	}
 	if conditions := v1alpha1.ConditionsOf(obj); len(conditions) > 0 {
 		out.WriteString("Conditions:\n")
 		for _, c := range conditions {
@@ -68,7 +72,7 @@ func describe(obj v1alpha1.Object, events []control.ObjectEvent) (string, error)
 	return out.String(), nil
 }
 
-// describeFields writes the spec and the status as YAML, without the conditions, which have a section of their own.
+// describeFields writes the spec and the status as YAML, without what has a section of its own.
 func describeFields(out *strings.Builder, obj v1alpha1.Object) error {
 	var sections struct {
 		Spec, Status map[string]json.RawMessage
@@ -78,6 +82,7 @@ func describeFields(out *strings.Builder, obj v1alpha1.Object) error {
 		err = json.Unmarshal(text, &sections)
 	}
 	delete(sections.Status, "conditions")
+	delete(sections.Status, "lastActivation")
 	write := func(title string, fields map[string]json.RawMessage) {
 		if err == nil && len(fields) > 0 {
 			text, err = yaml.Marshal(fields)
@@ -87,6 +92,20 @@ func describeFields(out *strings.Builder, obj v1alpha1.Object) error {
 	write("Spec", sections.Spec)
 	write("Status", sections.Status)
 	return err
+}
+
+func describeActivation(out *strings.Builder, timing *v1alpha1.ActivationTiming) {
+	if timing == nil {
+		return
+	}
+	fmt.Fprintf(out, "Last activation:\n  %-14s%s\n", "head start", timing.HeadStart)
+	total := v1alpha1.ActivationStep{Name: "total"}
+	for _, step := range timing.Steps {
+		total.Microseconds += step.Microseconds
+	}
+	for _, step := range append(slices.Clone(timing.Steps), total) {
+		fmt.Fprintf(out, "  %-14s%7.1f ms\n", step.Name, float64(step.Microseconds)/1000)
+	}
 }
 
 func indent(text, margin string) string {

@@ -28,6 +28,7 @@ const (
 	trustDir      = "trust"
 	imagesDir     = "images"
 	snapshotsDir  = "snapshots"
+	buildsDir     = "gvisor-builds"
 	recordsDir    = "records"
 	// The daemon's sandboxes are apart from those of `sluice run`, so that each collects only its own orphans.
 	sandboxesDir = "sandboxes"

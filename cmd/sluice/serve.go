@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -19,6 +20,7 @@ import (
 type serveFlags struct {
 	daemonFlags
 	ingress, domain, tokenFile string
+	suspendOnExit              bool
 }
 
 func serveCommand(g *globals) *cobra.Command {
@@ -28,7 +30,8 @@ func serveCommand(g *globals) *cobra.Command {
 		Short: "Run the daemon: worker, gateway, router and operator",
 		Long: `Run the daemon: worker, gateway, router and operator, in one process on an embedded store.
 
-On SIGINT or SIGTERM it suspends the running actors, and the next daemon resumes them.`,
+On SIGTERM it leaves the actors running, with no egress, and the next daemon adopts them. On SIGINT or SIGUSR1 it
+suspends them first, and the next daemon resumes them.`,
 		Args: arguments(0, 0),
 		RunE: func(*cobra.Command, []string) error {
 			return runDaemon(g, &f.daemonFlags, func(_ context.Context, d *daemon) error { return d.startAll(f) })
@@ -38,6 +41,7 @@ On SIGINT or SIGTERM it suspends the running actors, and the next daemon resumes
 	flags.StringVar(&f.ingress, "ingress", "127.0.0.1:8000", "the router's `ADDRESS`")
 	flags.StringVar(&f.domain, "ingress-domain", "sluice.localhost", "actors answer at NAME.NAMESPACE.`DOMAIN`")
 	flags.StringVar(&f.tokenFile, "ingress-token-file", "", "a `FILE` with the bearer token that callers must send; needed off loopback")
+	flags.BoolVar(&f.suspendOnExit, "suspend-on-exit", false, "suspend the running actors on SIGTERM too, as for a reboot or a drain")
 	f.register(flags)
 	return command
 }
@@ -82,7 +86,13 @@ func (d *daemon) startAll(f *serveFlags) error {
 	if err := op.Start(context.Background()); err != nil {
 		return err
 	}
-	d.stops.Push(func() error { return op.Shutdown(context.Background()) })
+	d.stops.Push(func() error {
+		if by := d.stoppedBy.Load(); f.suspendOnExit || by != nil && (*by == syscall.SIGINT || *by == syscall.SIGUSR1) {
+			return op.Shutdown(context.Background())
+		}
+		op.Stop()
+		return nil
+	})
 	d.serveHTTP(ingress, op.Router())
 
 	// The socket comes last, so that a daemon which answers is a whole one.
@@ -105,7 +115,7 @@ func (d *daemon) startLocalWorker(plan *hostPlan, extras hostExtras) (workerv1.W
 	if err != nil {
 		return nil, err
 	}
-	d.serveWorker(w, w.Close, socket)
+	d.serveWorker(w, w.Detach, socket)
 	conn, err := d.globals.dialWorker()
 	if err != nil {
 		return nil, err

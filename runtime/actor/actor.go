@@ -12,10 +12,7 @@ import (
 	"github.com/sluice-dev/sluice/egress/gateway"
 	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/internal/undo"
-	"github.com/sluice-dev/sluice/netns"
 	"github.com/sluice-dev/sluice/runtime/image"
-	"github.com/sluice-dev/sluice/runtime/runsc"
-	"github.com/sluice-dev/sluice/snapshot"
 )
 
 // Errors of an Actor.
@@ -36,6 +33,10 @@ type Options struct {
 	Pull  image.PullOptions
 	// Job makes the start-up last as long as the workload runs, so that a failing exit is blamed on a failed fetch.
 	Job bool
+	// Tenancy, unless nil, lets the ready actor outlive this process, for the next one to Adopt.
+	Tenancy *Tenancy
+	// CurrentRunsc refuses a snapshot that only an earlier build can restore, as for one that can be made anew.
+	CurrentRunsc bool
 
 	Audit audit.Sink
 	// Output gets what the containers write. While it blocks, so do they.
@@ -53,7 +54,7 @@ type Options struct {
 //	new ─ Run or Restore ─▶ running ─ exit, Terminate, or a Checkpoint that ends it ─▶ done
 //	        └─ failure or Terminate ──────────────────────────────────────────────────▶ done
 //
-// An actor that is resumed is a new Actor. All methods are safe for concurrent use.
+// An actor that is resumed, or adopted after Detach or its process's death, is a new Actor. All methods are safe for concurrent use.
 type Actor struct {
 	host *Host
 	opts Options
@@ -65,18 +66,16 @@ type Actor struct {
 	// outcome is set before done is closed.
 	outcome *Failure
 
-	// turn is held throughout a start, a checkpoint and the teardown. It guards undo and ended. The fields below those
-	// are written by the start alone, and can be read by anyone once ingress has opened.
-	turn       sync.Mutex
-	undo       undo.Stack
-	ended      bool
-	dir        *workDir
-	network    *netns.Pair
-	sandbox    *runsc.Sandbox
-	containers []*container
-	artifacts  *snapshot.Artifacts
+	// turn is held throughout a start, a checkpoint and the teardown. It guards ended and the site's undo. The rest of
+	// the site, and the fields below it, are written by the start alone, and can be read by anyone once ingress has opened.
+	turn  sync.Mutex
+	ended bool
+	*site
 	// params are the names of the files under /run/sluice/params.
 	params []string
+	// base is what the actor's snapshots are stored as differences from.
+	base   string
+	timing Timing
 
 	egress  egress
 	ingress ingress
@@ -84,15 +83,9 @@ type Actor struct {
 	tools   *tools
 }
 
-type container struct {
-	snapshot.Container
-	rootFS string
-	tail   tail
-}
-
 // NewActor returns an actor that holds nothing yet, so that it can be given policies and terminated while it starts.
 func (h *Host) NewActor(opts Options) *Actor {
-	a := &Actor{host: h, opts: opts, done: make(chan struct{}), tools: newTools()}
+	a := &Actor{host: h, site: h.newSite(), opts: opts, done: make(chan struct{}), tools: newTools()}
 	a.life, a.endLife = context.WithCancelCause(context.Background())
 	a.egress.policy, a.egress.secrets = opts.Policy, opts.Secrets
 	if opts.Policy == nil {
@@ -127,13 +120,39 @@ func (a *Actor) teardown(failure *Failure) error {
 	if err != nil {
 		a.host.Logger.Error("teardown is incomplete", "actor", a.opts.Identity.Name, "error", err)
 	}
+	a.finish(failure)
+	return err
+}
+
+func (a *Actor) finish(failure *Failure) {
 	if !a.ended {
 		a.ended = true
 		a.outcome = a.explain(failure)
 		a.endLife(ErrTerminated)
 		close(a.done)
 	}
-	return err
+}
+
+// retire is teardown for a paused sandbox, and waits only until that can do nothing more and its output is in.
+func (a *Actor) retire() {
+	if a.dir.forget() != nil {
+		_ = a.teardown(nil) // Logged there, and retried by Terminate.
+		return
+	}
+	a.sandbox.Kill()
+	a.leave(a.host.dispose)
+}
+
+// leave ends the actor's side of its sandbox, and passes on the steps that would remove the rest.
+func (a *Actor) leave(heir func(undo.Stack)) {
+	a.ingress.shut()
+	a.startup.stop()
+	if err := errors.Join(a.egress.close(), a.streams.drain()); err != nil {
+		a.host.Logger.Error("teardown is incomplete", "actor", a.opts.Identity.Name, "error", err)
+	}
+	heir(a.undo)
+	a.undo = undo.Stack{}
+	a.finish(nil)
 }
 
 // supervise ends a running actor when one of its containers exits.

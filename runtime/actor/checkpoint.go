@@ -24,6 +24,8 @@ type CheckpointOptions struct {
 // Checkpointed describes a published snapshot.
 type Checkpointed struct {
 	SizeBytes int64
+	// StoredBytes is what keeping it takes, beside the snapshot that it descends from.
+	StoredBytes int64
 	// ExecProcesses counts the processes from Exec that ended with the actor. They never survive a restore.
 	ExecProcesses int
 }
@@ -35,6 +37,7 @@ func (a *Actor) Checkpoint(ctx context.Context, name string, opts CheckpointOpti
 	if a.ended || a.sandbox == nil {
 		return Checkpointed{}, ErrNotRunning
 	}
+	defer a.host.stock.yield()()
 	draft, err := a.host.Snapshots.Begin(name, a.artifacts)
 	if err != nil {
 		return Checkpointed{}, err
@@ -64,27 +67,33 @@ func (a *Actor) Checkpoint(ctx context.Context, name string, opts CheckpointOpti
 	// The sandbox stays paused until the snapshot is durable, so that it does nothing which the snapshot would forget.
 	var result Checkpointed
 	if err = a.sandbox.Pause(); err == nil {
-		if result, err = a.save(ctx, draft, opts); err != nil {
-			err = errors.Join(err, a.sandbox.Resume())
-		}
+		result, err = a.save(ctx, draft, opts)
 	}
 	if err != nil {
-		a.ingress.open()
-		return Checkpointed{}, a.preferExit(err)
+		return Checkpointed{}, a.carryOn(err)
 	}
-	_ = a.teardown(nil) // Logged there. The snapshot stands whatever is left over.
+	a.retire()
 	return result, nil
 }
 
+// carryOn lets the actor run after a suspend that failed. A sandbox that cannot be told to is of no more use.
+func (a *Actor) carryOn(cause error) error {
+	stuck := a.sandbox.Unpause()
+	err := a.preferExit(errors.Join(cause, stuck))
+	if stuck == nil || errors.Is(err, ErrNotRunning) {
+		a.ingress.open()
+		return err
+	}
+	_ = a.teardown(&Failure{Reason: SandboxFailed, Message: "the sandbox was killed, since it hung: " + err.Error()}) // Logged there.
+	return fmt.Errorf("%w: %s", ErrNotRunning, a.outcome.Message)
+}
+
 func (a *Actor) save(ctx context.Context, draft *snapshot.Draft, opts CheckpointOptions) (Checkpointed, error) {
-	build, err := a.host.Runsc.Build()
+	build, err := a.runsc.Build()
 	if err != nil {
 		return Checkpointed{}, err
 	}
-	manifest := snapshot.Manifest{Runsc: build.Version, CPUFeatures: build.CPUFeatures, Params: a.params}
-	for _, c := range a.containers {
-		manifest.Containers = append(manifest.Containers, c.Container)
-	}
+	manifest := snapshot.Manifest{Runsc: build.Version, CPUFeatures: build.CPUFeatures, Params: a.params, Containers: a.planned()}
 	execs := 0
 	if !opts.KeepRunning {
 		// The count is only news, and a workload that spoils it must not be able to keep itself from being suspended.
@@ -94,6 +103,9 @@ func (a *Actor) save(ctx context.Context, draft *snapshot.Draft, opts Checkpoint
 	}
 	if err := a.sandbox.Checkpoint(draft.ImageDir()); err != nil {
 		return Checkpointed{}, fmt.Errorf("checkpoint: %w", err)
+	}
+	if !opts.TestRestore {
+		draft.DiffAgainst(a.base)
 	}
 	snap, err := draft.Seal(manifest)
 	if err != nil {
@@ -107,7 +119,7 @@ func (a *Actor) save(ctx context.Context, draft *snapshot.Draft, opts Checkpoint
 	if err := context.Cause(ctx); err != nil {
 		return Checkpointed{}, err
 	}
-	return Checkpointed{SizeBytes: snap.Manifest.Size(), ExecProcesses: execs}, draft.Publish(ctx)
+	return Checkpointed{SizeBytes: snap.Manifest.Size(), StoredBytes: draft.StoredBytes(), ExecProcesses: execs}, draft.Publish(ctx)
 }
 
 // testRestore loads a snapshot whole into a sandbox of its own. It gets no gateway and no hook is called, so the copy
@@ -115,16 +127,10 @@ func (a *Actor) save(ctx context.Context, draft *snapshot.Draft, opts Checkpoint
 func (a *Actor) testRestore(ctx context.Context, snap *snapshot.Snapshot) error {
 	trial := a.host.NewActor(Options{Identity: a.opts.Identity, Pull: a.opts.Pull})
 	err := trial.start(ctx, func(ctx context.Context) error {
-		from := origin{snapshot: snap}
-		if err := trial.prepare(ctx, from); err != nil {
+		from := origin{snapshot: snap, runsc: a.runsc}
+		if err := trial.furnish(ctx, from, a.opts.Pull, a.opts.Identity.keeping(a.params)); err != nil {
 			return err
 		}
-		// Listeners that nobody serves hold the copy's connections and lookups.
-		held, err := trial.network.OpenEgress()
-		if err != nil {
-			return err
-		}
-		trial.undo.Push(held.Close)
 		if err := trial.launch(from); err != nil {
 			return err
 		}

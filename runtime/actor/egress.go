@@ -23,6 +23,8 @@ type egress struct {
 	policy  *policy.Policy
 	secrets gateway.Secrets
 	session *gateway.Session
+	// adopted means that the session waits for a policy, since the one that it had may have been revoked.
+	adopted bool
 }
 
 // ApplyPolicy puts a policy in force, at any point of the actor's life, unless the actor has a later one. It returns the
@@ -43,17 +45,25 @@ func (a *Actor) ApplyPolicy(p *policy.Policy, secrets gateway.Secrets) (uint64, 
 		}
 	}
 	e.policy, e.secrets = p, secrets
+	if e.adopted {
+		if err := a.serveEgress(); err != nil {
+			return 0, err
+		}
+		e.adopted = false
+	}
 	return p.Version(), nil
 }
 
 func (a *Actor) openEgress() error {
-	listeners, err := a.network.OpenEgress()
-	if err != nil {
-		return err
-	}
-	e := &a.egress
-	e.mu.Lock()
-	defer e.mu.Unlock()
+	a.undo.Push(a.egress.close)
+	a.egress.mu.Lock()
+	defer a.egress.mu.Unlock()
+	return a.serveEgress()
+}
+
+// serveEgress gives the site's listeners to the gateway. It needs the egress's lock.
+func (a *Actor) serveEgress() (err error) {
+	e, listeners := &a.egress, a.takeListeners()
 	e.session, err = a.host.Gateway.Open(gateway.SessionConfig{
 		Name: a.opts.Identity.Namespace + "/" + a.opts.Identity.Name,
 		TCP:  listeners.TCP, DNSUDP: listeners.DNSUDP, DNSTCP: listeners.DNSTCP, OriginalDst: netns.OriginalDst,
@@ -62,13 +72,15 @@ func (a *Actor) openEgress() error {
 	if err != nil {
 		return fmt.Errorf("open egress: %w", err)
 	}
-	a.undo.Push(e.close)
 	return nil
 }
 
 func (e *egress) close() error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if e.adopted = false; e.session == nil {
+		return nil
+	}
 	if err := e.session.Close(); err != nil {
 		return err
 	}

@@ -33,9 +33,18 @@ func openExecStreams(size *terminal.Size) (given, ours runsc.Stdio, err error) {
 // for ever, so once exited is closed it takes only what is already there. Later output is discarded, so that the child
 // is not killed for writing.
 func relayUntilExit(to io.Writer, from *os.File, exited <-chan struct{}) {
+	relayUntil(to, from, exited)
+	go func() {
+		_, _ = io.Copy(io.Discard, from)
+		from.Close()
+	}()
+}
+
+// relayUntil copies a stream until ended is closed, and then what is already there.
+func relayUntil(to io.Writer, from *os.File, ended <-chan struct{}) {
 	interrupted := make(chan struct{})
 	go func() {
-		<-exited
+		<-ended
 		_ = from.SetReadDeadline(time.Now()) // Fails only once the stream is closed.
 		close(interrupted)
 	}()
@@ -57,10 +66,6 @@ func relayUntilExit(to io.Writer, from *os.File, exited <-chan struct{}) {
 			left -= n
 		}
 	}
-	go func() {
-		_, _ = io.Copy(io.Discard, from)
-		from.Close()
-	}()
 }
 
 // readNow reads without waiting.

@@ -10,8 +10,11 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/sluice-dev/sluice/egress/gateway"
+	"github.com/sluice-dev/sluice/internal/undo"
 	"github.com/sluice-dev/sluice/runtime/image"
 	"github.com/sluice-dev/sluice/runtime/runsc"
 	"github.com/sluice-dev/sluice/snapshot"
@@ -24,8 +27,10 @@ type Host struct {
 	// Exclusive says that no other process does, which lets the sandboxes have a parent cgroup.
 	Exclusive bool
 	Runsc     *runsc.Binary
-	Images    *image.Store
-	Gateway   *gateway.Gateway
+	// Builds, unless nil, has Runsc and the earlier builds that snapshots and adopted sandboxes need.
+	Builds  *runsc.Library
+	Images  *image.Store
+	Gateway *gateway.Gateway
 	// TrustDir is a bundle directory from the trust package.
 	TrustDir string
 	// Snapshots is needed for Checkpoint, Restore and artifacts. It is on the same file system as Dir.
@@ -35,9 +40,14 @@ type Host struct {
 	Logger             *slog.Logger
 
 	group *runsc.Group
+	stock *stock
+	// survivors wait for Adopt.
+	survivors []survivor
+	disposals sync.WaitGroup
 }
 
-// Open makes the host's directory and destroys the sandboxes in it whose process has died.
+// Open makes the host's directory. Of the sandboxes in it whose process has ended, it keeps those with a Tenancy
+// for Adopt, and destroys the rest.
 func (h *Host) Open() error {
 	if !filepath.IsAbs(h.Dir) || strings.ContainsAny(h.Dir, ",:=") {
 		return fmt.Errorf("gVisor cannot keep files in %q: choose a state directory whose path has no comma, colon or equals sign", h.Dir)
@@ -49,12 +59,43 @@ func (h *Host) Open() error {
 		sum := sha256.Sum256([]byte(h.Dir))
 		h.group = &runsc.Group{Name: "sluice-" + hex.EncodeToString(sum[:idBytes])}
 	}
+	h.stock = newStock(h)
 	orphans, err := claimOrphans(h.Dir)
 	for _, orphan := range orphans {
-		h.Logger.Warn("destroying a sandbox that a dead process left", "sandbox", orphan.id)
-		err = errors.Join(err, h.destroyOrphan(orphan))
+		switch found, readErr := orphan.recall(); {
+		case readErr != nil:
+			err = errors.Join(err, readErr)
+		case found != nil:
+			h.survivors = append(h.survivors, survivor{orphan, found})
+		default:
+			h.Logger.Warn("destroying a sandbox that a dead process left", "sandbox", orphan.id)
+			err = errors.Join(err, h.destroyOrphan(orphan))
+		}
 	}
 	return err
+}
+
+// Close removes what was made ahead of time, and waits for the teardowns that nobody else waits for.
+func (h *Host) Close() {
+	h.stock.close()
+	h.disposals.Wait()
+}
+
+// disposalTries bounds the attempts at a teardown. What is left after them goes when the next process opens the host.
+const disposalTries = 3
+
+// dispose runs a teardown in the background.
+func (h *Host) dispose(steps undo.Stack) {
+	h.disposals.Go(func() {
+		for range disposalTries {
+			err := steps.Run()
+			if err == nil {
+				return
+			}
+			h.Logger.Error("teardown is incomplete", "error", err)
+			time.Sleep(time.Second)
+		}
+	})
 }
 
 func (h *Host) destroyOrphan(dir *workDir) error {

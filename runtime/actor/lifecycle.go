@@ -4,17 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"os"
+	"slices"
 
 	"github.com/sluice-dev/sluice/readyz"
-	"github.com/sluice-dev/sluice/runtime/runsc"
 	"github.com/sluice-dev/sluice/snapshot"
 )
-
-// origin is where a start comes from: a workload, or else a snapshot.
-type origin struct {
-	workload Workload
-	snapshot *snapshot.Snapshot
-}
 
 // Run boots a workload and returns once it is ready. On an error nothing is left of it. The error is a *Failure unless
 // the start was refused, cancelled or terminated.
@@ -23,27 +19,30 @@ func (a *Actor) Run(ctx context.Context, w Workload) error {
 		if err := w.Validate(); err != nil {
 			return &Failure{Reason: SandboxFailed, Message: err.Error()}
 		}
-		return a.activate(ctx, origin{workload: w})
+		return a.activate(ctx, origin{workload: w, runsc: a.host.currentRunsc()})
 	})
 }
 
 // Restore is Run from a snapshot in the host's store.
 func (a *Actor) Restore(ctx context.Context, name string) error {
 	return a.start(ctx, func(ctx context.Context) error {
-		snap, err := a.host.loadSnapshot(ctx, name)
+		from, release, err := a.host.openSnapshot(ctx, name, a.opts.CurrentRunsc)
 		if err != nil {
 			return &Failure{Reason: RestoreFailed, Message: err.Error(), Passing: errors.Is(err, snapshot.ErrUnavailable)}
 		}
-		return a.activate(ctx, origin{snapshot: snap})
+		defer release()
+		a.timing.lap("snapshot")
+		return a.activate(ctx, from)
 	})
 }
 
 // activate is the lifecycle. Each step pushes its own undo.
 func (a *Actor) activate(ctx context.Context, from origin) error {
-	// 1. Prepare.
+	// 1. Prepare, or take what was prepared ahead of time.
 	if err := a.prepare(ctx, from); err != nil {
 		return err
 	}
+	a.timing.lap("prepare")
 
 	// 2. Init. Egress opens before the workload runs, since it may need the network to become ready.
 	if err := a.openEgress(); err != nil {
@@ -52,25 +51,57 @@ func (a *Actor) activate(ctx context.Context, from origin) error {
 	if err := a.fetchArtifacts(ctx, from.workload.Artifacts); err != nil {
 		return err
 	}
+	a.timing.lap("init")
 
-	// 3. Start or restore. From here on, a container's exit ends any wait at once.
+	// 3. Start, restore or thaw. From here on, a container's exit ends any wait at once.
 	if err := a.launch(from); err != nil {
 		return err
 	}
+	a.timing.lap("launch")
 	ctx, stop := a.untilExit(ctx)
 	defer stop()
 	if from.snapshot != nil {
 		if err := a.callAfterRestore(ctx); err != nil {
 			return err
 		}
+		a.timing.lap("afterRestore")
 	}
 
 	// 4. Readiness.
 	if err := readyz.WaitAll(ctx, a.readyzChecks()); err != nil {
 		return err
 	}
+	a.timing.lap("readyz")
 
 	// 5. Ingress.
+	defer a.timing.lap("ingress")
+	return a.openIngress()
+}
+
+// prepare gives the actor a site, with its identity files.
+func (a *Actor) prepare(ctx context.Context, from origin) error {
+	identity := a.opts.Identity
+	if err := identity.Validate(); err != nil {
+		return err
+	}
+	if from.snapshot != nil {
+		identity, a.base = identity.keeping(from.snapshot.Manifest.Params), from.snapshot.Base()
+	}
+	a.params = slices.Sorted(maps.Keys(identity.Params))
+	if made := a.host.stock.take(from.snapshot); made != nil {
+		a.site = made
+	}
+	if a.timing.Head = a.head; a.head == NoHead {
+		return a.furnish(ctx, from, a.opts.Pull, identity)
+	}
+	return identity.write(a.dir.runtime(sourceGuest))
+}
+
+// openIngress first makes sure that the actor would be adopted, since its callers' work then lives in it alone.
+func (a *Actor) openIngress() error {
+	if err := a.remember(); err != nil {
+		return err
+	}
 	a.ingress.open()
 	return nil
 }
@@ -89,6 +120,8 @@ func (a *Actor) start(ctx context.Context, steps func(context.Context) error) er
 	defer cancel(nil)
 	defer context.AfterFunc(a.life, func() { cancel(ErrTerminated) })()
 
+	defer a.host.stock.yield()()
+	a.timing.start()
 	err := steps(ctx)
 	switch {
 	case ctx.Err() != nil:
@@ -118,32 +151,30 @@ func (a *Actor) untilExit(ctx context.Context) (context.Context, func()) {
 	return ctx, func() { cancel(nil) }
 }
 
-// launch starts or restores the containers.
-func (a *Actor) launch(from origin) error {
-	streams, err := a.openStreams()
-	if err != nil {
-		return err
-	}
-	a.undo.Push(streams.drain)
-	a.sandbox = a.host.Runsc.NewSandbox(a.dir.id, a.dir.runtime(), a.host.group)
-	a.undo.Push(a.sandbox.Destroy)
-
-	var containers []runsc.Container
-	for i, c := range a.containers {
-		containers = append(containers, a.bindToHost(c, streams.given[i]))
+// launch starts, restores or thaws the containers.
+func (a *Actor) launch(from origin) (err error) {
+	if a.head == NoHead {
+		if err := a.enclose(a.opts.Stdin != nil); err != nil {
+			return err
+		}
 	}
 	image, reason := "", ContainerExited
 	if from.snapshot != nil {
 		image, reason = from.snapshot.ImageDir(), RestoreFailed
 	}
-	terminal, err := a.sandbox.Start(containers, image)
+	var terminal *os.File
+	if a.head == Spare {
+		err = a.sandbox.Resume()
+	} else {
+		terminal, err = a.sandbox.Start(a.bound(), image)
+	}
 	if err != nil {
 		if terminal != nil {
 			terminal.Close()
 		}
 		return a.launchFailure(reason, err)
 	}
-	streams.flow(terminal)
+	a.streams.flow(a.opts, terminal)
 	if a.opts.Started != nil {
 		a.opts.Started(terminal)
 	}

@@ -31,23 +31,27 @@ const (
 
 // streams are the containers' standard streams.
 type streams struct {
-	actor *Actor
+	containers []*container
 	// given are the sandbox's ends and read are ours, by container.
 	given, read []runsc.Stdio
-	// killed is closed once the sandbox can write no more.
-	killed chan struct{}
+	// ended is closed once nothing more is waited for.
+	ended  chan struct{}
 	relays sync.WaitGroup
+	// drain delivers the output that has been written so far, and no more. It can be repeated.
+	drain func() error
 }
 
-func (a *Actor) openStreams() (_ *streams, err error) {
-	n := len(a.containers)
-	s := &streams{actor: a, given: make([]runsc.Stdio, n), read: make([]runsc.Stdio, n), killed: make(chan struct{})}
-	for i := range a.containers {
-		given, read, path := &s.given[i], &s.read[i], a.dir.runtime("output-"+strconv.Itoa(i))
+// openStreams opens the streams in a sandbox's directory, and makes them if they are not there.
+func openStreams(dir *workDir, containers []*container, stdin bool) (_ *streams, err error) {
+	n := len(containers)
+	s := &streams{containers: containers, given: make([]runsc.Stdio, n), read: make([]runsc.Stdio, n), ended: make(chan struct{})}
+	s.drain = sync.OnceValue(s.close)
+	for i := range containers {
+		given, read, path := &s.given[i], &s.read[i], dir.runtime("output-"+strconv.Itoa(i))
 		if given.Out, read.Out, err = openFIFO(path + ".out"); err == nil {
 			given.Err, read.Err, err = openFIFO(path + ".err")
 		}
-		if err == nil && i == 0 && a.opts.Stdin != nil {
+		if err == nil && i == 0 && stdin {
 			given.In, read.In, err = os.Pipe()
 		}
 		if err != nil {
@@ -60,7 +64,7 @@ func (a *Actor) openStreams() (_ *streams, err error) {
 // openFIFO makes one output stream. With a regular file, a restored process would write at its old offset. The
 // sandbox's end is open for reading too, so that the workload is not killed for writing while our end is closed.
 func openFIFO(path string) (given, read *os.File, err error) {
-	if err := unix.Mkfifo(path, 0o600); err != nil {
+	if err := unix.Mkfifo(path, 0o600); err != nil && !errors.Is(err, unix.EEXIST) {
 		return nil, nil, err
 	}
 	if given, err = os.OpenFile(path, os.O_RDWR, 0); err != nil {
@@ -73,29 +77,28 @@ func openFIFO(path string) (given, read *os.File, err error) {
 }
 
 // flow begins to deliver output. It is not called after a failed launch, when the streams hold only runsc's complaint.
-func (s *streams) flow(terminal *os.File) {
+func (s *streams) flow(opts Options, terminal *os.File) {
 	closeStdio(s.given)
 	relay := func(c *container, from *os.File, stderr bool) {
-		s.relays.Go(func() { relayUntilExit(outlet{s.actor.opts.Output, c, stderr}, from, s.killed) })
+		s.relays.Go(func() { relayUntil(outlet{opts.Output, c, stderr}, from, s.ended) })
 	}
-	for i, c := range s.actor.containers {
+	for i, c := range s.containers {
 		relay(c, s.read[i].Out, false)
 		relay(c, s.read[i].Err, true)
 	}
 	if terminal != nil {
-		relay(s.actor.containers[0], terminal, false)
+		s.relays.Go(func() { relayUntilExit(outlet{opts.Output, s.containers[0], false}, terminal, s.ended) })
 	}
 	if stdin := s.read[0].In; stdin != nil {
 		go func() {
-			_, _ = io.Copy(stdin, s.actor.opts.Stdin) // A container need not read its input.
+			_, _ = io.Copy(stdin, opts.Stdin) // A container need not read its input.
 			stdin.Close()
 		}()
 	}
 }
 
-// drain delivers the last output of a sandbox that has been killed.
-func (s *streams) drain() error {
-	close(s.killed)
+func (s *streams) close() error {
+	close(s.ended)
 	s.relays.Wait()
 	closeStdio(s.given)
 	closeStdio(s.read)

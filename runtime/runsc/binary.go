@@ -5,6 +5,8 @@
 package runsc
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -13,13 +15,20 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 )
 
 const remedy = "`make build` in Sluice's source tree builds bin/runsc and bin/gvisor-bin/; " +
 	"put both beside sluice, or pass --runsc PATH"
 
+// sidecarDir is beside runsc, and holds the programs that it starts.
+const sidecarDir = "gvisor-bin"
+
 // Binary is an installed runsc.
 type Binary struct {
+	// Timeout, if set before the first sandbox is made, takes the place of DefaultTimeout.
+	Timeout time.Duration
+
 	path  string
 	build func() (Build, error)
 }
@@ -58,7 +67,7 @@ func open(path string) (*Binary, error) {
 	if err != nil {
 		return nil, fmt.Errorf("locate runsc: %w", err)
 	}
-	if _, err := os.Stat(filepath.Join(filepath.Dir(path), "gvisor-bin", "gvisor_sentry")); err != nil {
+	if _, err := os.Stat(filepath.Join(filepath.Dir(path), sidecarDir, "gvisor_sentry")); err != nil {
 		return nil, fmt.Errorf("%s has no gvisor-bin/gvisor_sentry beside it, so it is too old or incomplete: %s", path, remedy)
 	}
 	b := &Binary{path: path}
@@ -73,7 +82,9 @@ func (b *Binary) Path() string { return b.path }
 func (b *Binary) Build() (Build, error) { return b.build() }
 
 func (b *Binary) askBuild() (Build, error) {
-	banner, err := exec.Command(b.path, "--version").Output()
+	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(b.Timeout, DefaultTimeout))
+	defer cancel()
+	banner, err := exec.CommandContext(ctx, b.path, "--version").Output()
 	if err != nil {
 		return Build{}, fmt.Errorf("%s --version: %w: %s", b.path, err, remedy)
 	}
@@ -82,7 +93,7 @@ func (b *Binary) askBuild() (Build, error) {
 	if version == "VERSION_MISSING" {
 		return Build{}, fmt.Errorf("%s has no version stamp, so its snapshots cannot be told from another build's: %s", b.path, remedy)
 	}
-	list, err := exec.Command(b.path, "cpu-features").Output()
+	list, err := exec.CommandContext(ctx, b.path, "cpu-features").Output()
 	if err != nil {
 		return Build{}, fmt.Errorf("%s cpu-features: %w", b.path, err)
 	}

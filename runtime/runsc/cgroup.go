@@ -7,9 +7,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"sync"
+	"strconv"
 	"time"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 )
 
@@ -17,70 +18,6 @@ const cgroupRoot = "/sys/fs/cgroup"
 
 // cgroup is the path of a cgroup below the top of every hierarchy.
 type cgroup string
-
-// Group is a parent cgroup for sandboxes, which exists while it has any. The scheduler weighs them as one, so that
-// however many wake at once, they leave the gateway and the rest of the machine their share. One process uses a name.
-type Group struct {
-	Name string
-
-	mu      sync.Mutex
-	members map[*Sandbox]struct{}
-	// yielding ends a Yield, and is nil outside one.
-	yielding *time.Timer
-}
-
-// yieldFor is how long a Yield lasts. Another does not prolong it, so the sandboxes are never held back for long.
-const yieldFor = 100 * time.Millisecond
-
-// Yield gives the sandboxes the least weight for a moment. Each connection that a revocation closes wakes a sandbox,
-// which would otherwise delay closing the next.
-func (g *Group) Yield() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.yielding != nil || len(g.members) < yieldFrom {
-		return
-	}
-	g.weigh("2", "1")
-	g.yielding = time.AfterFunc(yieldFor, func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		g.weigh("1024", "100")
-		g.yielding = nil
-	})
-}
-
-// yieldFrom is how many sandboxes it takes to delay a revocation noticeably.
-const yieldFrom = 16
-
-// weigh sets the weight under whichever cgroup version the machine has.
-func (g *Group) weigh(v1, v2 string) {
-	_ = os.WriteFile(filepath.Join(cgroupRoot, "cpu", g.Name, "cpu.shares"), []byte(v1), 0)
-	_ = os.WriteFile(filepath.Join(cgroupRoot, g.Name, "cpu.weight"), []byte(v2), 0)
-}
-
-func (g *Group) join(s *Sandbox) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.members == nil {
-		g.members = map[*Sandbox]struct{}{}
-	}
-	g.members[s] = struct{}{}
-}
-
-func (g *Group) leave(s *Sandbox) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if delete(g.members, s); len(g.members) > 0 {
-		return nil
-	}
-	for _, dir := range cgroup(g.Name).dirs() {
-		// It is busy while it holds a sandbox that a dead process left, whose own Destroy comes next.
-		if err := unix.Rmdir(dir); err != nil && !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENOENT) {
-			return fmt.Errorf("remove cgroup %s: %w", dir, err)
-		}
-	}
-	return nil
-}
 
 // dirs returns its directories: one under cgroup v2, and one for each controller under v1.
 func (c cgroup) dirs() []string {
@@ -98,6 +35,38 @@ func (c cgroup) dirs() []string {
 func cgroupV2() bool {
 	var fs unix.Statfs_t
 	return unix.Statfs(cgroupRoot, &fs) == nil && fs.Type == unix.CGROUP2_SUPER_MAGIC
+}
+
+// limitCPU puts a spec's quota, if it has one, in force.
+func (c cgroup) limitCPU(spec specs.Spec) error {
+	r := spec.Linux.Resources
+	if r == nil || r.CPU == nil || r.CPU.Quota == nil || r.CPU.Period == nil {
+		return nil
+	}
+	write := func(dir, name, value string) error {
+		return os.WriteFile(filepath.Join(cgroupRoot, dir, string(c), name), []byte(value), 0)
+	}
+	quota, period := strconv.FormatInt(*r.CPU.Quota, 10), strconv.FormatUint(*r.CPU.Period, 10)
+	if cgroupV2() {
+		return write("", "cpu.max", quota+" "+period)
+	}
+	return errors.Join(write("cpu", "cpu.cfs_period_us", period), write("cpu", "cpu.cfs_quota_us", quota))
+}
+
+// Weights under cgroup v1 and v2.
+var (
+	leastWeight  = weight{"2", "1"}
+	lowWeight    = weight{"100", "10"}
+	normalWeight = weight{"1024", "100"}
+)
+
+type weight struct{ v1, v2 string }
+
+// weigh sets the weight under whichever cgroup version the machine has. Nothing but speed depends on it.
+func (c cgroup) weigh(w weight) {
+	if os.WriteFile(filepath.Join(cgroupRoot, "cpu", string(c), "cpu.shares"), []byte(w.v1), 0) != nil && cgroupV2() {
+		_ = os.WriteFile(filepath.Join(cgroupRoot, string(c), "cpu.weight"), []byte(w.v2), 0)
+	}
 }
 
 // swapLimited reports whether the kernel can limit a cgroup's swap. runsc fails if asked to where it cannot.
@@ -125,17 +94,21 @@ func (c cgroup) ranOutOfMemory() bool {
 	return false
 }
 
+// processes lists the cgroup's members.
+func (c cgroup) processes() (pids []int) {
+	for _, dir := range c.dirs() {
+		pids = append(pids, readPIDs(filepath.Join(dir, "cgroup.procs"))...)
+	}
+	slices.Sort(pids)
+	return slices.Compact(pids)
+}
+
 // destroy kills the cgroup's processes and removes it. Destroying what is gone succeeds.
 func (c cgroup) destroy() error {
-	deadline := time.Now().Add(callDeadline)
+	deadline := time.Now().Add(DefaultTimeout)
 	for dirs := c.dirs(); len(dirs) > 0; {
-		var pids []int
-		for _, dir := range dirs {
-			pids = append(pids, readPIDs(filepath.Join(dir, "cgroup.procs"))...)
-		}
-		slices.Sort(pids)
 		var members []*hostProcess
-		for _, pid := range slices.Compact(pids) {
+		for _, pid := range c.processes() {
 			members = append(members, watchProcess(pid))
 		}
 		if err := killAll(members, deadline); err != nil {

@@ -1,6 +1,7 @@
 package runsc
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,11 +14,13 @@ import (
 	"time"
 )
 
-// Deadlines after which a runsc call is killed. Those that move an actor's memory get longer.
-const (
-	callDeadline  = time.Minute
-	imageDeadline = 10 * time.Minute
-)
+// DefaultTimeout is the time after which a call of runsc is killed.
+const DefaultTimeout = time.Minute
+
+func (s *Sandbox) callDeadline() time.Duration { return cmp.Or(s.binary.Timeout, DefaultTimeout) }
+
+// imageDeadline is for the calls that move an actor's memory.
+func (s *Sandbox) imageDeadline() time.Duration { return 10 * s.callDeadline() }
 
 // Stdio is a process's standard streams. A nil one is the null device.
 type Stdio struct {
@@ -37,8 +40,10 @@ func (s *Sandbox) invoke(ctx context.Context, stdio Stdio, args ...string) invoc
 	cmd := exec.CommandContext(ctx, s.binary.path, slices.Concat(global, args)...)
 	// Nothing of the caller's environment, which may hold keys, is of use to runsc.
 	cmd.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
-	// Ctrl-C is for the caller alone, which then tears down in order.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	// Ctrl-C is for the caller alone, which then tears down in order. A call ends with its caller, or it could go on
+	// to make a sandbox after the next process had swept for orphans.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	if stdio.In != nil {
 		cmd.Stdin = stdio.In
 	}

@@ -42,7 +42,7 @@ func (c *consoleSocket) receive() (_ *os.File, err error) {
 			err = fmt.Errorf("receive the terminal: %w", err)
 		}
 	}()
-	if err := c.listener.SetDeadline(time.Now().Add(callDeadline)); err != nil {
+	if err := c.listener.SetDeadline(time.Now().Add(DefaultTimeout)); err != nil {
 		return nil, err
 	}
 	conn, err := c.listener.AcceptUnix()

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
+	"runtime"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -14,27 +17,33 @@ import (
 // maxReplyBytes bounds an answer, whose size the workload may have a hand in.
 const maxReplyBytes = 64 << 20
 
+// manager has the methods that are named without a receiver.
+const manager = "containerManager."
+
 // call makes one request on the sandbox's control socket, which speaks JSON. That takes a fraction of a millisecond,
 // where running runsc takes ten, and a long wait holds neither a process nor a thread.
-func call[Result, Arg any](ctx context.Context, s *Sandbox, method string, arg Arg) (Result, error) {
+func call[Result, Arg any](ctx context.Context, s *Sandbox, method string, arg Arg, files ...*os.File) (Result, error) {
 	var reply struct {
 		Success bool   `json:"success"`
 		Err     string `json:"err"`
 		Result  Result `json:"result"`
 	}
+	if !strings.Contains(method, ".") {
+		method = manager + method
+	}
 	request, err := json.Marshal(struct {
 		Method string `json:"method"`
 		Arg    Arg    `json:"arg"`
-	}{"containerManager." + method, arg})
+	}{method, arg})
 	if err != nil {
 		return reply.Result, err
 	}
 	var dialer net.Dialer
-	conn, err := dialer.DialContext(ctx, "unix", s.controlSocket)
+	conn, err := dialer.DialUnix(ctx, "unix", nil, &net.UnixAddr{Net: "unix", Name: s.controlSocket})
 	if err == nil {
 		defer conn.Close()
 		defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
-		_, err = conn.Write(request)
+		err = send(conn, request, files)
 	}
 	if err == nil {
 		err = json.NewDecoder(io.LimitReader(conn, maxReplyBytes)).Decode(&reply)
@@ -43,27 +52,41 @@ func call[Result, Arg any](ctx context.Context, s *Sandbox, method string, arg A
 		err = errors.New(reply.Err)
 	}
 	if err != nil {
-		return reply.Result, fmt.Errorf("gVisor %s: %w", method, err)
+		return reply.Result, fmt.Errorf("gVisor %s: %w", strings.TrimPrefix(method, manager), err)
 	}
 	return reply.Result, nil
 }
 
-// order makes a request that has no result.
-func order[Arg any](s *Sandbox, deadline time.Duration, method string, arg Arg) error {
-	ctx, cancel := context.WithTimeout(context.Background(), deadline)
-	defer cancel()
-	_, err := call[json.RawMessage](ctx, s, method, arg)
+// send writes a request, with the files that belong to it.
+func send(conn *net.UnixConn, request []byte, files []*os.File) (err error) {
+	sent := 0
+	if len(files) > 0 {
+		fds := make([]int, len(files))
+		for i, file := range files {
+			fds[i] = int(file.Fd())
+		}
+		sent, _, err = conn.WriteMsgUnix(request, syscall.UnixRights(fds...), nil)
+		runtime.KeepAlive(files)
+	}
+	if err == nil && sent < len(request) {
+		_, err = conn.Write(request[sent:])
+	}
 	return err
 }
 
-// Pause stops every process in the sandbox. Its clocks go on.
-func (s *Sandbox) Pause() error { return order(s, callDeadline, "Pause", struct{}{}) }
-
-// Resume undoes Pause.
-func (s *Sandbox) Resume() error { return order(s, callDeadline, "Resume", struct{}{}) }
+// order makes a request that has no result.
+func order[Arg any](s *Sandbox, deadline time.Duration, method string, arg Arg, files ...*os.File) error {
+	ctx, cancel := context.WithTimeout(context.Background(), deadline)
+	defer cancel()
+	_, err := call[json.RawMessage](ctx, s, method, arg, files...)
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("gVisor did not answer %s within %s", method, deadline)
+	}
+	return err
+}
 
 // WaitRestored returns once every page of the image is loaded, which is later than Start returns.
-func (s *Sandbox) WaitRestored() error { return order(s, imageDeadline, "WaitRestore", struct{}{}) }
+func (s *Sandbox) WaitRestored() error { return order(s, s.imageDeadline(), "WaitRestore", struct{}{}) }
 
 // Signal sends a signal to the first process of a container.
 func (s *Sandbox) Signal(container int, signal syscall.Signal) error {
@@ -79,7 +102,7 @@ const (
 )
 
 func (s *Sandbox) signal(container int, pid int32, signal syscall.Signal, mode delivery) error {
-	return order(s, callDeadline, "Signal", struct {
+	return order(s, s.callDeadline(), "Signal", struct {
 		CID   string
 		Signo int32
 		PID   int32

@@ -96,7 +96,7 @@ func (p *Process) wait(call invocation) {
 
 // awaitPID waits for the file that runsc writes once the process exists, which is its only sign of that.
 func (p *Process) awaitPID(pidFile string) error {
-	deadline := time.After(callDeadline)
+	deadline := time.After(p.sandbox.callDeadline())
 	for ended := false; ; {
 		if pids := readPIDs(pidFile); len(pids) == 1 {
 			p.pid = int32(pids[0])
@@ -112,7 +112,7 @@ func (p *Process) awaitPID(pidFile string) error {
 		case <-p.done:
 			ended = true
 		case <-deadline:
-			return fmt.Errorf("runsc was killed after hanging for %s", callDeadline)
+			return fmt.Errorf("runsc was killed after hanging for %s", p.sandbox.callDeadline())
 		case <-time.After(2 * time.Millisecond):
 		}
 	}

@@ -32,7 +32,9 @@ type Sandbox struct {
 	sentry        *hostProcess
 	gofers        []*hostProcess
 	started       int
-	scratchCount  atomic.Uint64
+	// empty is nil unless Create has made the root.
+	empty        *empty
+	scratchCount atomic.Uint64
 
 	exitOnce sync.Once
 	exit     Exit
@@ -99,15 +101,14 @@ func (e *StartError) Unwrap() error { return e.Err }
 const rootExitGrace = 150 * time.Millisecond
 
 // Start starts the containers afresh or, in their old order, from the checkpoint in the directory image. It returns the
-// master side of the root's terminal, if its spec has one.
+// master side of the root's terminal, if its spec has one. After Create, it needs an image.
 func (s *Sandbox) Start(containers []Container, image string) (terminal *os.File, err error) {
-	if err := becomeSubreaper(); err != nil {
-		return nil, err
+	if s.empty != nil {
+		err = s.restoreRoot(containers[0], image)
+	} else if err = s.claimHost(); err == nil {
+		terminal, err = s.add(containers[0], image)
 	}
-	if s.group != nil {
-		s.group.join(s)
-	}
-	if terminal, err = s.add(containers[0], image); err != nil {
+	if err != nil {
 		return nil, &StartError{containers[0].Name, err}
 	}
 	for _, c := range containers[1:] {
@@ -131,15 +132,22 @@ func (s *Sandbox) Start(containers []Container, image string) (terminal *os.File
 	return terminal, err
 }
 
+func (s *Sandbox) claimHost() error {
+	if s.group != nil {
+		s.group.join(s)
+	}
+	return becomeSubreaper()
+}
+
 func (s *Sandbox) add(c Container, image string) (*os.File, error) {
 	index := s.started
 	bundle, err := s.writeBundle(index, c)
 	if err != nil {
 		return nil, err
 	}
-	args, deadline := []string{"run"}, callDeadline
+	args, deadline := []string{"run"}, s.callDeadline()
 	if image != "" {
-		args, deadline = []string{"restore", "--image-path=" + image}, imageDeadline
+		args, deadline = []string{"restore", "--image-path=" + image}, s.imageDeadline()
 	}
 	args = slices.Concat(c.Flags, args, []string{"--detach", "--bundle=" + bundle})
 
@@ -191,43 +199,6 @@ func (s *Sandbox) writeBundle(index int, c Container) (string, error) {
 	return bundle, nil
 }
 
-// state is the part of runsc's own record of a container that is used here.
-type state struct {
-	GoferPID int `json:"goferPid"`
-	Sandbox  struct {
-		PID           int    `json:"pid"`
-		ControlSocket string `json:"controlSocketPath"`
-	} `json:"sandbox"`
-}
-
-func (s *Sandbox) readState(index int) (state, error) {
-	var st state
-	text, err := os.ReadFile(filepath.Join(s.stateDir(), s.containerID(index)+"_sandbox:"+s.containerID(0)+".state"))
-	if err == nil {
-		err = json.Unmarshal(text, &st)
-	}
-	if err != nil {
-		return st, fmt.Errorf("read runsc's state: %w", err)
-	}
-	return st, nil
-}
-
-// track takes hold of the host processes that runsc left for a container.
-func (s *Sandbox) track(index int) error {
-	st, err := s.readState(index)
-	if err != nil {
-		return err
-	}
-	s.gofers = append(s.gofers, watchProcess(st.GoferPID))
-	if index == 0 {
-		s.controlSocket = st.Sandbox.ControlSocket
-		if s.sentry = watchProcess(st.Sandbox.PID); s.sentry == nil {
-			return errors.New("gVisor's process cannot be watched: Sluice needs Linux 5.6 or later")
-		}
-	}
-	return nil
-}
-
 // watch reports a container's exit. Asking gVisor is quickest, but the root's exit ends gVisor, perhaps before it
 // answers. Its process then exits with the same code.
 func (s *Sandbox) watch(index int) {
@@ -261,13 +232,20 @@ func (s *Sandbox) Exit() Exit { return s.exit }
 // Checkpoint writes the sandbox's memory and written files to the empty directory image. It leaves the sandbox as it
 // was, running or paused; without that flag, a failure would kill it.
 func (s *Sandbox) Checkpoint(image string) error {
-	return s.run(imageDeadline, Stdio{}, "checkpoint", "--leave-running", "--image-path="+image, s.containerID(0))
+	return s.run(s.imageDeadline(), Stdio{}, "checkpoint", "--leave-running", "--image-path="+image, s.containerID(0))
+}
+
+// Kill ends the sandbox without waiting for that. Destroy must follow.
+func (s *Sandbox) Kill() {
+	if s.sentry != nil {
+		s.sentry.kill()
+	}
 }
 
 // Destroy kills the sandbox and removes its processes, cgroup and socket, however far Start got. It can be repeated.
 // It does without `runsc delete`, which needs a whole state file and a sandbox that answers.
 func (s *Sandbox) Destroy() error {
-	errs := []error{killAll(append(s.gofers, s.sentry), time.Now().Add(callDeadline)), s.cgroup().destroy()}
+	errs := []error{killAll(append(s.gofers, s.sentry), time.Now().Add(DefaultTimeout)), s.cgroup().destroy()}
 	if s.group != nil {
 		errs = append(errs, s.group.leave(s))
 	}

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sluice-dev/sluice/runtime/actor"
 	"github.com/sluice-dev/sluice/runtime/image"
@@ -24,7 +25,7 @@ func (w *Worker) Run(ctx context.Context, req *workerv1.RunRequest) (*workerv1.A
 	if err != nil {
 		return nil, invalid(err)
 	}
-	return w.activate(req.GetActivation(), "run", func(a *actor.Actor) error { return a.Run(ctx, workload) })
+	return w.activate(req.GetActivation(), "run", false, func(a *actor.Actor) error { return a.Run(ctx, workload) })
 }
 
 // Restore implements workerv1.WorkerServer.
@@ -32,16 +33,19 @@ func (w *Worker) Restore(ctx context.Context, req *workerv1.RestoreRequest) (*wo
 	if err := snapshot.ValidateName(req.GetSnapshot()); err != nil {
 		return nil, invalid(err)
 	}
-	return w.activate(req.GetActivation(), "restore", func(a *actor.Actor) error { return a.Restore(ctx, req.GetSnapshot()) })
+	return w.activate(req.GetActivation(), "restore", req.GetGolden(), func(a *actor.Actor) error {
+		return a.Restore(ctx, req.GetSnapshot())
+	})
 }
 
-func (w *Worker) activate(req *workerv1.Activation, operation string, start func(*actor.Actor) error) (*workerv1.ActorStatus, error) {
+func (w *Worker) activate(req *workerv1.Activation, operation string, currentRunsc bool, start func(*actor.Actor) error) (*workerv1.ActorStatus, error) {
 	opts, err := optionsOf(req)
 	if err != nil {
 		return nil, invalid(err)
 	}
-	e := &entry{id: req.GetId(), settled: make(chan struct{})}
-	records, release := w.records.acquire(e.id)
+	records, release := w.records.acquire(req.GetId())
+	e := &entry{id: req.GetId(), idleTimeout: opts.Tenancy.IdleTimeout, release: release, settled: make(chan struct{})}
+	opts.CurrentRunsc = currentRunsc
 	opts.Audit, opts.Output = records.addEgress, records.addOutput
 	opts.Failing = func(failure *actor.FetchFailure) {
 		w.update(e, func(s *workerv1.ActorStatus) { s.FetchFailure = fetchFailureOf(failure) })
@@ -58,13 +62,8 @@ func (w *Worker) activate(req *workerv1.Activation, operation string, start func
 	begun := time.Now()
 	err = start(e.actor)
 	w.metrics.observe(operation, begun, err)
-	settle := func() *workerv1.ActorStatus {
-		defer close(e.settled)
-		release()
-		return w.settle(e)
-	}
 	if err != nil {
-		final := settle()
+		final := w.settle(e)
 		switch failure, failed := errors.AsType[*actor.Failure](err); {
 		case !failed:
 			return nil, rpcError(err, codes.Internal)
@@ -73,13 +72,12 @@ func (w *Worker) activate(req *workerv1.Activation, operation string, start func
 		}
 		return final, nil
 	}
+	timing := e.actor.Timing()
+	w.metrics.observeSteps(operation, timing)
 	running := w.update(e, func(s *workerv1.ActorStatus) {
-		s.Phase, s.Message, s.FetchFailure = workerv1.ActorStatus_RUNNING, "", nil
+		s.Phase, s.Message, s.FetchFailure, s.Timing = workerv1.ActorStatus_RUNNING, "", nil, timingOf(timing)
 	})
-	go func() {
-		w.watchIdleness(e, req.GetIdleTimeout().AsDuration())
-		settle()
-	}()
+	go w.tend(e)
 	return running, nil
 }
 
@@ -102,13 +100,12 @@ func (w *Worker) admit(e *entry, policyVersion, epoch uint64) error {
 	return nil
 }
 
-// watchIdleness keeps the status's idle flag current until the actor is done.
-func (w *Worker) watchIdleness(e *entry, timeout time.Duration) {
+// tend keeps the status of a running actor current until the actor is done.
+func (w *Worker) tend(e *entry) {
+	defer w.settle(e)
 	var ticks <-chan time.Time
+	timeout := e.idleTimeout
 	if timeout > 0 {
-		w.mu.Lock()
-		e.idleTimeout = timeout
-		w.mu.Unlock()
 		ticker := time.NewTicker(min(max(timeout/10, 50*time.Millisecond), 5*time.Second))
 		defer ticker.Stop()
 		ticks = ticker.C
@@ -126,6 +123,8 @@ func (w *Worker) watchIdleness(e *entry, timeout time.Duration) {
 
 // settle records the end of an actor that is done.
 func (w *Worker) settle(e *entry) *workerv1.ActorStatus {
+	defer close(e.settled)
+	e.release()
 	failure := e.actor.Outcome()
 	if failure == nil {
 		// An actor that could not be torn down stays known, so that Terminate can try again.
@@ -191,7 +190,9 @@ func (w *Worker) Checkpoint(ctx context.Context, req *workerv1.CheckpointRequest
 	if err != nil {
 		return nil, rpcError(err, codes.Internal)
 	}
-	return &workerv1.CheckpointResponse{SizeBytes: result.SizeBytes, ExecProcesses: uint32(result.ExecProcesses)}, nil
+	return &workerv1.CheckpointResponse{
+		SizeBytes: result.SizeBytes, StoredBytes: result.StoredBytes, ExecProcesses: uint32(result.ExecProcesses),
+	}, nil
 }
 
 // Terminate implements workerv1.WorkerServer.
@@ -208,7 +209,7 @@ func (w *Worker) Terminate(_ context.Context, req *workerv1.TerminateRequest) (*
 	}
 	var err error
 	if e != nil {
-		err = w.end(e)
+		err = w.end(e, (*actor.Actor).Terminate)
 	}
 	if err == nil && req.GetPurge() {
 		err = w.records.purge(req.GetId())
@@ -216,8 +217,8 @@ func (w *Worker) Terminate(_ context.Context, req *workerv1.TerminateRequest) (*
 	return &workerv1.TerminateResponse{}, rpcError(err, codes.Internal)
 }
 
-func (w *Worker) end(e *entry) error {
-	err := e.actor.Terminate()
+func (w *Worker) end(e *entry, end func(*actor.Actor) error) error {
+	err := end(e.actor)
 	<-e.settled
 	if err == nil {
 		w.forget(e)
@@ -247,9 +248,18 @@ func optionsOf(req *workerv1.Activation) (actor.Options, error) {
 	opts := actor.Options{
 		Identity: actor.Identity{Name: req.GetName(), Namespace: req.GetNamespace(), UID: req.GetUid(), Params: req.GetParams()},
 		Pull:     image.PullOptions{Auth: image.Auth{DockerConfigs: req.GetDockerConfigs()}},
+		Tenancy:  &actor.Tenancy{ID: req.GetId(), Epoch: req.GetEpoch(), IdleTimeout: req.GetIdleTimeout().AsDuration()},
 		Job:      req.GetJob(),
 	}
 	var err error
 	opts.Policy, opts.Secrets, err = policyOf(req.GetPolicy())
 	return opts, errors.Join(validateID(req.GetId()), opts.Identity.Validate(), err)
+}
+
+func timingOf(t actor.Timing) *workerv1.Timing {
+	timing := &workerv1.Timing{HeadStart: string(t.Head)}
+	for _, step := range t.Steps {
+		timing.Steps = append(timing.Steps, &workerv1.Timing_Step{Name: step.Name, Took: durationpb.New(step.Took)})
+	}
+	return timing
 }

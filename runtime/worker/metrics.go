@@ -13,7 +13,8 @@ import (
 )
 
 type metrics struct {
-	operations *prometheus.HistogramVec
+	factory           promauto.Factory
+	operations, steps *prometheus.HistogramVec
 }
 
 func newMetrics(registry prometheus.Registerer, count func(workerv1.ActorStatus_Phase) int) *metrics {
@@ -27,7 +28,12 @@ func newMetrics(registry prometheus.Registerer, count func(workerv1.ActorStatus_
 			ConstLabels: prometheus.Labels{"phase": strings.ToLower(phase.String())},
 		}, func() float64 { return float64(count(phase)) })
 	}
-	return &metrics{operations: factory.NewHistogramVec(prometheus.HistogramOpts{
+	steps := factory.NewHistogramVec(prometheus.HistogramOpts{
+		Name:    "sluice_worker_activation_step_seconds",
+		Help:    "How long each step of a run or restore took, by what had been made ahead of time.",
+		Buckets: prometheus.ExponentialBuckets(0.0001, 3, 13),
+	}, []string{"operation", "head_start", "step"})
+	return &metrics{factory: factory, steps: steps, operations: factory.NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "sluice_worker_operation_seconds",
 		Help:    "How long a run, restore or checkpoint took.",
 		Buckets: prometheus.ExponentialBuckets(0.005, 2, 15),
@@ -42,4 +48,20 @@ func (m *metrics) observe(operation string, begun time.Time, err error) {
 		result = "Error"
 	}
 	m.operations.WithLabelValues(operation, result).Observe(time.Since(begun).Seconds())
+}
+
+func (m *metrics) observeSteps(operation string, timing actor.Timing) {
+	for _, step := range timing.Steps {
+		m.steps.WithLabelValues(operation, string(timing.Head), step.Name).Observe(step.Took.Seconds())
+	}
+}
+
+func (m *metrics) countStock(host *actor.Host) {
+	for kind, head := range map[string]actor.Head{"spare": actor.Spare, "empty_sandbox": actor.EmptySandbox, "network": actor.NoHead} {
+		m.factory.NewGaugeFunc(prometheus.GaugeOpts{
+			Name:        "sluice_worker_stock",
+			Help:        "What has been made ahead of time and is ready to be claimed.",
+			ConstLabels: prometheus.Labels{"kind": kind},
+		}, func() float64 { return float64(host.Stocked(head)) })
+	}
 }

@@ -44,7 +44,7 @@ type Pods struct {
 
 // NewPods returns a node's worker with no pods. Of config.Host it needs Gateway, TrustDir and Logger.
 func NewPods(config Config) (*Pods, error) {
-	w, err := New(config)
+	w, err := newWorker(config)
 	if err != nil {
 		return nil, err
 	}

@@ -37,6 +37,7 @@ func (w *Worker) DeleteSnapshot(ctx context.Context, req *workerv1.DeleteSnapsho
 	if err := snapshot.ValidateName(req.GetSnapshot()); err != nil {
 		return nil, invalid(err)
 	}
+	w.host.DropSpares(req.GetSnapshot())
 	return &workerv1.DeleteSnapshotResponse{}, rpcError(w.host.Snapshots.Delete(ctx, req.GetSnapshot()), codes.Internal)
 }
 

@@ -64,12 +64,23 @@ type entry struct {
 	status *workerv1.ActorStatus
 	// idleTimeout is zero where the actor never counts as idle.
 	idleTimeout time.Duration
+	// release lets go of the records.
+	release func()
 	// settled is closed once the sandbox is gone and the status says so.
 	settled chan struct{}
 }
 
-// New returns a worker with no actors.
+// New returns a worker with the actors that the last one left running.
 func New(config Config) (*Worker, error) {
+	w, err := newWorker(config)
+	if err != nil {
+		return nil, err
+	}
+	w.metrics.countStock(w.host)
+	return w, w.adopt()
+}
+
+func newWorker(config Config) (*Worker, error) {
 	if err := os.MkdirAll(config.RecordsDir, 0o700); err != nil {
 		return nil, fmt.Errorf("make the directory for logs: %w", err)
 	}
@@ -86,7 +97,10 @@ func New(config Config) (*Worker, error) {
 }
 
 // Close terminates every actor and refuses new ones.
-func (w *Worker) Close() error {
+func (w *Worker) Close() error { return w.shutDown((*actor.Actor).Terminate) }
+
+func (w *Worker) shutDown(end func(*actor.Actor) error) error {
+	defer w.host.Close()
 	w.mu.Lock()
 	w.closed = true
 	entries := slices.Collect(maps.Values(w.entries))
@@ -95,7 +109,7 @@ func (w *Worker) Close() error {
 	errs := make([]error, len(entries))
 	var ends sync.WaitGroup
 	for i, e := range entries {
-		ends.Go(func() { errs[i] = w.end(e) })
+		ends.Go(func() { errs[i] = w.end(e, end) })
 	}
 	ends.Wait()
 	return errors.Join(errs...)

@@ -27,12 +27,14 @@ type fleet struct {
 	client *control.Client
 }
 
-func newFleet(b *testing.B) *fleet {
+func newFleet(b *testing.B) *fleet { return newFleetOf(b, goServer(), 0) }
+
+func newFleetOf(b *testing.B, s server, spares int) *fleet {
 	f := &fleet{Rig: rig.New(b), b: b}
 	f.daemon = f.Serve()
 	f.client = control.Dial(filepath.Join(f.StateDir, "sluice.sock"))
 	b.Cleanup(f.client.Close)
-	f.Apply(rig.Policy("shared", "https://other.test"), rig.Template("coder", "", "egressPolicyRefs: [{name: shared}]"))
+	f.Apply(rig.Policy("shared", "https://other.test"), s.template(spares))
 	f.Await("sandboxtemplate/coder", "Ready")
 	return f
 }

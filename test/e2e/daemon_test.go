@@ -4,7 +4,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,9 +14,9 @@ import (
 	"github.com/sluice-dev/sluice/test/fixture/rig"
 )
 
-func TestAStoppedDaemonHandsItsActorsToTheNext(t *testing.T) {
+func TestSuspendOnExitHandsTheActorsToTheNextDaemon(t *testing.T) {
 	r := parallel(t)
-	d := withActor(r)
+	d := withActor(r, "--suspend-on-exit")
 	r.Must("create", "asleep", "--from", "sandboxtemplate/coder", "--suspended")
 	d.State("a1", "/count")
 	session, _ := startSession(t, r, "a1")
@@ -36,24 +35,33 @@ func TestAStoppedDaemonHandsItsActorsToTheNext(t *testing.T) {
 	assert.Equal(t, "Suspended", r.Status("actor/asleep").Phase)
 }
 
-func TestAKilledDaemonLeavesNoOrphanToTheNext(t *testing.T) {
-	r := parallel(t)
-	d := withActor(r)
-	d.State("a1", "/count")
-	r.Must("suspend", "a1")
-	d.State("a1", "/count")
-	session, _ := startSession(t, r, "a1")
+func TestTheNextDaemonAdoptsARunningActor(t *testing.T) {
+	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		t.Run(signal.String(), func(t *testing.T) {
+			r := parallel(t)
+			origin := r.HTTPS("api.test", rig.Text("hello"))
+			d := r.Serve()
+			r.Apply(rig.Policy("api", origin.URL), rig.Template("coder", "", "spares: 1", "egressPolicyRefs: [{name: api}]"))
+			awaitSpares(r, d, 1)
+			r.Must("create", "a1", "--from", "sandboxtemplate/coder")
+			d.State("a1", "/count")
+			session, _ := startSession(t, r, "a1")
+			awaitSpares(r, d, 1)
 
-	d.Stop(syscall.SIGKILL)
-	assert.Equal(t, 125, session.Wait().Code)
-	d = r.Serve()
-	message := r.AwaitReason("actor/a1", "SandboxFailed").Condition("Ready").Message
-	assert.Contains(t, message, "crash")
-	assert.Contains(t, message, "`sluice resume a1`")
-	r.AssertNoLeaks()
+			d.Stop(signal)
+			assert.Equal(t, 125, session.Wait().Code)
+			d = r.Serve()
+			assert.Equal(t, 2, d.State("a1", "/count").Count)
+			body, _ := d.Fetch("a1", origin.URL)
+			assert.Equal(t, "hello", body)
+			assert.Equal(t, 1, r.Status("actor/a1").Activations)
+			awaitSpares(r, d, 1)
+			assert.Len(t, r.Processes("runsc-sandbox"), 3, "the actor, a spare and an empty sandbox")
 
-	r.Must("resume", "a1")
-	assert.Equal(t, 2, d.State("a1", "/count").Count)
+			r.Must("suspend", "a1")
+			assert.Equal(t, 3, d.State("a1", "/count").Count)
+		})
+	}
 }
 
 func TestTheStateDirectoryIsOneDaemonsAndRootsAlone(t *testing.T) {
@@ -120,7 +128,7 @@ func TestGetWaitAndDeleteTakeKubectlsForms(t *testing.T) {
 	assert.Empty(t, r.Must("get", "egresspolicies", "-A", "-o", "name"))
 }
 
-func TestADaemonKilledDuringASuspendKeepsTheSnapshotBefore(t *testing.T) {
+func TestASuspendThatAKillInterruptedIsFinished(t *testing.T) {
 	r := parallel(t)
 	fault := filepath.Join(t.TempDir(), "fault")
 	d := withActor(r, faultyRunsc(t, `if [[ -e `+fault+` && "$*" = *" checkpoint "* ]]; then $runsc "$@"; kill -9 $PPID; exit; fi`)...)
@@ -132,12 +140,7 @@ func TestADaemonKilledDuringASuspendKeepsTheSnapshotBefore(t *testing.T) {
 	d.Wait()
 
 	d = r.Serve()
-	r.AwaitReason("actor/a1", "SandboxFailed")
-	r.AssertNoLeaks()
-	r.Must("resume", "a1")
-	assert.Equal(t, 2, d.State("a1", "/count").Count)
-	images := slices.DeleteFunc(filesHolding(t, filepath.Join(r.StateDir, "snapshots"), ""), func(path string) bool {
-		return filepath.Base(path) != "pages.img"
-	})
-	assert.Len(t, images, 2, "only the golden snapshot and the actor's last are left")
+	r.AwaitReason("actor/a1", "Suspended")
+	assert.Equal(t, 3, d.State("a1", "/count").Count)
+	r.Eventually("only the golden snapshot and the actor's last are left", func() bool { return len(snapshotDirs(t, r)) == 2 })
 }

@@ -102,7 +102,7 @@ func TestAWakingActorNeverSendsUnderAStalePolicy(t *testing.T) {
 	}
 	r.Must("suspend", "suspended")
 	r.Apply(rig.Policy("skills", "https://other.test"))
-	require.Zero(t, d.Stop(syscall.SIGTERM).Code)
+	require.Zero(t, d.Stop(syscall.SIGINT).Code)
 	sent := len(origin.Requests())
 
 	r.Serve()

@@ -14,8 +14,8 @@ const (
 	ConditionEnforced = "Enforced"
 	// ConditionSuspended says why an actor is suspended, or why the last attempt to suspend it failed.
 	ConditionSuspended = "Suspended"
-	// ConditionWorkerLost is on an actor that has gone back to a snapshot because its worker was lost. Its transition
-	// time is that of the latest loss, and its reason is ReasonRolledBack.
+	// ConditionWorkerLost is on an actor that has gone back to a snapshot because its worker was lost or its
+	// machine rebooted. Its transition time is that of the latest loss, and its reason is ReasonRolledBack.
 	ConditionWorkerLost = "WorkerLost"
 	// PodConditionStartupFetchFailed is ConditionStartupFetchFailed for a pod.
 	PodConditionStartupFetchFailed = "sluice.dev/StartupFetchFailed"

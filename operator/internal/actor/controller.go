@@ -4,7 +4,7 @@
 //
 //	Pending    → Starting, Suspended   once it has a revision, and a snapshot if it is a fork
 //	Starting   → Running, Failed
-//	Running    → Suspending, Failed, Starting (its worker in a pool was lost)
+//	Running    → Suspending, Failed, Starting (its worker was lost, or its machine rebooted)
 //	Suspending → Suspended, Running (the snapshot failed or the actor was not idle), Failed
 //	Suspended  → Starting
 //	Failed     → Starting, Pending     when a new generation asks for Running

@@ -87,7 +87,11 @@ func (c *Controller) vacate(ctx context.Context, actor *v1alpha1.Actor) error {
 
 // rollBack starts an actor again from its last snapshot, once its worker is known to have lost it.
 func (c *Controller) rollBack(ctx context.Context, actor *v1alpha1.Actor) error {
-	message := fmt.Sprintf("worker %s was lost or restarted: the actor resumes from %s, and what it did since is lost", actor.Status.Worker, origin(actor))
+	cause := "its sandbox is gone, as after a reboot"
+	if c.Pools != nil {
+		cause = fmt.Sprintf("worker %s was lost or restarted", actor.Status.Worker)
+	}
+	message := fmt.Sprintf("%s: the actor resumes from %s, and what it did since is lost", cause, origin(actor))
 	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
 		status.Worker, status.WorkerUID, status.PendingSnapshot = "", "", nil
 		enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("restoring"))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -78,11 +79,12 @@ func (c *Controller) start(ctx context.Context, actor *v1alpha1.Actor) error {
 		return err
 	}
 
+	began := time.Now()
 	result, err := c.restore(ctx, actor, bound)
 	var retry *fleet.RetryError
 	switch {
 	case err == nil && result.GetPhase() == workerv1.ActorStatus_RUNNING:
-		return c.markRunning(ctx, actor)
+		return c.markRunning(ctx, actor, timingOf(result.GetTiming(), time.Since(began)))
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case err == nil:
@@ -103,7 +105,9 @@ func (c *Controller) restore(ctx context.Context, actor *v1alpha1.Actor, bound *
 		Policy: func() (*workerv1.Policy, error) { return grants.ForWorker(c.Store, bound) },
 		Start: func(ctx context.Context, policy *workerv1.Policy) (*workerv1.ActorStatus, error) {
 			activation.Policy = policy
-			return c.Worker.Restore(ctx, &workerv1.RestoreRequest{Activation: activation, Snapshot: cmp.Or(actor.Status.Snapshot, bound.Status.Snapshot)})
+			return c.Worker.Restore(ctx, &workerv1.RestoreRequest{
+				Activation: activation, Snapshot: cmp.Or(actor.Status.Snapshot, bound.Status.Snapshot), Golden: actor.Status.Snapshot == "",
+			})
 		},
 		// A lost write is made up for by the next, or by the outcome.
 		Progress: func(progress *workerv1.ActorStatus) { _ = c.progress(ctx, actor, condition.OfStatus(progress)) },
@@ -128,12 +132,24 @@ func blameSnapshot(actor *v1alpha1.Actor, bound *v1alpha1.Revision, failure cond
 	return failure
 }
 
-func (c *Controller) markRunning(ctx context.Context, actor *v1alpha1.Actor) error {
+// timingOf adds, to the worker's steps, what else the call took: the policy, the wire, and the check of the policy after.
+func timingOf(timing *workerv1.Timing, whole time.Duration) *v1alpha1.ActivationTiming {
+	shown := &v1alpha1.ActivationTiming{HeadStart: timing.GetHeadStart()}
+	for _, step := range timing.GetSteps() {
+		took := step.GetTook().AsDuration()
+		shown.Steps, whole = append(shown.Steps, v1alpha1.ActivationStep{Name: step.GetName(), Microseconds: took.Microseconds()}), whole-took
+	}
+	shown.Steps = append(shown.Steps, v1alpha1.ActivationStep{Name: "operator", Microseconds: max(whole, 0).Microseconds()})
+	return shown
+}
+
+func (c *Controller) markRunning(ctx context.Context, actor *v1alpha1.Actor, timing *v1alpha1.ActivationTiming) error {
 	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
 		awake(status, actor.Generation)
 		acknowledge(status, actor.Generation)
 		status.Worker = cmp.Or(c.WorkerName, status.Worker)
 		status.Activations++
+		status.LastActivation = timing
 		status.PolicyVersion = max(status.PolicyVersion, c.Fleet.Acknowledged(workerid.Actor(actor)))
 	})
 	if err == nil {

@@ -77,7 +77,7 @@ func (c *Controller) markDead(ctx context.Context, actor *v1alpha1.Actor, last *
 		c.Fleet.Leave(id)
 	} else if err := c.Fleet.Terminate(ctx, id, false); err != nil {
 		return err
-	} else if c.Pools != nil && actor.Spec.State != v1alpha1.StateSuspended {
+	} else if actor.Spec.State != v1alpha1.StateSuspended {
 		// One that was to be suspended fails instead, or its caller would believe that its memory was kept.
 		return c.rollBack(ctx, actor)
 	}

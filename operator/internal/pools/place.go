@@ -113,7 +113,7 @@ func (s *Set) poolsFor(request Request) ([]v1alpha1.Object, *condition.Readiness
 // restore fails and says why.
 func able(workers []*worker, snapshot string) []*worker {
 	some := slices.DeleteFunc(slices.Clone(workers), func(w *worker) bool {
-		return snapshot != "" && !w.SharesSnapshots && w.inventoried && !w.snapshots.Has(snapshot)
+		return snapshot != "" && !w.mayRestore(snapshot)
 	})
 	if len(some) == 0 {
 		return workers

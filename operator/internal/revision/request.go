@@ -29,6 +29,14 @@ func Activation(r store.Reader, revision *v1alpha1.Revision) *workerv1.Activatio
 	return activation
 }
 
+// SparesOf returns how many spares each worker keeps of a revision, which also lies outside the hash.
+func SparesOf(r store.Reader, revision *v1alpha1.Revision) uint32 {
+	if template := templateOf(r, grants.SourceOf(r, revision)); template != nil && template.Spec.Spares != nil {
+		return uint32(*template.Spec.Spares)
+	}
+	return 1
+}
+
 func settings(r store.Reader, revision *v1alpha1.Revision) (pullSecrets []v1alpha1.LocalRef, idleTimeout time.Duration) {
 	pullSecrets, timeout := revision.Spec.ImagePullSecrets, revision.Spec.IdleTimeout
 	if template := templateOf(r, grants.SourceOf(r, revision)); template != nil {

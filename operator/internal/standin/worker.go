@@ -64,6 +64,7 @@ type Worker struct {
 	records   map[string]bool
 	tags      map[string]int
 	images    map[string]bool
+	spares    map[string]uint32
 	// watches counts the times that the watches were broken.
 	watches int
 	pooled

@@ -1,0 +1,99 @@
+// Package spares owns telling the workers which golden snapshots to keep spares of.
+package spares
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/pools"
+	"github.com/sluice-dev/sluice/operator/internal/queue"
+	"github.com/sluice-dev/sluice/operator/internal/revision"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+const (
+	// resend carries the changes that are not watched, such as that of a pull Secret.
+	resend      = time.Minute
+	callTimeout = 10 * time.Second
+)
+
+// everything is the queue's one key, since each call replaces all that a worker keeps.
+var everything = store.Key{Kind: v1alpha1.KindRevision}
+
+// Controller keeps the workers' spares in line with the sources.
+type Controller struct {
+	store  store.Reader
+	worker workerv1.WorkerClient
+	// pools is nil on one machine.
+	pools *pools.Set
+	queue *queue.Queue
+}
+
+// NewController returns a controller that needs Observe called for each change of the store.
+func NewController(r store.Reader, worker workerv1.WorkerClient, set *pools.Set, log *slog.Logger) *Controller {
+	c := &Controller{store: r, worker: worker, pools: set}
+	c.queue = queue.New("spares", log, c.reconcile)
+	return c
+}
+
+// Run works until ctx ends.
+func (c *Controller) Run(ctx context.Context) { c.queue.Run(ctx) }
+
+// Resend tells the workers again, as when one has come within reach.
+func (c *Controller) Resend() { c.queue.Add(everything) }
+
+// Observe queues the work that a change causes.
+func (c *Controller) Observe(change store.Change) {
+	switch obj := change.Object().(type) {
+	case v1alpha1.Source:
+		if change.SpecChanged() || change.Old.(v1alpha1.Source).SourceStatus().ReadyRevision != obj.SourceStatus().ReadyRevision {
+			c.Resend()
+		}
+	case *v1alpha1.Revision, *v1alpha1.WorkerPool:
+		c.Resend()
+	}
+}
+
+func (c *Controller) reconcile(ctx context.Context, _ store.Key) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	demands := c.demands()
+	if c.pools != nil {
+		err = c.pools.Stock(ctx, demands)
+	} else {
+		request := &workerv1.KeepSparesRequest{}
+		for _, demand := range demands {
+			request.Spares = append(request.Spares, demand.Spares)
+		}
+		_, err = c.worker.KeepSpares(ctx, request)
+	}
+	if err != nil {
+		return fmt.Errorf("ask for spares: %w", err)
+	}
+	c.queue.AddAfter(everything, resend)
+	return nil
+}
+
+// demands lists the spares of each source's ready revision, which is the one that a new actor gets.
+func (c *Controller) demands() (demands []pools.Demand) {
+	for _, kind := range []v1alpha1.Kind{v1alpha1.KindSandboxTemplate, v1alpha1.KindAgent} {
+		for _, source := range c.store.List(kind, "") {
+			ready, _ := revision.Usable(c.store, source.(v1alpha1.Source))
+			if ready == nil || ready.Status.Phase != v1alpha1.RevisionReady {
+				continue
+			}
+			spares := &workerv1.KeepSparesRequest_Spares{
+				Snapshot: ready.Status.Snapshot, Count: revision.SparesOf(c.store, ready),
+				DockerConfigs: revision.Activation(c.store, ready).GetDockerConfigs(),
+			}
+			if spares.GetCount() > 0 {
+				demands = append(demands, pools.Demand{Owner: store.KeyOf(source), Pool: revision.PoolOf(c.store, ready), Spares: spares})
+			}
+		}
+	}
+	return demands
+}

@@ -1,0 +1,122 @@
+package actor
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/sluice-dev/sluice/internal/undo"
+	"github.com/sluice-dev/sluice/netns"
+	"github.com/sluice-dev/sluice/runtime/image"
+	"github.com/sluice-dev/sluice/runtime/runsc"
+)
+
+// survivor is the sandbox of an actor that an earlier process left running.
+type survivor struct {
+	dir    *workDir
+	record *record
+}
+
+// leaseTimeout bounds taking hold of an adopted actor's images, which are in the cache unless someone removed them.
+const leaseTimeout = 10 * time.Second
+
+// Adopt returns the actors that Open found, with the Audit and Output that options gives each. Their connections and
+// lookups are held until their first ApplyPolicy. One that ended meanwhile is Done. After an error all still run.
+func (h *Host) Adopt(options func(Tenancy) Options) ([]*Actor, error) {
+	actors, errs := make([]*Actor, len(h.survivors)), make([]error, len(h.survivors))
+	var adoptions sync.WaitGroup
+	for i, found := range h.survivors {
+		r, opts := found.record, options(found.record.Tenancy)
+		opts.Identity, opts.Tenancy, opts.Policy = Identity{Name: r.Name, Namespace: r.Namespace, UID: r.UID}, &r.Tenancy, nil
+		opts.Job = r.Job
+		actors[i] = h.NewActor(opts)
+		adoptions.Go(func() { errs[i] = actors[i].adopt(found) })
+	}
+	adoptions.Wait()
+	h.survivors = nil
+	return actors, errors.Join(errs...)
+}
+
+// Tenancy is that of the actor's options.
+func (a *Actor) Tenancy() *Tenancy { return a.opts.Tenancy }
+
+// RunscVersions names the builds that the sandboxes which wait for Adopt are running.
+func (h *Host) RunscVersions() (versions []string) {
+	for _, found := range h.survivors {
+		versions = append(versions, found.record.Runsc)
+	}
+	return versions
+}
+
+func (a *Actor) adopt(found survivor) error {
+	a.turn.Lock()
+	defer a.turn.Unlock()
+	a.params, a.base = found.record.Params, found.record.Base
+	if !a.opts.Job {
+		a.startup.stop()
+	}
+	err := a.reoccupy(found)
+	if errors.Is(err, runsc.ErrGone) {
+		a.streams.flow(a.opts, nil)
+		_ = a.teardown(&Failure{Reason: SandboxFailed, Message: "the sandbox ended while no daemon was running, so its exit code is unknown"})
+		return nil
+	}
+	if err != nil {
+		return found.dir.unadoptable(err)
+	}
+	a.egress.adopted = true
+	a.undo.Push(a.egress.close)
+	a.undo.Push(a.dir.forget)
+	a.streams.flow(a.opts, nil)
+	if err := a.sandbox.Unpause(); err != nil {
+		a.host.Logger.Error("an adopted actor may still be paused", "actor", a.opts.Identity.Name, "error", err)
+	}
+	a.ingress.open()
+	go a.supervise()
+	return nil
+}
+
+// reoccupy opens what the earlier process made.
+func (s *site) reoccupy(found survivor) (err error) {
+	s.occupy(found.dir)
+	ctx, cancel := context.WithTimeout(context.Background(), leaseTimeout)
+	defer cancel()
+	var running []specs.Spec
+	for _, c := range found.record.Containers {
+		s.containers, running = append(s.containers, &container{Container: c}), append(running, c.Spec)
+		// The lease only keeps the image from being collected. The sandbox has it mounted already.
+		if img, err := s.host.Images.Pull(ctx, c.Image, image.PullOptions{}); err == nil {
+			s.images = append(s.images, img)
+		} else {
+			s.host.Logger.Warn("an adopted actor's image is missing", "actor", found.record.Name, "error", err)
+		}
+	}
+	if s.artifacts, err = s.host.Snapshots.HeldArtifacts(s.dir.path); err != nil {
+		return err
+	}
+	if s.network, err = netns.OpenPair(s.dir.runtime()); err != nil {
+		return err
+	}
+	s.undo.Push(s.network.Close)
+	s.runsc = s.host.runscFor(found.record.Runsc)
+	if err := errors.Join(s.listen(), s.enclose(false)); err != nil {
+		return err
+	}
+	return s.sandbox.Attach(running)
+}
+
+// Detach is done with an actor. One that is ready and has a Tenancy goes on running, with no egress, for the next
+// process to Adopt. Any other is terminated. The caller's process is expected to exit.
+func (a *Actor) Detach() error {
+	a.endLife(ErrTerminated)
+	a.turn.Lock()
+	defer a.turn.Unlock()
+	if a.ended || a.sandbox == nil || a.opts.Tenancy == nil {
+		return a.teardown(nil)
+	}
+	a.leave(func(undo.Stack) {})
+	return nil
+}

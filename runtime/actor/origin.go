@@ -1,0 +1,65 @@
+package actor
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/sluice-dev/sluice/runtime/runsc"
+	"github.com/sluice-dev/sluice/snapshot"
+)
+
+// origin is where a start comes from: a workload, or else a snapshot.
+type origin struct {
+	workload Workload
+	snapshot *snapshot.Snapshot
+	runsc    *runsc.Binary
+}
+
+func (o origin) images() (references []string) {
+	for _, c := range o.workload.Containers {
+		references = append(references, c.Image)
+	}
+	if o.snapshot != nil {
+		for _, c := range o.snapshot.Manifest.Containers {
+			references = append(references, c.Image)
+		}
+	}
+	return references
+}
+
+func (h *Host) currentRunsc() *runsc.Binary {
+	if h.Builds == nil {
+		return h.Runsc
+	}
+	return h.Builds.Current()
+}
+
+func (h *Host) runscFor(version string) *runsc.Binary {
+	if h.Builds == nil {
+		return h.Runsc
+	}
+	return h.Builds.For(version)
+}
+
+// openSnapshot returns a snapshot that is whole and that this machine can restore, whose image stays until release.
+func (h *Host) openSnapshot(ctx context.Context, name string, currentRunsc bool) (_ origin, release func(), err error) {
+	snap, release, err := h.Snapshots.Acquire(ctx, name)
+	if err != nil {
+		return origin{}, nil, err
+	}
+	from := origin{snapshot: snap}
+	if currentRunsc {
+		from.runsc = h.currentRunsc()
+	} else {
+		from.runsc = h.runscFor(snap.Manifest.Runsc)
+	}
+	build, err := from.runsc.Build()
+	if err == nil {
+		err = snap.Manifest.CheckHost(build.Version, build.CPUFeatures)
+	}
+	if err != nil {
+		release()
+		return origin{}, nil, fmt.Errorf("snapshot %s: %w", name, err)
+	}
+	return from, release, nil
+}

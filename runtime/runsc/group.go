@@ -1,0 +1,70 @@
+package runsc
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Group is a parent cgroup for sandboxes, which exists while it has any. The scheduler weighs them as one, so that
+// however many wake at once, they leave the gateway and the rest of the machine their share. One process uses a name.
+type Group struct {
+	Name string
+
+	mu      sync.Mutex
+	members map[*Sandbox]struct{}
+	// yielding ends a Yield, and is nil outside one.
+	yielding *time.Timer
+}
+
+// yieldFor is how long a Yield lasts. Another does not prolong it, so the sandboxes are never held back for long.
+const yieldFor = 100 * time.Millisecond
+
+// Yield gives the sandboxes the least weight for a moment. Each connection that a revocation closes wakes a sandbox,
+// which would otherwise delay closing the next.
+func (g *Group) Yield() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.yielding != nil || len(g.members) < yieldFrom {
+		return
+	}
+	cgroup(g.Name).weigh(leastWeight)
+	g.yielding = time.AfterFunc(yieldFor, func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		cgroup(g.Name).weigh(normalWeight)
+		g.yielding = nil
+	})
+}
+
+// yieldFrom is how many sandboxes it takes to delay a revocation noticeably.
+const yieldFrom = 16
+
+func (g *Group) join(s *Sandbox) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.members == nil {
+		g.members = map[*Sandbox]struct{}{}
+		// A process that died during a Yield has left the weight low.
+		cgroup(g.Name).weigh(normalWeight)
+	}
+	g.members[s] = struct{}{}
+}
+
+func (g *Group) leave(s *Sandbox) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if delete(g.members, s); len(g.members) > 0 {
+		return nil
+	}
+	for _, dir := range cgroup(g.Name).dirs() {
+		// It is busy while it holds a sandbox that a dead process left, whose own Destroy comes next.
+		if err := unix.Rmdir(dir); err != nil && !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENOENT) {
+			return fmt.Errorf("remove cgroup %s: %w", dir, err)
+		}
+	}
+	return nil
+}
