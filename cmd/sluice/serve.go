@@ -71,7 +71,8 @@ func (d *daemon) startAll(f *serveFlags) error {
 		return err
 	}
 
-	workerClient, err := d.startLocalWorker(plan, extras)
+	leaveRunning := true
+	workerClient, err := d.startLocalWorker(plan, extras, &leaveRunning)
 	if err != nil {
 		return err
 	}
@@ -88,7 +89,10 @@ func (d *daemon) startAll(f *serveFlags) error {
 	}
 	d.stops.Push(func() error {
 		if by := d.stoppedBy.Load(); f.suspendOnExit || by != nil && (*by == syscall.SIGINT || *by == syscall.SIGUSR1) {
-			return op.Shutdown(context.Background())
+			err := op.Shutdown(context.Background())
+			// An actor that could not be suspended keeps its memory by running on.
+			leaveRunning = err != nil
+			return err
 		}
 		op.Stop()
 		return nil
@@ -106,7 +110,8 @@ func (d *daemon) startAll(f *serveFlags) error {
 	return nil
 }
 
-func (d *daemon) startLocalWorker(plan *hostPlan, extras hostExtras) (workerv1.WorkerClient, error) {
+// startLocalWorker reads leaveRunning when the worker stops.
+func (d *daemon) startLocalWorker(plan *hostPlan, extras hostExtras, leaveRunning *bool) (workerv1.WorkerClient, error) {
 	w, err := d.newWorker(plan, extras, worker.Config{})
 	if err != nil {
 		return nil, err
@@ -115,7 +120,12 @@ func (d *daemon) startLocalWorker(plan *hostPlan, extras hostExtras) (workerv1.W
 	if err != nil {
 		return nil, err
 	}
-	d.serveWorker(w, w.Detach, socket)
+	d.serveWorker(w, func() error {
+		if *leaveRunning {
+			return w.Detach()
+		}
+		return w.Close()
+	}, socket)
 	conn, err := d.globals.dialWorker()
 	if err != nil {
 		return nil, err

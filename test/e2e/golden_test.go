@@ -167,6 +167,7 @@ func TestContainersShareASandboxThroughARestore(t *testing.T) {
 	r.Apply(`kind: SandboxTemplate
 metadata: {name: pair}
 spec:
+  spares: 0
   containers:
     - {name: app, image: "` + rig.Image() + `", command: [/workload], readyz: {tcpSocket: {port: 8080}}}
     - name: side
