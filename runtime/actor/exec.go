@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"path"
 	"slices"
@@ -205,7 +204,7 @@ func (p *Process) Wait() (int, error) {
 func (a *Actor) probeTarget(index int) readyz.Target {
 	return readyz.Target{
 		Name: a.containers[index].Name,
-		Dial: func(ctx context.Context, port uint16) (net.Conn, error) { return a.network.Dial(ctx, port) },
+		Dial: a.dial,
 		Exec: func(ctx context.Context, command []string) error {
 			var output tail
 			p, err := a.exec(ctx, index, Command{Args: command, Stdout: &output, Stderr: &output})

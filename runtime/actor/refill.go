@@ -137,7 +137,7 @@ func (s *stock) make(ctx context.Context, made *site, o order) (base string, err
 		return "", err
 	}
 	if o.head == Spare {
-		if err := made.freeze(from.snapshot); err != nil {
+		if err := made.freeze(ctx, from.snapshot); err != nil {
 			return "", err
 		}
 	}

@@ -5,15 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/sluice-dev/sluice/internal/undo"
 	"github.com/sluice-dev/sluice/netns"
+	"github.com/sluice-dev/sluice/readyz"
 	"github.com/sluice-dev/sluice/runtime/image"
 	"github.com/sluice-dev/sluice/runtime/runsc"
 	"github.com/sluice-dev/sluice/snapshot"
@@ -176,12 +179,13 @@ func (s *site) boot(ctx context.Context, from origin, pull image.PullOptions) er
 }
 
 // freeze turns an empty sandbox into a spare.
-func (s *site) freeze(snap *snapshot.Snapshot) error {
+func (s *site) freeze(ctx context.Context, snap *snapshot.Snapshot) error {
 	if _, err := s.sandbox.Start(s.bound(), snap.ImageDir()); err != nil {
 		return err
 	}
 	s.head = Spare
-	// The pages load in the background, so the workload runs for no longer than it takes to stop it.
+	s.warm(ctx)
+	// The pages go on loading while it is paused.
 	if err := s.sandbox.Pause(); err != nil {
 		return err
 	}
@@ -189,6 +193,30 @@ func (s *site) freeze(snap *snapshot.Snapshot) error {
 		return errors.Join(err, errExited)
 	}
 	return nil
+}
+
+// A warm-up is this many probes, unless they take longer than warmLimit, as one does that needs the network.
+const (
+	warmRounds = 3
+	warmLimit  = 500 * time.Millisecond
+)
+
+// warm repeats the probes that connect. A restored process faults on each page that it touches, which makes its first
+// answer several times slower than the next. To the workload these are the last probes before its snapshot.
+func (s *site) warm(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, warmLimit)
+	defer cancel()
+	for range warmRounds {
+		for _, c := range s.containers {
+			if c.Readyz != nil && len(c.Readyz.Exec) == 0 {
+				_ = readyz.Call(ctx, readyz.Check{Probe: *c.Readyz, Target: readyz.Target{Dial: s.dial}}) // Its claim will tell.
+			}
+		}
+	}
+}
+
+func (s *site) dial(ctx context.Context, port uint16) (net.Conn, error) {
+	return s.network.Dial(ctx, port)
 }
 
 // bound returns the containers with what differs between the sandboxes that run them.
