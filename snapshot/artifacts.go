@@ -52,8 +52,8 @@ func (s *Store) HoldArtifacts(snap *Snapshot, holder string) (*Artifacts, error)
 }
 
 func (s *Store) holdArtifacts(from, holder string) (*Artifacts, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.artifacts.Lock()
+	defer s.artifacts.Unlock()
 	dir, err := s.heldBy(from)
 	if dir == "" {
 		return nil, err
@@ -81,13 +81,13 @@ func (s *Store) heldBy(holder string) (string, error) {
 
 // ReleaseArtifacts ends holder's hold, if it has one.
 func (s *Store) ReleaseArtifacts(holder string) error {
-	s.mu.Lock()
+	s.artifacts.Lock()
 	dir, err := s.heldBy(holder)
 	if dir != "" {
 		err = os.Remove(filepath.Join(holder, holdFile))
 	}
 	last := dir != "" && unheld(dir)
-	s.mu.Unlock()
+	s.artifacts.Unlock()
 	if err == nil && last {
 		err = os.RemoveAll(dir)
 	}

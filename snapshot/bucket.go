@@ -11,14 +11,19 @@ import (
 	"net/url"
 	"os"
 	"path"
+	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
+	"golang.org/x/sync/errgroup"
 )
 
 // partBytes is the memory that one upload takes, and with S3's 10,000 parts bounds a file at 156 GiB.
 const partBytes = 16 << 20
+
+const defaultTimeout = "20s"
 
 // Bucket is a prefix in an S3-compatible store, which several workers share.
 type Bucket struct {
@@ -26,7 +31,8 @@ type Bucket struct {
 	name, prefix string
 }
 
-// OpenBucket takes s3://BUCKET[/PREFIX][?endpoint=URL][&region=REGION], and PEM roots to trust besides the system's.
+// OpenBucket takes s3://BUCKET[/PREFIX][?endpoint=URL][&region=REGION][&timeout=DURATION], and PEM roots to trust
+// besides the system's. The timeout is how long a request may make no progress.
 // Credentials come from the AWS variables, the AWS credentials file or the machine's role. It makes no request.
 func OpenBucket(location string, extraRoots []byte) (*Bucket, error) {
 	u, err := url.Parse(location)
@@ -35,8 +41,8 @@ func OpenBucket(location string, extraRoots []byte) (*Bucket, error) {
 	}
 	query := u.Query()
 	for key := range query {
-		if key != "endpoint" && key != "region" {
-			return nil, fmt.Errorf("%q is not one of its parameters, which are endpoint and region", key)
+		if key != "endpoint" && key != "region" && key != "timeout" {
+			return nil, fmt.Errorf("%q is not one of its parameters, which are endpoint, region and timeout", key)
 		}
 	}
 	endpoint, err := url.Parse(cmp.Or(query.Get("endpoint"), os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"), "https://s3.amazonaws.com"))
@@ -48,6 +54,11 @@ func OpenBucket(location string, extraRoots []byte) (*Bucket, error) {
 	if err != nil {
 		return nil, err
 	}
+	timeout, err := time.ParseDuration(cmp.Or(query.Get("timeout"), defaultTimeout))
+	if err != nil || timeout <= 0 {
+		return nil, errors.New("its timeout is not a duration above zero, such as 30s")
+	}
+	transport.DialContext, transport.ResponseHeaderTimeout = impatientDialer(timeout), 0
 	if secure && len(extraRoots) > 0 {
 		if transport.TLSClientConfig.RootCAs, err = x509.SystemCertPool(); err != nil {
 			return nil, err
@@ -129,14 +140,61 @@ func (b *Bucket) list(ctx context.Context, dir string) (names []string, err erro
 	return names, ctx.Err()
 }
 
+// has reports whether there is an object below a directory.
+func (b *Bucket) has(ctx context.Context, dir string) (bool, error) {
+	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.key(dir) + "/", Recursive: true, MaxKeys: 1}) {
+		return true, b.explain(dir, object.Err)
+	}
+	return false, ctx.Err()
+}
+
 func (b *Bucket) remove(ctx context.Context, name string) error {
 	return b.explain(name, b.client.RemoveObject(ctx, b.name, b.key(name), minio.RemoveObjectOptions{}))
 }
 
 func (b *Bucket) removeAll(ctx context.Context, dir string) error {
 	names, err := b.list(ctx, dir)
-	for _, name := range names {
-		err = errors.Join(err, b.remove(ctx, path.Join(dir, name)))
+	if err != nil {
+		return err
 	}
-	return err
+	return b.removeEach(ctx, dir, names)
+}
+
+func (b *Bucket) removeEach(ctx context.Context, dir string, names []string) error {
+	for _, name := range names {
+		if err := b.remove(ctx, path.Join(dir, name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// putFolder uploads the files of a folder into a directory of the same name below dir.
+func (b *Bucket) putFolder(ctx context.Context, dir string, f folder) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, file := range f.files {
+		group.Go(func() error {
+			content, err := f.open(file)
+			if err != nil {
+				return err
+			}
+			defer content.Close()
+			return b.put(ctx, path.Join(dir, f.name, file.Name), content, file.Size)
+		})
+	}
+	return group.Wait()
+}
+
+// getFolder is the reverse of putFolder, into the directory parent.
+func (b *Bucket) getFolder(ctx context.Context, dir, parent, name string, files []File) error {
+	if err := os.Mkdir(filepath.Join(parent, name), 0o700); err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for _, file := range files {
+		group.Go(func() error {
+			return b.getFile(ctx, path.Join(dir, name, file.Name), filepath.Join(parent, name, file.Name))
+		})
+	}
+	return group.Wait()
 }

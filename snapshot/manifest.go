@@ -1,13 +1,15 @@
 // Package snapshot owns the format of a snapshot and the store that keeps them, in a directory and,
 // where several workers share them, in an S3 bucket.
 //
-// A snapshot is a directory: manifest.json, its digest in manifest.sha256, and runsc's checkpoint under image/.
+// A snapshot is a directory: manifest.json, its digest in manifest.sha256, and either runsc's checkpoint, whole, under
+// image/, or its compressed difference from a whole one, the base, under delta/.
 package snapshot
 
 import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -22,12 +24,14 @@ import (
 )
 
 // FormatVersion is the format that this release writes, and the newest that it reads.
-const FormatVersion = 1
+const FormatVersion = 2
 
 const (
 	manifestFile = "manifest.json"
 	digestFile   = "manifest.sha256"
 	imageDir     = "image"
+	deltaDir     = "delta"
+	deltaSuffix  = ".zst"
 )
 
 // Manifest describes a snapshot.
@@ -44,6 +48,10 @@ type Manifest struct {
 	Params []string `json:"params,omitempty"`
 	// Files are the checkpoint's.
 	Files []File `json:"files"`
+	// Deltas are stored in place of Files, one for each. A whole snapshot has none.
+	Deltas []File `json:"deltas,omitempty"`
+	// Base is NAME@DIGEST of the whole snapshot that Deltas take pages from, if they take any.
+	Base string `json:"base,omitempty"`
 }
 
 // Container is all that is needed to run a container again. gVisor refuses to restore under a changed spec, so it is
@@ -70,12 +78,23 @@ type File struct {
 }
 
 // Size is the checkpoint's size in bytes.
-func (m *Manifest) Size() int64 {
-	var size int64
-	for _, file := range m.Files {
+func (m *Manifest) Size() int64 { return sizeOf(m.Files) }
+
+func sizeOf(files []File) (size int64) {
+	for _, file := range files {
 		size += file.Size
 	}
 	return size
+}
+
+func (m *Manifest) whole() bool { return len(m.Deltas) == 0 }
+
+// stored returns the files that the snapshot keeps, and the directory that has them.
+func (m *Manifest) stored() (dir string, files []File) {
+	if m.whole() {
+		return imageDir, m.Files
+	}
+	return deltaDir, m.Deltas
 }
 
 // CheckHost reports why a machine with this runsc build and these CPU features cannot restore the snapshot.
@@ -98,40 +117,80 @@ func digestOf(text []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
-func writeManifest(dir string, m *Manifest) error {
+// writeManifest returns the manifest's digest, and the bytes written.
+func writeManifest(dir string, m *Manifest) (digest string, size int64, err error) {
 	text, err := json.MarshalIndent(m, "", "  ")
 	if err != nil {
-		return err
+		return "", 0, err
 	}
 	if err := os.WriteFile(filepath.Join(dir, manifestFile), text, 0o600); err != nil {
-		return err
+		return "", 0, err
 	}
-	return os.WriteFile(filepath.Join(dir, digestFile), []byte(digestOf(text)+"\n"), 0o600)
+	digest = digestOf(text)
+	return digest, int64(len(text) + len(digest) + 1), os.WriteFile(filepath.Join(dir, digestFile), []byte(digest+"\n"), 0o600)
 }
 
-func readManifest(dir string) (*Manifest, error) {
-	text, err := os.ReadFile(filepath.Join(dir, manifestFile))
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
-	}
-	// The version comes first, since a newer format may lay out everything else differently.
+// checkFormat looks at nothing but the version, since a newer format may lay out everything else differently.
+func checkFormat(manifest []byte) error {
 	var header struct {
 		FormatVersion int `json:"formatVersion"`
 	}
-	if json.Unmarshal(text, &header) == nil && header.FormatVersion > FormatVersion {
-		return nil, fmt.Errorf("it has format version %d, and this release reads up to %d: upgrade Sluice",
-			header.FormatVersion, FormatVersion)
+	if json.Unmarshal(manifest, &header) == nil && header.FormatVersion > FormatVersion {
+		return fmt.Errorf("%w: it has format version %d, and this release reads up to %d: upgrade Sluice",
+			ErrNewerFormat, header.FormatVersion, FormatVersion)
 	}
-	digest, err := os.ReadFile(filepath.Join(dir, digestFile))
+	return nil
+}
+
+func readManifest(dir *os.Root) (m *Manifest, digest string, err error) {
+	text, err := dir.ReadFile(manifestFile)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+		return nil, "", damagedIfMissing(err)
 	}
-	if strings.TrimSpace(string(digest)) != digestOf(text) {
-		return nil, fmt.Errorf("%w: %s does not match its checksum", ErrDamaged, manifestFile)
+	if err := checkFormat(text); err != nil {
+		return nil, "", err
 	}
-	m := &Manifest{}
-	if err := json.Unmarshal(text, m); err != nil {
-		return nil, fmt.Errorf("%w: %s: %w", ErrDamaged, manifestFile, err)
+	recorded, err := dir.ReadFile(digestFile)
+	if err != nil {
+		return nil, "", damagedIfMissing(err)
 	}
-	return m, nil
+	if digest = digestOf(text); strings.TrimSpace(string(recorded)) != digest {
+		return nil, "", fmt.Errorf("%w: %s does not match its checksum", ErrDamaged, manifestFile)
+	}
+	m = &Manifest{}
+	if err = json.Unmarshal(text, m); err == nil {
+		err = m.validate()
+	}
+	if err != nil {
+		return nil, "", fmt.Errorf("%w: %s: %w", ErrDamaged, manifestFile, err)
+	}
+	return m, digest, nil
+}
+
+func readManifestIn(dir string) (m *Manifest, digest string, err error) {
+	root, err := os.OpenRoot(dir)
+	if errors.Is(err, os.ErrNotExist) {
+		err = ErrNotFound
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	defer root.Close()
+	return readManifest(root)
+}
+
+// validate checks what becomes a path or an index.
+func (m *Manifest) validate() error {
+	if !m.whole() && len(m.Deltas) != len(m.Files) {
+		return fmt.Errorf("it has %d files and %d deltas", len(m.Files), len(m.Deltas))
+	}
+	for _, file := range slices.Concat(m.Files, m.Deltas) {
+		if err := ValidateName(file.Name); err != nil {
+			return err
+		}
+	}
+	if m.Base != "" && !baseID(m.Base).valid() {
+		return fmt.Errorf("%q names no base", m.Base)
+	}
+	return nil
 }

@@ -3,7 +3,6 @@ package snapshot
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path"
 	"path/filepath"
@@ -11,19 +10,17 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/sluice-dev/sluice/internal/filecopy"
 )
 
-// A bucket holds snapshots/NAME/, laid out as on disk, and artifacts/ID/ with the set as a tar archive, its digest, and
-// an empty object under holders/ for each snapshot that keeps it. A digest is written last and removed first, so what
-// has one is whole.
+// A bucket holds snapshots/NAME/, laid out as on disk, and the commons bases/ID/ and artifacts/ID/. A whole snapshot
+// keeps its image in bases/, where it can outlive its name. A manifest's digest is written last and removed first, so
+// a snapshot that has one is complete.
 const (
 	sharedSnapshots = "snapshots"
+	sharedBases     = "bases"
 	sharedArtifacts = "artifacts"
-	archiveFile     = "set.tar"
-	archiveDigest   = "set.sha256"
-	holdersDir      = "holders"
+	// holdsDir has an empty object, named as the commons is, for each commons that a snapshot has begun to join.
+	holdsDir = "holds"
 
 	// copyMark is in a local snapshot that the bucket has too. Its modification time is the snapshot's last use.
 	copyMark = "shared"
@@ -33,22 +30,34 @@ const (
 
 // Share makes the bucket the place where snapshots are kept, before the store is first used. The directory then holds
 // copies, of which the least recently used go once they take more than cacheBytes.
-func (s *Store) Share(bucket *Bucket, cacheBytes int64) { s.bucket, s.cacheBytes = bucket, cacheBytes }
+func (s *Store) Share(bucket *Bucket, cacheBytes int64) { s.bucket, s.copyLimit = bucket, cacheBytes }
 
-func (s *Store) upload(ctx context.Context, snap *Snapshot) error {
-	remote := path.Join(sharedSnapshots, snap.Name)
+func (s *Store) upload(ctx context.Context, d *Draft) error {
+	snap, remote := &d.snap, path.Join(sharedSnapshots, d.snap.Name)
 	switch _, err := s.bucket.getText(ctx, path.Join(remote, digestFile)); {
 	case err == nil:
 		return ErrExists
 	case !errors.Is(err, ErrNotFound):
 		return err
 	}
+	dir, err := os.OpenRoot(snap.dir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.uploadArtifacts(groupCtx, snap) })
-	for _, name := range append(imageFiles(snap.Manifest), manifestFile) {
-		group.Go(func() error {
-			return s.bucket.putFile(groupCtx, path.Join(remote, name), filepath.Join(snap.dir, name))
-		})
+	group.Go(func() error {
+		return s.bucket.putFile(groupCtx, path.Join(remote, manifestFile), filepath.Join(snap.dir, manifestFile))
+	})
+	if snap.Manifest.whole() {
+		group.Go(func() error { return s.uploadBase(groupCtx, snap, dir) })
+	} else {
+		group.Go(func() error { return s.bucket.putFolder(groupCtx, remote, folder{dir, deltaDir, snap.Manifest.Deltas}) })
+	}
+	if d.base != nil {
+		group.Go(func() error { return s.uploadBase(groupCtx, snap, d.base.dir) })
 	}
 	if err := group.Wait(); err != nil {
 		return err
@@ -59,215 +68,99 @@ func (s *Store) upload(ctx context.Context, snap *Snapshot) error {
 	return s.bucket.putFile(ctx, path.Join(remote, digestFile), filepath.Join(snap.dir, digestFile))
 }
 
-func imageFiles(m *Manifest) (names []string) {
-	for _, file := range m.Files {
-		names = append(names, path.Join(imageDir, path.Base(file.Name)))
+// join records a hold before it takes it, so that Delete finds it however far the upload got.
+func (s *Store) join(ctx context.Context, snapshot, dir string, upload func(dir string) error) error {
+	if err := s.bucket.putText(ctx, path.Join(sharedSnapshots, snapshot, holdsDir, dir), ""); err != nil {
+		return err
 	}
-	return names
+	return commons{s.bucket, dir}.join(ctx, snapshot, upload)
 }
 
-func (s *Store) uploadArtifacts(ctx context.Context, snap *Snapshot) error {
-	dir, err := s.heldBy(snap.dir)
-	if dir == "" {
-		return err
-	}
-	remote := path.Join(sharedArtifacts, filepath.Base(dir))
-	if err := s.bucket.putText(ctx, path.Join(sharedSnapshots, snap.Name, holdFile), filepath.Base(dir)); err != nil {
-		return err
-	}
-	if err := s.bucket.putText(ctx, path.Join(remote, holdersDir, snap.Name), ""); err != nil {
-		return err
-	}
-	if _, err := s.bucket.getText(ctx, path.Join(remote, archiveDigest)); !errors.Is(err, ErrNotFound) {
-		return err
-	}
-
-	archive, err := os.Create(s.stagingPath())
-	if err != nil {
-		return err
-	}
-	defer os.Remove(archive.Name())
-	if err := errors.Join(filecopy.Pack(archive, dir), archive.Close()); err != nil {
-		return err
-	}
-	measured, err := measure(filepath.Split(archive.Name()))
-	if err == nil {
-		err = s.bucket.putFile(ctx, path.Join(remote, archiveFile), archive.Name())
-	}
-	if err != nil {
-		return err
-	}
-	return s.bucket.putText(ctx, path.Join(remote, archiveDigest), measured.SHA256)
-}
-
-// download makes a local copy. Callers that want one snapshot share the work, and any may give up on it alone.
-func (s *Store) download(ctx context.Context, name string) error {
-	result := s.downloads.DoChan(name, func() (_ any, err error) {
-		if _, err := os.Stat(filepath.Join(s.dir, name)); err == nil {
-			return nil, nil
-		}
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Hour)
-		defer cancel()
-		snap := &Snapshot{Name: name, dir: s.stagingPath()}
-		if err = s.fetch(ctx, snap); err == nil {
-			err = os.Rename(snap.dir, filepath.Join(s.dir, name))
-		}
-		return nil, errors.Join(err, s.discard(snap.dir), s.trimCache())
-	})
-	select {
-	case outcome := <-result:
-		return outcome.Err
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-func (s *Store) fetch(ctx context.Context, snap *Snapshot) (err error) {
-	get := func(ctx context.Context, name string) error {
-		return s.bucket.getFile(ctx, path.Join(sharedSnapshots, snap.Name, name), filepath.Join(snap.dir, name))
-	}
-	if err := os.MkdirAll(snap.ImageDir(), 0o700); err != nil {
-		return err
-	}
-	for _, name := range []string{digestFile, manifestFile} {
-		if err := get(ctx, name); err != nil {
+// uploadBase has the bucket keep snap's base, and uploads it from dir if the bucket lacks it.
+func (s *Store) uploadBase(ctx context.Context, snap *Snapshot, dir *os.Root) error {
+	return s.join(ctx, snap.Name, path.Join(sharedBases, string(snap.base)), func(remote string) error {
+		m, _, err := readManifest(dir)
+		if err != nil {
 			return err
 		}
-	}
-	if snap.Manifest, err = readManifest(snap.dir); err != nil {
-		return err
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return s.fetchArtifacts(ctx, snap) })
-	for _, name := range imageFiles(snap.Manifest) {
-		group.Go(func() error { return get(ctx, name) })
-	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(snap.dir, copyMark), nil, 0o600)
+		for _, name := range []string{manifestFile, digestFile} {
+			text, err := dir.ReadFile(name)
+			if err == nil {
+				err = s.bucket.putText(ctx, path.Join(remote, name), string(text))
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return s.bucket.putFolder(ctx, remote, folder{dir, imageDir, m.Files})
+	})
 }
 
-// sharedSetOf returns the id of the artifacts that a snapshot in the bucket keeps, or "" for none.
-func (s *Store) sharedSetOf(ctx context.Context, name string) (string, error) {
-	id, err := s.bucket.getText(ctx, path.Join(sharedSnapshots, name, holdFile))
+// checkSharedFormat refuses a name under which the bucket has a snapshot of a newer format.
+func (s *Store) checkSharedFormat(ctx context.Context, name string) error {
+	text, err := s.bucket.getText(ctx, path.Join(sharedSnapshots, name, manifestFile))
 	if errors.Is(err, ErrNotFound) {
-		return "", nil
-	}
-	if err == nil {
-		err = ValidateName(id)
+		return nil
 	}
 	if err != nil {
-		return "", err
-	}
-	return id, nil
-}
-
-func (s *Store) fetchArtifacts(ctx context.Context, snap *Snapshot) error {
-	id, err := s.sharedSetOf(ctx, snap.Name)
-	if id == "" {
 		return err
 	}
-	dir := filepath.Join(s.dir, artifactsDir, id)
-	if held, err := s.holdArtifacts(dir, snap.dir); held != nil || err != nil {
-		return err
-	}
-
-	work := s.stagingPath()
-	defer os.RemoveAll(work)
-	if err := s.unpackSet(ctx, id, work); err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// Another snapshot's download may have brought the same set meanwhile.
-	if err := os.Rename(filepath.Join(work, id), dir); err != nil && !errors.Is(err, os.ErrExist) {
-		return err
-	}
-	return os.Link(filepath.Join(dir, holdFile), filepath.Join(snap.dir, holdFile))
-}
-
-func (s *Store) unpackSet(ctx context.Context, id, work string) error {
-	remote, file := path.Join(sharedArtifacts, id), filepath.Join(work, archiveFile)
-	want, err := s.bucket.getText(ctx, path.Join(remote, archiveDigest))
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(os.Mkdir(work, 0o700), s.bucket.getFile(ctx, path.Join(remote, archiveFile), file)); err != nil {
-		return err
-	}
-	if got, err := measure(work, archiveFile); err != nil || got.SHA256 != want {
-		return errors.Join(fmt.Errorf("%w: its artifacts do not match their checksum", ErrDamaged), err)
-	}
-	archive, err := os.Open(file)
-	if err != nil {
-		return err
-	}
-	defer archive.Close()
-	if err := filecopy.Unpack(archive, filecopy.Destination{Path: filepath.Join(work, id), UID: -1, GID: -1}); err != nil {
-		return err
-	}
-	return syncTree(filepath.Join(work, id))
+	return checkFormat([]byte(text))
 }
 
 func (s *Store) deleteShared(ctx context.Context, name string) error {
 	remote := path.Join(sharedSnapshots, name)
-	id, err := s.sharedSetOf(ctx, name)
-	if err == nil {
-		err = s.bucket.remove(ctx, path.Join(remote, digestFile))
+	if err := s.checkSharedFormat(ctx, name); err != nil {
+		return err
 	}
-	if err == nil && id != "" {
-		err = s.releaseSharedSet(ctx, path.Join(sharedArtifacts, id), name)
-	}
+	holds, err := s.bucket.list(ctx, path.Join(remote, holdsDir))
 	if err != nil {
 		return err
+	}
+	// Format version 1 names its artifacts only here.
+	switch id, err := s.sharedSetOf(ctx, name); {
+	case err != nil:
+		return err
+	case id != "" && !slices.Contains(holds, path.Join(sharedArtifacts, id)):
+		holds = append(holds, path.Join(sharedArtifacts, id))
+	}
+	if err := s.bucket.remove(ctx, path.Join(remote, digestFile)); err != nil {
+		return err
+	}
+	for _, dir := range holds {
+		if kind := path.Dir(dir); kind != sharedBases && kind != sharedArtifacts {
+			continue
+		}
+		if err := (commons{s.bucket, dir}).leave(ctx, name); err != nil {
+			return err
+		}
 	}
 	return s.bucket.removeAll(ctx, remote)
 }
 
-func (s *Store) releaseSharedSet(ctx context.Context, set, holder string) error {
-	if err := s.bucket.remove(ctx, path.Join(set, holdersDir, holder)); err != nil {
-		return err
+// trimCopies never removes a snapshot that the bucket does not have, nor a base of one that is still here.
+func (s *Store) trimCopies() (err error) {
+	spare := func(e *entry) bool {
+		return !e.copied.IsZero() && time.Since(e.copied) > recentUse && s.pins[e.name] == 0 && s.needed[e.id] == 0
 	}
-	if others, err := s.bucket.list(ctx, path.Join(set, holdersDir)); err != nil || len(others) > 0 {
-		return err
-	}
-	if err := s.bucket.remove(ctx, path.Join(set, archiveDigest)); err != nil {
-		return err
-	}
-	return s.bucket.remove(ctx, path.Join(set, archiveFile))
-}
-
-// touch notes a use of a local copy, and reports whether the snapshot is one.
-func (s *Store) touch(name string) bool {
-	return s.bucket != nil && os.Chtimes(filepath.Join(s.dir, name, copyMark), time.Time{}, time.Now()) == nil
-}
-
-// trimCache never removes a snapshot that the bucket does not have.
-func (s *Store) trimCache() error {
-	type cached struct {
-		name string
-		used time.Time
-	}
-	names, err := s.ListLocal()
-	var copies []cached
-	for _, name := range names {
-		if mark, err := os.Stat(filepath.Join(s.dir, name, copyMark)); err == nil {
-			copies = append(copies, cached{name, mark.ModTime()})
+	var spares []*entry
+	excess := -s.copyLimit
+	s.mu.Lock()
+	for _, e := range s.entries {
+		if !e.copied.IsZero() {
+			excess += e.storedBytes
+		}
+		if spare(e) {
+			spares = append(spares, e)
 		}
 	}
-	slices.SortFunc(copies, func(a, b cached) int { return b.used.Compare(a.used) })
-	var total int64
-	for _, c := range copies {
-		files, _ := os.ReadDir(filepath.Join(s.dir, c.name, imageDir))
-		for _, file := range files {
-			if info, err := file.Info(); err == nil {
-				total += info.Size()
-			}
-		}
-		if total > s.cacheBytes && time.Since(c.used) > recentUse {
-			err = errors.Join(err, s.deleteLocal(c.name))
-		}
+	if excess > 0 {
+		slices.SortFunc(spares, func(a, b *entry) int { return a.copied.Compare(b.copied) })
+	}
+	s.mu.Unlock()
+	for ; excess > 0 && len(spares) > 0; spares = spares[1:] {
+		excess -= spares[0].storedBytes
+		err = errors.Join(err, s.deleteLocal(spares[0].name, spare))
 	}
 	return err
 }

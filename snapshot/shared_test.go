@@ -1,8 +1,10 @@
 package snapshot_test
 
 import (
+	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,11 +13,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice-dev/sluice/snapshot"
+	"github.com/sluice-dev/sluice/test/fixture/front"
 	"github.com/sluice-dev/sluice/test/fixture/s3server"
 )
 
-func startS3(t *testing.T) *s3server.Server {
-	server := s3server.Start(t, s3server.Options{AccessKeyID: "tester", SecretAccessKey: "opensesame"})
+func startS3(t *testing.T) *s3server.Server { return startS3Behind(t, nil) }
+
+func startS3Behind(t *testing.T, wrap func(http.Handler) http.Handler) *s3server.Server {
+	server := s3server.Start(t, s3server.Options{Options: front.Options{Wrap: wrap}, AccessKeyID: "tester", SecretAccessKey: "opensesame"})
 	server.MakeBucket(t, "state")
 	t.Setenv("AWS_ACCESS_KEY_ID", "tester")
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "opensesame")
@@ -28,6 +33,17 @@ func share(t *testing.T, server *s3server.Server, dir string, cacheBytes int64) 
 	store := open(t, dir)
 	store.Share(bucket, cacheBytes)
 	return store
+}
+
+// objects returns the keys in the bucket that end in suffix.
+func objects(t *testing.T, server *s3server.Server, suffix string) (keys []string) {
+	for object := range server.Client.ListObjectsIter(t.Context(), "state", minio.ListObjectsOptions{Recursive: true}) {
+		require.NoError(t, object.Err)
+		if strings.HasSuffix(object.Key, suffix) {
+			keys = append(keys, object.Key)
+		}
+	}
+	return keys
 }
 
 func TestASnapshotMovesBetweenWorkersWithItsArtifacts(t *testing.T) {
@@ -52,9 +68,7 @@ func TestASnapshotMovesBetweenWorkersWithItsArtifacts(t *testing.T) {
 	require.NoError(t, second.Delete(ctx, "actor"))
 	_, err = second.Load(ctx, "actor")
 	require.ErrorIs(t, err, snapshot.ErrNotFound)
-	for object := range server.Client.ListObjectsIter(ctx, "state", minio.ListObjectsOptions{Recursive: true}) {
-		assert.Fail(t, "left in the bucket", object.Key)
-	}
+	assert.Empty(t, objects(t, server, ""))
 }
 
 func TestADamagedCopyIsFetchedAgainAndADamagedOriginalIsNamed(t *testing.T) {
@@ -65,7 +79,7 @@ func TestADamagedCopyIsFetchedAgainAndADamagedOriginalIsNamed(t *testing.T) {
 	_, err := store.Load(t.Context(), "s")
 	require.NoError(t, err)
 
-	server.Put(t, "state", "team/a/snapshots/s/image/pages.img", []byte("abd"))
+	server.Put(t, "state", objects(t, server, "/pages.img")[0], []byte("abd"))
 	_, err = share(t, server, t.TempDir(), 1<<20).Load(t.Context(), "s")
 	assert.ErrorContains(t, err, "pages.img does not match its checksum")
 }
@@ -96,6 +110,7 @@ func TestTheCacheDropsOnlyOldCopiesOfWhatTheBucketHas(t *testing.T) {
 	store := share(t, server, dir, 1)
 	require.NoError(t, seal(t, store, "old", nil).Publish(ctx))
 	require.NoError(t, os.Chtimes(filepath.Join(dir, "old", "shared"), time.Time{}, time.Now().Add(-time.Hour)))
+	store = share(t, server, dir, 1)
 	require.NoError(t, seal(t, store, "new", nil).Publish(ctx))
 
 	local, err := store.ListLocal()
@@ -107,7 +122,7 @@ func TestTheCacheDropsOnlyOldCopiesOfWhatTheBucketHas(t *testing.T) {
 }
 
 func TestABadLocationIsRefused(t *testing.T) {
-	for _, location := range []string{"/var/snapshots", "s3://", "s3://key:secret@bucket", "s3://b?endpont=x", "s3://b?endpoint=host:9000"} {
+	for _, location := range []string{"/var/snapshots", "s3://", "s3://key:secret@bucket", "s3://b?endpont=x", "s3://b?endpoint=host:9000", "s3://b?timeout=0"} {
 		_, err := snapshot.OpenBucket(location, nil)
 		assert.Error(t, err, location)
 	}

@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -21,12 +22,17 @@ var (
 	// ErrUnavailable means that the bucket did not answer as it should, which may pass.
 	ErrUnavailable = errors.New("the snapshot store is unavailable")
 	ErrDamaged     = errors.New("it is damaged")
+	// ErrNewerFormat means that a later release wrote the snapshot. It is neither read nor changed nor deleted.
+	ErrNewerFormat = errors.New("it is too new")
 )
 
 // Names that begin with a dot are the store's own.
 const (
 	stagingDir   = ".staging"
 	artifactsDir = ".artifacts"
+	// basesDir hides the whole snapshots that have been deleted, or never had a name here, and that deltas need.
+	basesDir  = ".bases"
+	imagesDir = ".images"
 )
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
@@ -44,35 +50,45 @@ func ValidateName(name string) error {
 type Store struct {
 	dir string
 	// bucket is nil unless the store is shared.
-	bucket     *Bucket
-	cacheBytes int64
-	downloads  singleflight.Group
+	bucket                *Bucket
+	copyLimit, imageLimit int64
+	flights               singleflight.Group
+	// artifacts orders taking a hold on artifacts against collecting them.
+	artifacts sync.Mutex
 
-	// mu guards verified, and orders taking a hold on artifacts against collecting them.
-	mu sync.Mutex
-	// verified holds the files whose checksums were right, as they were then. One that has not changed is not read again.
-	verified map[string][]stamp
+	// mu guards what follows, and is held across the rename that each change stands for.
+	mu      sync.Mutex
+	entries map[string]*entry
+	hidden  map[baseID]*entry
+	// needed counts the snapshots and the work in progress that rest on each base.
+	needed map[baseID]int
+	// opaque counts the entries that are.
+	opaque int
+	// parsed are the entries that have their manifests.
+	parsed     []*entry
+	pins       map[string]int
+	images     map[string]*cachedImage
+	imageBytes int64
 }
 
-// Snapshot is a verified snapshot.
-type Snapshot struct {
-	Name     string
-	Manifest *Manifest
-	dir      string
-}
-
-// ImageDir is where runsc restores from.
-func (s *Snapshot) ImageDir() string { return filepath.Join(s.dir, imageDir) }
-
-// Open opens the store in dir, and discards what an earlier process had not published.
+// Open opens the store in dir, and discards what an earlier process had not published or not finished deleting. It
+// reads every manifest.
 func Open(dir string) (*Store, error) {
-	s := &Store{dir: dir, verified: map[string][]stamp{}}
-	err := errors.Join(
-		os.RemoveAll(filepath.Join(dir, stagingDir)),
-		os.MkdirAll(filepath.Join(dir, stagingDir), 0o700),
-		os.MkdirAll(filepath.Join(dir, artifactsDir), 0o700),
-	)
-	if err == nil {
+	s := &Store{
+		dir: dir, imageLimit: DefaultImageCacheBytes, entries: map[string]*entry{}, hidden: map[baseID]*entry{},
+		needed: map[baseID]int{}, pins: map[string]int{}, images: map[string]*cachedImage{},
+	}
+	err := os.RemoveAll(filepath.Join(dir, stagingDir))
+	for _, own := range []string{stagingDir, artifactsDir, basesDir, imagesDir} {
+		err = errors.Join(err, os.MkdirAll(filepath.Join(dir, own), 0o700))
+	}
+	for _, step := range []func() error{s.scan, s.scanBases, s.scanImages, s.collectBases} {
+		if err == nil {
+			err = step()
+		}
+	}
+	// A snapshot that cannot be read may keep artifacts in a way that is not known here.
+	if err == nil && s.opaque == 0 {
 		err = s.collectArtifacts()
 	}
 	if err != nil {
@@ -81,39 +97,22 @@ func Open(dir string) (*Store, error) {
 	return s, nil
 }
 
-// Load returns a snapshot whose files match their checksums. A damaged one is left as it is, unless it is only
-// a copy of the bucket's.
-func (s *Store) Load(ctx context.Context, name string) (_ *Snapshot, err error) {
-	defer wrap(&err, "snapshot", name)
-	if err := ValidateName(name); err != nil {
-		return nil, err
-	}
-	isCopy := s.touch(name)
-	snap, err := s.loadLocal(name)
-	if isCopy && errors.Is(err, ErrDamaged) {
-		err = errors.Join(s.deleteLocal(name), ErrNotFound)
-	}
-	if s.bucket == nil || !errors.Is(err, ErrNotFound) {
-		return snap, err
-	}
-	if err := s.download(ctx, name); err != nil {
-		return nil, err
-	}
-	return s.loadLocal(name)
-}
+func (s *Store) path(name string) string { return filepath.Join(s.dir, name) }
 
-func (s *Store) loadLocal(name string) (_ *Snapshot, err error) {
-	snap := &Snapshot{Name: name, dir: filepath.Join(s.dir, name)}
-	if _, err := os.Stat(snap.dir); errors.Is(err, os.ErrNotExist) {
-		return nil, ErrNotFound
+func (s *Store) stagingPath() string { return filepath.Join(s.dir, stagingDir, rand.Text()) }
+
+// install gives a finished directory its name.
+func (s *Store) install(e *entry, dir string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	err := os.Rename(dir, s.path(e.name))
+	if errors.Is(err, os.ErrExist) {
+		return ErrExists
 	}
-	if snap.Manifest, err = readManifest(snap.dir); err != nil {
-		return nil, err
+	if err == nil {
+		s.enter(e)
 	}
-	if err := s.verify(snap); err != nil {
-		return nil, err
-	}
-	return snap, nil
+	return err
 }
 
 // List names the published snapshots. One whose upload was cut short is not among them, though Delete removes it.
@@ -150,11 +149,14 @@ func (s *Store) ListLocal() ([]string, error) {
 	return names, nil
 }
 
-// Delete removes a snapshot. A sandbox that is still loading it has its files open and is not disturbed. Deleting what
-// is gone succeeds.
+// Delete removes a snapshot and frees its name. The bytes of a base stay until the last snapshot that needs them goes.
+// A sandbox that is still loading it has its files open and is not disturbed. Deleting what is gone succeeds.
 func (s *Store) Delete(ctx context.Context, name string) (err error) {
 	defer wrap(&err, "delete snapshot", name)
 	if err := ValidateName(name); err != nil {
+		return err
+	}
+	if _, _, err := s.lookUp(name); errors.Is(err, ErrNewerFormat) {
 		return err
 	}
 	if s.bucket != nil {
@@ -162,21 +164,51 @@ func (s *Store) Delete(ctx context.Context, name string) (err error) {
 			return err
 		}
 	}
-	return s.deleteLocal(name)
+	return s.deleteLocal(name, anyEntry)
 }
 
-func (s *Store) deleteLocal(name string) error {
-	s.mu.Lock()
-	delete(s.verified, name)
-	s.mu.Unlock()
-	doomed := s.stagingPath()
-	if err := os.Rename(filepath.Join(s.dir, name), doomed); err != nil {
-		if errors.Is(err, os.ErrNotExist) {
-			return nil
-		}
+func anyEntry(*entry) bool { return true }
+
+// deleteLocal removes a snapshot from this machine if may, which is called under s.mu, agrees.
+func (s *Store) deleteLocal(name string, may func(*entry) bool) error {
+	if _, _, err := s.lookUp(name); errors.Is(err, ErrNewerFormat) {
 		return err
 	}
-	return s.discard(doomed)
+	s.mu.Lock()
+	e := s.entries[name]
+	if e == nil || !may(e) {
+		s.mu.Unlock()
+		return nil
+	}
+	hidden, gone := s.hideAs(e), s.stagingPath()
+	if hidden != "" {
+		gone = s.hiddenPath(hidden)
+	}
+	if err := os.Rename(s.path(name), gone); err != nil {
+		s.mu.Unlock()
+		return err
+	}
+	if hidden != "" {
+		s.hidden[hidden] = e
+	}
+	image, err := s.evict(name)
+	s.leave(name)
+	s.mu.Unlock()
+
+	if hidden != "" {
+		// Deltas hold the artifacts themselves.
+		return errors.Join(err, s.ReleaseArtifacts(gone))
+	}
+	return errors.Join(err, os.RemoveAll(image), s.discard(gone), s.collectBases())
+}
+
+// condemn moves a directory, if it exists, to where it can be removed at leisure and no crash leaves part of it.
+func (s *Store) condemn(dir string) (doomed string, err error) {
+	doomed = s.stagingPath()
+	if err := os.Rename(dir, doomed); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return "", err
+	}
+	return doomed, nil
 }
 
 func (s *Store) discard(dir string) error {
