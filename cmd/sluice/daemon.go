@@ -30,15 +30,17 @@ import (
 type daemonFlags struct {
 	host                         hostFlags
 	snapshotStore, snapshotCache string
+	restoreCache                 string
 	metrics                      string
 	logFormat, logLevel          string
 	runscTimeout                 time.Duration
 }
 
 func (f *daemonFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.snapshotStore, "snapshot-store", "", "keep snapshots at `s3://BUCKET/PREFIX`[?endpoint=URL][&region=R] (default: the state directory)")
+	flags.StringVar(&f.snapshotStore, "snapshot-store", "", "keep snapshots at `s3://BUCKET/PREFIX`[?endpoint=URL][&region=R][&timeout=20s] (default: the state directory)")
 	flags.StringVar(&f.snapshotCache, "snapshot-cache", "20Gi", "with --snapshot-store, the `SIZE` of the local copies to keep")
 	flags.DurationVar(&f.runscTimeout, "runsc-timeout", runsc.DefaultTimeout, "kill a call of runsc after this long, or a checkpoint or restore after ten times that")
+	flags.StringVar(&f.restoreCache, "restore-cache", "10Gi", "the `SIZE` of the suspended actors' images to keep ready to restore; 0 keeps none")
 	f.registerMonitoring(flags)
 	f.host.register(flags)
 }
@@ -142,9 +144,17 @@ func (d *daemon) newWorker(plan *hostPlan, extras hostExtras, config worker.Conf
 }
 
 func (d *daemon) openSnapshots(extraRoots []byte) (*snapshot.Store, error) {
+	imageBytes, err := parseBytes("--restore-cache", d.flags.restoreCache)
+	if err != nil && d.flags.restoreCache != "0" {
+		return nil, err
+	}
 	store, err := snapshot.Open(d.globals.path(snapshotsDir))
-	if err != nil || d.flags.snapshotStore == "" {
-		return store, err
+	if err != nil {
+		return nil, err
+	}
+	store.CacheImages(imageBytes)
+	if d.flags.snapshotStore == "" {
+		return store, nil
 	}
 	bucket, err := snapshot.OpenBucket(d.flags.snapshotStore, extraRoots)
 	if err != nil {
