@@ -97,6 +97,12 @@ func (s *Store) commit(batch []*request) {
 		}
 	}
 	for _, r := range batch {
+		if err != nil && len(batch) > 1 {
+			// One that does not fit on the disk must not fail the others.
+			r.results, r.err = nil, nil
+			s.commit([]*request{r})
+			continue
+		}
 		if err != nil {
 			r.err = err
 		}

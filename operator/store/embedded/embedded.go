@@ -29,8 +29,9 @@ type Store struct {
 	closing  chan struct{}
 	close    func() error
 
-	// version is the last resourceVersion given out. It belongs to the writing goroutine.
+	// version is the last resourceVersion given out. It belongs to the writing goroutine, as does reserve.
 	version uint64
+	reserve reserve
 }
 
 var _ store.Store = (*Store)(nil)
@@ -44,6 +45,7 @@ func Open(path string) (*Store, error) {
 		events:   newEventLog(),
 		requests: make(chan *request),
 		closing:  make(chan struct{}),
+		reserve:  reserve{path: path},
 	}
 	if err := s.load(path); err != nil {
 		return nil, err

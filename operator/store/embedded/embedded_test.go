@@ -175,7 +175,7 @@ func TestSecondOpenerIsRefused(t *testing.T) {
 
 func TestUnreadableFilesAreRefusedAndLeftUntouched(t *testing.T) {
 	s, path := fresh(t)
-	require.NoError(t, s.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(metaBucket).Put(formatKey, []byte("2")) }))
+	require.NoError(t, s.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(metaBucket).Put(formatKey, []byte("99")) }))
 	require.NoError(t, s.Close())
 	newer, err := os.ReadFile(path)
 	require.NoError(t, err)
@@ -183,7 +183,7 @@ func TestUnreadableFilesAreRefusedAndLeftUntouched(t *testing.T) {
 		content []byte
 		message string
 	}{
-		{newer, "format version 2"},
+		{newer, "format version 99"},
 		{newer[:2*os.Getpagesize()], "damaged"},
 		{[]byte(strings.Repeat("not a store", 2000)), "damaged"},
 	} {

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
-	"strconv"
 	"strings"
 	"time"
 
@@ -18,10 +17,6 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/store"
 )
-
-// FormatVersion is the layout that this package reads and writes. The bucket "meta" holds it, "objects" maps
-// KIND/NAMESPACE/NAME to JSON and counts resourceVersions in its sequence, and "events" maps a UID to a JSON list.
-const FormatVersion = 1
 
 const fileMode = 0o600
 
@@ -61,7 +56,11 @@ func (s *Store) load(path string) (err error) {
 		if s.db, err = openFile(path, true); err != nil {
 			return err
 		}
-		if err := errors.Join(s.db.View(checkFormat), s.db.Close()); err != nil {
+		err := s.db.View(func(tx *bbolt.Tx) error {
+			_, err := formatOf(tx, FormatVersion)
+			return err
+		})
+		if err := errors.Join(err, s.db.Close()); err != nil {
 			return err
 		}
 	}
@@ -71,10 +70,10 @@ func (s *Store) load(path string) (err error) {
 	if err := os.Chmod(path, fileMode); err != nil {
 		return err
 	}
-	if err := s.db.Update(prepare); err != nil {
+	if err := migrate(s.db, migrations[:], s.read); err != nil {
 		return err
 	}
-	return errors.Join(s.db.View(s.read), syncDirectory(filepath.Dir(path)))
+	return syncDirectory(filepath.Dir(path))
 }
 
 func openFile(path string, readOnly bool) (*bbolt.DB, error) {
@@ -101,32 +100,6 @@ func syncDirectory(path string) error {
 		return err
 	}
 	return errors.Join(dir.Sync(), dir.Close())
-}
-
-func checkFormat(tx *bbolt.Tx) error {
-	meta := tx.Bucket(metaBucket)
-	if meta == nil {
-		return tx.ForEach(func([]byte, *bbolt.Bucket) error { return damaged(errors.New("no format version")) })
-	}
-	switch format, err := strconv.Atoi(string(meta.Get(formatKey))); {
-	case err != nil || format < 1:
-		return damaged(errors.New("no format version"))
-	case format > FormatVersion:
-		return fmt.Errorf("it has format version %d, and this Sluice reads up to version %d: upgrade Sluice", format, FormatVersion)
-	}
-	return nil
-}
-
-func prepare(tx *bbolt.Tx) error {
-	if err := checkFormat(tx); err != nil {
-		return err
-	}
-	for _, name := range [][]byte{metaBucket, objectsBucket, eventsBucket} {
-		if _, err := tx.CreateBucketIfNotExists(name); err != nil {
-			return err
-		}
-	}
-	return tx.Bucket(metaBucket).Put(formatKey, []byte(strconv.Itoa(FormatVersion)))
 }
 
 func (s *Store) read(tx *bbolt.Tx) error {
@@ -168,15 +141,24 @@ func (s *Store) save(changes []store.Change, events map[types.UID][]store.Event)
 				return err
 			}
 		}
+		var created int64
 		for _, change := range changes {
-			if err := put(objects, fileKey(store.KeyOf(change.Object())), change.New, change.New != nil); err != nil {
+			key := fileKey(store.KeyOf(change.Object()))
+			if err := put(objects, key, change.New, change.New != nil); err != nil {
 				return err
+			}
+			if change.Old == nil {
+				created += int64(len(objects.Get(key)))
 			}
 			if change.New == nil {
 				if err := logs.Delete([]byte(change.Old.GetUID())); err != nil {
 					return err
 				}
 			}
+		}
+		// Pages are split when half full.
+		if err := s.reserve.cover(tx.Size() + 2*created); err != nil && created > 0 {
+			return err
 		}
 		return objects.SetSequence(s.version)
 	})
