@@ -27,7 +27,7 @@ spec:
   securityContext: {runAsUser: 1000}
   containers:
     - name: app
-      image: curlimages/curl:8.16.0
+      image: buildpack-deps:bookworm-curl
       command: [sh, -c]
       args:
         - |
