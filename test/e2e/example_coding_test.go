@@ -2,7 +2,10 @@ package e2e_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
+	"regexp"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -14,27 +17,47 @@ import (
 	"github.com/sluice-dev/sluice/test/fixture/rig"
 )
 
-// runsCommand has the model call Codex's shell tool, and wait as long as that lets it.
-func runsCommand(t *testing.T, id, command string) provider.Reply {
-	arguments, err := json.Marshal(struct {
-		Command string `json:"cmd"`
-		Wait    int    `json:"yield_time_ms"`
-	}{command, 30_000})
-	require.NoError(t, err)
-	return provider.Reply{ToolCalls: []provider.ToolCall{{ID: id, Name: "exec_command", Arguments: string(arguments)}}}
+var stillRunning = regexp.MustCompile(`Process running with session ID (\d+)`)
+
+// directCodex plays a model that has Codex run commands one after the other, waits for each, and then answers.
+func directCodex(t *testing.T, answer string, commands ...string) func(provider.Request) provider.Reply {
+	var started atomic.Int32
+	return func(req provider.Request) provider.Reply {
+		if req.Method != http.MethodPost {
+			return provider.Reply{}
+		}
+		var turn struct{ Input []json.RawMessage }
+		assert.NoError(t, json.Unmarshal(req.Body, &turn))
+		call := func(tool, arguments string) provider.Reply {
+			return provider.Reply{ToolCalls: []provider.ToolCall{{ID: "call-" + itoa(len(turn.Input)), Name: tool, Arguments: arguments}}}
+		}
+		if session := stillRunning.FindSubmatch(turn.Input[len(turn.Input)-1]); session != nil {
+			return call("write_stdin", fmt.Sprintf(`{"session_id": %s, "chars": ""}`, session[1]))
+		}
+		if n := int(started.Add(1)); n <= len(commands) {
+			return call("exec_command", fmt.Sprintf(`{"cmd": %q, "yield_time_ms": 250}`, commands[n-1]))
+		}
+		return provider.Reply{Text: answer}
+	}
 }
 
 func TestTheCodingAgentExample(t *testing.T) {
 	r := parallel(t)
 	const modelKey, gitToken = "real-model-key", "real-git-token"
-	model := provider.New(modelKey)
-	llm := r.HTTPS("llm.test", model.ServeHTTP)
 	packages := http.NewServeMux()
 	servePackages(t, packages)
 	npm := r.HTTPS("npm.test", packages.ServeHTTP)
 	git := gitserver.Start(t, gitserver.Options{Options: r.TLS("git.test"), Username: "robot", Password: gitToken})
 	git.Commit(t, "team/app.git", ociimage.File{Name: "package.json", Content: "{}"}, ociimage.File{Name: "main.js", Content: "\n"})
 	git.Commit(t, "team/other.git", ociimage.File{Name: "README", Content: "not for this agent"})
+	model := &provider.Provider{Key: modelKey, Respond: directCodex(t, "The greeting is pushed.",
+		"git clone "+git.RepoURL("team/app.git"),
+		"cd app && npm install @team/greeting",
+		`cd app && echo 'require("@team/greeting")' >main.js && node main.js`,
+		"cd app && git commit -am Greet && git push",
+		"env; git clone "+git.RepoURL("team/other.git"),
+	)}
+	llm := r.HTTPS("llm.test", model.ServeHTTP)
 
 	r.Serve()
 	r.Must("apply", "-f", r.File("agent.yaml", rig.Example(t, "coding-agent/agent.yaml",
@@ -44,14 +67,6 @@ func TestTheCodingAgentExample(t *testing.T) {
 		"replace-with-the-model-key", modelKey, "replace-with-the-git-token", gitToken)))
 	r.Must("create", "task-1", "--from", "agent/coder")
 
-	model.Script(
-		runsCommand(t, "clone", "git clone "+git.RepoURL("team/app.git")),
-		runsCommand(t, "install", "cd app && npm install @team/greeting"),
-		runsCommand(t, "edit", `cd app && echo 'require("@team/greeting")' >main.js && node main.js`),
-		runsCommand(t, "push", "cd app && git commit -am Greet && git push"),
-		runsCommand(t, "stray", "env; git clone "+git.RepoURL("team/other.git")),
-		provider.Reply{Text: "The greeting is pushed."},
-	)
 	result := r.Try("exec", "task-1", "--", "/app/solve", "Make the app greet")
 	require.Zero(t, result.Code, result.Stderr)
 	assert.Contains(t, result.Stdout, "The greeting is pushed.")
