@@ -75,6 +75,7 @@ case $purpose in
 test | bench)
   "$here/tool.sh" versitygw --version >/dev/null
   "$here/clients-rootfs.sh" >/dev/null
+  [ "$purpose" != test ] || for example in coding-agent mcp; do "$here/example-rootfs.sh" "$example" >/dev/null; done
   ;;
 cluster)
   "$here/cluster/tools.sh" kubernetes >/dev/null

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 
+	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-dev/sluice/operator"
@@ -107,6 +108,10 @@ func (d *daemon) startAll(f *serveFlags) error {
 	d.ready.Store(true)
 	d.serveHTTP(socket, op.Control())
 	d.log.Info("serving", "version", version(), "ingress", ingress.Addr().String(), "metrics", metrics)
+	// With this, `systemctl start` returns only once the socket answers.
+	if _, err := systemd.SdNotify(true, systemd.SdNotifyReady); err != nil {
+		d.log.Warn("cannot tell systemd that the daemon is ready", "error", err)
+	}
 	return nil
 }
 

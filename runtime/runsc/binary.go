@@ -18,8 +18,8 @@ import (
 	"time"
 )
 
-const remedy = "`make build` in Sluice's source tree builds bin/runsc and bin/gvisor-bin/; " +
-	"put both beside sluice, or pass --runsc PATH"
+const remedy = "run `sluice install-runsc`, which builds it with Go and gcc and puts it beside sluice, " +
+	"or give --runsc the bin/runsc that `make build` makes"
 
 // sidecarDir is beside runsc, and holds the programs that it starts.
 const sidecarDir = "gvisor-bin"

@@ -26,12 +26,20 @@ func directCodex(t *testing.T, answer string, commands ...string) func(provider.
 		if req.Method != http.MethodPost {
 			return provider.Reply{}
 		}
-		var turn struct{ Input []json.RawMessage }
+		var turn struct {
+			Input []struct{ Output json.RawMessage }
+		}
 		assert.NoError(t, json.Unmarshal(req.Body, &turn))
 		call := func(tool, arguments string) provider.Reply {
 			return provider.Reply{ToolCalls: []provider.ToolCall{{ID: "call-" + itoa(len(turn.Input)), Name: tool, Arguments: arguments}}}
 		}
-		if session := stillRunning.FindSubmatch(turn.Input[len(turn.Input)-1]); session != nil {
+		var lastOutput []byte
+		for _, item := range turn.Input {
+			if item.Output != nil {
+				lastOutput = item.Output
+			}
+		}
+		if session := stillRunning.FindSubmatch(lastOutput); session != nil {
 			return call("write_stdin", fmt.Sprintf(`{"session_id": %s, "chars": ""}`, session[1]))
 		}
 		if n := int(started.Add(1)); n <= len(commands) {
