@@ -34,6 +34,8 @@ type Server struct {
 	ledger    *Ledger
 	log       *slog.Logger
 	metrics   metrics
+	limiter   limiter
+	load      load
 
 	// life ends at Close, and with it every call.
 	life  context.Context
@@ -59,6 +61,8 @@ func NewServer(options Options) (*Server, error) {
 		verifier: verifier, transport: options.Transport, ledger: options.Ledger,
 		log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), metrics: newMetrics(),
 		gateways: map[gatewayName]map[string]*route{},
+		limiter:  limiter{ledger: options.Ledger, rates: map[Account]*rate{}, held: map[Account]USD{}},
+		load:     load{callers: map[string]callerLoad{}},
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	return s, nil
@@ -95,7 +99,26 @@ func (s *Server) RemoveGateway(namespace, name string) {
 	delete(s.gateways, gatewayName{namespace, name})
 }
 
-// Close ends the calls in flight, and returns once they are charged. Later calls get 503.
+func (s *Server) routes(name gatewayName) (routes map[string]*route, hosted bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	routes, hosted = s.gateways[name]
+	return routes, hosted
+}
+
+// enter adds a call for Close to wait for, unless Close has begun.
+func (s *Server) enter() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if s.life.Err() != nil {
+		return false
+	}
+	s.calls.Add(1)
+	return true
+}
+
+// Close ends the calls in flight, and returns once they are charged. Later calls get 503. A plain call can outlast its
+// caller by minutes, so give http.Server.Shutdown a deadline and call Close after it.
 func (s *Server) Close() {
 	s.mu.Lock()
 	s.end()

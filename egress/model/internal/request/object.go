@@ -1,0 +1,132 @@
+package request
+
+import (
+	"bytes"
+	"encoding/json/jsontext"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// maxCount is above any real count of tokens, and low enough that a product of two fits in an int64.
+const maxCount = 1 << 30
+
+// object is a JSON object's members in order, with their values as they were written.
+type object []member
+
+type member struct {
+	name  string
+	value jsontext.Value
+}
+
+// get returns nil for a member that is absent or null.
+func (o object) get(name string) jsontext.Value {
+	for _, m := range o {
+		if m.name == name && m.value.Kind() != jsontext.KindNull {
+			return m.value
+		}
+	}
+	return nil
+}
+
+func (o *object) set(name string, value jsontext.Value) {
+	if i := slices.IndexFunc(*o, func(m member) bool { return m.name == name }); i >= 0 {
+		(*o)[i].value = value
+		return
+	}
+	*o = append(*o, member{name, value})
+}
+
+func (o *object) remove(name string) {
+	*o = slices.DeleteFunc(*o, func(m member) bool { return m.name == name })
+}
+
+// flag takes only a boolean, since some servers read "true" or 1 as one and others do not.
+func (o object) flag(name string) (bool, error) {
+	value := o.get(name)
+	if value != nil && value.Kind() != jsontext.KindTrue && value.Kind() != jsontext.KindFalse {
+		return false, fmt.Errorf("%s must be true or false", name)
+	}
+	return value.Kind() == jsontext.KindTrue, nil
+}
+
+// count takes a whole number in any notation, and returns it within ±maxCount.
+func (o object) count(name string) (n int64, given bool, err error) {
+	value := o.get(name)
+	if value == nil {
+		return 0, false, nil
+	}
+	// A number that is out of range parses as an infinity.
+	f, _ := strconv.ParseFloat(string(value), 64)
+	if value.Kind() != jsontext.KindNumber || f != math.Trunc(f) {
+		return 0, false, fmt.Errorf("%s must be a whole number", name)
+	}
+	return int64(max(-maxCount, min(f, maxCount))), true, nil
+}
+
+// child returns the members of an object that is a member, and none if it is absent or null.
+func (o object) child(name string) (object, error) {
+	value := o.get(name)
+	if value == nil {
+		return nil, nil
+	}
+	if value.Kind() != jsontext.KindBeginObject {
+		return nil, fmt.Errorf("%s must be an object", name)
+	}
+	return newScanner(value, Rules{}).document()
+}
+
+func (o object) encode() []byte {
+	size := 2
+	for _, m := range o {
+		size += len(m.name) + len(m.value) + 4
+	}
+	out := bytes.NewBuffer(make([]byte, 0, size))
+	out.WriteByte('{')
+	for i, m := range o {
+		if i > 0 {
+			out.WriteByte(',')
+		}
+		name, _ := jsontext.AppendQuote(out.AvailableBuffer(), m.name) // The scanner refused invalid UTF-8.
+		out.Write(name)
+		out.WriteByte(':')
+		out.Write(m.value)
+	}
+	out.WriteByte('}')
+	return out.Bytes()
+}
+
+// fold maps together the names that some server takes for the same. Go and Java fold case by Unicode's rules, under
+// which "ſ" is an "s" and "ı" an "i". Others ignore punctuation, so that maxTokens is max_tokens.
+func fold(name string) string {
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsLetter(r) && !unicode.IsDigit(r) {
+			return -1
+		}
+		return unicode.ToLower(unicode.ToUpper(r))
+	}, name)
+}
+
+// names has proper spellings by their folded form.
+type names map[string]string
+
+func namesOf(proper ...string) names {
+	n := make(names, len(proper))
+	for _, name := range proper {
+		n[fold(name)] = name
+	}
+	return n
+}
+
+// check refuses any other spelling of the names, so that the gateway and the provider read the same member.
+func (n names) check(o object) error {
+	for _, m := range o {
+		if proper, ok := n[fold(m.name)]; ok && proper != m.name {
+			return fmt.Errorf("the key %.64q must be spelled %q", m.name, proper)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,143 @@
+// Package request checks the JSON body of a model call and rewrites it for the provider. It changes only the members
+// that it governs, and passes every other value on byte for byte.
+package request
+
+import (
+	"encoding/json/jsontext"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+)
+
+// Endpoint is the kind of call that a body is for.
+type Endpoint string
+
+// The endpoints that take a body, by their paths under /v1/.
+const (
+	Chat        Endpoint = "chat/completions"
+	Responses   Endpoint = "responses"
+	Embeddings  Endpoint = "embeddings"
+	Messages    Endpoint = "messages"
+	CountTokens Endpoint = "messages/count_tokens"
+)
+
+// Rules are what a route asks of a body. Each zero value asks nothing.
+type Rules struct {
+	Model     string
+	MaxOutput int64
+	// ChatLimit names the member that must carry MaxOutput in a chat completion.
+	ChatLimit string
+	Deny      []*regexp.Regexp
+}
+
+// Request is a body that may be sent, and what is known of the call.
+type Request struct {
+	Body   []byte
+	Stream bool
+	// HideUsage means that the stream will have a usage chunk that the caller did not ask for.
+	HideUsage bool
+	// Input estimates the input tokens. Output is the most output tokens, or a guess if nothing limits them.
+	Input, Output int64
+}
+
+// DeniedError says that the pattern with this index matched.
+type DeniedError struct{ Pattern int }
+
+func (e DeniedError) Error() string {
+	return fmt.Sprintf("the request was not sent: it matches guardrails.denyPatterns[%d]", e.Pattern)
+}
+
+var (
+	// otherModels let some upstreams answer with a model other than the one in "model".
+	otherModels = []string{"models", "fallbacks", "context_window_fallbacks", "content_policy_fallbacks", "deployment_id"}
+	// redirections let an upstream that is itself a proxy send the call elsewhere, or with other headers.
+	redirections = []string{"api_base", "base_url", "user_config", "extra_headers"}
+	// governed are the members that Rewrite reads or sets.
+	governed = namesOf(slices.Concat(otherModels, redirections, limitNames, choiceNames,
+		[]string{"model", "stream", "stream_options", "background", "thinking", "tools", "extra_body"})...)
+	streamOptions = namesOf("include_usage")
+)
+
+// Rewrite applies the rules. Its errors are fit to show to the caller.
+func Rewrite(body []byte, endpoint Endpoint, rules Rules) (Request, error) {
+	s := newScanner(body, rules)
+	top, err := s.document()
+	if err != nil {
+		return Request{}, err
+	}
+	if err := refuseDetours(top, rules); err != nil {
+		return Request{}, err
+	}
+	r := Request{Input: s.tokens()}
+	if rules.Model != "" {
+		name, err := jsontext.AppendQuote(nil, rules.Model)
+		if err != nil {
+			return Request{}, err
+		}
+		top.set("model", name)
+	}
+	if endpoint != Embeddings && endpoint != CountTokens {
+		if r.Output, err = limitOutput(&top, endpoint, rules); err != nil {
+			return Request{}, err
+		}
+		if r.Stream, err = top.flag("stream"); err != nil {
+			return Request{}, err
+		}
+	}
+	if r.Stream && endpoint == Chat {
+		if r.HideUsage, err = askForUsage(&top); err != nil {
+			return Request{}, err
+		}
+	}
+	r.Body = top.encode()
+	return r, nil
+}
+
+// refuseDetours refuses the members that lead round the pin, a guardrail or the meter.
+func refuseDetours(top object, rules Rules) error {
+	if err := governed.check(top); err != nil {
+		return err
+	}
+	for _, name := range redirections {
+		if top.get(name) != nil {
+			return fmt.Errorf("%s is not allowed: the route decides where a call goes, and with which headers", name)
+		}
+	}
+	for _, name := range otherModels {
+		if rules.Model != "" && top.get(name) != nil {
+			return fmt.Errorf("%s is not allowed: the route pins its model", name)
+		}
+	}
+	if background, err := top.flag("background"); err != nil {
+		return err
+	} else if background {
+		return errors.New("background is not allowed: such a call reports no usage; stream it instead")
+	}
+	// Some proxies lay extra_body over the request.
+	extra, err := top.child("extra_body")
+	for _, m := range extra {
+		if name, ok := governed[fold(m.name)]; ok {
+			return fmt.Errorf("extra_body.%s is not allowed: set it at the top level", name)
+		}
+	}
+	return err
+}
+
+// askForUsage reports whether the caller had not asked.
+func askForUsage(top *object) (added bool, err error) {
+	options, err := top.child("stream_options")
+	if err != nil {
+		return false, err
+	}
+	if err := streamOptions.check(options); err != nil {
+		return false, err
+	}
+	asked, err := options.flag("include_usage")
+	if err != nil || asked {
+		return false, err
+	}
+	options.set("include_usage", []byte("true"))
+	top.set("stream_options", options.encode())
+	return true, nil
+}
