@@ -7,12 +7,13 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/sluice-dev/sluice/egress/model/internal/pattern"
 )
 
 // Provider is the API that a route speaks, to its callers and upstream alike.
@@ -85,7 +86,7 @@ type Pricing struct {
 type route struct {
 	Route
 	base     *url.URL
-	patterns []*regexp.Regexp
+	patterns []*pattern.Pattern
 	prices   prices
 	// budget is nil if there is none.
 	budget *USD
@@ -141,14 +142,14 @@ func (r *route) compileGuardrails(f *faults) {
 	g := &r.Guardrails
 	for i, text := range g.DenyPatterns {
 		field := fmt.Sprintf("guardrails.denyPatterns[%d]", i)
-		pattern, err := regexp.Compile(text)
+		compiled, err := pattern.Compile(text)
 		switch {
 		case err != nil:
 			f.add(field, "%w", err)
 		case text == "":
 			f.add(field, "is empty, and would refuse every request")
 		}
-		r.patterns = append(r.patterns, pattern)
+		r.patterns = append(r.patterns, compiled)
 	}
 	f.count("guardrails.maxOutputTokens", g.MaxOutputTokens)
 	if !slices.Contains([]string{"", "max_tokens", "max_completion_tokens"}, g.MaxTokensField) {

@@ -101,7 +101,7 @@ func TestTheOpenAISDKCompletesEveryKindOfCall(t *testing.T) {
 	for _, sent := range w.provider.Requests() {
 		assert.Equal(t, "big-1", sent.Model)
 	}
-	// Five calls at the default cost, and an embedding of 100 tokens at 2.50.
+	// Five calls of 100×2.50 + 20×10 + 40×0.25 + 8×3.125 = 485 millionths, and an embedding of 100×2.50.
 	total := w.total()
 	assert.Equal(t, model.Tokens{Input: 600, Output: 100, CacheRead: 200, CacheWrite: 40}, total.Tokens)
 	assert.Equal(t, "0.002675", total.CostUSD.String())

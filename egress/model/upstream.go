@@ -49,7 +49,7 @@ func (c *call) textOutsideBody(yield func(string) bool) {
 	}
 	for name, values := range c.req.Header {
 		if passesUpstream(name) {
-			texts = append(texts, values...)
+			texts = append(append(texts, name), values...)
 		}
 	}
 	for _, values := range c.passedQuery() {

@@ -30,14 +30,11 @@ const (
 	messagesPath = "/claude/v1/messages"
 	hello        = `{"model":"asked","max_tokens":50,"messages":[{"role":"user","content":"hello"}]}`
 	helloStream  = `{"model":"asked","max_tokens":50,"stream":true,"messages":[{"role":"user","content":"hello"}]}`
-
-	// defaultCost is provider.DefaultUsage at the world's prices: (100×2.50 + 20×10 + 40×0.25 + 8×3.125) / 10⁶.
-	defaultCost = "0.000485"
 )
 
 var (
 	signingKey = ed25519.NewKeyFromSeed(bytes.Repeat([]byte{1}, ed25519.SeedSize))
-	publicKey  = signingKey.Public().(ed25519.PublicKey)
+	publicKeys = []ed25519.PublicKey{signingKey.Public().(ed25519.PublicKey)}
 )
 
 // world is the gateway team/models, whose routes gpt and claude lead to one stand-in provider.
@@ -69,7 +66,7 @@ func newWorld(t *testing.T, change func(*model.Route)) *world {
 
 func (w *world) start(ledger *model.Ledger, change func(*model.Route)) {
 	server, err := model.NewServer(model.Options{
-		Keys: []ed25519.PublicKey{publicKey}, Transport: w.upstream.Client().Transport, Ledger: ledger,
+		Keys: publicKeys, Transport: w.upstream.Client().Transport, Ledger: ledger,
 		Log: slog.New(slog.NewTextHandler(&w.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
 	})
 	require.NoError(w.t, err)

@@ -2,24 +2,25 @@ package request
 
 import (
 	"bytes"
-	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"github.com/sluice-dev/sluice/egress/model/internal/pattern"
 )
 
 // maxLayers is how often JSON inside a string is decoded: a tool's arguments, JSON in one of them, and once more.
 const maxLayers = 3
 
 // Match returns a DeniedError if a pattern matches the text, or what the text says if it is itself JSON.
-func Match(patterns []*regexp.Regexp, text []byte) error {
+func Match(patterns []*pattern.Pattern, text []byte) error {
 	if len(patterns) == 0 {
 		return nil
 	}
 	for layer := 0; ; layer++ {
-		for i, pattern := range patterns {
-			if pattern.Match(text) {
+		for i, p := range patterns {
+			if p.Match(text) {
 				return DeniedError{Pattern: i}
 			}
 		}

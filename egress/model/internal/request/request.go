@@ -6,8 +6,9 @@ import (
 	"encoding/json/jsontext"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
+
+	"github.com/sluice-dev/sluice/egress/model/internal/pattern"
 )
 
 // Endpoint is the kind of call that a body is for.
@@ -28,7 +29,7 @@ type Rules struct {
 	MaxOutput int64
 	// ChatLimit names the member that must carry MaxOutput in a chat completion.
 	ChatLimit string
-	Deny      []*regexp.Regexp
+	Deny      []*pattern.Pattern
 }
 
 // Request is a body that may be sent, and what is known of the call.
