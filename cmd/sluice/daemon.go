@@ -130,6 +130,9 @@ func (d *daemon) newWorker(plan *hostPlan, extras hostExtras, config worker.Conf
 	if config.Host, err = plan.build(d.globals, extras); err != nil {
 		return nil, err
 	}
+	if err := lockState(d.globals); err != nil {
+		return nil, err
+	}
 	if config.Host.Snapshots, err = d.openSnapshots(plan.gateway.UpstreamCA); err != nil {
 		return nil, err
 	}

@@ -11,7 +11,10 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sluice-dev/sluice/egress/gateway"
 	"github.com/sluice-dev/sluice/internal/undo"
@@ -44,6 +47,8 @@ type Host struct {
 	// survivors wait for Adopt.
 	survivors []survivor
 	disposals sync.WaitGroup
+	// passing counts the sites that are being disposed of or made ahead of time.
+	passing atomic.Int32
 }
 
 // Open makes the host's directory. Of the sandboxes in it whose process has ended, it keeps those with a Tenancy
@@ -56,7 +61,12 @@ func (h *Host) Open() error {
 		return fmt.Errorf("make the sandboxes' directory: %w", err)
 	}
 	if h.Exclusive {
-		sum := sha256.Sum256([]byte(h.Dir))
+		// The next process must find the same cgroup, by whichever path it reaches the directory.
+		var dir unix.Stat_t
+		if err := unix.Stat(h.Dir, &dir); err != nil {
+			return fmt.Errorf("identify %s: %w", h.Dir, err)
+		}
+		sum := sha256.Sum256(fmt.Append(nil, dir.Dev, dir.Ino))
 		h.group = &runsc.Group{Name: "sluice-" + hex.EncodeToString(sum[:idBytes])}
 	}
 	h.stock = newStock(h)
@@ -69,7 +79,9 @@ func (h *Host) Open() error {
 			h.survivors = append(h.survivors, survivor{orphan, found})
 		default:
 			h.Logger.Warn("destroying a sandbox that a dead process left", "sandbox", orphan.id)
-			err = errors.Join(err, h.destroyOrphan(orphan))
+			if err := h.destroyOrphan(orphan); err != nil {
+				h.Logger.Error("an orphan is left for the next process", "sandbox", orphan.id, "error", err)
+			}
 		}
 	}
 	return err
@@ -81,12 +93,21 @@ func (h *Host) Close() {
 	h.disposals.Wait()
 }
 
+// Settle waits, for a few seconds at most, until no site is on its way in or out. Those hold their images.
+func (h *Host) Settle() {
+	for deadline := time.Now().Add(5 * time.Second); h.passing.Load() > 0 && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
 // disposalTries bounds the attempts at a teardown. What is left after them goes when the next process opens the host.
 const disposalTries = 3
 
 // dispose runs a teardown in the background.
 func (h *Host) dispose(steps undo.Stack) {
+	h.passing.Add(1)
 	h.disposals.Go(func() {
+		defer h.passing.Add(-1)
 		for range disposalTries {
 			err := steps.Run()
 			if err == nil {

@@ -12,11 +12,12 @@ const (
 	enoughMemory = 0.15
 )
 
-// availableMemory is the free share of the machine's memory, or of its container's limit if that share is smaller.
-func availableMemory() float64 {
+// availableMemory is the share of the machine's memory, or of its container's limit if that share is smaller, that
+// would be free with some more bytes taken.
+func availableMemory(taking int64) float64 {
 	share := 1.0
 	if total := figure("/proc/meminfo", "MemTotal:"); total > 0 {
-		share = figure("/proc/meminfo", "MemAvailable:") / total
+		share = (figure("/proc/meminfo", "MemAvailable:") - float64(taking>>10)) / total
 	}
 	for _, cgroup := range []struct{ dir, limit, usage, reclaimable string }{
 		{"/sys/fs/cgroup/", "memory.max", "memory.current", "inactive_file"},
@@ -24,7 +25,7 @@ func availableMemory() float64 {
 	} {
 		if limit := figure(cgroup.dir+cgroup.limit, ""); limit > 0 {
 			used := figure(cgroup.dir+cgroup.usage, "") - figure(cgroup.dir+"memory.stat", cgroup.reclaimable+" ")
-			share = min(share, 1-used/limit)
+			share = min(share, 1-(used+float64(taking))/limit)
 		}
 	}
 	return share

@@ -2,6 +2,7 @@ package actor
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"math"
 	"slices"
@@ -11,10 +12,14 @@ import (
 const (
 	// refillPause is the quiet that a refill waits for, in which an actor that has just started answers its caller.
 	refillPause = 100 * time.Millisecond
+	// longestYield keeps a slow start, or a steady stream of them, from stopping the refills.
+	longestYield = 2 * time.Second
 	// stockCheck is how often memory is checked, and dead sites are replaced.
 	stockCheck      = time.Second
 	lastRefillRetry = 5 * time.Minute
 )
+
+var errNoMemory = errors.New("it would leave too little memory")
 
 // order is one site to make. shelf is nil for a network.
 type order struct {
@@ -58,7 +63,7 @@ func (s *stock) review() (next *order, wait time.Duration) {
 	if roomOf != nil {
 		room = max(roomOf(), 0)
 	}
-	available := availableMemory()
+	available := availableMemory(0)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -67,6 +72,7 @@ func (s *stock) review() (next *order, wait time.Duration) {
 	shelves := slices.SortedFunc(maps.Values(s.shelves), func(a, b *shelf) int {
 		return len(a.spares) + len(a.empties) - len(b.spares) - len(b.empties)
 	})
+	full := room == 0
 	for _, sh := range shelves {
 		if spare, empty := s.dropDead(&sh.spares), s.dropDead(&sh.empties); spare || empty {
 			sh.backOff()
@@ -74,27 +80,44 @@ func (s *stock) review() (next *order, wait time.Duration) {
 		if s.low {
 			s.giveWay(sh)
 		}
+		if full {
+			s.clear(sh)
+		}
 		s.cut(&sh.spares, room)
 		room -= len(sh.spares)
 	}
-	if quiet := time.Since(s.lastBusy); s.busy > 0 || s.low {
-		return nil, stockCheck
-	} else if quiet < refillPause {
-		return nil, refillPause - quiet
+	if !s.low && !full {
+		next = s.lacking(shelves, room > 0)
 	}
+	if next != nil && (s.busy > 0 || time.Since(s.lastBusy) < refillPause) {
+		if s.yieldingSince.IsZero() {
+			s.yieldingSince = time.Now()
+		}
+		if time.Since(s.yieldingSince) < longestYield {
+			return nil, refillPause
+		}
+	}
+	s.yieldingSince = time.Time{}
+	return next, stockCheck
+}
+
+// lacking returns the first site that the shelves lack, or nil. It needs the lock.
+func (s *stock) lacking(shelves []*shelf, room bool) *order {
 	for _, sh := range shelves {
-		switch {
-		case time.Now().Before(sh.retry):
-		case len(sh.spares) < sh.Spares && room > 0 && (len(sh.spares) == 0 || len(sh.empties) > 0):
-			return &order{sh, sh.Want, Spare}, 0
-		case len(sh.empties) < sh.wantedEmpties():
-			return &order{sh, sh.Want, EmptySandbox}, 0
+		now := time.Now()
+		spare := len(sh.spares) < sh.Spares && room && now.After(sh.retrySpare)
+		switch empty := len(sh.empties) < sh.wantedEmpties(); {
+		case now.Before(sh.retry):
+		case spare && (!empty || len(sh.spares) <= len(sh.empties)):
+			return &order{sh, sh.Want, Spare}
+		case empty:
+			return &order{sh, sh.Want, EmptySandbox}
 		}
 	}
 	if len(shelves) > 0 && len(s.networks) < maxNetworks {
-		return &order{head: NoHead}, 0
+		return &order{head: NoHead}
 	}
-	return nil, stockCheck
+	return nil
 }
 
 func (s *stock) giveWay(sh *shelf) {
@@ -111,12 +134,14 @@ func (sh *shelf) backOff() {
 
 // fill makes one site, and shelves it if it is still wanted.
 func (s *stock) fill(ctx context.Context, o order) {
+	s.host.passing.Add(1)
+	defer s.host.passing.Add(-1)
 	made := s.host.newSite()
 	base, err := s.make(ctx, made, o)
-	if err != nil && ctx.Err() == nil {
+	if err != nil && ctx.Err() == nil && !errors.Is(err, errNoMemory) {
 		s.host.Logger.Warn("cannot make a sandbox ahead of time", "snapshot", o.want.Snapshot, "error", err)
 	}
-	if !s.shelve(made, base, o, err == nil) {
+	if !s.shelve(made, base, o, err) {
 		s.host.dispose(made.undo)
 	}
 	if err != nil && o.shelf == nil {
@@ -133,6 +158,9 @@ func (s *stock) make(ctx context.Context, made *site, o order) (base string, err
 		return "", err
 	}
 	defer release()
+	if o.head == Spare && availableMemory(from.snapshot.Manifest.Size()) < enoughMemory {
+		return "", errNoMemory
+	}
 	if err := made.boot(ctx, from, o.want.Pull); err != nil {
 		return "", err
 	}
@@ -145,13 +173,15 @@ func (s *stock) make(ctx context.Context, made *site, o order) (base string, err
 	return from.snapshot.Base(), nil
 }
 
-func (s *stock) shelve(made *site, base string, o order, whole bool) (kept bool) {
+func (s *stock) shelve(made *site, base string, o order, failure error) (kept bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch sh := o.shelf; {
-	case !whole && sh != nil:
+	case errors.Is(failure, errNoMemory):
+		sh.retrySpare = time.Now().Add(5 * stockCheck)
+	case failure != nil && sh != nil:
 		sh.backOff()
-	case !whole || len(s.shelves) == 0:
+	case failure != nil || len(s.shelves) == 0:
 	case sh == nil:
 		s.networks = append(s.networks, made)
 		return true

@@ -37,6 +37,8 @@ type stock struct {
 	// busy counts the starts and checkpoints under way, and lastBusy is when one last ended.
 	busy     int
 	lastBusy time.Time
+	// yieldingSince is when a refill that is due first gave way, or zero.
+	yieldingSince time.Time
 	// low means that memory is, so that nothing is kept but the networks.
 	low bool
 	// stop is nil while there is no goroutine.
@@ -53,6 +55,8 @@ type shelf struct {
 	// failures counts the sites in a row that could not be made, or died. None is tried before retry.
 	failures int
 	retry    time.Time
+	// retrySpare follows a spare for which there was no memory.
+	retrySpare time.Time
 }
 
 func newStock(h *Host) *stock {
@@ -90,21 +94,16 @@ func (h *Host) KeepSpares(wants []Want, room func() int) {
 	s.nudge()
 }
 
-// DropSpares removes what was made from a snapshot that is being deleted, and returns once its images are free.
+// DropSpares removes what was made from a snapshot that is being deleted.
 func (h *Host) DropSpares(name string) {
 	s := h.stock
 	s.mu.Lock()
-	var dropped []*site
-	if sh := s.shelves[name]; sh != nil {
+	defer s.mu.Unlock()
+	if old := s.shelves[name]; old != nil {
+		s.clear(old)
 		// A site that is being made for the old shelf is not wanted on the new one.
-		dropped, s.shelves[name] = slices.Concat(sh.spares, sh.empties), &shelf{Want: sh.Want}
+		s.shelves[name] = &shelf{Want: old.Want}
 		s.shelves[name].backOff()
-	}
-	s.mu.Unlock()
-	for _, made := range dropped {
-		if made.undo.Run() != nil {
-			h.dispose(made.undo)
-		}
 	}
 }
 

@@ -31,6 +31,9 @@ type Binary struct {
 
 	path  string
 	build func() (Build, error)
+	// kept is where a Library has a copy, and installed is the file at path when that was opened.
+	kept      string
+	installed os.FileInfo
 }
 
 // Build is what a snapshot depends on.

@@ -56,7 +56,6 @@ func (c cgroup) limitCPU(spec specs.Spec) error {
 // Weights under cgroup v1 and v2.
 var (
 	leastWeight  = weight{"2", "1"}
-	lowWeight    = weight{"100", "10"}
 	normalWeight = weight{"1024", "100"}
 )
 

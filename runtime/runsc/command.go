@@ -37,7 +37,7 @@ type invocation struct {
 func (s *Sandbox) invoke(ctx context.Context, stdio Stdio, args ...string) invocation {
 	log := s.scratchFile("log")
 	global := []string{"--root=" + s.stateDir(), "--log=" + log, "--log-format=json"}
-	cmd := exec.CommandContext(ctx, s.binary.path, slices.Concat(global, args)...)
+	cmd := exec.CommandContext(ctx, s.binary.program(), slices.Concat(global, args)...)
 	// Nothing of the caller's environment, which may hold keys, is of use to runsc.
 	cmd.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
 	// Ctrl-C is for the caller alone, which then tears down in order. A call ends with its caller, or it could go on

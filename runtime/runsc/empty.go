@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
+
 	"github.com/sluice-dev/sluice/netns"
 )
 
@@ -31,7 +33,7 @@ func (s *Sandbox) Create(root Container, network *netns.Pair) error {
 	if err != nil {
 		return err
 	}
-	bundle, err := s.writeBundle(0, root)
+	bundle, err := s.writeBundle(0, withLowPriority(root))
 	if err != nil {
 		return err
 	}
@@ -39,7 +41,6 @@ func (s *Sandbox) Create(root Container, network *netns.Pair) error {
 	if err := cmp.Or(s.run(s.callDeadline(), root.Stdio, args...), s.track(0)); err != nil {
 		return &StartError{root.Name, err}
 	}
-	s.cgroup().weigh(lowWeight)
 	s.empty = &empty{bundle: bundle, direct: build.Version == pinnedVersion}
 	if !s.empty.direct {
 		return nil
@@ -53,6 +54,18 @@ func (s *Sandbox) Create(root Container, network *netns.Pair) error {
 		return err
 	}
 	return s.markRunning()
+}
+
+func withLowPriority(c Container) Container {
+	linux, resources, cpu := *c.Spec.Linux, specs.LinuxResources{}, specs.LinuxCPU{}
+	if linux.Resources != nil {
+		resources = *linux.Resources
+	}
+	if resources.CPU != nil {
+		cpu = *resources.CPU
+	}
+	cpu.Shares, resources.CPU, linux.Resources, c.Spec.Linux = new(uint64(100)), &cpu, &resources, &linux
+	return c
 }
 
 // Prioritize gives a sandbox from Create the same share of the processors as any other.

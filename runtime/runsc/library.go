@@ -20,14 +20,12 @@ type Library struct {
 	dir     string
 	current *Binary
 	version string
-	// installed is the current build's file when its version was asked.
-	installed os.FileInfo
 
 	mu     sync.Mutex
 	opened map[string]*Binary
 }
 
-// OpenLibrary opens the library in dir. It need not exist.
+// OpenLibrary opens the library in dir, which need not exist, before the current build has any sandbox.
 func OpenLibrary(dir string, current *Binary) (*Library, error) {
 	build, err := current.Build()
 	if err != nil {
@@ -37,7 +35,22 @@ func OpenLibrary(dir string, current *Binary) (*Library, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Library{dir: dir, current: current, version: build.Version, installed: installed, opened: map[string]*Binary{}}, nil
+	current.installed, current.kept = installed, filepath.Join(dir, folderOf(build.Version), "runsc")
+	return &Library{dir: dir, current: current, version: build.Version, opened: map[string]*Binary{}}, nil
+}
+
+// program is the file to run: the library's copy, if another build has been installed in this one's place.
+func (b *Binary) program() string {
+	if b.kept == "" {
+		return b.path
+	}
+	now, err := os.Stat(b.path)
+	if err != nil || !os.SameFile(now, b.installed) || !now.ModTime().Equal(b.installed.ModTime()) {
+		if _, err := os.Stat(b.kept); err == nil {
+			return b.kept
+		}
+	}
+	return b.path
 }
 
 func folderOf(version string) string { return "runsc-" + url.PathEscape(version) }
@@ -95,17 +108,6 @@ func (l *Library) Prune(needed []string) error {
 	return err
 }
 
-// Current returns the build that the process began with: its copy, if another has been installed in its place since.
-func (l *Library) Current() *Binary {
-	now, err := os.Stat(l.current.path)
-	if err != nil || !os.SameFile(now, l.installed) || !now.ModTime().Equal(l.installed.ModTime()) {
-		if kept := l.find(l.version); kept != nil {
-			return kept
-		}
-	}
-	return l.current
-}
-
 // For returns the build with a version or, if there is none, the current one.
 func (l *Library) For(version string) *Binary {
 	if version != l.version {
@@ -113,7 +115,7 @@ func (l *Library) For(version string) *Binary {
 			return kept
 		}
 	}
-	return l.Current()
+	return l.current
 }
 
 func (l *Library) find(version string) *Binary {
@@ -129,3 +131,6 @@ func (l *Library) find(version string) *Binary {
 	}
 	return l.opened[version]
 }
+
+// Current returns the build that the library was opened with.
+func (l *Library) Current() *Binary { return l.current }

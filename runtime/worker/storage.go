@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -29,7 +30,12 @@ func (w *Worker) ResolveImage(ctx context.Context, req *workerv1.ResolveImageReq
 
 // RemoveImage implements workerv1.WorkerServer.
 func (w *Worker) RemoveImage(_ context.Context, req *workerv1.RemoveImageRequest) (*workerv1.RemoveImageResponse, error) {
-	return &workerv1.RemoveImageResponse{}, rpcError(w.host.Images.Remove(req.GetPinned()), codes.Internal)
+	err := w.host.Images.Remove(req.GetPinned())
+	if errors.Is(err, image.ErrInUse) {
+		w.host.Settle()
+		err = w.host.Images.Remove(req.GetPinned())
+	}
+	return &workerv1.RemoveImageResponse{}, rpcError(err, codes.Internal)
 }
 
 // DeleteSnapshot implements workerv1.WorkerServer.
