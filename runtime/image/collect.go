@@ -1,11 +1,14 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -29,14 +32,45 @@ func (s *Store) Remove(pinned string) error {
 		return s.failure(pinned, errors.New("only a reference with a digest can be removed"))
 	}
 	s.sweep()
-	if err := s.unpin(ref); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := s.unpin(s.recordPath(pinsDir, ref)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return s.failure(pinned, err)
 	}
 	return nil
 }
 
-func (s *Store) unpin(ref reference.Reference) (err error) {
-	path := s.recordPath(pinsDir, ref)
+// Prune removes each image that is neither leased nor among the pinned references that needed returns, and returns the
+// names of those removed. Removal is slow, so it asks needed afresh for each image.
+func (s *Store) Prune(needed func() ([]string, error)) (removed []string, _ error) {
+	s.sweep()
+	pins, err := readRecords[pin](filepath.Join(s.dir, pinsDir))
+	if err != nil {
+		return nil, err
+	}
+	for _, path := range slices.Sorted(maps.Keys(pins)) {
+		keep, err := needed()
+		if err != nil {
+			return removed, err
+		}
+		if slices.ContainsFunc(keep, func(pinned string) bool { return s.isPinOf(path, pinned) }) {
+			continue
+		}
+		name := cmp.Or(pins[path].Pinned, "sha256:"+pins[path].ID)
+		switch err := s.unpin(path); {
+		case err == nil:
+			removed = append(removed, name)
+		case !errors.Is(err, ErrInUse) && !errors.Is(err, fs.ErrNotExist):
+			return removed, s.failure(name, err)
+		}
+	}
+	return removed, nil
+}
+
+func (s *Store) isPinOf(path, pinned string) bool {
+	ref, err := parse(pinned)
+	return err == nil && s.recordPath(pinsDir, ref) == path
+}
+
+func (s *Store) unpin(path string) (err error) {
 	record, err := readRecord[pin](path)
 	if err != nil {
 		return err
@@ -60,7 +94,7 @@ func (s *Store) unpin(ref reference.Reference) (err error) {
 		return err
 	}
 	for aliasPath, record := range aliases {
-		if record.Pinned == ref.String() {
+		if s.isPinOf(path, record.Pinned) {
 			if err := os.RemoveAll(aliasPath); err != nil {
 				return err
 			}

@@ -118,7 +118,7 @@ func (s *Store) install(ctx context.Context, source source, pinned reference.Ref
 		// A pin that exists may be leased, and replacing it would void the lease.
 		path := s.recordPath(pinsDir, pinned)
 		if _, err := os.Stat(path); err != nil {
-			if err := writeRecord(scratch, path, pin{ID: content.id, Config: content.config}); err != nil {
+			if err := writeRecord(scratch, path, pin{ID: content.id, Config: content.config, Pinned: pinned.String()}); err != nil {
 				return err
 			}
 		}

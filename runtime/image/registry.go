@@ -178,6 +178,11 @@ func explainRegistry(repo name.Repository, err error) error {
 		text = fmt.Sprintf("%s speaks plain HTTP; if you trust the network, pass --insecure-registry %s", host, host)
 	case isUnreachable(err):
 		cause, _ := errors.AsType[*net.OpError](err)
+		if lookup, ok := errors.AsType[*net.DNSError](err); ok {
+			// Go's own text names the machine's DNS server even where --resolver was asked.
+			text = fmt.Sprintf("cannot reach %s: lookup %s: %s; check the name, --resolver and --upstream-proxy", host, lookup.Name, lookup.Err)
+			break
+		}
 		text = fmt.Sprintf("cannot reach %s: %v; check the name, the network and --upstream-proxy", host, cause)
 	default:
 		return err

@@ -55,6 +55,8 @@ type Store struct {
 type pin struct {
 	ID     string `json:"id"`
 	Config Config `json:"config"`
+	// Pinned is only shown, and may be empty.
+	Pinned string `json:"pinned,omitempty"`
 }
 
 // alias remembers what a reference resolved to, for as long as the source has the same stamp.
