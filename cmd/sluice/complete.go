@@ -77,7 +77,7 @@ func (c completer) qualified(command *cobra.Command, kinds []v1alpha1.Kind, type
 		}
 		return words, noFiles | cobra.ShellCompDirectiveNoSpace
 	}
-	if kind, _ := v1alpha1.ParseKind(word); slices.Contains(kinds, kind) {
+	if kind, _ := parseKind(word); slices.Contains(kinds, kind) {
 		for _, name := range c.names(command, kind, prefix) {
 			words = append(words, word+"/"+name)
 		}
@@ -89,7 +89,7 @@ func (c completer) qualified(command *cobra.Command, kinds []v1alpha1.Kind, type
 func (c completer) objects(command *cobra.Command, args []string, typed string) (words []string, directive cobra.ShellCompDirective) {
 	if len(args) == 0 || strings.Contains(args[0], "/") {
 		words, directive = c.qualified(command, v1alpha1.Kinds, typed)
-	} else if kind, err := v1alpha1.ParseKind(args[0]); err == nil {
+	} else if kind, err := parseKind(args[0]); err == nil {
 		words = c.names(command, kind, typed)
 	}
 	return slices.DeleteFunc(words, func(word string) bool { return slices.Contains(args, word) }), directive | noFiles

@@ -16,18 +16,21 @@ import (
 
 func describeCommand(g *globals) *cobra.Command {
 	return &cobra.Command{
-		Use:   "describe KIND/NAME",
+		Use:   "describe NAME|KIND/NAME",
 		Short: "Show a resource with its conditions and events",
 		Args:  arguments(1, 2),
 		RunE: func(command *cobra.Command, args []string) error {
 			t, err := parseObject(args)
+			if _, notAKind := parseKind(args[0]); len(args) == 1 && notAKind != nil {
+				t, err = parseActorOrObject(args[0])
+			}
 			if err != nil {
 				return err
 			}
 			client := g.control()
 			obj, err := client.Get(command.Context(), t.kind, g.namespace, t.name)
 			if err != nil {
-				return err
+				return suggestSource(command.Context(), g, t, err)
 			}
 			events, err := client.Events(command.Context(), t.kind, g.namespace, t.name)
 			if err != nil {

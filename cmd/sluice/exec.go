@@ -82,6 +82,9 @@ func locate(ctx context.Context, g *globals, t target, stream stream, follow boo
 		return worker, "", err
 	}
 	id, err := g.control().Locate(ctx, t.kind, g.namespace, t.name, stream == execStream)
+	if err != nil && stream != execStream {
+		err = suggestSource(ctx, g, t, err)
+	}
 	if err != nil {
 		return nil, "", err
 	}

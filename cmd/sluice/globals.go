@@ -116,10 +116,14 @@ func (t target) String() string { return t.kind.Singular() + "/" + t.name }
 
 func targetOf(obj v1alpha1.Object) target { return target{v1alpha1.KindOf(obj), obj.GetName()} }
 
+func parseKind(word string) (v1alpha1.Kind, error) {
+	return v1alpha1.ParseKind(cmp.Or(string(shortKinds[strings.ToLower(word)]), word))
+}
+
 // parseTarget reads KIND, KIND/NAME, or KIND and NAME.
 func parseTarget(args []string) (target, error) {
 	word, name, slash := strings.Cut(strings.Join(args, "/"), "/")
-	kind, err := v1alpha1.ParseKind(word)
+	kind, err := parseKind(word)
 	if err == nil && (slash && name == "" || strings.Contains(name, "/")) {
 		err = fmt.Errorf("%q is not KIND/NAME", strings.Join(args, " "))
 	}

@@ -45,6 +45,9 @@ func kindOf(node *yaml.Node) (v1alpha1.Kind, *Error) {
 	if written == nil || written.Value == "" {
 		return "", &Error{Line: node.Line, Field: "kind", Message: "is missing: add a line such as `kind: SandboxTemplate`"}
 	}
+	if written.Value == "Pod" {
+		return "", &Error{Line: written.Line, Field: "kind", Message: "a Pod is not one of Sluice's kinds: apply it to a cluster with kubectl"}
+	}
 	kind, err := v1alpha1.ParseKind(written.Value)
 	if err != nil {
 		return "", &Error{Line: written.Line, Field: "kind", Message: err.Error()}

@@ -78,6 +78,9 @@ func toUTF8(data []byte) ([]byte, *Error) {
 	return []byte(text), nil
 }
 
+// pastedSpace finds a no-break space in a line's indentation or after its key, where YAML takes it for text.
+var pastedSpace = regexp.MustCompile(`(?m)^[ -]*(\w+:)?\x{a0}`)
+
 func parseYAML(text []byte) ([]*yaml.Node, *Error) {
 	var nodes []*yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
@@ -86,6 +89,10 @@ func parseYAML(text []byte) ([]*yaml.Node, *Error) {
 		case errors.Is(err, io.EOF):
 			return nodes, nil
 		case err != nil:
+			if at := pastedSpace.FindIndex(text); at != nil {
+				line := 1 + bytes.Count(text[:at[0]], []byte("\n"))
+				return nodes, &Error{Line: line, Message: "invalid YAML: this line has a no-break space, as text copied from a page may: use plain spaces"}
+			}
 			return nodes, syntaxError(err)
 		}
 		nodes = append(nodes, document.Content...)
