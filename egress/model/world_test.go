@@ -142,7 +142,7 @@ func (w *world) post(path, body string, headers ...string) answer {
 
 // open starts a stream, and returns the rest once it has read the text until.
 func (w *world) open(path, until string) io.ReadCloser {
-	resp, err := w.front.Client().Do(w.request(http.MethodPost, path, strings.NewReader(helloStream))) //nolint:bodyclose // The cleanup closes it.
+	resp, err := w.front.Client().Do(w.request(http.MethodPost, path, strings.NewReader(helloStream)))
 	require.NoError(w.t, err)
 	w.t.Cleanup(func() { resp.Body.Close() })
 	require.Equal(w.t, http.StatusOK, resp.StatusCode)
