@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/egress/gateway"
 	"github.com/sluice-dev/sluice/egress/policy"
+	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/internal/undo"
 	"github.com/sluice-dev/sluice/runtime/image"
 )
@@ -139,6 +140,7 @@ func (a *Actor) retire() {
 		_ = a.teardown(nil) // Logged there, and retried by Terminate.
 		return
 	}
+	crash.At(crash.Forgotten)
 	a.sandbox.Kill()
 	a.leave(a.host.dispose)
 }

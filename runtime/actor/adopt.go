@@ -8,6 +8,7 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/internal/undo"
 	"github.com/sluice-dev/sluice/netns"
 	"github.com/sluice-dev/sluice/runtime/image"
@@ -53,30 +54,41 @@ func (h *Host) RunscVersions() (versions []string) {
 
 func (a *Actor) adopt(found survivor) error {
 	a.turn.Lock()
-	defer a.turn.Unlock()
 	a.params, a.base = found.record.Params, found.record.Base
 	if !a.opts.Job {
 		a.startup.stop()
 	}
 	err := a.reoccupy(found)
-	if errors.Is(err, runsc.ErrGone) {
-		a.streams.flow(a.opts, nil)
-		_ = a.teardown(&Failure{Reason: SandboxFailed, Message: "the sandbox ended while no daemon was running, so its exit code is unknown"})
-		return nil
-	}
-	if err != nil {
+	gone := errors.Is(err, runsc.ErrGone)
+	if err != nil && !gone {
+		a.turn.Unlock()
 		return found.dir.unadoptable(err)
 	}
-	a.egress.adopted = true
+	crash.At(crash.Reoccupied)
+	defer func() { go a.carryOnAdopted() }()
 	a.undo.Push(a.egress.close)
+	// The record goes first in a teardown, since a later process could not adopt half a sandbox.
 	a.undo.Push(a.dir.forget)
 	a.streams.flow(a.opts, nil)
-	if err := a.sandbox.Unpause(); err != nil {
-		a.host.Logger.Error("an adopted actor may still be paused", "actor", a.opts.Identity.Name, "error", err)
+	if gone {
+		_ = a.teardown(a.exitFailure()) // Logged there, and retried by Terminate.
+		return nil
 	}
+	a.egress.adopted = true
 	a.ingress.open()
-	go a.supervise()
 	return nil
+}
+
+// carryOnAdopted ends a pause that the last process left, and then gives up the turn. It may have to wait for a
+// checkpoint that gVisor is still writing, or for a sandbox that hangs, and the other actors must not.
+func (a *Actor) carryOnAdopted() {
+	if !a.ended && a.sandbox.MayBePaused() {
+		if err := a.sandbox.Recover(); err != nil && a.sandbox.Alive() {
+			_ = a.teardown(hung(err)) // Logged there, and retried by Terminate.
+		}
+	}
+	a.turn.Unlock()
+	a.supervise()
 }
 
 // reoccupy opens what the earlier process made.

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
+	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/snapshot"
 )
 
@@ -60,32 +62,38 @@ func (a *Actor) Checkpoint(ctx context.Context, name string, opts CheckpointOpti
 		return Checkpointed{}, err
 	}
 	defer release()
-	if opts.KeepRunning {
-		return a.save(ctx, draft, opts)
+	if !opts.KeepRunning {
+		// The sandbox stays paused until the snapshot is durable, so that it does nothing which the snapshot would forget.
+		err = a.sandbox.Pause()
 	}
-
-	// The sandbox stays paused until the snapshot is durable, so that it does nothing which the snapshot would forget.
 	var result Checkpointed
-	if err = a.sandbox.Pause(); err == nil {
+	if err == nil {
 		result, err = a.save(ctx, draft, opts)
 	}
 	if err != nil {
 		return Checkpointed{}, a.carryOn(err)
 	}
-	a.retire()
+	crash.At(crash.Published)
+	if !opts.KeepRunning {
+		a.retire()
+	}
 	return result, nil
 }
 
-// carryOn lets the actor run after a suspend that failed. A sandbox that cannot be told to is of no more use.
+// carryOn lets the actor run after a checkpoint that failed. A sandbox that cannot be told to is of no more use.
 func (a *Actor) carryOn(cause error) error {
-	stuck := a.sandbox.Unpause()
+	stuck := a.sandbox.Recover()
 	err := a.preferExit(errors.Join(cause, stuck))
 	if stuck == nil || errors.Is(err, ErrNotRunning) {
 		a.ingress.open()
 		return err
 	}
-	_ = a.teardown(&Failure{Reason: SandboxFailed, Message: "the sandbox was killed, since it hung: " + err.Error()}) // Logged there.
+	_ = a.teardown(hung(err)) // Logged there.
 	return fmt.Errorf("%w: %s", ErrNotRunning, a.outcome.Message)
+}
+
+func hung(err error) *Failure {
+	return &Failure{Reason: SandboxFailed, Message: "the sandbox was killed, since it hung: " + strings.ReplaceAll(err.Error(), "\n", "; ")}
 }
 
 func (a *Actor) save(ctx context.Context, draft *snapshot.Draft, opts CheckpointOptions) (Checkpointed, error) {
@@ -104,6 +112,7 @@ func (a *Actor) save(ctx context.Context, draft *snapshot.Draft, opts Checkpoint
 	if err := a.sandbox.Checkpoint(draft.ImageDir()); err != nil {
 		return Checkpointed{}, fmt.Errorf("checkpoint: %w", err)
 	}
+	crash.At(crash.Checkpointed)
 	if !opts.TestRestore {
 		draft.DiffAgainst(a.base)
 	}
@@ -111,6 +120,7 @@ func (a *Actor) save(ctx context.Context, draft *snapshot.Draft, opts Checkpoint
 	if err != nil {
 		return Checkpointed{}, err
 	}
+	crash.At(crash.Sealed)
 	if opts.TestRestore {
 		if err := a.testRestore(ctx, snap); err != nil {
 			return Checkpointed{}, fmt.Errorf("the snapshot failed its test restore: %w", err)
@@ -134,6 +144,7 @@ func (a *Actor) testRestore(ctx context.Context, snap *snapshot.Snapshot) error 
 		if err := trial.launch(from); err != nil {
 			return err
 		}
+		crash.At(crash.TestRestored)
 		return trial.preferExit(trial.sandbox.WaitRestored())
 	})
 	if err == nil {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/internal/undo"
 	"github.com/sluice-dev/sluice/netns"
 	"github.com/sluice-dev/sluice/readyz"
@@ -81,6 +82,7 @@ func (s *site) occupy(dir *workDir) {
 				return err
 			}
 		}
+		crash.At(crash.Destroyed)
 		return s.host.removeWorkDir(s.dir)
 	})
 }
@@ -180,6 +182,7 @@ func (s *site) boot(ctx context.Context, from origin, pull image.PullOptions) er
 
 // freeze turns an empty sandbox into a spare.
 func (s *site) freeze(ctx context.Context, snap *snapshot.Snapshot) error {
+	crash.At(crash.EmptyBooted)
 	if _, err := s.sandbox.Start(s.bound(), snap.ImageDir()); err != nil {
 		return err
 	}

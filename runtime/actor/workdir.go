@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-dev/sluice/internal/crash"
 )
 
 // workDir is a sandbox's directory, which is locked for as long as its process lives.
@@ -53,6 +55,7 @@ func newWorkDir(parent string) (_ *workDir, err error) {
 	if err = os.MkdirAll(w.runtime(), 0o700); err == nil {
 		w.lock, err = lockDir(w.path, unix.LOCK_EX)
 	}
+	crash.At(crash.DirectoryMade)
 	if err == nil {
 		err = os.NewSyscallError("mount tmpfs", unix.Mount("sluice", w.runtime(), "tmpfs", 0, "mode=0700,size=64m"))
 	}

@@ -8,10 +8,11 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 )
 
-// ErrGone is the error of Attach for a sandbox that has ended.
+// ErrGone is the error of Attach for a sandbox that has ended. Exit says what is known of that.
 var ErrGone = errors.New("the sandbox has ended")
 
-// Attach takes over a sandbox that another process started with these containers. Unpause should follow.
+// Attach takes over a sandbox that another process started with these containers. Recover should follow if it
+// MayBePaused.
 func (s *Sandbox) Attach(containers []specs.Spec) error {
 	if err := s.claimHost(); err != nil {
 		return err
@@ -33,17 +34,25 @@ func (s *Sandbox) Attach(containers []specs.Spec) error {
 		if index == 0 {
 			s.controlSocket = st.Sandbox.ControlSocket
 			if s.sentry = watchMember(st.Sandbox.PID); s.sentry == nil {
+				s.end(Exit{Code: killedCode, Crashed: true, Unseen: true})
 				return ErrGone
 			}
 		}
 	}
-	// runsc raises the limit for a checkpoint, and may have been killed during one.
-	if err := s.cgroup().limitCPU(containers[0]); err != nil {
-		return fmt.Errorf("limit the sandbox's CPU: %w", err)
+	s.root, s.started, s.attached = containers[0], len(containers), true
+	if err := s.restoreCPULimit(); err != nil {
+		return err
 	}
-	s.started = len(containers)
 	for index := range s.started {
 		go s.watch(index)
+	}
+	return nil
+}
+
+// restoreCPULimit is for after runsc may have been killed during a checkpoint, for which it raises the limit.
+func (s *Sandbox) restoreCPULimit() error {
+	if err := s.cgroup().limitCPU(s.root); err != nil {
+		return fmt.Errorf("limit the sandbox's CPU: %w", err)
 	}
 	return nil
 }

@@ -76,13 +76,19 @@ func send(conn *net.UnixConn, request []byte, files []*os.File) (err error) {
 
 // order makes a request that has no result.
 func order[Arg any](s *Sandbox, deadline time.Duration, method string, arg Arg, files ...*os.File) error {
+	_, err := ask[json.RawMessage](s, deadline, method, arg, files...)
+	return err
+}
+
+// ask is call with a deadline.
+func ask[Result, Arg any](s *Sandbox, deadline time.Duration, method string, arg Arg, files ...*os.File) (Result, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), deadline)
 	defer cancel()
-	_, err := call[json.RawMessage](ctx, s, method, arg, files...)
+	result, err := call[Result](ctx, s, method, arg, files...)
 	if err != nil && ctx.Err() != nil {
-		return fmt.Errorf("gVisor did not answer %s within %s", method, deadline)
+		err = fmt.Errorf("gVisor did not answer %s within %s", method, deadline)
 	}
-	return err
+	return result, err
 }
 
 // WaitRestored returns once every page of the image is loaded, which is later than Start returns.
@@ -123,5 +129,7 @@ type guestProcess struct {
 
 // liveProcesses leaves out zombies, which gVisor's shorter list does not tell from the living.
 func (s *Sandbox) liveProcesses(ctx context.Context) ([]guestProcess, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.callDeadline())
+	defer cancel()
 	return call[[]guestProcess](ctx, s, "ProcfsDump", struct{}{})
 }

@@ -30,10 +30,12 @@ type Process struct {
 	sandbox   *Sandbox
 	container int
 	// pid is the number inside the sandbox, and also that of its process group.
-	pid  int32
-	done chan struct{}
-	code int
-	err  error
+	pid int32
+	// abandon kills runsc, which does not end the process.
+	abandon func()
+	done    chan struct{}
+	code    int
+	err     error
 }
 
 // execMark is in the environment of what Exec starts, so that a descendant in a session of its own is still known.
@@ -57,19 +59,21 @@ func (s *Sandbox) Exec(c Command) (*Process, error) {
 	if c.Program != nil {
 		args = append(args, "--exec-fd=3")
 	}
-	call := s.invoke(context.Background(), c.Stdio, append(args, s.containerID(c.Container))...)
+	ctx, abandon := context.WithCancel(context.Background())
+	call := s.invoke(ctx, c.Stdio, append(args, s.containerID(c.Container))...)
 	if c.Program != nil {
 		call.ExtraFiles = []*os.File{c.Program}
 	}
 	// As its controlling terminal, it sends runsc Ctrl-C and resizes, which runsc passes to the foreground group.
 	call.SysProcAttr.Setctty = c.Process.Terminal
 	if err := call.Start(); err != nil {
+		abandon()
 		return nil, fmt.Errorf("runsc exec: %w", err)
 	}
-	p := &Process{sandbox: s, container: c.Container, done: make(chan struct{})}
+	p := &Process{sandbox: s, container: c.Container, abandon: abandon, done: make(chan struct{})}
 	go p.wait(call)
 	if err := p.awaitPID(pidFile); err != nil {
-		_ = call.Process.Kill()
+		p.abandon()
 		<-p.done
 		return nil, err
 	}
@@ -85,6 +89,7 @@ const maxExecGroups = 1024
 
 func (p *Process) wait(call invocation) {
 	defer close(p.done)
+	defer p.abandon()
 	err := call.Wait()
 	reported := call.finish()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
@@ -139,8 +144,10 @@ func (p *Process) Kill() {
 	select {
 	case <-p.done:
 	default:
-		// This fails only where the process or its sandbox has ended meanwhile.
-		_ = p.sandbox.signal(p.container, p.pid, syscall.SIGKILL, toGroup)
+		// runsc would wait for ever on a sandbox that hangs. Otherwise this fails only where the process has just ended.
+		if p.sandbox.signal(p.container, p.pid, syscall.SIGKILL, toGroup) != nil {
+			time.AfterFunc(p.sandbox.callDeadline(), p.abandon)
+		}
 	}
 }
 
@@ -150,7 +157,7 @@ func (s *Sandbox) ExecProcesses(ctx context.Context) (int, error) {
 	s.mu.Lock()
 	groups := slices.Clone(s.execGroups)
 	s.mu.Unlock()
-	if len(groups) == 0 {
+	if len(groups) == 0 && !s.attached {
 		return 0, nil
 	}
 	processes, err := s.liveProcesses(ctx)

@@ -1,11 +1,16 @@
 package runsc
 
 import (
-	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
+	"sync"
+	"time"
+
+	"github.com/sluice-dev/sluice/internal/crash"
 )
 
 // pauseMark exists from before a Pause until after its Resume, so that another process knows to look.
@@ -16,6 +21,8 @@ func (s *Sandbox) Pause() error {
 	if err := os.WriteFile(s.pauseMark(), nil, 0o600); err != nil {
 		return err
 	}
+	crash.At(crash.PauseMarked)
+	defer crash.At(crash.Paused)
 	return order(s, s.callDeadline(), "Pause", struct{}{})
 }
 
@@ -24,23 +31,52 @@ func (s *Sandbox) Resume() error {
 	if err := order(s, s.callDeadline(), "Resume", struct{}{}); err != nil {
 		return err
 	}
+	crash.At(crash.Resumed)
 	return os.Remove(s.pauseMark())
 }
 
-// Unpause is Resume where it is not known whether a Pause took effect, as after its caller's death or time-out.
-func (s *Sandbox) Unpause() error {
-	if _, err := os.Stat(s.pauseMark()); errors.Is(err, os.ErrNotExist) {
-		return nil
+// MayBePaused is false where no Pause has been begun, by any process, since the last Resume.
+func (s *Sandbox) MayBePaused() bool {
+	_, err := os.Stat(s.pauseMark())
+	return !errors.Is(err, os.ErrNotExist)
+}
+
+// Recover lets a sandbox run after a Pause or a Checkpoint whose outcome is not known, as after its caller's death or
+// time-out. It fails if the sandbox does not answer.
+func (s *Sandbox) Recover() error {
+	paused, err := s.awaitOrders()
+	if err == nil {
+		err = s.restoreCPULimit()
 	}
-	// gVisor has no call that tells, but a paused task's stack does.
-	ctx, cancel := context.WithTimeout(context.Background(), s.callDeadline())
-	defer cancel()
-	stacks, err := call[string](ctx, s, "debug.Stacks", struct{}{})
 	switch {
-	case err != nil:
+	case err != nil || !s.MayBePaused():
 		return err
-	case strings.Contains(stacks, "kernel.(*Task).doStop("):
+	case paused:
 		return s.Resume()
 	}
 	return os.Remove(s.pauseMark())
+}
+
+// unfinishedOrder matches the stack of a request that changes whether the sandbox is paused.
+var unfinishedOrder = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\(\*containerManager\)\.(Pause|Resume|Checkpoint)\(`)
+})
+
+// awaitOrders waits for the requests that gVisor carries on with after their caller has gone, and says whether they
+// left it paused. gVisor has no call that tells, but its stacks do.
+func (s *Sandbox) awaitOrders() (paused bool, err error) {
+	deadline := time.Now().Add(s.imageDeadline())
+	for wait := 10 * time.Millisecond; time.Now().Before(deadline); wait = min(2*wait, time.Second) {
+		stacks, err := ask[string](s, s.callDeadline(), "debug.Stacks", struct{}{})
+		if err != nil {
+			return false, err
+		}
+		if !unfinishedOrder().MatchString(stacks) {
+			// A signal or a debugger stops a task in the same place, but a pause stops them all.
+			tasks := strings.Count(stacks, "kernel.(*Task).run(")
+			return tasks > 0 && strings.Count(stacks, "kernel.(*Task).doStop(") == tasks, nil
+		}
+		time.Sleep(wait)
+	}
+	return false, fmt.Errorf("gVisor did not finish a pause or a checkpoint within %s", s.imageDeadline())
 }

@@ -32,6 +32,10 @@ type Sandbox struct {
 	sentry        *hostProcess
 	gofers        []*hostProcess
 	started       int
+	// root is the first container's spec, which has the limits.
+	root specs.Spec
+	// attached means that another process started the sandbox.
+	attached bool
 	// empty is nil unless Create has made the root.
 	empty        *empty
 	scratchCount atomic.Uint64
@@ -64,7 +68,9 @@ type Exit struct {
 	// Code is 128 plus the signal's number where a signal ended it.
 	Code int
 	// Crashed is true when gVisor itself ended, and no container did.
-	Crashed     bool
+	Crashed bool
+	// Unseen is true when gVisor ended with no word, and as no child of this process. Code is then a guess.
+	Unseen      bool
 	OutOfMemory bool
 }
 
@@ -103,6 +109,7 @@ const rootExitGrace = 150 * time.Millisecond
 // Start starts the containers afresh or, in their old order, from the checkpoint in the directory image. It returns the
 // master side of the root's terminal, if its spec has one. After Create, it needs an image.
 func (s *Sandbox) Start(containers []Container, image string) (terminal *os.File, err error) {
+	s.root = containers[0].Spec
 	if s.empty != nil {
 		err = s.restoreRoot(containers[0], image)
 	} else if err = s.claimHost(); err == nil {
@@ -211,11 +218,17 @@ func (s *Sandbox) watch(index int) {
 		return
 	default:
 		<-s.sentry.gone
-		exit.Code, exit.Crashed = 128+int(syscall.SIGKILL), true
+		exit.Code, exit.Crashed, exit.Unseen = killedCode, true, s.attached
 		if status := s.sentry.status; status != nil {
 			exit.Code, exit.Crashed = exitCode(*status), status.Signaled()
 		}
 	}
+	s.end(exit)
+}
+
+const killedCode = 128 + int(syscall.SIGKILL)
+
+func (s *Sandbox) end(exit Exit) {
 	exit.OutOfMemory = exit.Code != 0 && s.cgroup().ranOutOfMemory()
 	s.exitOnce.Do(func() {
 		s.exit = exit

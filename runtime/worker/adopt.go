@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/runtime/actor"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
@@ -16,6 +17,7 @@ func (w *Worker) adopt() error {
 	if err != nil {
 		return err
 	}
+	crash.At(crash.Adopted)
 	for _, a := range actors {
 		t := a.Tenancy()
 		e := &entry{id: t.ID, actor: a, idleTimeout: t.IdleTimeout, release: releases[t.ID], settled: make(chan struct{})}

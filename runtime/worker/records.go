@@ -119,11 +119,13 @@ func (s *recordStore) ids() ([]string, error) {
 }
 
 func (r *records) addOutput(o actor.Output) {
-	// Each piece counts for at least a small line, which is what it takes to store.
-	time.Sleep(r.outputRate.ReserveN(time.Now(), max(len(o.Data), 128)).Delay())
 	if line, err := json.Marshal(outputLine{time.Now().UTC(), o.Container, o.Stderr, o.Data}); err == nil {
 		r.output.Append(line)
+		// What has left the container's stream is nowhere else, and would go with a killed daemon.
+		r.output.Flush()
 	}
+	// Each piece counts for at least what a write costs. Small ones gather in the stream during the wait.
+	time.Sleep(r.outputRate.ReserveN(time.Now(), max(len(o.Data), 1024)).Delay())
 }
 
 func (r *records) addEgress(record audit.Record) {

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
@@ -106,6 +107,7 @@ func (c *Controller) fork(ctx context.Context, actor *v1alpha1.Actor) error {
 	if err != nil || running == nil {
 		return err
 	}
+	crash.At(crash.ForkStored)
 	return c.snapshotParent(ctx, actor, running)
 }
 

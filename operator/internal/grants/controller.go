@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
+	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/fleet"
@@ -140,10 +141,12 @@ func (c *Controller) push(ctx context.Context, key store.Key) error {
 	if err != nil {
 		return err
 	}
+	crash.At(crash.PolicyStored)
 	before := Of(holder)
 	if holder, err = c.persist(ctx, holder); err != nil {
 		return err
 	}
+	crash.At(crash.GrantsStored)
 	grants := Of(holder)
 	if w := grants.Withheld; w != nil && (before.Withheld == nil || *before.Withheld != *w) {
 		c.store.Record(holder, corev1.EventTypeWarning, w.Reason, w.Message)

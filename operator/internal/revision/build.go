@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/fleet"
@@ -158,6 +159,7 @@ func (c *Controller) attempt(ctx context.Context, b *build) (built bool, err err
 		return false, err
 	}
 
+	crash.At(crash.BuildStored)
 	failure := c.boot(ctx, b, repeat)
 	var size int64
 	if failure == nil {

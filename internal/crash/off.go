@@ -1,0 +1,6 @@
+//go:build !crashpoints
+
+package crash
+
+// At marks a point.
+func At(Point) {}
