@@ -17,7 +17,9 @@ show() {
 
 mapfile -t modules < <(go version -m "$@" | awk '($1 == "dep" || $1 == "mod") && $2 != "github.com/sluice-dev/sluice" { print $2 "@" $3 }' | sort -u)
 echo "Sluice's programs and runsc include the following works."
-show "Go" "$(go env GOROOT)"
+goroot=$(go env GOROOT)
+# Some distributions move that file out of Go's tree.
+if [ -e "$goroot/LICENSE" ]; then show Go "$goroot"; else printf '\n======== Go ========\n\nSee https://go.dev/LICENSE.\n'; fi
 # Outside a module, so that go.sum gains nothing from runsc's dependencies.
 go -C / mod download -json "${modules[@]}" | awk -F'"' '$2 == "Path" { path = $4 } $2 == "Version" { version = $4 } $2 == "Dir" { print path "@" version, $4 }' |
   while read -r name dir; do show "$name" "$dir"; done

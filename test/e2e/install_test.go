@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"runtime"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -95,6 +96,16 @@ func TestInstallAndDist(t *testing.T) {
 			assert.Regexp(t, `= gvisor\.dev/gvisor@.*\s+Apache License`, readFile(t, filepath.Join(docs, "LICENSES.txt")))
 		})
 	}
+	t.Run("installed again under a running actor", func(t *testing.T) {
+		r := asInstalled(t, filepath.Join(installed, "bin", "sluice"))
+		d := r.Serve()
+		r.Apply(rig.Template("counter", ""))
+		r.Must("create", "a1", "--from", "sandboxtemplate/counter")
+		d.State("a1", "/count")
+		runIn(t, rig.Repository(), "env", "DESTDIR="+staging, "PREFIX="+prefix, "hack/install.sh", "add", "bin")
+		d.Stop(syscall.SIGTERM)
+		assert.Equal(t, 2, r.Serve().State("a1", "/count").Count)
+	})
 	t.Run("completion", func(t *testing.T) { assertShellsComplete(t, installed) })
 	assert.Contains(t, readFile(t, filepath.Join(installed, "lib/systemd/system/sluice.service")), `ExecStart=/opt/my\x20tools/bin/sluice serve`)
 
