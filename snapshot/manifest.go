@@ -97,17 +97,25 @@ func (m *Manifest) stored() (dir string, files []File) {
 	return deltaDir, m.Deltas
 }
 
+// unfitError is an error of CheckHost.
+type unfitError struct{ error }
+
+// Unusable reports whether an error of Load or CheckHost is the snapshot's own, so that trying again here is pointless.
+func Unusable(err error) bool {
+	return errors.Is(err, ErrNotFound) || errors.Is(err, ErrDamaged) || errors.Is(err, ErrNewerFormat) || errors.As(err, new(unfitError))
+}
+
 // CheckHost reports why a machine with this runsc build and these CPU features cannot restore the snapshot.
 func (m *Manifest) CheckHost(runsc string, cpuFeatures []string) error {
 	if m.Architecture != runtime.GOARCH {
-		return fmt.Errorf("it was made on %s, and this machine is %s", m.Architecture, runtime.GOARCH)
+		return unfitError{fmt.Errorf("it was made on %s, and this machine is %s", m.Architecture, runtime.GOARCH)}
 	}
 	if m.Runsc != runsc {
-		return fmt.Errorf("it was made by runsc %s, and this is runsc %s: pass that build with --runsc", m.Runsc, runsc)
+		return unfitError{fmt.Errorf("it was made by runsc %s, and this is runsc %s: pass that build with --runsc", m.Runsc, runsc)}
 	}
 	missing := slices.DeleteFunc(slices.Clone(m.CPUFeatures), func(f string) bool { return slices.Contains(cpuFeatures, f) })
 	if len(missing) > 0 {
-		return fmt.Errorf("it needs CPU features that this machine lacks: %s", strings.Join(missing, ", "))
+		return unfitError{fmt.Errorf("it needs CPU features that this machine lacks: %s", strings.Join(missing, ", "))}
 	}
 	return nil
 }

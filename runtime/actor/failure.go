@@ -46,6 +46,8 @@ type Failure struct {
 	OutOfMemory bool
 	// Passing is true where the cause lies outside the actor and may be gone at the next try.
 	Passing bool
+	// SnapshotUnusable is true where the snapshot is missing, damaged, or not for this machine or this runsc.
+	SnapshotUnusable bool
 
 	// container is the one that misbehaved, if the workload ran.
 	container *container

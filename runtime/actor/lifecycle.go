@@ -28,7 +28,10 @@ func (a *Actor) Restore(ctx context.Context, name string) error {
 	return a.start(ctx, func(ctx context.Context) error {
 		from, release, err := a.host.openSnapshot(ctx, name, a.opts.CurrentRunsc)
 		if err != nil {
-			return &Failure{Reason: RestoreFailed, Message: err.Error(), Passing: errors.Is(err, snapshot.ErrUnavailable)}
+			return &Failure{
+				Reason: RestoreFailed, Message: err.Error(),
+				Passing: errors.Is(err, snapshot.ErrUnavailable), SnapshotUnusable: snapshot.Unusable(err),
+			}
 		}
 		defer release()
 		a.timing.lap("snapshot")

@@ -68,7 +68,7 @@ func (w *Worker) activate(req *workerv1.Activation, operation string, currentRun
 		case !failed:
 			return nil, rpcError(err, codes.Internal)
 		case failure.Passing:
-			return nil, status.Error(codes.Unavailable, failure.Message)
+			return nil, storeError(codes.Unavailable, failure.Message)
 		}
 		return final, nil
 	}
@@ -139,6 +139,7 @@ func (w *Worker) settle(e *entry) *workerv1.ActorStatus {
 	return w.update(e, func(s *workerv1.ActorStatus) {
 		s.Phase, s.Idle = workerv1.ActorStatus_FAILED, false
 		s.Reason, s.Message, s.FetchFailure = string(failure.Reason), failure.Message, fetchFailureOf(failure.Fetch)
+		s.SnapshotUnusable = failure.SnapshotUnusable
 		if failure.ExitCode != nil {
 			s.ExitCode = new(int32(*failure.ExitCode))
 		}

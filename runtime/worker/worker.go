@@ -127,6 +127,13 @@ func (w *Worker) find(id string) (*entry, error) {
 
 func invalid(err error) error { return status.Error(codes.InvalidArgument, err.Error()) }
 
+// storeError says that it is the snapshot store that is unavailable, and not the worker.
+func storeError(code codes.Code, message string) error {
+	// It fails only for the code OK.
+	detailed, _ := status.New(code, message).WithDetails(&workerv1.SnapshotStoreUnavailable{})
+	return detailed.Err()
+}
+
 // rpcError gives an error of the packages below its gRPC code.
 func rpcError(err error, otherwise codes.Code) error {
 	code := otherwise
@@ -139,6 +146,8 @@ func rpcError(err error, otherwise codes.Code) error {
 		code = codes.Aborted
 	case errors.Is(err, snapshot.ErrExists):
 		code = codes.AlreadyExists
+	case errors.Is(err, snapshot.ErrUnavailable):
+		return storeError(code, err.Error())
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		code = status.FromContextError(err).Code()
 	}

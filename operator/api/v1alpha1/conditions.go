@@ -46,6 +46,9 @@ const (
 	ReasonSuspended          = "Suspended"
 )
 
+// ReasonSnapshotStoreUnavailable is a reason for ConditionReady and ConditionSuspended. What failed is tried again.
+const ReasonSnapshotStoreUnavailable = "SnapshotStoreUnavailable"
+
 // Reasons for ConditionStartupFetchFailed. It is false with ReasonNoFailedFetch.
 const (
 	ReasonDenied                = "Denied"

@@ -59,6 +59,8 @@ type RevisionStatus struct {
 	// Snapshot names the golden snapshot.
 	Snapshot  string `json:"snapshot,omitempty"`
 	SizeBytes int64  `json:"sizeBytes,omitempty"`
+	// Rebuilds counts the golden snapshots that could not be restored. Snapshot names the last until the next is ready.
+	Rebuilds int32 `json:"rebuilds,omitempty"`
 	// Attempts counts the builds that were started.
 	Attempts int32 `json:"attempts,omitempty"`
 	// AttemptedWith is what the latest build started with.

@@ -7,7 +7,7 @@
 //	Running    → Suspending, Failed, Starting (its worker was lost, or its machine rebooted)
 //	Suspending → Suspended, Running (the snapshot failed or the actor was not idle), Failed
 //	Suspended  → Starting
-//	Failed     → Starting, Pending     when a new generation asks for Running
+//	Failed     → Starting, Pending     when a new generation asks for Running, or by itself after a DNS failure
 package actor
 
 import (
@@ -52,6 +52,7 @@ type Controller struct {
 	bulk *semaphore.Weighted
 	// stranded holds the UIDs of the actors that have just failed to leave a draining worker.
 	stranded sync.Map
+	setbacks setbacks
 }
 
 // NewController returns a controller that needs Observe called for each change of the store.
@@ -79,6 +80,7 @@ func (c *Controller) Observe(change store.Change) {
 		c.queueAwaiting(key)
 	case *v1alpha1.Revision:
 		c.queueAwaiting(store.Beside(obj, obj.Spec.SourceRef.Kind, obj.Spec.SourceRef.Name))
+		c.queueAwaitingGolden(change)
 	case *v1alpha1.Actor:
 		if !change.SpecChanged() && change.Old.(*v1alpha1.Actor).Status.Phase == obj.Status.Phase {
 			return
@@ -135,6 +137,7 @@ func (c *Controller) remove(ctx context.Context, actor *v1alpha1.Actor) error {
 	if _, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { status.Snapshot, status.PendingSnapshot = "", nil }); err != nil {
 		return err
 	}
+	c.setbacks.forget(actor)
 	c.Keeper.Release(ctx, actor.Status.Snapshot, pendingName(actor))
 	_, err := store.Mutate(ctx, c.Store, actor, store.Unhold)
 	return err

@@ -125,7 +125,9 @@ func Serving(actor *v1alpha1.Actor) bool {
 func Failure(actor *v1alpha1.Actor) error {
 	readiness := condition.Of(actor.Status.Conditions)
 	failed := actor.Status.Phase == v1alpha1.ActorFailed && settled(actor)
-	if failed || blocked(actor) || unplaced(actor) || readiness.Reason == v1alpha1.ReasonWorkerUnavailable {
+	stalled := readiness.Reason == v1alpha1.ReasonWorkerUnavailable || actor.Status.Phase == v1alpha1.ActorStarting &&
+		(readiness.Reason == v1alpha1.ReasonSnapshotStoreUnavailable || readiness.Reason == v1alpha1.ReasonRestoreFailed)
+	if failed || blocked(actor) || unplaced(actor) || stalled {
 		return &control.NotReadyError{Reason: readiness.Reason, Message: readiness.Message}
 	}
 	return nil

@@ -31,7 +31,9 @@ func (c *Controller) rest(ctx context.Context, actor *v1alpha1.Actor) error {
 		}
 		defer c.bulk.Release(1)
 	case settled(actor):
-		return nil
+		if !lackedResolver(actor) || !c.retryDue(actor) {
+			return nil
+		}
 	case failed && actor.Status.Revision == "":
 		return c.keepPending(ctx, actor, nil, "starting over")
 	case actor.Spec.State == v1alpha1.StateSuspended:
@@ -75,6 +77,9 @@ func (c *Controller) start(ctx context.Context, actor *v1alpha1.Actor) error {
 	if bound == nil {
 		return c.fail(ctx, actor, *missing(key), nil)
 	}
+	if actor.Status.Snapshot == "" && revision.Rebuilding(bound) {
+		return c.awaitGolden(ctx, actor, bound)
+	}
 	if placed, err := c.place(ctx, actor, bound); !placed {
 		return err
 	}
@@ -87,6 +92,8 @@ func (c *Controller) start(ctx context.Context, actor *v1alpha1.Actor) error {
 		return c.markRunning(ctx, actor, timingOf(result.GetTiming(), time.Since(began)))
 	case ctx.Err() != nil:
 		return ctx.Err()
+	case err == nil && result.GetSnapshotUnusable() && actor.Status.Snapshot == "":
+		return c.replaceGolden(ctx, actor, bound, condition.OfStatus(result))
 	case err == nil:
 		return c.fail(ctx, actor, blameSnapshot(actor, bound, condition.OfStatus(result)), result.ExitCode)
 	case status.Code(err) == codes.Unavailable:
@@ -124,8 +131,7 @@ func blameSnapshot(actor *v1alpha1.Actor, bound *v1alpha1.Revision, failure cond
 	switch {
 	case failure.Reason != v1alpha1.ReasonRestoreFailed:
 	case actor.Status.Snapshot == "":
-		failure.Message = fmt.Sprintf("the golden snapshot of revision %s could not be restored: %s\n"+
-			"If it is damaged or missing, delete and apply %s again, and create the actor anew.", bound.Name, failure.Message, bound.Spec.SourceRef)
+		failure.Message = fmt.Sprintf("the golden snapshot of revision %s could not be restored: %s", bound.Name, failure.Message)
 	default:
 		failure.Message = fmt.Sprintf("the actor's snapshot %s could not be restored, and is kept: %s", actor.Status.Snapshot, failure.Message)
 	}
@@ -153,6 +159,7 @@ func (c *Controller) markRunning(ctx context.Context, actor *v1alpha1.Actor, tim
 		status.PolicyVersion = max(status.PolicyVersion, c.Fleet.Acknowledged(workerid.Actor(actor)))
 	})
 	if err == nil {
+		c.setbacks.forget(actor)
 		c.Store.Record(actor, corev1.EventTypeNormal, "Started", "restored from "+origin(actor))
 	}
 	return err

@@ -55,6 +55,9 @@ func (c *Controller) tend(ctx context.Context, actor *v1alpha1.Actor) error {
 			return err
 		}
 	}
+	if lackedStore(actor) && c.retryDue(actor) {
+		return c.suspend(ctx, actor, v1alpha1.ReasonRequested)
+	}
 	if c.Fleet.ClaimIdle(id) {
 		return c.suspend(ctx, actor, v1alpha1.ReasonIdle)
 	}
@@ -159,6 +162,7 @@ func (c *Controller) markSuspended(ctx context.Context, actor *v1alpha1.Actor, e
 	if err != nil {
 		return err
 	}
+	c.setbacks.forget(actor)
 	c.Store.Record(actor, corev1.EventTypeNormal, v1alpha1.ReasonSuspended, suspendMessages[pending.Reason])
 	// Deleting a large snapshot takes a while, and a request may already be waiting to wake the actor.
 	c.Keeper.ReleaseSoon(actor.Status.Snapshot)
@@ -183,13 +187,20 @@ func (c *Controller) undoSuspend(ctx context.Context, actor *v1alpha1.Actor, ref
 	// The actor was not idle after all, or has run on past a snapshot that an interrupted call published.
 	harmless := code == codes.AlreadyExists || code == codes.FailedPrecondition && pending.Reason == v1alpha1.ReasonIdle
 	message := "no snapshot could be taken, and the actor is still running: " + status.Convert(refusal).Message()
+	reason, delay := v1alpha1.ReasonSuspendFailed, idleRetry
+	if cause := condition.OfError("", refusal).Reason; cause == v1alpha1.ReasonSnapshotStoreUnavailable {
+		c.setbacks.change(actor, func(s *setback) {
+			s.postpone()
+			reason, delay = cause, s.delay
+		})
+	}
 	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
 		status.PendingSnapshot = nil
 		awake(status, actor.Generation)
 		if harmless {
 			return
 		}
-		condition.Set(&status.Conditions, actor.Generation, v1alpha1.ConditionSuspended, false, v1alpha1.ReasonSuspendFailed, message)
+		condition.Set(&status.Conditions, actor.Generation, v1alpha1.ConditionSuspended, false, reason, message)
 		if actor.Spec.State == v1alpha1.StateSuspended {
 			status.LastSuspend = &v1alpha1.SuspendOutcome{Generation: actor.Generation, Error: message}
 			acknowledge(status, actor.Generation)
@@ -199,9 +210,9 @@ func (c *Controller) undoSuspend(ctx context.Context, actor *v1alpha1.Actor, ref
 		return err
 	}
 	if !harmless {
-		c.Fleet.PostponeIdle(workerid.Actor(actor), idleRetry)
-		c.queue.AddAfter(store.KeyOf(actor), idleRetry)
-		c.Store.Record(actor, corev1.EventTypeWarning, v1alpha1.ReasonSuspendFailed, message)
+		c.Fleet.PostponeIdle(workerid.Actor(actor), delay)
+		c.queue.AddAfter(store.KeyOf(actor), delay)
+		c.Store.Record(actor, corev1.EventTypeWarning, reason, message)
 	}
 	c.Keeper.ReleaseSoon(pending.Name)
 	return nil

@@ -79,13 +79,18 @@ func OfStatus(actor *workerv1.ActorStatus) Readiness {
 }
 
 // OfError returns the readiness after a call to the worker failed. reason serves unless the worker was out of reach
-// or full.
+// or full, or the snapshot store was unavailable.
 func OfError(reason string, err error) Readiness {
 	switch status.Code(err) {
 	case codes.Unavailable:
 		reason = v1alpha1.ReasonWorkerUnavailable
 	case codes.ResourceExhausted:
 		reason = v1alpha1.ReasonNoCapacity
+	}
+	for _, detail := range status.Convert(err).Details() {
+		if _, ok := detail.(*workerv1.SnapshotStoreUnavailable); ok {
+			reason = v1alpha1.ReasonSnapshotStoreUnavailable
+		}
 	}
 	return Readiness{Reason: reason, Message: status.Convert(err).Message()}
 }

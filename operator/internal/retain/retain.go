@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/sluice-dev/sluice/operator/internal/pools"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/store"
@@ -31,6 +33,9 @@ type Keeper struct {
 	log    *slog.Logger
 	// failed asks for a sweep soon.
 	failed chan struct{}
+
+	// undeleted holds the names that could not be deleted. One whose upload was cut short is in no list.
+	undeleted sync.Map
 
 	// releasing counts the work of ReleaseSoon.
 	releasing sync.WaitGroup
@@ -85,6 +90,7 @@ func (k *Keeper) ReleaseSoon(snapshot string) {
 func (k *Keeper) Wait() { k.releasing.Wait() }
 
 func (k *Keeper) release(ctx context.Context, snapshot string) error {
+	k.undeleted.Delete(snapshot)
 	if !workerid.Unreferenced(k.store, snapshot) {
 		return nil
 	}
@@ -97,6 +103,7 @@ func (k *Keeper) release(ctx context.Context, snapshot string) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	if _, err := k.worker.DeleteSnapshot(ctx, &workerv1.DeleteSnapshotRequest{Snapshot: snapshot}); err != nil {
+		k.undeleted.Store(snapshot, struct{}{})
 		return fmt.Errorf("delete snapshot %s: %w", snapshot, err)
 	}
 	return nil
@@ -144,7 +151,11 @@ func (k *Keeper) sweep(ctx context.Context) error {
 			}
 		}
 	}
-	for _, snapshot := range stored.GetSnapshots() {
+	snapshots := sets.New(stored.GetSnapshots()...)
+	for snapshot := range k.undeleted.Range {
+		snapshots.Insert(snapshot.(string))
+	}
+	for snapshot := range snapshots {
 		errs = append(errs, k.release(ctx, snapshot))
 	}
 	return errors.Join(errs...)

@@ -35,7 +35,7 @@ type build struct {
 	failing atomic.Bool
 }
 
-// reconcileRevision builds a source's latest revision, and collects any revision that nothing uses.
+// reconcileRevision builds a revision that needs it, and collects any revision that nothing uses.
 func (c *Controller) reconcileRevision(ctx context.Context, key store.Key) error {
 	revision := store.Get[*v1alpha1.Revision](c.Store, key)
 	if revision == nil {
@@ -47,8 +47,7 @@ func (c *Controller) reconcileRevision(ctx context.Context, key store.Key) error
 	own := running != nil && running.revision.UID == revision.UID
 
 	// The end of a build queues the revisions of its source again.
-	source := activeSource(c.Store, revision)
-	if source == nil || source.SourceStatus().LatestRevision != revision.Name || revision.DeletionTimestamp != nil {
+	if !needsBuild(c.Store, revision) {
 		if own {
 			running.cancel()
 			return nil
@@ -58,14 +57,15 @@ func (c *Controller) reconcileRevision(ctx context.Context, key store.Key) error
 	if revision.Status.Phase == v1alpha1.RevisionReady {
 		return nil
 	}
-	inputs := buildInputs(c.Store, source, revision)
+	holder := grants.HolderOf(c.Store, revision)
+	inputs := buildInputs(c.Store, holder, revision)
 	switch {
 	case running != nil:
 		// Some workloads try a fetch once and then hang, so new grants alone would not help them.
 		if own && running.failing.Load() && !equality.Semantic.DeepEqual(inputs, running.inputs) {
 			running.cancel()
 		}
-	case !grants.Current(c.Store, source):
+	case !grants.Current(c.Store, holder):
 		c.revisions.AddAfter(key, recheckDelay)
 	case wait > 0 && equality.Semantic.DeepEqual(inputs, revision.Status.AttemptedWith):
 		c.revisions.AddAfter(key, wait)
@@ -88,7 +88,7 @@ func activeSource(r store.Reader, revision *v1alpha1.Revision) v1alpha1.Source {
 	return nil
 }
 
-func buildInputs(r store.Reader, source v1alpha1.Source, revision *v1alpha1.Revision) v1alpha1.BuildInputs {
+func buildInputs(r store.Reader, holder v1alpha1.Object, revision *v1alpha1.Revision) v1alpha1.BuildInputs {
 	names := sets.New[string]()
 	pullSecrets, _ := settings(r, revision)
 	for _, ref := range pullSecrets {
@@ -99,7 +99,7 @@ func buildInputs(r store.Reader, source v1alpha1.Source, revision *v1alpha1.Revi
 			names.Insert(artifact.SecretRef.Name)
 		}
 	}
-	return v1alpha1.BuildInputs{PolicyVersion: grants.Of(source).Version, Secrets: grants.ObserveSecrets(r, revision, names)}
+	return v1alpha1.BuildInputs{PolicyVersion: grants.Of(holder).Version, Secrets: grants.ObserveSecrets(r, revision, names)}
 }
 
 // failedWith reports whether a revision's build has failed with these very inputs.
@@ -130,10 +130,17 @@ func (c *Controller) launch(revision *v1alpha1.Revision, inputs v1alpha1.BuildIn
 		}
 		c.mu.Lock()
 		delete(c.builds, id)
-		if !built && ctx.Err() == nil {
+		if built {
+			c.backOff.Forget(key)
+			c.notBefore[key] = time.Now().Add(rest(revision))
+		} else if ctx.Err() == nil {
 			c.notBefore[key] = time.Now().Add(c.backOff.When(key))
 		}
 		c.mu.Unlock()
+		if built {
+			// This is the one before a rebuild, of which the worker keeps what actors' snapshots still need.
+			c.Keeper.ReleaseSoon(revision.Status.Snapshot)
+		}
 		c.queueRevisions(revision.Spec.SourceUID)
 	})
 	return true

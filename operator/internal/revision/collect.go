@@ -1,6 +1,7 @@
 package revision
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -53,8 +54,10 @@ func (c *Controller) collect(ctx context.Context, revision *v1alpha1.Revision) e
 			return err
 		}
 	}
-	if _, err := c.Worker.DeleteSnapshot(ctx, &workerv1.DeleteSnapshotRequest{Snapshot: workerid.Golden(revision)}); err != nil {
-		return fmt.Errorf("delete the golden snapshot: %w", err)
+	for _, name := range slices.Compact([]string{workerid.Golden(revision), cmp.Or(revision.Status.Snapshot, workerid.Golden(revision))}) {
+		if _, err := c.Worker.DeleteSnapshot(ctx, &workerv1.DeleteSnapshotRequest{Snapshot: name}); err != nil {
+			return fmt.Errorf("delete the golden snapshot: %w", err)
+		}
 	}
 	if done, err := c.removeImages(ctx, revision); !done {
 		c.revisions.AddAfter(key, recheckDelay)

@@ -58,7 +58,7 @@ type Controller struct {
 	mu sync.Mutex
 	// builds holds the builds under way, by the worker's id for them.
 	builds map[string]*build
-	// notBefore holds the end of each failed revision's back-off.
+	// notBefore holds the end of each revision's back-off.
 	notBefore map[store.Key]time.Time
 }
 
@@ -113,6 +113,10 @@ func (c *Controller) Observe(change store.Change) {
 	case *v1alpha1.Actor:
 		if old, _ := change.Old.(*v1alpha1.Actor); old != nil && old.Status.Revision != "" && (change.New == nil || obj.Status.Revision != old.Status.Revision) {
 			c.revisions.Add(store.Beside(old, v1alpha1.KindRevision, old.Status.Revision))
+		}
+		key := store.Beside(obj, v1alpha1.KindRevision, obj.Status.Revision)
+		if bound := store.Get[*v1alpha1.Revision](c.Store, key); bound != nil && Rebuilding(bound) {
+			c.revisions.Add(key)
 		}
 	}
 }

@@ -169,7 +169,9 @@ func (w *Worker) activate(ctx context.Context, point string, a *workerv1.Activat
 	w.records[id] = true
 	from, ok := load()
 	if !ok {
-		return w.publish(&workerv1.ActorStatus{Id: id, Epoch: a.GetEpoch(), Phase: workerv1.ActorStatus_FAILED, Reason: "RestoreFailed", Message: "no such snapshot"}), nil
+		return w.publish(&workerv1.ActorStatus{
+			Id: id, Epoch: a.GetEpoch(), Phase: workerv1.ActorStatus_FAILED, Reason: "RestoreFailed", Message: "no such snapshot", SnapshotUnusable: true,
+		}), nil
 	}
 	sandbox := &Sandbox{Activation: a, Workload: from.workload, Policy: a.GetPolicy(), Memory: from.memory}
 	sandbox.life, sandbox.kill = context.WithCancel(context.Background())

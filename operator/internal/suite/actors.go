@@ -12,7 +12,6 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/standin"
-	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
 var actorTests = []func(*world){
@@ -28,7 +27,10 @@ var actorTests = []func(*world){
 	createFailsAtOnceWithoutAGoodRevision,
 	appliedActorWaitsForItsSource,
 	restoreShowsItsFailingFetch,
-	missingGoldenSnapshotIsNamed,
+	missingGoldenSnapshotIsRebuiltOnce,
+	revisionOfADeletedSourceIsRebuiltForItsActor,
+	failingRebuildIsShownAndOutlasted,
+	rebuildThatDoesNotHelpIsNotRepeated,
 	deleteInterruptsAStart,
 }
 
@@ -224,15 +226,6 @@ func restoreShowsItsFailingFetch(w *world) {
 	created()
 	w.Equal(v1alpha1.ReasonNoFailedFetch, w.condition("actor/a1", fetchFailed).Reason)
 	w.resume("a2")
-}
-
-func missingGoldenSnapshotIsNamed(w *world) {
-	w.withCoder()
-	_, err := w.worker.DeleteSnapshot(w.ctx, &workerv1.DeleteSnapshotRequest{Snapshot: w.worker.Snapshots()[0]})
-	w.NoError(err)
-	message := w.notReady(w.tryCreate("a1", coder, v1alpha1.StateRunning), v1alpha1.ReasonRestoreFailed)
-	w.Contains(message, "golden snapshot of revision "+w.source(coder).ReadyRevision)
-	w.Equal(1, w.worker.Calls(standin.Restore))
 }
 
 func deleteInterruptsAStart(w *world) {

@@ -3,6 +3,8 @@
 package workerid
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/google/uuid"
@@ -38,8 +40,13 @@ func IsBuild(id string) bool { return strings.HasPrefix(id, buildPrefix) }
 // IsActor reports whether an id is that of an actor.
 func IsActor(id string) bool { return strings.HasPrefix(id, actorPrefix) }
 
-// Golden returns the name of a revision's golden snapshot.
-func Golden(revision *v1alpha1.Revision) string { return goldenPrefix + string(revision.UID) }
+// Golden returns the name of the golden snapshot that a revision has, or is to have next.
+func Golden(revision *v1alpha1.Revision) string {
+	if revision.Status.Rebuilds == 0 {
+		return goldenPrefix + string(revision.UID)
+	}
+	return fmt.Sprintf("%s%s.%d", goldenPrefix, revision.UID, revision.Status.Rebuilds)
+}
 
 // NewSnapshot returns an unused name for an actor's snapshot.
 func NewSnapshot() string { return snapshotPrefix + uuid.NewString() }
@@ -61,8 +68,11 @@ func Owners(r store.Reader, id string) (owners []v1alpha1.Object, ours bool) {
 
 // Unreferenced reports whether the operator named a snapshot and no object refers to it.
 func Unreferenced(r store.Reader, snapshot string) bool {
-	if uid, ok := strings.CutPrefix(snapshot, goldenPrefix); ok {
-		return r.Count(store.WithUID(types.UID(uid))) == 0
+	if rest, ok := strings.CutPrefix(snapshot, goldenPrefix); ok {
+		uid, _, _ := strings.Cut(rest, ".")
+		return !slices.ContainsFunc(store.Select[*v1alpha1.Revision](r, store.WithUID(types.UID(uid))), func(revision *v1alpha1.Revision) bool {
+			return snapshot == revision.Status.Snapshot || snapshot == Golden(revision)
+		})
 	}
 	return strings.HasPrefix(snapshot, snapshotPrefix) && r.Count(store.ActorsWithSnapshot(snapshot)) == 0
 }

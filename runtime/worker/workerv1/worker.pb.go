@@ -132,7 +132,7 @@ func (x CheckpointRequest_Mode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CheckpointRequest_Mode.Descriptor instead.
 func (CheckpointRequest_Mode) EnumDescriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{21, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22, 0}
 }
 
 type ResolveImageRequest struct {
@@ -1363,9 +1363,11 @@ type ActorStatus struct {
 	Pod *Pod `protobuf:"bytes,11,opt,name=pod,proto3" json:"pod,omitempty"`
 	// Set once it is RUNNING, unless it was adopted. An adopted actor has policy_version 0, and its connections and lookups
 	// are held until its first ApplyPolicy.
-	Timing        *Timing `protobuf:"bytes,12,opt,name=timing,proto3" json:"timing,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Timing *Timing `protobuf:"bytes,12,opt,name=timing,proto3" json:"timing,omitempty"`
+	// Set with RestoreFailed where the snapshot is missing, damaged, or not for this machine or this runsc.
+	SnapshotUnusable bool `protobuf:"varint,13,opt,name=snapshot_unusable,json=snapshotUnusable,proto3" json:"snapshot_unusable,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ActorStatus) Reset() {
@@ -1482,6 +1484,50 @@ func (x *ActorStatus) GetTiming() *Timing {
 	return nil
 }
 
+func (x *ActorStatus) GetSnapshotUnusable() bool {
+	if x != nil {
+		return x.SnapshotUnusable
+	}
+	return false
+}
+
+// SnapshotStoreUnavailable is a detail of the error of a call that the snapshot store did not answer as it should.
+type SnapshotStoreUnavailable struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SnapshotStoreUnavailable) Reset() {
+	*x = SnapshotStoreUnavailable{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SnapshotStoreUnavailable) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SnapshotStoreUnavailable) ProtoMessage() {}
+
+func (x *SnapshotStoreUnavailable) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SnapshotStoreUnavailable.ProtoReflect.Descriptor instead.
+func (*SnapshotStoreUnavailable) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{17}
+}
+
 // Timing says where the time of a Run or Restore went.
 type Timing struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1494,7 +1540,7 @@ type Timing struct {
 
 func (x *Timing) Reset() {
 	*x = Timing{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1506,7 +1552,7 @@ func (x *Timing) String() string {
 func (*Timing) ProtoMessage() {}
 
 func (x *Timing) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1519,7 +1565,7 @@ func (x *Timing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing.ProtoReflect.Descriptor instead.
 func (*Timing) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{17}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Timing) GetHeadStart() string {
@@ -1552,7 +1598,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1564,7 +1610,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1577,7 +1623,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Pod) GetNamespace() string {
@@ -1628,7 +1674,7 @@ type WorkerInfo struct {
 
 func (x *WorkerInfo) Reset() {
 	*x = WorkerInfo{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1640,7 +1686,7 @@ func (x *WorkerInfo) String() string {
 func (*WorkerInfo) ProtoMessage() {}
 
 func (x *WorkerInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1653,7 +1699,7 @@ func (x *WorkerInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkerInfo.ProtoReflect.Descriptor instead.
 func (*WorkerInfo) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *WorkerInfo) GetMaxActors() uint32 {
@@ -1681,7 +1727,7 @@ type FetchFailure struct {
 
 func (x *FetchFailure) Reset() {
 	*x = FetchFailure{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1693,7 +1739,7 @@ func (x *FetchFailure) String() string {
 func (*FetchFailure) ProtoMessage() {}
 
 func (x *FetchFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1706,7 +1752,7 @@ func (x *FetchFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchFailure.ProtoReflect.Descriptor instead.
 func (*FetchFailure) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{20}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *FetchFailure) GetReason() string {
@@ -1738,7 +1784,7 @@ type CheckpointRequest struct {
 
 func (x *CheckpointRequest) Reset() {
 	*x = CheckpointRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1750,7 +1796,7 @@ func (x *CheckpointRequest) String() string {
 func (*CheckpointRequest) ProtoMessage() {}
 
 func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1763,7 +1809,7 @@ func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointRequest.ProtoReflect.Descriptor instead.
 func (*CheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{21}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CheckpointRequest) GetId() string {
@@ -1814,7 +1860,7 @@ type CheckpointResponse struct {
 
 func (x *CheckpointResponse) Reset() {
 	*x = CheckpointResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1826,7 +1872,7 @@ func (x *CheckpointResponse) String() string {
 func (*CheckpointResponse) ProtoMessage() {}
 
 func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1839,7 +1885,7 @@ func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointResponse.ProtoReflect.Descriptor instead.
 func (*CheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CheckpointResponse) GetSizeBytes() int64 {
@@ -1876,7 +1922,7 @@ type TerminateRequest struct {
 
 func (x *TerminateRequest) Reset() {
 	*x = TerminateRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1888,7 +1934,7 @@ func (x *TerminateRequest) String() string {
 func (*TerminateRequest) ProtoMessage() {}
 
 func (x *TerminateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1901,7 +1947,7 @@ func (x *TerminateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateRequest.ProtoReflect.Descriptor instead.
 func (*TerminateRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{23}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *TerminateRequest) GetId() string {
@@ -1933,7 +1979,7 @@ type TerminateResponse struct {
 
 func (x *TerminateResponse) Reset() {
 	*x = TerminateResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1945,7 +1991,7 @@ func (x *TerminateResponse) String() string {
 func (*TerminateResponse) ProtoMessage() {}
 
 func (x *TerminateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1958,7 +2004,7 @@ func (x *TerminateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateResponse.ProtoReflect.Descriptor instead.
 func (*TerminateResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{24}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25}
 }
 
 type ApplyPolicyRequest struct {
@@ -1971,7 +2017,7 @@ type ApplyPolicyRequest struct {
 
 func (x *ApplyPolicyRequest) Reset() {
 	*x = ApplyPolicyRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1983,7 +2029,7 @@ func (x *ApplyPolicyRequest) String() string {
 func (*ApplyPolicyRequest) ProtoMessage() {}
 
 func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1996,7 +2042,7 @@ func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ApplyPolicyRequest) GetId() string {
@@ -2023,7 +2069,7 @@ type ApplyPolicyResponse struct {
 
 func (x *ApplyPolicyResponse) Reset() {
 	*x = ApplyPolicyResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2035,7 +2081,7 @@ func (x *ApplyPolicyResponse) String() string {
 func (*ApplyPolicyResponse) ProtoMessage() {}
 
 func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2048,7 +2094,7 @@ func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{26}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ApplyPolicyResponse) GetVersion() uint64 {
@@ -2066,7 +2112,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2078,7 +2124,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2091,7 +2137,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28}
 }
 
 type WatchEvent struct {
@@ -2108,7 +2154,7 @@ type WatchEvent struct {
 
 func (x *WatchEvent) Reset() {
 	*x = WatchEvent{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2120,7 +2166,7 @@ func (x *WatchEvent) String() string {
 func (*WatchEvent) ProtoMessage() {}
 
 func (x *WatchEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2133,7 +2179,7 @@ func (x *WatchEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEvent.ProtoReflect.Descriptor instead.
 func (*WatchEvent) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WatchEvent) GetEvent() isWatchEvent_Event {
@@ -2209,7 +2255,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2221,7 +2267,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2234,7 +2280,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ExecRequest) GetRequest() isExecRequest_Request {
@@ -2339,7 +2385,7 @@ type ExecResponse struct {
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2351,7 +2397,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2364,7 +2410,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ExecResponse) GetResponse() isExecResponse_Response {
@@ -2437,7 +2483,7 @@ type ConnectRequest struct {
 
 func (x *ConnectRequest) Reset() {
 	*x = ConnectRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2449,7 +2495,7 @@ func (x *ConnectRequest) String() string {
 func (*ConnectRequest) ProtoMessage() {}
 
 func (x *ConnectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2462,7 +2508,7 @@ func (x *ConnectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectRequest.ProtoReflect.Descriptor instead.
 func (*ConnectRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ConnectRequest) GetRequest() isConnectRequest_Request {
@@ -2515,7 +2561,7 @@ type ConnectResponse struct {
 
 func (x *ConnectResponse) Reset() {
 	*x = ConnectResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2527,7 +2573,7 @@ func (x *ConnectResponse) String() string {
 func (*ConnectResponse) ProtoMessage() {}
 
 func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2540,7 +2586,7 @@ func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectResponse.ProtoReflect.Descriptor instead.
 func (*ConnectResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{32}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ConnectResponse) GetData() []byte {
@@ -2560,7 +2606,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2572,7 +2618,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2585,7 +2631,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{33}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *LogsRequest) GetId() string {
@@ -2615,7 +2661,7 @@ type LogEntry struct {
 
 func (x *LogEntry) Reset() {
 	*x = LogEntry{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2627,7 +2673,7 @@ func (x *LogEntry) String() string {
 func (*LogEntry) ProtoMessage() {}
 
 func (x *LogEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2640,7 +2686,7 @@ func (x *LogEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogEntry.ProtoReflect.Descriptor instead.
 func (*LogEntry) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{34}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *LogEntry) GetTime() *timestamppb.Timestamp {
@@ -2681,7 +2727,7 @@ type EgressRequest struct {
 
 func (x *EgressRequest) Reset() {
 	*x = EgressRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2693,7 +2739,7 @@ func (x *EgressRequest) String() string {
 func (*EgressRequest) ProtoMessage() {}
 
 func (x *EgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2706,7 +2752,7 @@ func (x *EgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressRequest.ProtoReflect.Descriptor instead.
 func (*EgressRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *EgressRequest) GetId() string {
@@ -2733,7 +2779,7 @@ type EgressRecord struct {
 
 func (x *EgressRecord) Reset() {
 	*x = EgressRecord{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2745,7 +2791,7 @@ func (x *EgressRecord) String() string {
 func (*EgressRecord) ProtoMessage() {}
 
 func (x *EgressRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2758,7 +2804,7 @@ func (x *EgressRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressRecord.ProtoReflect.Descriptor instead.
 func (*EgressRecord) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{36}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *EgressRecord) GetJson() []byte {
@@ -2776,7 +2822,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2788,7 +2834,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2801,7 +2847,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{37}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38}
 }
 
 type ListResponse struct {
@@ -2817,7 +2863,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2829,7 +2875,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2842,7 +2888,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ListResponse) GetSnapshots() []string {
@@ -2875,7 +2921,7 @@ type KeepSparesRequest struct {
 
 func (x *KeepSparesRequest) Reset() {
 	*x = KeepSparesRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2887,7 +2933,7 @@ func (x *KeepSparesRequest) String() string {
 func (*KeepSparesRequest) ProtoMessage() {}
 
 func (x *KeepSparesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2900,7 +2946,7 @@ func (x *KeepSparesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepSparesRequest.ProtoReflect.Descriptor instead.
 func (*KeepSparesRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{39}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *KeepSparesRequest) GetSpares() []*KeepSparesRequest_Spares {
@@ -2918,7 +2964,7 @@ type KeepSparesResponse struct {
 
 func (x *KeepSparesResponse) Reset() {
 	*x = KeepSparesResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2930,7 +2976,7 @@ func (x *KeepSparesResponse) String() string {
 func (*KeepSparesResponse) ProtoMessage() {}
 
 func (x *KeepSparesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2943,7 +2989,7 @@ func (x *KeepSparesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepSparesResponse.ProtoReflect.Descriptor instead.
 func (*KeepSparesResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{40}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{41}
 }
 
 type RefuseAddressesRequest struct {
@@ -2956,7 +3002,7 @@ type RefuseAddressesRequest struct {
 
 func (x *RefuseAddressesRequest) Reset() {
 	*x = RefuseAddressesRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2968,7 +3014,7 @@ func (x *RefuseAddressesRequest) String() string {
 func (*RefuseAddressesRequest) ProtoMessage() {}
 
 func (x *RefuseAddressesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2981,7 +3027,7 @@ func (x *RefuseAddressesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefuseAddressesRequest.ProtoReflect.Descriptor instead.
 func (*RefuseAddressesRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{41}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RefuseAddressesRequest) GetAddresses() []string {
@@ -2999,7 +3045,7 @@ type RefuseAddressesResponse struct {
 
 func (x *RefuseAddressesResponse) Reset() {
 	*x = RefuseAddressesResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3011,7 +3057,7 @@ func (x *RefuseAddressesResponse) String() string {
 func (*RefuseAddressesResponse) ProtoMessage() {}
 
 func (x *RefuseAddressesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3024,7 +3070,7 @@ func (x *RefuseAddressesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefuseAddressesResponse.ProtoReflect.Descriptor instead.
 func (*RefuseAddressesResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{42}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{43}
 }
 
 type EndStartupRequest struct {
@@ -3036,7 +3082,7 @@ type EndStartupRequest struct {
 
 func (x *EndStartupRequest) Reset() {
 	*x = EndStartupRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3048,7 +3094,7 @@ func (x *EndStartupRequest) String() string {
 func (*EndStartupRequest) ProtoMessage() {}
 
 func (x *EndStartupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3061,7 +3107,7 @@ func (x *EndStartupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndStartupRequest.ProtoReflect.Descriptor instead.
 func (*EndStartupRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{43}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *EndStartupRequest) GetId() string {
@@ -3079,7 +3125,7 @@ type EndStartupResponse struct {
 
 func (x *EndStartupResponse) Reset() {
 	*x = EndStartupResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3091,7 +3137,7 @@ func (x *EndStartupResponse) String() string {
 func (*EndStartupResponse) ProtoMessage() {}
 
 func (x *EndStartupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3104,7 +3150,7 @@ func (x *EndStartupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndStartupResponse.ProtoReflect.Descriptor instead.
 func (*EndStartupResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{44}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{45}
 }
 
 type DeleteSnapshotRequest struct {
@@ -3116,7 +3162,7 @@ type DeleteSnapshotRequest struct {
 
 func (x *DeleteSnapshotRequest) Reset() {
 	*x = DeleteSnapshotRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3128,7 +3174,7 @@ func (x *DeleteSnapshotRequest) String() string {
 func (*DeleteSnapshotRequest) ProtoMessage() {}
 
 func (x *DeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3141,7 +3187,7 @@ func (x *DeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{45}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *DeleteSnapshotRequest) GetSnapshot() string {
@@ -3159,7 +3205,7 @@ type DeleteSnapshotResponse struct {
 
 func (x *DeleteSnapshotResponse) Reset() {
 	*x = DeleteSnapshotResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3171,7 +3217,7 @@ func (x *DeleteSnapshotResponse) String() string {
 func (*DeleteSnapshotResponse) ProtoMessage() {}
 
 func (x *DeleteSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3184,7 +3230,7 @@ func (x *DeleteSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{46}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{47}
 }
 
 type Probe_HTTPGet struct {
@@ -3197,7 +3243,7 @@ type Probe_HTTPGet struct {
 
 func (x *Probe_HTTPGet) Reset() {
 	*x = Probe_HTTPGet{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3209,7 +3255,7 @@ func (x *Probe_HTTPGet) String() string {
 func (*Probe_HTTPGet) ProtoMessage() {}
 
 func (x *Probe_HTTPGet) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3248,7 +3294,7 @@ type Probe_TCPSocket struct {
 
 func (x *Probe_TCPSocket) Reset() {
 	*x = Probe_TCPSocket{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3260,7 +3306,7 @@ func (x *Probe_TCPSocket) String() string {
 func (*Probe_TCPSocket) ProtoMessage() {}
 
 func (x *Probe_TCPSocket) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3292,7 +3338,7 @@ type Probe_Exec struct {
 
 func (x *Probe_Exec) Reset() {
 	*x = Probe_Exec{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3304,7 +3350,7 @@ func (x *Probe_Exec) String() string {
 func (*Probe_Exec) ProtoMessage() {}
 
 func (x *Probe_Exec) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3337,7 +3383,7 @@ type Artifact_Git struct {
 
 func (x *Artifact_Git) Reset() {
 	*x = Artifact_Git{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3349,7 +3395,7 @@ func (x *Artifact_Git) String() string {
 func (*Artifact_Git) ProtoMessage() {}
 
 func (x *Artifact_Git) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3388,7 +3434,7 @@ type Artifact_OCI struct {
 
 func (x *Artifact_OCI) Reset() {
 	*x = Artifact_OCI{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3400,7 +3446,7 @@ func (x *Artifact_OCI) String() string {
 func (*Artifact_OCI) ProtoMessage() {}
 
 func (x *Artifact_OCI) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3436,7 +3482,7 @@ type Artifact_S3 struct {
 
 func (x *Artifact_S3) Reset() {
 	*x = Artifact_S3{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3448,7 +3494,7 @@ func (x *Artifact_S3) String() string {
 func (*Artifact_S3) ProtoMessage() {}
 
 func (x *Artifact_S3) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3510,7 +3556,7 @@ type Timing_Step struct {
 
 func (x *Timing_Step) Reset() {
 	*x = Timing_Step{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3522,7 +3568,7 @@ func (x *Timing_Step) String() string {
 func (*Timing_Step) ProtoMessage() {}
 
 func (x *Timing_Step) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3535,7 +3581,7 @@ func (x *Timing_Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing_Step.ProtoReflect.Descriptor instead.
 func (*Timing_Step) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{17, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18, 0}
 }
 
 func (x *Timing_Step) GetName() string {
@@ -3571,7 +3617,7 @@ type ExecRequest_Start struct {
 
 func (x *ExecRequest_Start) Reset() {
 	*x = ExecRequest_Start{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3583,7 +3629,7 @@ func (x *ExecRequest_Start) String() string {
 func (*ExecRequest_Start) ProtoMessage() {}
 
 func (x *ExecRequest_Start) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3596,7 +3642,7 @@ func (x *ExecRequest_Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_Start.ProtoReflect.Descriptor instead.
 func (*ExecRequest_Start) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30, 0}
 }
 
 func (x *ExecRequest_Start) GetId() string {
@@ -3662,7 +3708,7 @@ type ExecRequest_Copy struct {
 
 func (x *ExecRequest_Copy) Reset() {
 	*x = ExecRequest_Copy{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3674,7 +3720,7 @@ func (x *ExecRequest_Copy) String() string {
 func (*ExecRequest_Copy) ProtoMessage() {}
 
 func (x *ExecRequest_Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3687,7 +3733,7 @@ func (x *ExecRequest_Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_Copy.ProtoReflect.Descriptor instead.
 func (*ExecRequest_Copy) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29, 1}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30, 1}
 }
 
 func (x *ExecRequest_Copy) GetDirection() isExecRequest_Copy_Direction {
@@ -3743,7 +3789,7 @@ type ExecRequest_WindowSize struct {
 
 func (x *ExecRequest_WindowSize) Reset() {
 	*x = ExecRequest_WindowSize{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3755,7 +3801,7 @@ func (x *ExecRequest_WindowSize) String() string {
 func (*ExecRequest_WindowSize) ProtoMessage() {}
 
 func (x *ExecRequest_WindowSize) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3768,7 +3814,7 @@ func (x *ExecRequest_WindowSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_WindowSize.ProtoReflect.Descriptor instead.
 func (*ExecRequest_WindowSize) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29, 2}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30, 2}
 }
 
 func (x *ExecRequest_WindowSize) GetRows() uint32 {
@@ -3795,7 +3841,7 @@ type ConnectRequest_Open struct {
 
 func (x *ConnectRequest_Open) Reset() {
 	*x = ConnectRequest_Open{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3807,7 +3853,7 @@ func (x *ConnectRequest_Open) String() string {
 func (*ConnectRequest_Open) ProtoMessage() {}
 
 func (x *ConnectRequest_Open) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3820,7 +3866,7 @@ func (x *ConnectRequest_Open) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectRequest_Open.ProtoReflect.Descriptor instead.
 func (*ConnectRequest_Open) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{32, 0}
 }
 
 func (x *ConnectRequest_Open) GetId() string {
@@ -3849,7 +3895,7 @@ type KeepSparesRequest_Spares struct {
 
 func (x *KeepSparesRequest_Spares) Reset() {
 	*x = KeepSparesRequest_Spares{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3861,7 +3907,7 @@ func (x *KeepSparesRequest_Spares) String() string {
 func (*KeepSparesRequest_Spares) ProtoMessage() {}
 
 func (x *KeepSparesRequest_Spares) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3874,7 +3920,7 @@ func (x *KeepSparesRequest_Spares) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepSparesRequest_Spares.ProtoReflect.Descriptor instead.
 func (*KeepSparesRequest_Spares) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{39, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{40, 0}
 }
 
 func (x *KeepSparesRequest_Spares) GetSnapshot() string {
@@ -4029,7 +4075,7 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\vSecretValue\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x03 \x01(\fR\x05value\"\x98\x04\n" +
+	"\x05value\x18\x03 \x01(\fR\x05value\"\xc5\x04\n" +
 	"\vActorStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x129\n" +
 	"\x05phase\x18\x02 \x01(\x0e2#.sluice.worker.v1.ActorStatus.PhaseR\x05phase\x12\x16\n" +
@@ -4043,7 +4089,8 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x05epoch\x18\n" +
 	" \x01(\x04R\x05epoch\x12'\n" +
 	"\x03pod\x18\v \x01(\v2\x15.sluice.worker.v1.PodR\x03pod\x120\n" +
-	"\x06timing\x18\f \x01(\v2\x18.sluice.worker.v1.TimingR\x06timing\"O\n" +
+	"\x06timing\x18\f \x01(\v2\x18.sluice.worker.v1.TimingR\x06timing\x12+\n" +
+	"\x11snapshot_unusable\x18\r \x01(\bR\x10snapshotUnusable\"O\n" +
 	"\x05Phase\x12\x15\n" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bSTARTING\x10\x01\x12\v\n" +
@@ -4052,7 +4099,8 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x06FAILED\x10\x03\x12\b\n" +
 	"\x04GONE\x10\x04B\f\n" +
 	"\n" +
-	"_exit_code\"\xa7\x01\n" +
+	"_exit_code\"\x1a\n" +
+	"\x18SnapshotStoreUnavailable\"\xa7\x01\n" +
 	"\x06Timing\x12\x1d\n" +
 	"\n" +
 	"head_start\x18\x01 \x01(\tR\theadStart\x123\n" +
@@ -4219,7 +4267,7 @@ func file_runtime_worker_workerv1_worker_proto_rawDescGZIP() []byte {
 }
 
 var file_runtime_worker_workerv1_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_runtime_worker_workerv1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 61)
+var file_runtime_worker_workerv1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 62)
 var file_runtime_worker_workerv1_worker_proto_goTypes = []any{
 	(ActorStatus_Phase)(0),           // 0: sluice.worker.v1.ActorStatus.Phase
 	(CheckpointRequest_Mode)(0),      // 1: sluice.worker.v1.CheckpointRequest.Mode
@@ -4240,57 +4288,58 @@ var file_runtime_worker_workerv1_worker_proto_goTypes = []any{
 	(*Credential)(nil),               // 16: sluice.worker.v1.Credential
 	(*SecretValue)(nil),              // 17: sluice.worker.v1.SecretValue
 	(*ActorStatus)(nil),              // 18: sluice.worker.v1.ActorStatus
-	(*Timing)(nil),                   // 19: sluice.worker.v1.Timing
-	(*Pod)(nil),                      // 20: sluice.worker.v1.Pod
-	(*WorkerInfo)(nil),               // 21: sluice.worker.v1.WorkerInfo
-	(*FetchFailure)(nil),             // 22: sluice.worker.v1.FetchFailure
-	(*CheckpointRequest)(nil),        // 23: sluice.worker.v1.CheckpointRequest
-	(*CheckpointResponse)(nil),       // 24: sluice.worker.v1.CheckpointResponse
-	(*TerminateRequest)(nil),         // 25: sluice.worker.v1.TerminateRequest
-	(*TerminateResponse)(nil),        // 26: sluice.worker.v1.TerminateResponse
-	(*ApplyPolicyRequest)(nil),       // 27: sluice.worker.v1.ApplyPolicyRequest
-	(*ApplyPolicyResponse)(nil),      // 28: sluice.worker.v1.ApplyPolicyResponse
-	(*WatchRequest)(nil),             // 29: sluice.worker.v1.WatchRequest
-	(*WatchEvent)(nil),               // 30: sluice.worker.v1.WatchEvent
-	(*ExecRequest)(nil),              // 31: sluice.worker.v1.ExecRequest
-	(*ExecResponse)(nil),             // 32: sluice.worker.v1.ExecResponse
-	(*ConnectRequest)(nil),           // 33: sluice.worker.v1.ConnectRequest
-	(*ConnectResponse)(nil),          // 34: sluice.worker.v1.ConnectResponse
-	(*LogsRequest)(nil),              // 35: sluice.worker.v1.LogsRequest
-	(*LogEntry)(nil),                 // 36: sluice.worker.v1.LogEntry
-	(*EgressRequest)(nil),            // 37: sluice.worker.v1.EgressRequest
-	(*EgressRecord)(nil),             // 38: sluice.worker.v1.EgressRecord
-	(*ListRequest)(nil),              // 39: sluice.worker.v1.ListRequest
-	(*ListResponse)(nil),             // 40: sluice.worker.v1.ListResponse
-	(*KeepSparesRequest)(nil),        // 41: sluice.worker.v1.KeepSparesRequest
-	(*KeepSparesResponse)(nil),       // 42: sluice.worker.v1.KeepSparesResponse
-	(*RefuseAddressesRequest)(nil),   // 43: sluice.worker.v1.RefuseAddressesRequest
-	(*RefuseAddressesResponse)(nil),  // 44: sluice.worker.v1.RefuseAddressesResponse
-	(*EndStartupRequest)(nil),        // 45: sluice.worker.v1.EndStartupRequest
-	(*EndStartupResponse)(nil),       // 46: sluice.worker.v1.EndStartupResponse
-	(*DeleteSnapshotRequest)(nil),    // 47: sluice.worker.v1.DeleteSnapshotRequest
-	(*DeleteSnapshotResponse)(nil),   // 48: sluice.worker.v1.DeleteSnapshotResponse
-	nil,                              // 49: sluice.worker.v1.Activation.ParamsEntry
-	(*Probe_HTTPGet)(nil),            // 50: sluice.worker.v1.Probe.HTTPGet
-	(*Probe_TCPSocket)(nil),          // 51: sluice.worker.v1.Probe.TCPSocket
-	(*Probe_Exec)(nil),               // 52: sluice.worker.v1.Probe.Exec
-	(*Artifact_Git)(nil),             // 53: sluice.worker.v1.Artifact.Git
-	(*Artifact_OCI)(nil),             // 54: sluice.worker.v1.Artifact.OCI
-	(*Artifact_S3)(nil),              // 55: sluice.worker.v1.Artifact.S3
-	nil,                              // 56: sluice.worker.v1.Artifact.SecretEntry
-	(*Timing_Step)(nil),              // 57: sluice.worker.v1.Timing.Step
-	(*ExecRequest_Start)(nil),        // 58: sluice.worker.v1.ExecRequest.Start
-	(*ExecRequest_Copy)(nil),         // 59: sluice.worker.v1.ExecRequest.Copy
-	(*ExecRequest_WindowSize)(nil),   // 60: sluice.worker.v1.ExecRequest.WindowSize
-	(*ConnectRequest_Open)(nil),      // 61: sluice.worker.v1.ConnectRequest.Open
-	(*KeepSparesRequest_Spares)(nil), // 62: sluice.worker.v1.KeepSparesRequest.Spares
-	(*durationpb.Duration)(nil),      // 63: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),    // 64: google.protobuf.Timestamp
+	(*SnapshotStoreUnavailable)(nil), // 19: sluice.worker.v1.SnapshotStoreUnavailable
+	(*Timing)(nil),                   // 20: sluice.worker.v1.Timing
+	(*Pod)(nil),                      // 21: sluice.worker.v1.Pod
+	(*WorkerInfo)(nil),               // 22: sluice.worker.v1.WorkerInfo
+	(*FetchFailure)(nil),             // 23: sluice.worker.v1.FetchFailure
+	(*CheckpointRequest)(nil),        // 24: sluice.worker.v1.CheckpointRequest
+	(*CheckpointResponse)(nil),       // 25: sluice.worker.v1.CheckpointResponse
+	(*TerminateRequest)(nil),         // 26: sluice.worker.v1.TerminateRequest
+	(*TerminateResponse)(nil),        // 27: sluice.worker.v1.TerminateResponse
+	(*ApplyPolicyRequest)(nil),       // 28: sluice.worker.v1.ApplyPolicyRequest
+	(*ApplyPolicyResponse)(nil),      // 29: sluice.worker.v1.ApplyPolicyResponse
+	(*WatchRequest)(nil),             // 30: sluice.worker.v1.WatchRequest
+	(*WatchEvent)(nil),               // 31: sluice.worker.v1.WatchEvent
+	(*ExecRequest)(nil),              // 32: sluice.worker.v1.ExecRequest
+	(*ExecResponse)(nil),             // 33: sluice.worker.v1.ExecResponse
+	(*ConnectRequest)(nil),           // 34: sluice.worker.v1.ConnectRequest
+	(*ConnectResponse)(nil),          // 35: sluice.worker.v1.ConnectResponse
+	(*LogsRequest)(nil),              // 36: sluice.worker.v1.LogsRequest
+	(*LogEntry)(nil),                 // 37: sluice.worker.v1.LogEntry
+	(*EgressRequest)(nil),            // 38: sluice.worker.v1.EgressRequest
+	(*EgressRecord)(nil),             // 39: sluice.worker.v1.EgressRecord
+	(*ListRequest)(nil),              // 40: sluice.worker.v1.ListRequest
+	(*ListResponse)(nil),             // 41: sluice.worker.v1.ListResponse
+	(*KeepSparesRequest)(nil),        // 42: sluice.worker.v1.KeepSparesRequest
+	(*KeepSparesResponse)(nil),       // 43: sluice.worker.v1.KeepSparesResponse
+	(*RefuseAddressesRequest)(nil),   // 44: sluice.worker.v1.RefuseAddressesRequest
+	(*RefuseAddressesResponse)(nil),  // 45: sluice.worker.v1.RefuseAddressesResponse
+	(*EndStartupRequest)(nil),        // 46: sluice.worker.v1.EndStartupRequest
+	(*EndStartupResponse)(nil),       // 47: sluice.worker.v1.EndStartupResponse
+	(*DeleteSnapshotRequest)(nil),    // 48: sluice.worker.v1.DeleteSnapshotRequest
+	(*DeleteSnapshotResponse)(nil),   // 49: sluice.worker.v1.DeleteSnapshotResponse
+	nil,                              // 50: sluice.worker.v1.Activation.ParamsEntry
+	(*Probe_HTTPGet)(nil),            // 51: sluice.worker.v1.Probe.HTTPGet
+	(*Probe_TCPSocket)(nil),          // 52: sluice.worker.v1.Probe.TCPSocket
+	(*Probe_Exec)(nil),               // 53: sluice.worker.v1.Probe.Exec
+	(*Artifact_Git)(nil),             // 54: sluice.worker.v1.Artifact.Git
+	(*Artifact_OCI)(nil),             // 55: sluice.worker.v1.Artifact.OCI
+	(*Artifact_S3)(nil),              // 56: sluice.worker.v1.Artifact.S3
+	nil,                              // 57: sluice.worker.v1.Artifact.SecretEntry
+	(*Timing_Step)(nil),              // 58: sluice.worker.v1.Timing.Step
+	(*ExecRequest_Start)(nil),        // 59: sluice.worker.v1.ExecRequest.Start
+	(*ExecRequest_Copy)(nil),         // 60: sluice.worker.v1.ExecRequest.Copy
+	(*ExecRequest_WindowSize)(nil),   // 61: sluice.worker.v1.ExecRequest.WindowSize
+	(*ConnectRequest_Open)(nil),      // 62: sluice.worker.v1.ConnectRequest.Open
+	(*KeepSparesRequest_Spares)(nil), // 63: sluice.worker.v1.KeepSparesRequest.Spares
+	(*durationpb.Duration)(nil),      // 64: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),    // 65: google.protobuf.Timestamp
 }
 var file_runtime_worker_workerv1_worker_proto_depIdxs = []int32{
-	49, // 0: sluice.worker.v1.Activation.params:type_name -> sluice.worker.v1.Activation.ParamsEntry
+	50, // 0: sluice.worker.v1.Activation.params:type_name -> sluice.worker.v1.Activation.ParamsEntry
 	13, // 1: sluice.worker.v1.Activation.policy:type_name -> sluice.worker.v1.Policy
-	63, // 2: sluice.worker.v1.Activation.idle_timeout:type_name -> google.protobuf.Duration
+	64, // 2: sluice.worker.v1.Activation.idle_timeout:type_name -> google.protobuf.Duration
 	6,  // 3: sluice.worker.v1.RunRequest.activation:type_name -> sluice.worker.v1.Activation
 	9,  // 4: sluice.worker.v1.RunRequest.containers:type_name -> sluice.worker.v1.Container
 	12, // 5: sluice.worker.v1.RunRequest.artifacts:type_name -> sluice.worker.v1.Artifact
@@ -4298,72 +4347,72 @@ var file_runtime_worker_workerv1_worker_proto_depIdxs = []int32{
 	10, // 7: sluice.worker.v1.Container.resources:type_name -> sluice.worker.v1.Resources
 	11, // 8: sluice.worker.v1.Container.readyz:type_name -> sluice.worker.v1.Probe
 	11, // 9: sluice.worker.v1.Container.after_restore:type_name -> sluice.worker.v1.Probe
-	50, // 10: sluice.worker.v1.Probe.http_get:type_name -> sluice.worker.v1.Probe.HTTPGet
-	51, // 11: sluice.worker.v1.Probe.tcp_socket:type_name -> sluice.worker.v1.Probe.TCPSocket
-	52, // 12: sluice.worker.v1.Probe.exec:type_name -> sluice.worker.v1.Probe.Exec
-	63, // 13: sluice.worker.v1.Probe.timeout:type_name -> google.protobuf.Duration
-	53, // 14: sluice.worker.v1.Artifact.git:type_name -> sluice.worker.v1.Artifact.Git
-	54, // 15: sluice.worker.v1.Artifact.oci:type_name -> sluice.worker.v1.Artifact.OCI
-	55, // 16: sluice.worker.v1.Artifact.s3:type_name -> sluice.worker.v1.Artifact.S3
-	56, // 17: sluice.worker.v1.Artifact.secret:type_name -> sluice.worker.v1.Artifact.SecretEntry
+	51, // 10: sluice.worker.v1.Probe.http_get:type_name -> sluice.worker.v1.Probe.HTTPGet
+	52, // 11: sluice.worker.v1.Probe.tcp_socket:type_name -> sluice.worker.v1.Probe.TCPSocket
+	53, // 12: sluice.worker.v1.Probe.exec:type_name -> sluice.worker.v1.Probe.Exec
+	64, // 13: sluice.worker.v1.Probe.timeout:type_name -> google.protobuf.Duration
+	54, // 14: sluice.worker.v1.Artifact.git:type_name -> sluice.worker.v1.Artifact.Git
+	55, // 15: sluice.worker.v1.Artifact.oci:type_name -> sluice.worker.v1.Artifact.OCI
+	56, // 16: sluice.worker.v1.Artifact.s3:type_name -> sluice.worker.v1.Artifact.S3
+	57, // 17: sluice.worker.v1.Artifact.secret:type_name -> sluice.worker.v1.Artifact.SecretEntry
 	14, // 18: sluice.worker.v1.Policy.rules:type_name -> sluice.worker.v1.Rule
 	17, // 19: sluice.worker.v1.Policy.secrets:type_name -> sluice.worker.v1.SecretValue
-	64, // 20: sluice.worker.v1.Rule.expires_at:type_name -> google.protobuf.Timestamp
+	65, // 20: sluice.worker.v1.Rule.expires_at:type_name -> google.protobuf.Timestamp
 	16, // 21: sluice.worker.v1.Rule.credentials:type_name -> sluice.worker.v1.Credential
 	15, // 22: sluice.worker.v1.Rule.hop:type_name -> sluice.worker.v1.Hop
 	0,  // 23: sluice.worker.v1.ActorStatus.phase:type_name -> sluice.worker.v1.ActorStatus.Phase
-	22, // 24: sluice.worker.v1.ActorStatus.fetch_failure:type_name -> sluice.worker.v1.FetchFailure
-	20, // 25: sluice.worker.v1.ActorStatus.pod:type_name -> sluice.worker.v1.Pod
-	19, // 26: sluice.worker.v1.ActorStatus.timing:type_name -> sluice.worker.v1.Timing
-	57, // 27: sluice.worker.v1.Timing.steps:type_name -> sluice.worker.v1.Timing.Step
-	64, // 28: sluice.worker.v1.Pod.failed_at:type_name -> google.protobuf.Timestamp
+	23, // 24: sluice.worker.v1.ActorStatus.fetch_failure:type_name -> sluice.worker.v1.FetchFailure
+	21, // 25: sluice.worker.v1.ActorStatus.pod:type_name -> sluice.worker.v1.Pod
+	20, // 26: sluice.worker.v1.ActorStatus.timing:type_name -> sluice.worker.v1.Timing
+	58, // 27: sluice.worker.v1.Timing.steps:type_name -> sluice.worker.v1.Timing.Step
+	65, // 28: sluice.worker.v1.Pod.failed_at:type_name -> google.protobuf.Timestamp
 	1,  // 29: sluice.worker.v1.CheckpointRequest.mode:type_name -> sluice.worker.v1.CheckpointRequest.Mode
-	63, // 30: sluice.worker.v1.CheckpointRequest.connect_grace:type_name -> google.protobuf.Duration
+	64, // 30: sluice.worker.v1.CheckpointRequest.connect_grace:type_name -> google.protobuf.Duration
 	13, // 31: sluice.worker.v1.ApplyPolicyRequest.policy:type_name -> sluice.worker.v1.Policy
 	18, // 32: sluice.worker.v1.WatchEvent.status:type_name -> sluice.worker.v1.ActorStatus
-	21, // 33: sluice.worker.v1.WatchEvent.info:type_name -> sluice.worker.v1.WorkerInfo
-	58, // 34: sluice.worker.v1.ExecRequest.start:type_name -> sluice.worker.v1.ExecRequest.Start
-	60, // 35: sluice.worker.v1.ExecRequest.resize:type_name -> sluice.worker.v1.ExecRequest.WindowSize
-	61, // 36: sluice.worker.v1.ConnectRequest.open:type_name -> sluice.worker.v1.ConnectRequest.Open
-	64, // 37: sluice.worker.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	62, // 38: sluice.worker.v1.KeepSparesRequest.spares:type_name -> sluice.worker.v1.KeepSparesRequest.Spares
-	63, // 39: sluice.worker.v1.Timing.Step.took:type_name -> google.protobuf.Duration
-	60, // 40: sluice.worker.v1.ExecRequest.Start.terminal:type_name -> sluice.worker.v1.ExecRequest.WindowSize
-	59, // 41: sluice.worker.v1.ExecRequest.Start.copy:type_name -> sluice.worker.v1.ExecRequest.Copy
+	22, // 33: sluice.worker.v1.WatchEvent.info:type_name -> sluice.worker.v1.WorkerInfo
+	59, // 34: sluice.worker.v1.ExecRequest.start:type_name -> sluice.worker.v1.ExecRequest.Start
+	61, // 35: sluice.worker.v1.ExecRequest.resize:type_name -> sluice.worker.v1.ExecRequest.WindowSize
+	62, // 36: sluice.worker.v1.ConnectRequest.open:type_name -> sluice.worker.v1.ConnectRequest.Open
+	65, // 37: sluice.worker.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	63, // 38: sluice.worker.v1.KeepSparesRequest.spares:type_name -> sluice.worker.v1.KeepSparesRequest.Spares
+	64, // 39: sluice.worker.v1.Timing.Step.took:type_name -> google.protobuf.Duration
+	61, // 40: sluice.worker.v1.ExecRequest.Start.terminal:type_name -> sluice.worker.v1.ExecRequest.WindowSize
+	60, // 41: sluice.worker.v1.ExecRequest.Start.copy:type_name -> sluice.worker.v1.ExecRequest.Copy
 	2,  // 42: sluice.worker.v1.Worker.ResolveImage:input_type -> sluice.worker.v1.ResolveImageRequest
 	4,  // 43: sluice.worker.v1.Worker.RemoveImage:input_type -> sluice.worker.v1.RemoveImageRequest
 	7,  // 44: sluice.worker.v1.Worker.Run:input_type -> sluice.worker.v1.RunRequest
 	8,  // 45: sluice.worker.v1.Worker.Restore:input_type -> sluice.worker.v1.RestoreRequest
-	23, // 46: sluice.worker.v1.Worker.Checkpoint:input_type -> sluice.worker.v1.CheckpointRequest
-	25, // 47: sluice.worker.v1.Worker.Terminate:input_type -> sluice.worker.v1.TerminateRequest
-	27, // 48: sluice.worker.v1.Worker.ApplyPolicy:input_type -> sluice.worker.v1.ApplyPolicyRequest
-	29, // 49: sluice.worker.v1.Worker.Watch:input_type -> sluice.worker.v1.WatchRequest
-	31, // 50: sluice.worker.v1.Worker.Exec:input_type -> sluice.worker.v1.ExecRequest
-	33, // 51: sluice.worker.v1.Worker.Connect:input_type -> sluice.worker.v1.ConnectRequest
-	35, // 52: sluice.worker.v1.Worker.Logs:input_type -> sluice.worker.v1.LogsRequest
-	37, // 53: sluice.worker.v1.Worker.Egress:input_type -> sluice.worker.v1.EgressRequest
-	39, // 54: sluice.worker.v1.Worker.List:input_type -> sluice.worker.v1.ListRequest
-	47, // 55: sluice.worker.v1.Worker.DeleteSnapshot:input_type -> sluice.worker.v1.DeleteSnapshotRequest
-	41, // 56: sluice.worker.v1.Worker.KeepSpares:input_type -> sluice.worker.v1.KeepSparesRequest
-	43, // 57: sluice.worker.v1.Worker.RefuseAddresses:input_type -> sluice.worker.v1.RefuseAddressesRequest
-	45, // 58: sluice.worker.v1.Worker.EndStartup:input_type -> sluice.worker.v1.EndStartupRequest
+	24, // 46: sluice.worker.v1.Worker.Checkpoint:input_type -> sluice.worker.v1.CheckpointRequest
+	26, // 47: sluice.worker.v1.Worker.Terminate:input_type -> sluice.worker.v1.TerminateRequest
+	28, // 48: sluice.worker.v1.Worker.ApplyPolicy:input_type -> sluice.worker.v1.ApplyPolicyRequest
+	30, // 49: sluice.worker.v1.Worker.Watch:input_type -> sluice.worker.v1.WatchRequest
+	32, // 50: sluice.worker.v1.Worker.Exec:input_type -> sluice.worker.v1.ExecRequest
+	34, // 51: sluice.worker.v1.Worker.Connect:input_type -> sluice.worker.v1.ConnectRequest
+	36, // 52: sluice.worker.v1.Worker.Logs:input_type -> sluice.worker.v1.LogsRequest
+	38, // 53: sluice.worker.v1.Worker.Egress:input_type -> sluice.worker.v1.EgressRequest
+	40, // 54: sluice.worker.v1.Worker.List:input_type -> sluice.worker.v1.ListRequest
+	48, // 55: sluice.worker.v1.Worker.DeleteSnapshot:input_type -> sluice.worker.v1.DeleteSnapshotRequest
+	42, // 56: sluice.worker.v1.Worker.KeepSpares:input_type -> sluice.worker.v1.KeepSparesRequest
+	44, // 57: sluice.worker.v1.Worker.RefuseAddresses:input_type -> sluice.worker.v1.RefuseAddressesRequest
+	46, // 58: sluice.worker.v1.Worker.EndStartup:input_type -> sluice.worker.v1.EndStartupRequest
 	3,  // 59: sluice.worker.v1.Worker.ResolveImage:output_type -> sluice.worker.v1.ResolveImageResponse
 	5,  // 60: sluice.worker.v1.Worker.RemoveImage:output_type -> sluice.worker.v1.RemoveImageResponse
 	18, // 61: sluice.worker.v1.Worker.Run:output_type -> sluice.worker.v1.ActorStatus
 	18, // 62: sluice.worker.v1.Worker.Restore:output_type -> sluice.worker.v1.ActorStatus
-	24, // 63: sluice.worker.v1.Worker.Checkpoint:output_type -> sluice.worker.v1.CheckpointResponse
-	26, // 64: sluice.worker.v1.Worker.Terminate:output_type -> sluice.worker.v1.TerminateResponse
-	28, // 65: sluice.worker.v1.Worker.ApplyPolicy:output_type -> sluice.worker.v1.ApplyPolicyResponse
-	30, // 66: sluice.worker.v1.Worker.Watch:output_type -> sluice.worker.v1.WatchEvent
-	32, // 67: sluice.worker.v1.Worker.Exec:output_type -> sluice.worker.v1.ExecResponse
-	34, // 68: sluice.worker.v1.Worker.Connect:output_type -> sluice.worker.v1.ConnectResponse
-	36, // 69: sluice.worker.v1.Worker.Logs:output_type -> sluice.worker.v1.LogEntry
-	38, // 70: sluice.worker.v1.Worker.Egress:output_type -> sluice.worker.v1.EgressRecord
-	40, // 71: sluice.worker.v1.Worker.List:output_type -> sluice.worker.v1.ListResponse
-	48, // 72: sluice.worker.v1.Worker.DeleteSnapshot:output_type -> sluice.worker.v1.DeleteSnapshotResponse
-	42, // 73: sluice.worker.v1.Worker.KeepSpares:output_type -> sluice.worker.v1.KeepSparesResponse
-	44, // 74: sluice.worker.v1.Worker.RefuseAddresses:output_type -> sluice.worker.v1.RefuseAddressesResponse
-	46, // 75: sluice.worker.v1.Worker.EndStartup:output_type -> sluice.worker.v1.EndStartupResponse
+	25, // 63: sluice.worker.v1.Worker.Checkpoint:output_type -> sluice.worker.v1.CheckpointResponse
+	27, // 64: sluice.worker.v1.Worker.Terminate:output_type -> sluice.worker.v1.TerminateResponse
+	29, // 65: sluice.worker.v1.Worker.ApplyPolicy:output_type -> sluice.worker.v1.ApplyPolicyResponse
+	31, // 66: sluice.worker.v1.Worker.Watch:output_type -> sluice.worker.v1.WatchEvent
+	33, // 67: sluice.worker.v1.Worker.Exec:output_type -> sluice.worker.v1.ExecResponse
+	35, // 68: sluice.worker.v1.Worker.Connect:output_type -> sluice.worker.v1.ConnectResponse
+	37, // 69: sluice.worker.v1.Worker.Logs:output_type -> sluice.worker.v1.LogEntry
+	39, // 70: sluice.worker.v1.Worker.Egress:output_type -> sluice.worker.v1.EgressRecord
+	41, // 71: sluice.worker.v1.Worker.List:output_type -> sluice.worker.v1.ListResponse
+	49, // 72: sluice.worker.v1.Worker.DeleteSnapshot:output_type -> sluice.worker.v1.DeleteSnapshotResponse
+	43, // 73: sluice.worker.v1.Worker.KeepSpares:output_type -> sluice.worker.v1.KeepSparesResponse
+	45, // 74: sluice.worker.v1.Worker.RefuseAddresses:output_type -> sluice.worker.v1.RefuseAddressesResponse
+	47, // 75: sluice.worker.v1.Worker.EndStartup:output_type -> sluice.worker.v1.EndStartupResponse
 	59, // [59:76] is the sub-list for method output_type
 	42, // [42:59] is the sub-list for method input_type
 	42, // [42:42] is the sub-list for extension type_name
@@ -4387,28 +4436,28 @@ func file_runtime_worker_workerv1_worker_proto_init() {
 		(*Artifact_S3_)(nil),
 	}
 	file_runtime_worker_workerv1_worker_proto_msgTypes[16].OneofWrappers = []any{}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[28].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[29].OneofWrappers = []any{
 		(*WatchEvent_Status)(nil),
 		(*WatchEvent_Synced)(nil),
 		(*WatchEvent_Info)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[29].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[30].OneofWrappers = []any{
 		(*ExecRequest_Start_)(nil),
 		(*ExecRequest_Stdin)(nil),
 		(*ExecRequest_CloseStdin)(nil),
 		(*ExecRequest_Signal)(nil),
 		(*ExecRequest_Resize)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[30].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[31].OneofWrappers = []any{
 		(*ExecResponse_Stdout)(nil),
 		(*ExecResponse_Stderr)(nil),
 		(*ExecResponse_ExitCode)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[31].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[32].OneofWrappers = []any{
 		(*ConnectRequest_Open_)(nil),
 		(*ConnectRequest_Data)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[57].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[58].OneofWrappers = []any{
 		(*ExecRequest_Copy_FromPath)(nil),
 		(*ExecRequest_Copy_ToPath)(nil),
 	}
@@ -4418,7 +4467,7 @@ func file_runtime_worker_workerv1_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runtime_worker_workerv1_worker_proto_rawDesc), len(file_runtime_worker_workerv1_worker_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   61,
+			NumMessages:   62,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1014,6 +1014,11 @@ spec:
               phase:
                 description: RevisionPhase is how far the golden build has come.
                 type: string
+              rebuilds:
+                description: Rebuilds counts the golden snapshots that could not be
+                  restored. Snapshot names the last until the next is ready.
+                format: int32
+                type: integer
               sizeBytes:
                 format: int64
                 type: integer
