@@ -14,7 +14,7 @@ ARCHES ?= amd64 arm64
 BIN = bin
 DIST = dist
 
-.PHONY: build install uninstall dist image demo test test-cluster dev-cluster critest bench lint generate clean
+.PHONY: build install uninstall dist image demo test test-cluster dev-cluster critest soak bench lint generate clean
 
 ## build: bin/sluice, bin/sluice-cluster, bin/containerd-shim-sluice-v1, bin/runsc and bin/gvisor-bin/
 build:
@@ -69,6 +69,12 @@ dev-cluster:
 critest:
 	@hack/setup.sh cluster
 	@hack/critest/run.sh $(TESTFLAGS)
+
+## soak: OPERATIONS random operations (1000) drawn from SEED (any), with traffic and kills, checked against a model
+soak:
+	@hack/setup.sh test
+	@hack/build-runsc.sh bin
+	CGO_ENABLED=0 go test -v -count 1 -timeout 2h ./test/soak -operations '$(or $(OPERATIONS),1000)' -seed '$(or $(SEED),0)'
 
 ## bench: the speed targets, as ratios from one run
 bench: build

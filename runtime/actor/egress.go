@@ -110,6 +110,7 @@ func (e *egress) activity() (busy bool, traffic uint64) {
 
 func (a *Actor) record(r audit.Record) {
 	a.startup.observe(r)
+	a.usage.observe(r)
 	if a.opts.Audit != nil {
 		a.opts.Audit(r)
 	}

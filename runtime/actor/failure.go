@@ -44,6 +44,8 @@ type Failure struct {
 	// ExitCode is set where a container exited.
 	ExitCode    *int
 	OutOfMemory bool
+	// Limit is set where a container failed while the sandbox was at a limit.
+	Limit *LimitReached
 	// Passing is true where the cause lies outside the actor and may be gone at the next try.
 	Passing bool
 	// SnapshotUnusable is true where the snapshot is missing, damaged, or not for this machine or this runsc.
@@ -75,7 +77,7 @@ func (a *Actor) diagnose(err error) *Failure {
 		index := slices.IndexFunc(a.containers, func(c *container) bool { return c.Name == timeout.Container })
 		failure = &Failure{Reason: ReadyzTimeout, Message: timeout.Error(), container: a.containers[index]}
 	} else if errors.Is(err, errExited) && a.opts.Job {
-		if failure = a.exitFailure(); *failure.ExitCode == 0 {
+		if failure = a.exitFailure(); failure.ExitCode != nil && *failure.ExitCode == 0 {
 			return failure
 		}
 	} else if errors.Is(err, errExited) {
@@ -116,11 +118,18 @@ func (a *Actor) exitFailure() *Failure {
 	case exit.OutOfMemory:
 		failure.Message = fmt.Sprintf("container %q exited with code %d, out of memory at the sandbox's limit of %d MiB",
 			c.Name, exit.Code, a.memoryLimit()>>20)
+		failure.Limit = &LimitReached{LimitMemory, fmt.Sprintf("the actor ran out of memory at its limit of %d MiB", a.memoryLimit()>>20)}
+	case exit.Unseen:
+		failure.Reason, failure.ExitCode = SandboxFailed, nil
+		failure.Message = "the sandbox ended while no daemon was running, or was killed since, so its exit code is unknown"
 	case exit.Crashed:
 		failure.Reason, failure.container = SandboxFailed, nil
 		failure.Message = fmt.Sprintf("the sandbox was killed by signal %d", exit.Code-128)
 	default:
 		failure.Message = fmt.Sprintf("container %q exited with code %d", c.Name, exit.Code)
+		if exit.Code != 0 {
+			failure.Limit = a.limitsAtExit()
+		}
 	}
 	return failure
 }
@@ -161,6 +170,9 @@ func loadError(text string) string {
 func (a *Actor) explain(failure *Failure) *Failure {
 	if failure == nil {
 		return nil
+	}
+	if failure.Limit != nil && !failure.OutOfMemory {
+		failure.Message += "; " + failure.Limit.Message
 	}
 	if failure.container != nil {
 		if output := failure.container.tail.String(); output != "" {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/readyz"
 	"github.com/sluice-dev/sluice/snapshot"
 )
@@ -46,6 +47,7 @@ func (a *Actor) activate(ctx context.Context, from origin) error {
 		return err
 	}
 	a.timing.lap("prepare")
+	crash.At(crash.Prepared)
 
 	// 2. Init. Egress opens before the workload runs, since it may need the network to become ready.
 	if err := a.openEgress(); err != nil {
@@ -55,12 +57,14 @@ func (a *Actor) activate(ctx context.Context, from origin) error {
 		return err
 	}
 	a.timing.lap("init")
+	crash.At(crash.EgressOpened)
 
 	// 3. Start, restore or thaw. From here on, a container's exit ends any wait at once.
 	if err := a.launch(from); err != nil {
 		return err
 	}
 	a.timing.lap("launch")
+	crash.At(crash.Launched)
 	ctx, stop := a.untilExit(ctx)
 	defer stop()
 	if from.snapshot != nil {
@@ -75,6 +79,7 @@ func (a *Actor) activate(ctx context.Context, from origin) error {
 		return err
 	}
 	a.timing.lap("readyz")
+	crash.At(crash.Probed)
 
 	// 5. Ingress.
 	defer a.timing.lap("ingress")
@@ -105,6 +110,7 @@ func (a *Actor) openIngress() error {
 	if err := a.remember(); err != nil {
 		return err
 	}
+	crash.At(crash.Recorded)
 	a.ingress.open()
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -147,6 +148,9 @@ func (s *site) mountContainers(from origin) (err error) {
 		if c.rootFS, err = mountRootFS(s.dir.runtime("rootfs", strconv.Itoa(i)), img.RootFS, c.Spec.Process.Cwd); err != nil {
 			return fmt.Errorf("container %q: %w", c.Name, err)
 		}
+		if err := os.Mkdir(filepath.Join(s.dir.path, overlayName(i)), 0o700); err != nil {
+			return fmt.Errorf("container %q: %w", c.Name, err)
+		}
 		s.containers = append(s.containers, c)
 	}
 	if from.snapshot != nil {
@@ -226,12 +230,12 @@ func (s *site) dial(ctx context.Context, port uint16) (net.Conn, error) {
 func (s *site) bound() []runsc.Container {
 	all := make([]runsc.Container, len(s.containers))
 	for i, c := range s.containers {
-		all[i] = s.bind(c, s.streams.given[i])
+		all[i] = s.bind(i, c)
 	}
 	return all
 }
 
-func (s *site) bind(c *container, stdio runsc.Stdio) runsc.Container {
+func (s *site) bind(index int, c *container) runsc.Container {
 	spec, linux := c.Spec, *c.Spec.Linux
 	spec.Linux, spec.Root, spec.Mounts = &linux, &specs.Root{Path: c.rootFS}, slices.Clone(spec.Mounts)
 	network := specs.LinuxNamespace{Type: specs.NetworkNamespace, Path: s.network.Inner.Path()}
@@ -247,6 +251,6 @@ func (s *site) bind(c *container, stdio runsc.Stdio) runsc.Container {
 			mount.Source = filepath.Join(s.artifacts.Dir, name)
 		}
 	}
-	overlay := fmt.Sprintf("--overlay2=root:dir=%s,size=%d", s.dir.path, c.DiskBytes)
-	return runsc.Container{Name: c.Name, Spec: spec, Flags: append(slices.Clone(c.Flags), overlay), Stdio: stdio}
+	overlay := fmt.Sprintf("--overlay2=root:dir=%s,size=%d", filepath.Join(s.dir.path, overlayName(index)), c.DiskBytes)
+	return runsc.Container{Name: c.Name, Spec: spec, Flags: append(slices.Clone(c.Flags), overlay), Stdio: s.streams.given[index]}
 }

@@ -39,6 +39,7 @@ func (s *Sandbox) Attach(containers []specs.Spec) error {
 			}
 		}
 	}
+	s.holdFilestores()
 	s.root, s.started, s.attached = containers[0], len(containers), true
 	if err := s.restoreCPULimit(); err != nil {
 		return err

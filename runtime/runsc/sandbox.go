@@ -47,6 +47,7 @@ type Sandbox struct {
 	mu sync.Mutex
 	// execGroups are the process groups that Exec has started, numbered across the sandbox.
 	execGroups []int32
+	filestores []filestore
 }
 
 // Container is what Start needs.
@@ -263,6 +264,7 @@ func (s *Sandbox) Destroy() error {
 		errs = append(errs, s.group.leave(s))
 	}
 	reapParking()
+	s.releaseFilestores()
 	// runsc puts the socket outside its state directory when that path is too long.
 	if st, err := s.readState(0); err == nil && st.Sandbox.ControlSocket != "" {
 		if err := os.Remove(st.Sandbox.ControlSocket); !errors.Is(err, os.ErrNotExist) {

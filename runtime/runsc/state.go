@@ -66,5 +66,6 @@ func (s *Sandbox) track(index int) error {
 			return errors.New("gVisor's process cannot be watched: Sluice needs Linux 5.6 or later")
 		}
 	}
+	s.holdFilestores()
 	return nil
 }

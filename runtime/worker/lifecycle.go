@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/runtime/actor"
 	"github.com/sluice-dev/sluice/runtime/image"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
@@ -46,7 +47,7 @@ func (w *Worker) activate(req *workerv1.Activation, operation string, currentRun
 	records, release := w.records.acquire(req.GetId())
 	e := &entry{id: req.GetId(), idleTimeout: opts.Tenancy.IdleTimeout, release: release, settled: make(chan struct{})}
 	opts.CurrentRunsc = currentRunsc
-	opts.Audit, opts.Output = records.addEgress, records.addOutput
+	opts.Audit, opts.Output, opts.OutputHeld = records.addEgress, records.addOutput, records.outputHeld
 	opts.Failing = func(failure *actor.FetchFailure) {
 		w.update(e, func(s *workerv1.ActorStatus) { s.FetchFailure = fetchFailureOf(failure) })
 	}
@@ -110,10 +111,15 @@ func (w *Worker) tend(e *entry) {
 		defer ticker.Stop()
 		ticks = ticker.C
 	}
+	limits := time.NewTimer(untilLimitsCheck())
+	defer limits.Stop()
 	for {
 		select {
 		case <-e.actor.Done():
 			return
+		case <-limits.C:
+			w.checkLimits(e)
+			limits.Reset(untilLimitsCheck())
 		case <-ticks:
 			idle := e.actor.Idle(timeout)
 			w.update(e, func(s *workerv1.ActorStatus) { s.Idle = idle })
@@ -140,6 +146,7 @@ func (w *Worker) settle(e *entry) *workerv1.ActorStatus {
 		s.Phase, s.Idle = workerv1.ActorStatus_FAILED, false
 		s.Reason, s.Message, s.FetchFailure = string(failure.Reason), failure.Message, fetchFailureOf(failure.Fetch)
 		s.SnapshotUnusable = failure.SnapshotUnusable
+		s.LimitReached = limitReachedOf(failure.Limit)
 		if failure.ExitCode != nil {
 			s.ExitCode = new(int32(*failure.ExitCode))
 		}
@@ -241,6 +248,7 @@ func (w *Worker) ApplyPolicy(_ context.Context, req *workerv1.ApplyPolicyRequest
 	if err != nil {
 		return nil, rpcError(err, codes.Internal)
 	}
+	crash.At(crash.PolicyInstalled)
 	w.update(e, func(s *workerv1.ActorStatus) { s.PolicyVersion = max(s.PolicyVersion, version) })
 	return &workerv1.ApplyPolicyResponse{Version: version}, nil
 }

@@ -17,6 +17,8 @@ const (
 	// ConditionWorkerLost is on an actor that has gone back to a snapshot because its worker was lost or its
 	// machine rebooted. Its transition time is that of the latest loss, and its reason is ReasonRolledBack.
 	ConditionWorkerLost = "WorkerLost"
+	// ConditionLimitReached is true while a running actor is at one of its limits, and on one that failed there.
+	ConditionLimitReached = "LimitReached"
 	// PodConditionStartupFetchFailed is ConditionStartupFetchFailed for a pod.
 	PodConditionStartupFetchFailed = "sluice.dev/StartupFetchFailed"
 )
@@ -70,6 +72,16 @@ const (
 	ReasonPolicyInvalid     = "PolicyInvalid"
 	ReasonConflict          = "Conflict"
 	ReasonRuleLimitExceeded = "RuleLimitExceeded"
+)
+
+// Reasons for ConditionLimitReached. It is false with ReasonWithinLimits.
+const (
+	ReasonMemory       = "Memory"
+	ReasonProcesses    = "Processes"
+	ReasonDisk         = "Disk"
+	ReasonOutput       = "Output"
+	ReasonGateway      = "Gateway"
+	ReasonWithinLimits = "WithinLimits"
 )
 
 // Reasons for ConditionSuspended.

@@ -17,8 +17,10 @@ import (
 	"sync"
 
 	"golang.org/x/sync/semaphore"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/fleet"
@@ -131,6 +133,7 @@ func (c *Controller) reconcile(ctx context.Context, key store.Key) error {
 
 // remove frees all that an actor has on the worker, then lets it go.
 func (c *Controller) remove(ctx context.Context, actor *v1alpha1.Actor) error {
+	crash.At(crash.DeleteStored)
 	if err := c.Fleet.Terminate(ctx, workerid.Actor(actor), true); err != nil {
 		return err
 	}
@@ -138,6 +141,7 @@ func (c *Controller) remove(ctx context.Context, actor *v1alpha1.Actor) error {
 		return err
 	}
 	c.setbacks.forget(actor)
+	crash.At(crash.DeleteFreed)
 	c.Keeper.Release(ctx, actor.Status.Snapshot, pendingName(actor))
 	_, err := store.Mutate(ctx, c.Store, actor, store.Unhold)
 	return err
@@ -159,6 +163,9 @@ func (c *Controller) write(ctx context.Context, actor *v1alpha1.Actor, change fu
 func enter(status *v1alpha1.ActorStatus, generation int64, phase v1alpha1.ActorPhase, readiness condition.Readiness) {
 	status.Phase = phase
 	readiness.Write(&status.Conditions, generation)
+	if phase == v1alpha1.ActorStarting || phase == v1alpha1.ActorSuspended {
+		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionLimitReached)
+	}
 	if phase == v1alpha1.ActorStarting {
 		status.ExitCode = nil
 		condition.Set(&status.Conditions, generation, v1alpha1.ConditionSuspended, false, v1alpha1.ReasonActive, "")

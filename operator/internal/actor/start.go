@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/fleet"
@@ -84,6 +85,7 @@ func (c *Controller) start(ctx context.Context, actor *v1alpha1.Actor) error {
 		return err
 	}
 
+	crash.At(crash.StartStored)
 	began := time.Now()
 	result, err := c.restore(ctx, actor, bound)
 	var retry *fleet.RetryError

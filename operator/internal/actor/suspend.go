@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
@@ -47,6 +48,9 @@ func (c *Controller) tend(ctx context.Context, actor *v1alpha1.Actor) error {
 			return c.markDead(ctx, actor, last)
 		}
 	}
+	if err := c.showLimits(ctx, actor, c.Fleet.Status(id).GetLimitReached()); err != nil {
+		return err
+	}
 	if !settled(actor) {
 		if actor.Spec.State == v1alpha1.StateSuspended {
 			return c.suspend(ctx, actor, v1alpha1.ReasonRequested)
@@ -76,6 +80,9 @@ func (c *Controller) markDead(ctx context.Context, actor *v1alpha1.Actor, last *
 	}
 	var exitCode *int32
 	if last.GetPhase() == workerv1.ActorStatus_FAILED {
+		if err := c.showLimits(ctx, actor, last.GetLimitReached()); err != nil {
+			return err
+		}
 		failure, exitCode = condition.OfStatus(last), last.ExitCode
 		c.Fleet.Leave(id)
 	} else if err := c.Fleet.Terminate(ctx, id, false); err != nil {
@@ -97,6 +104,7 @@ func (c *Controller) suspend(ctx context.Context, actor *v1alpha1.Actor, reason 
 	if err != nil {
 		return err
 	}
+	crash.At(crash.SuspendStored)
 	// The router admits nothing once the phase is stored. An idle suspend gives way to a request instead of waiting.
 	if reason != v1alpha1.ReasonIdle {
 		c.Drain(ctx, actor.UID)
@@ -163,6 +171,7 @@ func (c *Controller) markSuspended(ctx context.Context, actor *v1alpha1.Actor, e
 		return err
 	}
 	c.setbacks.forget(actor)
+	crash.At(crash.SuspendedStored)
 	c.Store.Record(actor, corev1.EventTypeNormal, v1alpha1.ReasonSuspended, suspendMessages[pending.Reason])
 	// Deleting a large snapshot takes a while, and a request may already be waiting to wake the actor.
 	c.Keeper.ReleaseSoon(actor.Status.Snapshot)

@@ -132,7 +132,7 @@ func (x CheckpointRequest_Mode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CheckpointRequest_Mode.Descriptor instead.
 func (CheckpointRequest_Mode) EnumDescriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{23, 0}
 }
 
 type ResolveImageRequest struct {
@@ -1366,8 +1366,10 @@ type ActorStatus struct {
 	Timing *Timing `protobuf:"bytes,12,opt,name=timing,proto3" json:"timing,omitempty"`
 	// Set with RestoreFailed where the snapshot is missing, damaged, or not for this machine or this runsc.
 	SnapshotUnusable bool `protobuf:"varint,13,opt,name=snapshot_unusable,json=snapshotUnusable,proto3" json:"snapshot_unusable,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Set while a RUNNING actor is at a limit, which is looked at every five seconds, and when one FAILED at a limit.
+	LimitReached  *LimitReached `protobuf:"bytes,14,opt,name=limit_reached,json=limitReached,proto3" json:"limit_reached,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ActorStatus) Reset() {
@@ -1491,6 +1493,67 @@ func (x *ActorStatus) GetSnapshotUnusable() bool {
 	return false
 }
 
+func (x *ActorStatus) GetLimitReached() *LimitReached {
+	if x != nil {
+		return x.LimitReached
+	}
+	return nil
+}
+
+type LimitReached struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Memory, Processes, Disk, Output or Gateway: the first of these that applies.
+	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Names every limit that applies.
+	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LimitReached) Reset() {
+	*x = LimitReached{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LimitReached) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LimitReached) ProtoMessage() {}
+
+func (x *LimitReached) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LimitReached.ProtoReflect.Descriptor instead.
+func (*LimitReached) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *LimitReached) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *LimitReached) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 // SnapshotStoreUnavailable is a detail of the error of a call that the snapshot store did not answer as it should.
 type SnapshotStoreUnavailable struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1500,7 +1563,7 @@ type SnapshotStoreUnavailable struct {
 
 func (x *SnapshotStoreUnavailable) Reset() {
 	*x = SnapshotStoreUnavailable{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1512,7 +1575,7 @@ func (x *SnapshotStoreUnavailable) String() string {
 func (*SnapshotStoreUnavailable) ProtoMessage() {}
 
 func (x *SnapshotStoreUnavailable) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1525,7 +1588,7 @@ func (x *SnapshotStoreUnavailable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotStoreUnavailable.ProtoReflect.Descriptor instead.
 func (*SnapshotStoreUnavailable) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{17}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18}
 }
 
 // Timing says where the time of a Run or Restore went.
@@ -1540,7 +1603,7 @@ type Timing struct {
 
 func (x *Timing) Reset() {
 	*x = Timing{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1552,7 +1615,7 @@ func (x *Timing) String() string {
 func (*Timing) ProtoMessage() {}
 
 func (x *Timing) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1565,7 +1628,7 @@ func (x *Timing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing.ProtoReflect.Descriptor instead.
 func (*Timing) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Timing) GetHeadStart() string {
@@ -1598,7 +1661,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1610,7 +1673,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1623,7 +1686,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Pod) GetNamespace() string {
@@ -1674,7 +1737,7 @@ type WorkerInfo struct {
 
 func (x *WorkerInfo) Reset() {
 	*x = WorkerInfo{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1686,7 +1749,7 @@ func (x *WorkerInfo) String() string {
 func (*WorkerInfo) ProtoMessage() {}
 
 func (x *WorkerInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1699,7 +1762,7 @@ func (x *WorkerInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkerInfo.ProtoReflect.Descriptor instead.
 func (*WorkerInfo) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{20}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *WorkerInfo) GetMaxActors() uint32 {
@@ -1727,7 +1790,7 @@ type FetchFailure struct {
 
 func (x *FetchFailure) Reset() {
 	*x = FetchFailure{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1739,7 +1802,7 @@ func (x *FetchFailure) String() string {
 func (*FetchFailure) ProtoMessage() {}
 
 func (x *FetchFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1752,7 +1815,7 @@ func (x *FetchFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchFailure.ProtoReflect.Descriptor instead.
 func (*FetchFailure) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{21}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *FetchFailure) GetReason() string {
@@ -1784,7 +1847,7 @@ type CheckpointRequest struct {
 
 func (x *CheckpointRequest) Reset() {
 	*x = CheckpointRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1796,7 +1859,7 @@ func (x *CheckpointRequest) String() string {
 func (*CheckpointRequest) ProtoMessage() {}
 
 func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1809,7 +1872,7 @@ func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointRequest.ProtoReflect.Descriptor instead.
 func (*CheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CheckpointRequest) GetId() string {
@@ -1860,7 +1923,7 @@ type CheckpointResponse struct {
 
 func (x *CheckpointResponse) Reset() {
 	*x = CheckpointResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1872,7 +1935,7 @@ func (x *CheckpointResponse) String() string {
 func (*CheckpointResponse) ProtoMessage() {}
 
 func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1885,7 +1948,7 @@ func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointResponse.ProtoReflect.Descriptor instead.
 func (*CheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{23}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CheckpointResponse) GetSizeBytes() int64 {
@@ -1922,7 +1985,7 @@ type TerminateRequest struct {
 
 func (x *TerminateRequest) Reset() {
 	*x = TerminateRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1934,7 +1997,7 @@ func (x *TerminateRequest) String() string {
 func (*TerminateRequest) ProtoMessage() {}
 
 func (x *TerminateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1947,7 +2010,7 @@ func (x *TerminateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateRequest.ProtoReflect.Descriptor instead.
 func (*TerminateRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{24}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *TerminateRequest) GetId() string {
@@ -1979,7 +2042,7 @@ type TerminateResponse struct {
 
 func (x *TerminateResponse) Reset() {
 	*x = TerminateResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1991,7 +2054,7 @@ func (x *TerminateResponse) String() string {
 func (*TerminateResponse) ProtoMessage() {}
 
 func (x *TerminateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2004,7 +2067,7 @@ func (x *TerminateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateResponse.ProtoReflect.Descriptor instead.
 func (*TerminateResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{26}
 }
 
 type ApplyPolicyRequest struct {
@@ -2017,7 +2080,7 @@ type ApplyPolicyRequest struct {
 
 func (x *ApplyPolicyRequest) Reset() {
 	*x = ApplyPolicyRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2029,7 +2092,7 @@ func (x *ApplyPolicyRequest) String() string {
 func (*ApplyPolicyRequest) ProtoMessage() {}
 
 func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2042,7 +2105,7 @@ func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{26}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ApplyPolicyRequest) GetId() string {
@@ -2069,7 +2132,7 @@ type ApplyPolicyResponse struct {
 
 func (x *ApplyPolicyResponse) Reset() {
 	*x = ApplyPolicyResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2081,7 +2144,7 @@ func (x *ApplyPolicyResponse) String() string {
 func (*ApplyPolicyResponse) ProtoMessage() {}
 
 func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2094,7 +2157,7 @@ func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ApplyPolicyResponse) GetVersion() uint64 {
@@ -2112,7 +2175,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2124,7 +2187,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2137,7 +2200,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29}
 }
 
 type WatchEvent struct {
@@ -2154,7 +2217,7 @@ type WatchEvent struct {
 
 func (x *WatchEvent) Reset() {
 	*x = WatchEvent{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2166,7 +2229,7 @@ func (x *WatchEvent) String() string {
 func (*WatchEvent) ProtoMessage() {}
 
 func (x *WatchEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2179,7 +2242,7 @@ func (x *WatchEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEvent.ProtoReflect.Descriptor instead.
 func (*WatchEvent) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WatchEvent) GetEvent() isWatchEvent_Event {
@@ -2255,7 +2318,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2267,7 +2330,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2280,7 +2343,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ExecRequest) GetRequest() isExecRequest_Request {
@@ -2385,7 +2448,7 @@ type ExecResponse struct {
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2397,7 +2460,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2410,7 +2473,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ExecResponse) GetResponse() isExecResponse_Response {
@@ -2483,7 +2546,7 @@ type ConnectRequest struct {
 
 func (x *ConnectRequest) Reset() {
 	*x = ConnectRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2495,7 +2558,7 @@ func (x *ConnectRequest) String() string {
 func (*ConnectRequest) ProtoMessage() {}
 
 func (x *ConnectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2508,7 +2571,7 @@ func (x *ConnectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectRequest.ProtoReflect.Descriptor instead.
 func (*ConnectRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{32}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ConnectRequest) GetRequest() isConnectRequest_Request {
@@ -2561,7 +2624,7 @@ type ConnectResponse struct {
 
 func (x *ConnectResponse) Reset() {
 	*x = ConnectResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2573,7 +2636,7 @@ func (x *ConnectResponse) String() string {
 func (*ConnectResponse) ProtoMessage() {}
 
 func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2586,7 +2649,7 @@ func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectResponse.ProtoReflect.Descriptor instead.
 func (*ConnectResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{33}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ConnectResponse) GetData() []byte {
@@ -2606,7 +2669,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2618,7 +2681,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2631,7 +2694,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{34}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *LogsRequest) GetId() string {
@@ -2661,7 +2724,7 @@ type LogEntry struct {
 
 func (x *LogEntry) Reset() {
 	*x = LogEntry{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2673,7 +2736,7 @@ func (x *LogEntry) String() string {
 func (*LogEntry) ProtoMessage() {}
 
 func (x *LogEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2686,7 +2749,7 @@ func (x *LogEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogEntry.ProtoReflect.Descriptor instead.
 func (*LogEntry) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *LogEntry) GetTime() *timestamppb.Timestamp {
@@ -2727,7 +2790,7 @@ type EgressRequest struct {
 
 func (x *EgressRequest) Reset() {
 	*x = EgressRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2739,7 +2802,7 @@ func (x *EgressRequest) String() string {
 func (*EgressRequest) ProtoMessage() {}
 
 func (x *EgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2752,7 +2815,7 @@ func (x *EgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressRequest.ProtoReflect.Descriptor instead.
 func (*EgressRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{36}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *EgressRequest) GetId() string {
@@ -2779,7 +2842,7 @@ type EgressRecord struct {
 
 func (x *EgressRecord) Reset() {
 	*x = EgressRecord{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2791,7 +2854,7 @@ func (x *EgressRecord) String() string {
 func (*EgressRecord) ProtoMessage() {}
 
 func (x *EgressRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2804,7 +2867,7 @@ func (x *EgressRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressRecord.ProtoReflect.Descriptor instead.
 func (*EgressRecord) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{37}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *EgressRecord) GetJson() []byte {
@@ -2822,7 +2885,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2834,7 +2897,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2847,7 +2910,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{39}
 }
 
 type ListResponse struct {
@@ -2863,7 +2926,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2875,7 +2938,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2888,7 +2951,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{39}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListResponse) GetSnapshots() []string {
@@ -2921,7 +2984,7 @@ type KeepSparesRequest struct {
 
 func (x *KeepSparesRequest) Reset() {
 	*x = KeepSparesRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2933,7 +2996,7 @@ func (x *KeepSparesRequest) String() string {
 func (*KeepSparesRequest) ProtoMessage() {}
 
 func (x *KeepSparesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2946,7 +3009,7 @@ func (x *KeepSparesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepSparesRequest.ProtoReflect.Descriptor instead.
 func (*KeepSparesRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{40}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *KeepSparesRequest) GetSpares() []*KeepSparesRequest_Spares {
@@ -2964,7 +3027,7 @@ type KeepSparesResponse struct {
 
 func (x *KeepSparesResponse) Reset() {
 	*x = KeepSparesResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2976,7 +3039,7 @@ func (x *KeepSparesResponse) String() string {
 func (*KeepSparesResponse) ProtoMessage() {}
 
 func (x *KeepSparesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2989,7 +3052,7 @@ func (x *KeepSparesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepSparesResponse.ProtoReflect.Descriptor instead.
 func (*KeepSparesResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{41}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{42}
 }
 
 type RefuseAddressesRequest struct {
@@ -3002,7 +3065,7 @@ type RefuseAddressesRequest struct {
 
 func (x *RefuseAddressesRequest) Reset() {
 	*x = RefuseAddressesRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3014,7 +3077,7 @@ func (x *RefuseAddressesRequest) String() string {
 func (*RefuseAddressesRequest) ProtoMessage() {}
 
 func (x *RefuseAddressesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3027,7 +3090,7 @@ func (x *RefuseAddressesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefuseAddressesRequest.ProtoReflect.Descriptor instead.
 func (*RefuseAddressesRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{42}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RefuseAddressesRequest) GetAddresses() []string {
@@ -3045,7 +3108,7 @@ type RefuseAddressesResponse struct {
 
 func (x *RefuseAddressesResponse) Reset() {
 	*x = RefuseAddressesResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3057,7 +3120,7 @@ func (x *RefuseAddressesResponse) String() string {
 func (*RefuseAddressesResponse) ProtoMessage() {}
 
 func (x *RefuseAddressesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3070,7 +3133,7 @@ func (x *RefuseAddressesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefuseAddressesResponse.ProtoReflect.Descriptor instead.
 func (*RefuseAddressesResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{43}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{44}
 }
 
 type EndStartupRequest struct {
@@ -3082,7 +3145,7 @@ type EndStartupRequest struct {
 
 func (x *EndStartupRequest) Reset() {
 	*x = EndStartupRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3094,7 +3157,7 @@ func (x *EndStartupRequest) String() string {
 func (*EndStartupRequest) ProtoMessage() {}
 
 func (x *EndStartupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3107,7 +3170,7 @@ func (x *EndStartupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndStartupRequest.ProtoReflect.Descriptor instead.
 func (*EndStartupRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{44}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *EndStartupRequest) GetId() string {
@@ -3125,7 +3188,7 @@ type EndStartupResponse struct {
 
 func (x *EndStartupResponse) Reset() {
 	*x = EndStartupResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3137,7 +3200,7 @@ func (x *EndStartupResponse) String() string {
 func (*EndStartupResponse) ProtoMessage() {}
 
 func (x *EndStartupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3150,7 +3213,7 @@ func (x *EndStartupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndStartupResponse.ProtoReflect.Descriptor instead.
 func (*EndStartupResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{45}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{46}
 }
 
 type DeleteSnapshotRequest struct {
@@ -3162,7 +3225,7 @@ type DeleteSnapshotRequest struct {
 
 func (x *DeleteSnapshotRequest) Reset() {
 	*x = DeleteSnapshotRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3174,7 +3237,7 @@ func (x *DeleteSnapshotRequest) String() string {
 func (*DeleteSnapshotRequest) ProtoMessage() {}
 
 func (x *DeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3187,7 +3250,7 @@ func (x *DeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{46}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *DeleteSnapshotRequest) GetSnapshot() string {
@@ -3205,7 +3268,7 @@ type DeleteSnapshotResponse struct {
 
 func (x *DeleteSnapshotResponse) Reset() {
 	*x = DeleteSnapshotResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3217,7 +3280,7 @@ func (x *DeleteSnapshotResponse) String() string {
 func (*DeleteSnapshotResponse) ProtoMessage() {}
 
 func (x *DeleteSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3230,7 +3293,7 @@ func (x *DeleteSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{47}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{48}
 }
 
 type Probe_HTTPGet struct {
@@ -3243,7 +3306,7 @@ type Probe_HTTPGet struct {
 
 func (x *Probe_HTTPGet) Reset() {
 	*x = Probe_HTTPGet{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3255,7 +3318,7 @@ func (x *Probe_HTTPGet) String() string {
 func (*Probe_HTTPGet) ProtoMessage() {}
 
 func (x *Probe_HTTPGet) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3294,7 +3357,7 @@ type Probe_TCPSocket struct {
 
 func (x *Probe_TCPSocket) Reset() {
 	*x = Probe_TCPSocket{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3306,7 +3369,7 @@ func (x *Probe_TCPSocket) String() string {
 func (*Probe_TCPSocket) ProtoMessage() {}
 
 func (x *Probe_TCPSocket) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3338,7 +3401,7 @@ type Probe_Exec struct {
 
 func (x *Probe_Exec) Reset() {
 	*x = Probe_Exec{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3350,7 +3413,7 @@ func (x *Probe_Exec) String() string {
 func (*Probe_Exec) ProtoMessage() {}
 
 func (x *Probe_Exec) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3383,7 +3446,7 @@ type Artifact_Git struct {
 
 func (x *Artifact_Git) Reset() {
 	*x = Artifact_Git{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3395,7 +3458,7 @@ func (x *Artifact_Git) String() string {
 func (*Artifact_Git) ProtoMessage() {}
 
 func (x *Artifact_Git) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3434,7 +3497,7 @@ type Artifact_OCI struct {
 
 func (x *Artifact_OCI) Reset() {
 	*x = Artifact_OCI{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3446,7 +3509,7 @@ func (x *Artifact_OCI) String() string {
 func (*Artifact_OCI) ProtoMessage() {}
 
 func (x *Artifact_OCI) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3482,7 +3545,7 @@ type Artifact_S3 struct {
 
 func (x *Artifact_S3) Reset() {
 	*x = Artifact_S3{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3494,7 +3557,7 @@ func (x *Artifact_S3) String() string {
 func (*Artifact_S3) ProtoMessage() {}
 
 func (x *Artifact_S3) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3556,7 +3619,7 @@ type Timing_Step struct {
 
 func (x *Timing_Step) Reset() {
 	*x = Timing_Step{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3568,7 +3631,7 @@ func (x *Timing_Step) String() string {
 func (*Timing_Step) ProtoMessage() {}
 
 func (x *Timing_Step) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3581,7 +3644,7 @@ func (x *Timing_Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing_Step.ProtoReflect.Descriptor instead.
 func (*Timing_Step) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19, 0}
 }
 
 func (x *Timing_Step) GetName() string {
@@ -3617,7 +3680,7 @@ type ExecRequest_Start struct {
 
 func (x *ExecRequest_Start) Reset() {
 	*x = ExecRequest_Start{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3629,7 +3692,7 @@ func (x *ExecRequest_Start) String() string {
 func (*ExecRequest_Start) ProtoMessage() {}
 
 func (x *ExecRequest_Start) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3642,7 +3705,7 @@ func (x *ExecRequest_Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_Start.ProtoReflect.Descriptor instead.
 func (*ExecRequest_Start) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31, 0}
 }
 
 func (x *ExecRequest_Start) GetId() string {
@@ -3708,7 +3771,7 @@ type ExecRequest_Copy struct {
 
 func (x *ExecRequest_Copy) Reset() {
 	*x = ExecRequest_Copy{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3720,7 +3783,7 @@ func (x *ExecRequest_Copy) String() string {
 func (*ExecRequest_Copy) ProtoMessage() {}
 
 func (x *ExecRequest_Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3733,7 +3796,7 @@ func (x *ExecRequest_Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_Copy.ProtoReflect.Descriptor instead.
 func (*ExecRequest_Copy) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30, 1}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31, 1}
 }
 
 func (x *ExecRequest_Copy) GetDirection() isExecRequest_Copy_Direction {
@@ -3789,7 +3852,7 @@ type ExecRequest_WindowSize struct {
 
 func (x *ExecRequest_WindowSize) Reset() {
 	*x = ExecRequest_WindowSize{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3801,7 +3864,7 @@ func (x *ExecRequest_WindowSize) String() string {
 func (*ExecRequest_WindowSize) ProtoMessage() {}
 
 func (x *ExecRequest_WindowSize) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3814,7 +3877,7 @@ func (x *ExecRequest_WindowSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_WindowSize.ProtoReflect.Descriptor instead.
 func (*ExecRequest_WindowSize) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30, 2}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31, 2}
 }
 
 func (x *ExecRequest_WindowSize) GetRows() uint32 {
@@ -3841,7 +3904,7 @@ type ConnectRequest_Open struct {
 
 func (x *ConnectRequest_Open) Reset() {
 	*x = ConnectRequest_Open{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3853,7 +3916,7 @@ func (x *ConnectRequest_Open) String() string {
 func (*ConnectRequest_Open) ProtoMessage() {}
 
 func (x *ConnectRequest_Open) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3866,7 +3929,7 @@ func (x *ConnectRequest_Open) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectRequest_Open.ProtoReflect.Descriptor instead.
 func (*ConnectRequest_Open) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{32, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{33, 0}
 }
 
 func (x *ConnectRequest_Open) GetId() string {
@@ -3895,7 +3958,7 @@ type KeepSparesRequest_Spares struct {
 
 func (x *KeepSparesRequest_Spares) Reset() {
 	*x = KeepSparesRequest_Spares{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[61]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3907,7 +3970,7 @@ func (x *KeepSparesRequest_Spares) String() string {
 func (*KeepSparesRequest_Spares) ProtoMessage() {}
 
 func (x *KeepSparesRequest_Spares) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[61]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3920,7 +3983,7 @@ func (x *KeepSparesRequest_Spares) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepSparesRequest_Spares.ProtoReflect.Descriptor instead.
 func (*KeepSparesRequest_Spares) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{40, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{41, 0}
 }
 
 func (x *KeepSparesRequest_Spares) GetSnapshot() string {
@@ -4075,7 +4138,7 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\vSecretValue\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x03 \x01(\fR\x05value\"\xc5\x04\n" +
+	"\x05value\x18\x03 \x01(\fR\x05value\"\x8a\x05\n" +
 	"\vActorStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x129\n" +
 	"\x05phase\x18\x02 \x01(\x0e2#.sluice.worker.v1.ActorStatus.PhaseR\x05phase\x12\x16\n" +
@@ -4090,7 +4153,8 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	" \x01(\x04R\x05epoch\x12'\n" +
 	"\x03pod\x18\v \x01(\v2\x15.sluice.worker.v1.PodR\x03pod\x120\n" +
 	"\x06timing\x18\f \x01(\v2\x18.sluice.worker.v1.TimingR\x06timing\x12+\n" +
-	"\x11snapshot_unusable\x18\r \x01(\bR\x10snapshotUnusable\"O\n" +
+	"\x11snapshot_unusable\x18\r \x01(\bR\x10snapshotUnusable\x12C\n" +
+	"\rlimit_reached\x18\x0e \x01(\v2\x1e.sluice.worker.v1.LimitReachedR\flimitReached\"O\n" +
 	"\x05Phase\x12\x15\n" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bSTARTING\x10\x01\x12\v\n" +
@@ -4099,7 +4163,10 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x06FAILED\x10\x03\x12\b\n" +
 	"\x04GONE\x10\x04B\f\n" +
 	"\n" +
-	"_exit_code\"\x1a\n" +
+	"_exit_code\"@\n" +
+	"\fLimitReached\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\x1a\n" +
 	"\x18SnapshotStoreUnavailable\"\xa7\x01\n" +
 	"\x06Timing\x12\x1d\n" +
 	"\n" +
@@ -4267,7 +4334,7 @@ func file_runtime_worker_workerv1_worker_proto_rawDescGZIP() []byte {
 }
 
 var file_runtime_worker_workerv1_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_runtime_worker_workerv1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 62)
+var file_runtime_worker_workerv1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 63)
 var file_runtime_worker_workerv1_worker_proto_goTypes = []any{
 	(ActorStatus_Phase)(0),           // 0: sluice.worker.v1.ActorStatus.Phase
 	(CheckpointRequest_Mode)(0),      // 1: sluice.worker.v1.CheckpointRequest.Mode
@@ -4288,58 +4355,59 @@ var file_runtime_worker_workerv1_worker_proto_goTypes = []any{
 	(*Credential)(nil),               // 16: sluice.worker.v1.Credential
 	(*SecretValue)(nil),              // 17: sluice.worker.v1.SecretValue
 	(*ActorStatus)(nil),              // 18: sluice.worker.v1.ActorStatus
-	(*SnapshotStoreUnavailable)(nil), // 19: sluice.worker.v1.SnapshotStoreUnavailable
-	(*Timing)(nil),                   // 20: sluice.worker.v1.Timing
-	(*Pod)(nil),                      // 21: sluice.worker.v1.Pod
-	(*WorkerInfo)(nil),               // 22: sluice.worker.v1.WorkerInfo
-	(*FetchFailure)(nil),             // 23: sluice.worker.v1.FetchFailure
-	(*CheckpointRequest)(nil),        // 24: sluice.worker.v1.CheckpointRequest
-	(*CheckpointResponse)(nil),       // 25: sluice.worker.v1.CheckpointResponse
-	(*TerminateRequest)(nil),         // 26: sluice.worker.v1.TerminateRequest
-	(*TerminateResponse)(nil),        // 27: sluice.worker.v1.TerminateResponse
-	(*ApplyPolicyRequest)(nil),       // 28: sluice.worker.v1.ApplyPolicyRequest
-	(*ApplyPolicyResponse)(nil),      // 29: sluice.worker.v1.ApplyPolicyResponse
-	(*WatchRequest)(nil),             // 30: sluice.worker.v1.WatchRequest
-	(*WatchEvent)(nil),               // 31: sluice.worker.v1.WatchEvent
-	(*ExecRequest)(nil),              // 32: sluice.worker.v1.ExecRequest
-	(*ExecResponse)(nil),             // 33: sluice.worker.v1.ExecResponse
-	(*ConnectRequest)(nil),           // 34: sluice.worker.v1.ConnectRequest
-	(*ConnectResponse)(nil),          // 35: sluice.worker.v1.ConnectResponse
-	(*LogsRequest)(nil),              // 36: sluice.worker.v1.LogsRequest
-	(*LogEntry)(nil),                 // 37: sluice.worker.v1.LogEntry
-	(*EgressRequest)(nil),            // 38: sluice.worker.v1.EgressRequest
-	(*EgressRecord)(nil),             // 39: sluice.worker.v1.EgressRecord
-	(*ListRequest)(nil),              // 40: sluice.worker.v1.ListRequest
-	(*ListResponse)(nil),             // 41: sluice.worker.v1.ListResponse
-	(*KeepSparesRequest)(nil),        // 42: sluice.worker.v1.KeepSparesRequest
-	(*KeepSparesResponse)(nil),       // 43: sluice.worker.v1.KeepSparesResponse
-	(*RefuseAddressesRequest)(nil),   // 44: sluice.worker.v1.RefuseAddressesRequest
-	(*RefuseAddressesResponse)(nil),  // 45: sluice.worker.v1.RefuseAddressesResponse
-	(*EndStartupRequest)(nil),        // 46: sluice.worker.v1.EndStartupRequest
-	(*EndStartupResponse)(nil),       // 47: sluice.worker.v1.EndStartupResponse
-	(*DeleteSnapshotRequest)(nil),    // 48: sluice.worker.v1.DeleteSnapshotRequest
-	(*DeleteSnapshotResponse)(nil),   // 49: sluice.worker.v1.DeleteSnapshotResponse
-	nil,                              // 50: sluice.worker.v1.Activation.ParamsEntry
-	(*Probe_HTTPGet)(nil),            // 51: sluice.worker.v1.Probe.HTTPGet
-	(*Probe_TCPSocket)(nil),          // 52: sluice.worker.v1.Probe.TCPSocket
-	(*Probe_Exec)(nil),               // 53: sluice.worker.v1.Probe.Exec
-	(*Artifact_Git)(nil),             // 54: sluice.worker.v1.Artifact.Git
-	(*Artifact_OCI)(nil),             // 55: sluice.worker.v1.Artifact.OCI
-	(*Artifact_S3)(nil),              // 56: sluice.worker.v1.Artifact.S3
-	nil,                              // 57: sluice.worker.v1.Artifact.SecretEntry
-	(*Timing_Step)(nil),              // 58: sluice.worker.v1.Timing.Step
-	(*ExecRequest_Start)(nil),        // 59: sluice.worker.v1.ExecRequest.Start
-	(*ExecRequest_Copy)(nil),         // 60: sluice.worker.v1.ExecRequest.Copy
-	(*ExecRequest_WindowSize)(nil),   // 61: sluice.worker.v1.ExecRequest.WindowSize
-	(*ConnectRequest_Open)(nil),      // 62: sluice.worker.v1.ConnectRequest.Open
-	(*KeepSparesRequest_Spares)(nil), // 63: sluice.worker.v1.KeepSparesRequest.Spares
-	(*durationpb.Duration)(nil),      // 64: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),    // 65: google.protobuf.Timestamp
+	(*LimitReached)(nil),             // 19: sluice.worker.v1.LimitReached
+	(*SnapshotStoreUnavailable)(nil), // 20: sluice.worker.v1.SnapshotStoreUnavailable
+	(*Timing)(nil),                   // 21: sluice.worker.v1.Timing
+	(*Pod)(nil),                      // 22: sluice.worker.v1.Pod
+	(*WorkerInfo)(nil),               // 23: sluice.worker.v1.WorkerInfo
+	(*FetchFailure)(nil),             // 24: sluice.worker.v1.FetchFailure
+	(*CheckpointRequest)(nil),        // 25: sluice.worker.v1.CheckpointRequest
+	(*CheckpointResponse)(nil),       // 26: sluice.worker.v1.CheckpointResponse
+	(*TerminateRequest)(nil),         // 27: sluice.worker.v1.TerminateRequest
+	(*TerminateResponse)(nil),        // 28: sluice.worker.v1.TerminateResponse
+	(*ApplyPolicyRequest)(nil),       // 29: sluice.worker.v1.ApplyPolicyRequest
+	(*ApplyPolicyResponse)(nil),      // 30: sluice.worker.v1.ApplyPolicyResponse
+	(*WatchRequest)(nil),             // 31: sluice.worker.v1.WatchRequest
+	(*WatchEvent)(nil),               // 32: sluice.worker.v1.WatchEvent
+	(*ExecRequest)(nil),              // 33: sluice.worker.v1.ExecRequest
+	(*ExecResponse)(nil),             // 34: sluice.worker.v1.ExecResponse
+	(*ConnectRequest)(nil),           // 35: sluice.worker.v1.ConnectRequest
+	(*ConnectResponse)(nil),          // 36: sluice.worker.v1.ConnectResponse
+	(*LogsRequest)(nil),              // 37: sluice.worker.v1.LogsRequest
+	(*LogEntry)(nil),                 // 38: sluice.worker.v1.LogEntry
+	(*EgressRequest)(nil),            // 39: sluice.worker.v1.EgressRequest
+	(*EgressRecord)(nil),             // 40: sluice.worker.v1.EgressRecord
+	(*ListRequest)(nil),              // 41: sluice.worker.v1.ListRequest
+	(*ListResponse)(nil),             // 42: sluice.worker.v1.ListResponse
+	(*KeepSparesRequest)(nil),        // 43: sluice.worker.v1.KeepSparesRequest
+	(*KeepSparesResponse)(nil),       // 44: sluice.worker.v1.KeepSparesResponse
+	(*RefuseAddressesRequest)(nil),   // 45: sluice.worker.v1.RefuseAddressesRequest
+	(*RefuseAddressesResponse)(nil),  // 46: sluice.worker.v1.RefuseAddressesResponse
+	(*EndStartupRequest)(nil),        // 47: sluice.worker.v1.EndStartupRequest
+	(*EndStartupResponse)(nil),       // 48: sluice.worker.v1.EndStartupResponse
+	(*DeleteSnapshotRequest)(nil),    // 49: sluice.worker.v1.DeleteSnapshotRequest
+	(*DeleteSnapshotResponse)(nil),   // 50: sluice.worker.v1.DeleteSnapshotResponse
+	nil,                              // 51: sluice.worker.v1.Activation.ParamsEntry
+	(*Probe_HTTPGet)(nil),            // 52: sluice.worker.v1.Probe.HTTPGet
+	(*Probe_TCPSocket)(nil),          // 53: sluice.worker.v1.Probe.TCPSocket
+	(*Probe_Exec)(nil),               // 54: sluice.worker.v1.Probe.Exec
+	(*Artifact_Git)(nil),             // 55: sluice.worker.v1.Artifact.Git
+	(*Artifact_OCI)(nil),             // 56: sluice.worker.v1.Artifact.OCI
+	(*Artifact_S3)(nil),              // 57: sluice.worker.v1.Artifact.S3
+	nil,                              // 58: sluice.worker.v1.Artifact.SecretEntry
+	(*Timing_Step)(nil),              // 59: sluice.worker.v1.Timing.Step
+	(*ExecRequest_Start)(nil),        // 60: sluice.worker.v1.ExecRequest.Start
+	(*ExecRequest_Copy)(nil),         // 61: sluice.worker.v1.ExecRequest.Copy
+	(*ExecRequest_WindowSize)(nil),   // 62: sluice.worker.v1.ExecRequest.WindowSize
+	(*ConnectRequest_Open)(nil),      // 63: sluice.worker.v1.ConnectRequest.Open
+	(*KeepSparesRequest_Spares)(nil), // 64: sluice.worker.v1.KeepSparesRequest.Spares
+	(*durationpb.Duration)(nil),      // 65: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),    // 66: google.protobuf.Timestamp
 }
 var file_runtime_worker_workerv1_worker_proto_depIdxs = []int32{
-	50, // 0: sluice.worker.v1.Activation.params:type_name -> sluice.worker.v1.Activation.ParamsEntry
+	51, // 0: sluice.worker.v1.Activation.params:type_name -> sluice.worker.v1.Activation.ParamsEntry
 	13, // 1: sluice.worker.v1.Activation.policy:type_name -> sluice.worker.v1.Policy
-	64, // 2: sluice.worker.v1.Activation.idle_timeout:type_name -> google.protobuf.Duration
+	65, // 2: sluice.worker.v1.Activation.idle_timeout:type_name -> google.protobuf.Duration
 	6,  // 3: sluice.worker.v1.RunRequest.activation:type_name -> sluice.worker.v1.Activation
 	9,  // 4: sluice.worker.v1.RunRequest.containers:type_name -> sluice.worker.v1.Container
 	12, // 5: sluice.worker.v1.RunRequest.artifacts:type_name -> sluice.worker.v1.Artifact
@@ -4347,77 +4415,78 @@ var file_runtime_worker_workerv1_worker_proto_depIdxs = []int32{
 	10, // 7: sluice.worker.v1.Container.resources:type_name -> sluice.worker.v1.Resources
 	11, // 8: sluice.worker.v1.Container.readyz:type_name -> sluice.worker.v1.Probe
 	11, // 9: sluice.worker.v1.Container.after_restore:type_name -> sluice.worker.v1.Probe
-	51, // 10: sluice.worker.v1.Probe.http_get:type_name -> sluice.worker.v1.Probe.HTTPGet
-	52, // 11: sluice.worker.v1.Probe.tcp_socket:type_name -> sluice.worker.v1.Probe.TCPSocket
-	53, // 12: sluice.worker.v1.Probe.exec:type_name -> sluice.worker.v1.Probe.Exec
-	64, // 13: sluice.worker.v1.Probe.timeout:type_name -> google.protobuf.Duration
-	54, // 14: sluice.worker.v1.Artifact.git:type_name -> sluice.worker.v1.Artifact.Git
-	55, // 15: sluice.worker.v1.Artifact.oci:type_name -> sluice.worker.v1.Artifact.OCI
-	56, // 16: sluice.worker.v1.Artifact.s3:type_name -> sluice.worker.v1.Artifact.S3
-	57, // 17: sluice.worker.v1.Artifact.secret:type_name -> sluice.worker.v1.Artifact.SecretEntry
+	52, // 10: sluice.worker.v1.Probe.http_get:type_name -> sluice.worker.v1.Probe.HTTPGet
+	53, // 11: sluice.worker.v1.Probe.tcp_socket:type_name -> sluice.worker.v1.Probe.TCPSocket
+	54, // 12: sluice.worker.v1.Probe.exec:type_name -> sluice.worker.v1.Probe.Exec
+	65, // 13: sluice.worker.v1.Probe.timeout:type_name -> google.protobuf.Duration
+	55, // 14: sluice.worker.v1.Artifact.git:type_name -> sluice.worker.v1.Artifact.Git
+	56, // 15: sluice.worker.v1.Artifact.oci:type_name -> sluice.worker.v1.Artifact.OCI
+	57, // 16: sluice.worker.v1.Artifact.s3:type_name -> sluice.worker.v1.Artifact.S3
+	58, // 17: sluice.worker.v1.Artifact.secret:type_name -> sluice.worker.v1.Artifact.SecretEntry
 	14, // 18: sluice.worker.v1.Policy.rules:type_name -> sluice.worker.v1.Rule
 	17, // 19: sluice.worker.v1.Policy.secrets:type_name -> sluice.worker.v1.SecretValue
-	65, // 20: sluice.worker.v1.Rule.expires_at:type_name -> google.protobuf.Timestamp
+	66, // 20: sluice.worker.v1.Rule.expires_at:type_name -> google.protobuf.Timestamp
 	16, // 21: sluice.worker.v1.Rule.credentials:type_name -> sluice.worker.v1.Credential
 	15, // 22: sluice.worker.v1.Rule.hop:type_name -> sluice.worker.v1.Hop
 	0,  // 23: sluice.worker.v1.ActorStatus.phase:type_name -> sluice.worker.v1.ActorStatus.Phase
-	23, // 24: sluice.worker.v1.ActorStatus.fetch_failure:type_name -> sluice.worker.v1.FetchFailure
-	21, // 25: sluice.worker.v1.ActorStatus.pod:type_name -> sluice.worker.v1.Pod
-	20, // 26: sluice.worker.v1.ActorStatus.timing:type_name -> sluice.worker.v1.Timing
-	58, // 27: sluice.worker.v1.Timing.steps:type_name -> sluice.worker.v1.Timing.Step
-	65, // 28: sluice.worker.v1.Pod.failed_at:type_name -> google.protobuf.Timestamp
-	1,  // 29: sluice.worker.v1.CheckpointRequest.mode:type_name -> sluice.worker.v1.CheckpointRequest.Mode
-	64, // 30: sluice.worker.v1.CheckpointRequest.connect_grace:type_name -> google.protobuf.Duration
-	13, // 31: sluice.worker.v1.ApplyPolicyRequest.policy:type_name -> sluice.worker.v1.Policy
-	18, // 32: sluice.worker.v1.WatchEvent.status:type_name -> sluice.worker.v1.ActorStatus
-	22, // 33: sluice.worker.v1.WatchEvent.info:type_name -> sluice.worker.v1.WorkerInfo
-	59, // 34: sluice.worker.v1.ExecRequest.start:type_name -> sluice.worker.v1.ExecRequest.Start
-	61, // 35: sluice.worker.v1.ExecRequest.resize:type_name -> sluice.worker.v1.ExecRequest.WindowSize
-	62, // 36: sluice.worker.v1.ConnectRequest.open:type_name -> sluice.worker.v1.ConnectRequest.Open
-	65, // 37: sluice.worker.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	63, // 38: sluice.worker.v1.KeepSparesRequest.spares:type_name -> sluice.worker.v1.KeepSparesRequest.Spares
-	64, // 39: sluice.worker.v1.Timing.Step.took:type_name -> google.protobuf.Duration
-	61, // 40: sluice.worker.v1.ExecRequest.Start.terminal:type_name -> sluice.worker.v1.ExecRequest.WindowSize
-	60, // 41: sluice.worker.v1.ExecRequest.Start.copy:type_name -> sluice.worker.v1.ExecRequest.Copy
-	2,  // 42: sluice.worker.v1.Worker.ResolveImage:input_type -> sluice.worker.v1.ResolveImageRequest
-	4,  // 43: sluice.worker.v1.Worker.RemoveImage:input_type -> sluice.worker.v1.RemoveImageRequest
-	7,  // 44: sluice.worker.v1.Worker.Run:input_type -> sluice.worker.v1.RunRequest
-	8,  // 45: sluice.worker.v1.Worker.Restore:input_type -> sluice.worker.v1.RestoreRequest
-	24, // 46: sluice.worker.v1.Worker.Checkpoint:input_type -> sluice.worker.v1.CheckpointRequest
-	26, // 47: sluice.worker.v1.Worker.Terminate:input_type -> sluice.worker.v1.TerminateRequest
-	28, // 48: sluice.worker.v1.Worker.ApplyPolicy:input_type -> sluice.worker.v1.ApplyPolicyRequest
-	30, // 49: sluice.worker.v1.Worker.Watch:input_type -> sluice.worker.v1.WatchRequest
-	32, // 50: sluice.worker.v1.Worker.Exec:input_type -> sluice.worker.v1.ExecRequest
-	34, // 51: sluice.worker.v1.Worker.Connect:input_type -> sluice.worker.v1.ConnectRequest
-	36, // 52: sluice.worker.v1.Worker.Logs:input_type -> sluice.worker.v1.LogsRequest
-	38, // 53: sluice.worker.v1.Worker.Egress:input_type -> sluice.worker.v1.EgressRequest
-	40, // 54: sluice.worker.v1.Worker.List:input_type -> sluice.worker.v1.ListRequest
-	48, // 55: sluice.worker.v1.Worker.DeleteSnapshot:input_type -> sluice.worker.v1.DeleteSnapshotRequest
-	42, // 56: sluice.worker.v1.Worker.KeepSpares:input_type -> sluice.worker.v1.KeepSparesRequest
-	44, // 57: sluice.worker.v1.Worker.RefuseAddresses:input_type -> sluice.worker.v1.RefuseAddressesRequest
-	46, // 58: sluice.worker.v1.Worker.EndStartup:input_type -> sluice.worker.v1.EndStartupRequest
-	3,  // 59: sluice.worker.v1.Worker.ResolveImage:output_type -> sluice.worker.v1.ResolveImageResponse
-	5,  // 60: sluice.worker.v1.Worker.RemoveImage:output_type -> sluice.worker.v1.RemoveImageResponse
-	18, // 61: sluice.worker.v1.Worker.Run:output_type -> sluice.worker.v1.ActorStatus
-	18, // 62: sluice.worker.v1.Worker.Restore:output_type -> sluice.worker.v1.ActorStatus
-	25, // 63: sluice.worker.v1.Worker.Checkpoint:output_type -> sluice.worker.v1.CheckpointResponse
-	27, // 64: sluice.worker.v1.Worker.Terminate:output_type -> sluice.worker.v1.TerminateResponse
-	29, // 65: sluice.worker.v1.Worker.ApplyPolicy:output_type -> sluice.worker.v1.ApplyPolicyResponse
-	31, // 66: sluice.worker.v1.Worker.Watch:output_type -> sluice.worker.v1.WatchEvent
-	33, // 67: sluice.worker.v1.Worker.Exec:output_type -> sluice.worker.v1.ExecResponse
-	35, // 68: sluice.worker.v1.Worker.Connect:output_type -> sluice.worker.v1.ConnectResponse
-	37, // 69: sluice.worker.v1.Worker.Logs:output_type -> sluice.worker.v1.LogEntry
-	39, // 70: sluice.worker.v1.Worker.Egress:output_type -> sluice.worker.v1.EgressRecord
-	41, // 71: sluice.worker.v1.Worker.List:output_type -> sluice.worker.v1.ListResponse
-	49, // 72: sluice.worker.v1.Worker.DeleteSnapshot:output_type -> sluice.worker.v1.DeleteSnapshotResponse
-	43, // 73: sluice.worker.v1.Worker.KeepSpares:output_type -> sluice.worker.v1.KeepSparesResponse
-	45, // 74: sluice.worker.v1.Worker.RefuseAddresses:output_type -> sluice.worker.v1.RefuseAddressesResponse
-	47, // 75: sluice.worker.v1.Worker.EndStartup:output_type -> sluice.worker.v1.EndStartupResponse
-	59, // [59:76] is the sub-list for method output_type
-	42, // [42:59] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	24, // 24: sluice.worker.v1.ActorStatus.fetch_failure:type_name -> sluice.worker.v1.FetchFailure
+	22, // 25: sluice.worker.v1.ActorStatus.pod:type_name -> sluice.worker.v1.Pod
+	21, // 26: sluice.worker.v1.ActorStatus.timing:type_name -> sluice.worker.v1.Timing
+	19, // 27: sluice.worker.v1.ActorStatus.limit_reached:type_name -> sluice.worker.v1.LimitReached
+	59, // 28: sluice.worker.v1.Timing.steps:type_name -> sluice.worker.v1.Timing.Step
+	66, // 29: sluice.worker.v1.Pod.failed_at:type_name -> google.protobuf.Timestamp
+	1,  // 30: sluice.worker.v1.CheckpointRequest.mode:type_name -> sluice.worker.v1.CheckpointRequest.Mode
+	65, // 31: sluice.worker.v1.CheckpointRequest.connect_grace:type_name -> google.protobuf.Duration
+	13, // 32: sluice.worker.v1.ApplyPolicyRequest.policy:type_name -> sluice.worker.v1.Policy
+	18, // 33: sluice.worker.v1.WatchEvent.status:type_name -> sluice.worker.v1.ActorStatus
+	23, // 34: sluice.worker.v1.WatchEvent.info:type_name -> sluice.worker.v1.WorkerInfo
+	60, // 35: sluice.worker.v1.ExecRequest.start:type_name -> sluice.worker.v1.ExecRequest.Start
+	62, // 36: sluice.worker.v1.ExecRequest.resize:type_name -> sluice.worker.v1.ExecRequest.WindowSize
+	63, // 37: sluice.worker.v1.ConnectRequest.open:type_name -> sluice.worker.v1.ConnectRequest.Open
+	66, // 38: sluice.worker.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	64, // 39: sluice.worker.v1.KeepSparesRequest.spares:type_name -> sluice.worker.v1.KeepSparesRequest.Spares
+	65, // 40: sluice.worker.v1.Timing.Step.took:type_name -> google.protobuf.Duration
+	62, // 41: sluice.worker.v1.ExecRequest.Start.terminal:type_name -> sluice.worker.v1.ExecRequest.WindowSize
+	61, // 42: sluice.worker.v1.ExecRequest.Start.copy:type_name -> sluice.worker.v1.ExecRequest.Copy
+	2,  // 43: sluice.worker.v1.Worker.ResolveImage:input_type -> sluice.worker.v1.ResolveImageRequest
+	4,  // 44: sluice.worker.v1.Worker.RemoveImage:input_type -> sluice.worker.v1.RemoveImageRequest
+	7,  // 45: sluice.worker.v1.Worker.Run:input_type -> sluice.worker.v1.RunRequest
+	8,  // 46: sluice.worker.v1.Worker.Restore:input_type -> sluice.worker.v1.RestoreRequest
+	25, // 47: sluice.worker.v1.Worker.Checkpoint:input_type -> sluice.worker.v1.CheckpointRequest
+	27, // 48: sluice.worker.v1.Worker.Terminate:input_type -> sluice.worker.v1.TerminateRequest
+	29, // 49: sluice.worker.v1.Worker.ApplyPolicy:input_type -> sluice.worker.v1.ApplyPolicyRequest
+	31, // 50: sluice.worker.v1.Worker.Watch:input_type -> sluice.worker.v1.WatchRequest
+	33, // 51: sluice.worker.v1.Worker.Exec:input_type -> sluice.worker.v1.ExecRequest
+	35, // 52: sluice.worker.v1.Worker.Connect:input_type -> sluice.worker.v1.ConnectRequest
+	37, // 53: sluice.worker.v1.Worker.Logs:input_type -> sluice.worker.v1.LogsRequest
+	39, // 54: sluice.worker.v1.Worker.Egress:input_type -> sluice.worker.v1.EgressRequest
+	41, // 55: sluice.worker.v1.Worker.List:input_type -> sluice.worker.v1.ListRequest
+	49, // 56: sluice.worker.v1.Worker.DeleteSnapshot:input_type -> sluice.worker.v1.DeleteSnapshotRequest
+	43, // 57: sluice.worker.v1.Worker.KeepSpares:input_type -> sluice.worker.v1.KeepSparesRequest
+	45, // 58: sluice.worker.v1.Worker.RefuseAddresses:input_type -> sluice.worker.v1.RefuseAddressesRequest
+	47, // 59: sluice.worker.v1.Worker.EndStartup:input_type -> sluice.worker.v1.EndStartupRequest
+	3,  // 60: sluice.worker.v1.Worker.ResolveImage:output_type -> sluice.worker.v1.ResolveImageResponse
+	5,  // 61: sluice.worker.v1.Worker.RemoveImage:output_type -> sluice.worker.v1.RemoveImageResponse
+	18, // 62: sluice.worker.v1.Worker.Run:output_type -> sluice.worker.v1.ActorStatus
+	18, // 63: sluice.worker.v1.Worker.Restore:output_type -> sluice.worker.v1.ActorStatus
+	26, // 64: sluice.worker.v1.Worker.Checkpoint:output_type -> sluice.worker.v1.CheckpointResponse
+	28, // 65: sluice.worker.v1.Worker.Terminate:output_type -> sluice.worker.v1.TerminateResponse
+	30, // 66: sluice.worker.v1.Worker.ApplyPolicy:output_type -> sluice.worker.v1.ApplyPolicyResponse
+	32, // 67: sluice.worker.v1.Worker.Watch:output_type -> sluice.worker.v1.WatchEvent
+	34, // 68: sluice.worker.v1.Worker.Exec:output_type -> sluice.worker.v1.ExecResponse
+	36, // 69: sluice.worker.v1.Worker.Connect:output_type -> sluice.worker.v1.ConnectResponse
+	38, // 70: sluice.worker.v1.Worker.Logs:output_type -> sluice.worker.v1.LogEntry
+	40, // 71: sluice.worker.v1.Worker.Egress:output_type -> sluice.worker.v1.EgressRecord
+	42, // 72: sluice.worker.v1.Worker.List:output_type -> sluice.worker.v1.ListResponse
+	50, // 73: sluice.worker.v1.Worker.DeleteSnapshot:output_type -> sluice.worker.v1.DeleteSnapshotResponse
+	44, // 74: sluice.worker.v1.Worker.KeepSpares:output_type -> sluice.worker.v1.KeepSparesResponse
+	46, // 75: sluice.worker.v1.Worker.RefuseAddresses:output_type -> sluice.worker.v1.RefuseAddressesResponse
+	48, // 76: sluice.worker.v1.Worker.EndStartup:output_type -> sluice.worker.v1.EndStartupResponse
+	60, // [60:77] is the sub-list for method output_type
+	43, // [43:60] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_runtime_worker_workerv1_worker_proto_init() }
@@ -4436,28 +4505,28 @@ func file_runtime_worker_workerv1_worker_proto_init() {
 		(*Artifact_S3_)(nil),
 	}
 	file_runtime_worker_workerv1_worker_proto_msgTypes[16].OneofWrappers = []any{}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[29].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[30].OneofWrappers = []any{
 		(*WatchEvent_Status)(nil),
 		(*WatchEvent_Synced)(nil),
 		(*WatchEvent_Info)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[30].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[31].OneofWrappers = []any{
 		(*ExecRequest_Start_)(nil),
 		(*ExecRequest_Stdin)(nil),
 		(*ExecRequest_CloseStdin)(nil),
 		(*ExecRequest_Signal)(nil),
 		(*ExecRequest_Resize)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[31].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[32].OneofWrappers = []any{
 		(*ExecResponse_Stdout)(nil),
 		(*ExecResponse_Stderr)(nil),
 		(*ExecResponse_ExitCode)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[32].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[33].OneofWrappers = []any{
 		(*ConnectRequest_Open_)(nil),
 		(*ConnectRequest_Data)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[58].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[59].OneofWrappers = []any{
 		(*ExecRequest_Copy_FromPath)(nil),
 		(*ExecRequest_Copy_ToPath)(nil),
 	}
@@ -4467,7 +4536,7 @@ func file_runtime_worker_workerv1_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runtime_worker_workerv1_worker_proto_rawDesc), len(file_runtime_worker_workerv1_worker_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   62,
+			NumMessages:   63,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

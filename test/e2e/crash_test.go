@@ -1,0 +1,312 @@
+package e2e_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice-dev/sluice/internal/crash"
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/control"
+	"github.com/sluice-dev/sluice/test/fixture/gitserver"
+	"github.com/sluice-dev/sluice/test/fixture/ociimage"
+	"github.com/sluice-dev/sluice/test/fixture/rig"
+)
+
+type points = []crash.Point
+
+// The points of each operation, in order. A fork's child then starts as any resumed actor does.
+var (
+	runPoints     = points{crash.DirectoryMade, crash.Prepared, crash.EgressOpened, crash.Launched, crash.Probed, crash.Destroyed}
+	startPoints   = points{crash.StartStored, crash.DirectoryMade, crash.Prepared, crash.EgressOpened, crash.Launched, crash.Probed, crash.Recorded}
+	suspendPoints = points{
+		crash.SuspendStored, crash.PauseMarked, crash.Paused, crash.Checkpointed, crash.Sealed, crash.Published, crash.Forgotten,
+		crash.Destroyed, crash.SuspendedStored,
+	}
+	forkPoints   = points{crash.ForkStored, crash.Checkpointed, crash.Sealed, crash.Published, crash.StartStored, crash.Recorded}
+	deletePoints = points{crash.DeleteStored, crash.Destroyed, crash.DeleteFreed}
+	buildPoints  = points{
+		crash.BuildStored, crash.DirectoryMade, crash.Prepared, crash.EgressOpened, crash.Launched, crash.Probed, crash.Recorded,
+		crash.Paused, crash.Checkpointed, crash.Sealed, crash.TestRestored, crash.Published, crash.Forgotten,
+	}
+	policyPoints   = points{crash.PolicyStored, crash.GrantsStored, crash.PolicyInstalled}
+	adoptionPoints = points{crash.Reoccupied, crash.Adopted, crash.Resumed}
+	// These are where spares make a difference.
+	refillPoints     = points{crash.DirectoryMade, crash.EmptyBooted, crash.Paused}
+	spareClaimPoints = points{crash.Prepared, crash.Resumed, crash.Recorded}
+	emptyClaimPoints = points{crash.Prepared, crash.Launched, crash.Recorded}
+)
+
+func TestEveryCrashPointHasATest(t *testing.T) {
+	var declared points
+	source := readFile(t, filepath.Join(rig.Repository(), "internal", "crash", "crash.go"))
+	for _, match := range regexp.MustCompile(`Point = "(\w+)"`).FindAllStringSubmatch(source, -1) {
+		declared = append(declared, crash.Point(match[1]))
+	}
+	visited := slices.Concat(runPoints, startPoints, suspendPoints, forkPoints, deletePoints, buildPoints, policyPoints,
+		adoptionPoints, refillPoints, spareClaimPoints, emptyClaimPoints)
+	slices.Sort(visited)
+	assert.ElementsMatch(t, declared, slices.Compact(visited))
+}
+
+func TestTheNextRunCollectsAKilledOne(t *testing.T) {
+	r := parallel(t)
+	trap := r.NewTrap()
+	for _, point := range runPoints {
+		script := "exec sleep 999"
+		if point == crash.Destroyed {
+			script = "true"
+		}
+		trap.Set(point)
+		trap.AwaitKill(r.Start(shell(script)...))
+		left, err := os.ReadDir(filepath.Join(r.StateDir, "runs"))
+		require.NoError(t, err)
+		assert.Len(t, left, 1, "the run that was killed at %s has collected the one before", point)
+	}
+	r.Must(shell("true")...)
+}
+
+func TestACreateOrADeleteThatAKillInterruptedIsFinished(t *testing.T) {
+	s := newScene(t).begin(rig.Template("coder", ""))
+	for i, point := range startPoints {
+		s.killAt(point, func() error { return s.create("new", "coder") })
+		s.serve()
+		s.awaitPhase("new", "Running")
+		s.count("new")
+		s.assertWhole()
+		if i >= len(deletePoints) {
+			require.NoError(t, s.remove("new"))
+			continue
+		}
+		require.NoError(t, s.suspend("new"))
+		s.count("new")
+		s.killAt(deletePoints[i], func() error { return s.remove("new") })
+		s.serve()
+		s.Eventually("the actor is gone", func() bool {
+			_, err := s.api.Get(s.ctx(), v1alpha1.KindActor, "default", "new")
+			return control.IsNotFound(err)
+		})
+		s.assertWhole()
+	}
+}
+
+func TestASuspendOrAResumeThatAKillInterruptedIsFinished(t *testing.T) {
+	// A task that a signal has stopped looks much like one that is paused.
+	s := newScene(t).begin(shellTemplate(`sleep 999 & kill -STOP $!`))
+	for i, point := range suspendPoints {
+		s.killAt(point, func() error { return s.suspend("a1") })
+		s.serve()
+		s.awaitPhase("a1", "Suspended")
+		if i < len(startPoints) {
+			s.killAt(startPoints[i], func() error { return s.resume("a1") })
+			s.serve()
+			s.awaitPhase("a1", "Running")
+		}
+		s.assertWhole()
+	}
+}
+
+func TestAForkThatAKillInterruptedIsFinished(t *testing.T) {
+	s := newScene(t).begin(rig.Template("coder", ""))
+	for _, point := range forkPoints {
+		s.killAt(point, func() error { return s.fork("a1", "child") })
+		s.serve()
+		s.awaitPhase("child", "Running")
+		s.count("child")
+		s.assertWhole()
+		require.NoError(t, s.remove("child"))
+	}
+	assert.Equal(t, 1, s.status("a1").Activations)
+}
+
+func TestAKillWhileGVisorWritesACheckpointLosesNothing(t *testing.T) {
+	s := newScene(t)
+	// The sandbox is stopped while it writes, so that the next daemon is sure to find it at that.
+	fault := filepath.Join(t.TempDir(), "fault")
+	s.flags = faultyRunsc(t, `if [[ -e `+fault+` && "$*" =~ checkpoint.*--image-path=([^ ]+) ]]; then
+		$runsc "$@" & until [[ -s ${BASH_REMATCH[1]}/pages.img ]]; do :; done
+		kill -STOP $(<`+fault+`); rm `+fault+`; kill -9 $! $PPID; exit
+	fi`)
+	s.begin(rig.Template("coder", "-ballast, '48'"))
+	_, ballast := s.d.Get("a1", "/ballast")
+	interrupt := func(operation func() error) {
+		s.AwaitNoOrphans(s.d)
+		sentry := s.Processes("runsc-sandbox")[0]
+		require.NoError(t, os.WriteFile(fault, []byte(itoa(sentry)), 0o600))
+		require.Error(t, operation())
+		s.d.Wait()
+		s.serve()
+		require.NoError(t, syscall.Kill(sentry, syscall.SIGCONT))
+	}
+	interrupt(func() error { return s.suspend("a1") })
+	s.awaitPhase("a1", "Suspended")
+	s.count("a1")
+	interrupt(func() error { return s.fork("a1", "child") })
+	s.awaitPhase("child", "Running")
+	s.count("child")
+	s.assertWhole()
+	for _, actor := range []string{"a1", "child"} {
+		_, after := s.d.Get(actor, "/ballast")
+		assert.Equal(t, ballast, after, actor)
+	}
+}
+
+func TestAGoldenBuildThatAKillInterruptedIsRepeated(t *testing.T) {
+	s := newScene(t)
+	git := gitserver.Start(t, gitserver.Options{Options: s.TLS("git.test")})
+	commit := git.Commit(t, "skills.git", ociimage.File{Name: "SKILL.md", Content: "skill"})
+	artifact := fmt.Sprintf("artifacts: [{mountPath: /skills, git: {url: %q, commit: %q}}]", git.RepoURL("skills.git"), commit)
+	s.begin(rig.Template("coder", ""))
+	apply := func(template string) func() error {
+		return func() error { return errors.New(s.Try("apply", "-f", s.File("t.yaml", rig.Manifest(template))).Stderr) }
+	}
+
+	// Each daemon begins the build again, and gets one point further than the last.
+	s.killAt(buildPoints[0], apply(rig.Template("built", "", artifact)))
+	for _, point := range buildPoints[1:] {
+		t.Log("killing the daemon at", point)
+		if point == crash.Forgotten {
+			// That build was published, so another is needed.
+			s.serve()
+			s.Await("sandboxtemplate/built", "Ready")
+			s.killAt(point, apply(rig.Template("built", "-retry", artifact)))
+			continue
+		}
+		s.trap.Set(point)
+		s.trap.AwaitKill(s.Launch(s.ServeCommand()))
+	}
+	s.serve()
+	s.Await("sandboxtemplate/built", "Ready")
+	require.NoError(t, s.create("b1", "built"))
+	assert.Equal(t, "skill", inShell(s.Rig, "b1", "cat /skills/SKILL.md"))
+	s.assertWhole()
+	sets, _ := filepath.Glob(filepath.Join(s.StateDir, "snapshots", ".artifacts", "*"))
+	assert.Len(t, sets, 1, "the artifacts of the interrupted builds are gone")
+}
+
+func TestABuildThatIsAdoptedButNoLongerWantedIsEnded(t *testing.T) {
+	s := newScene(t)
+	// The build's checkpoint hangs, so its sandbox is still there when the template changes back and the daemon dies.
+	h := newHangs(s)
+	s.begin(rig.Template("coder", ""))
+	h.set("checkpoint")
+	s.Apply(rig.Template("coder", "-retry"))
+	pid, _ := strconv.Atoi(h.awaitHang("checkpoint"))
+	s.Apply(rig.Template("coder", ""))
+	s.Await("sandboxtemplate/coder", "Ready")
+	s.d.Stop(syscall.SIGKILL)
+	require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
+	s.serve()
+	s.assertWhole()
+}
+
+func TestARevocationThatAKillInterruptedHoldsBeforeAnyPacketLeaves(t *testing.T) {
+	s := newScene(t)
+	other := s.HTTP("other.test", rig.Text("other"))
+	s.begin(rig.Template("coder", "", usesAPI))
+	s.tick("a1")
+	require.NoError(t, s.fork("a1", "a2"))
+	for _, point := range policyPoints {
+		s.killAt(point, func() error {
+			return errors.New(s.Try("apply", "--wait", "-f", s.File("p.yaml", rig.Manifest(rig.Policy("api", other.URL)))).Stderr)
+		})
+		s.awaitTicks(3)
+		before := s.hits.Load()
+		s.serve()
+		for _, actor := range []string{"a1", "a2"} {
+			body, _ := s.d.Fetch(actor, other.URL)
+			assert.Equal(t, "other", body)
+			_, allowed := s.d.Fetch(actor, s.origin.URL)
+			assert.False(t, allowed)
+		}
+		s.Await("egresspolicy/api", "Enforced")
+		assert.Equal(t, before, s.hits.Load(), "requests that left after the kill at %s", point)
+		s.assertWhole()
+		s.Apply(rig.Policy("api", s.origin.URL))
+		s.Eventually("the origin is reached again", func() bool { return s.hits.Load() > before })
+	}
+}
+
+func TestAKillDuringAdoptionLosesNothing(t *testing.T) {
+	s := newScene(t).begin(rig.Template("coder", ""))
+	require.NoError(t, s.create("paused", "coder"))
+	s.count("paused")
+	s.killAt(crash.Paused, func() error { return s.suspend("paused") })
+	for _, point := range adoptionPoints {
+		s.trap.Set(point)
+		s.trap.AwaitKill(s.Launch(s.ServeCommand()))
+	}
+	s.serve()
+	s.awaitPhase("paused", "Suspended")
+	s.assertWhole()
+	s.count("paused")
+
+	// The next daemon is killed while it clears up after sandboxes that have ended.
+	s.AwaitNoOrphans(s.d)
+	s.d.Stop(syscall.SIGKILL)
+	for _, sentry := range s.Processes("runsc-sandbox") {
+		require.NoError(t, syscall.Kill(sentry, syscall.SIGKILL))
+	}
+	s.Eventually("the sandboxes have ended", func() bool { return len(s.Processes("")) == 0 })
+	s.trap.Set(crash.Destroyed)
+	s.trap.AwaitKill(s.Launch(s.ServeCommand()))
+	s.serve()
+	s.Eventually("the loss is on show", func() bool {
+		status := s.status("a1")
+		return status.Phase == "Failed" || strings.Contains(status.Condition("WorkerLost").Message, "lost")
+	})
+	s.AwaitNoOrphans(s.d)
+}
+
+func TestAKillLeavesNoSpareBehindOrHalfClaimed(t *testing.T) {
+	s := newScene(t).begin(rig.Template("coder", "", "spares: 1"))
+	stocked := func() {
+		s.Eventually("the stock is full", func() bool { return s.d.Stock() == rig.StockOfOneSpare })
+	}
+	for i, point := range spareClaimPoints {
+		stocked()
+		s.killAt(point, func() error { return s.create("new", "coder") })
+		s.serve()
+		s.awaitPhase("new", "Running")
+		s.count("new")
+		require.NoError(t, s.suspend("new"))
+		stocked()
+		s.killAt(emptyClaimPoints[i], func() error { return s.resume("new") })
+		s.serve()
+		s.count("new")
+		require.NoError(t, s.remove("new"))
+	}
+
+	// An actor that was a spare is forked and suspended.
+	stocked()
+	require.NoError(t, s.create("new", "coder"))
+	require.Equal(t, "Spare", s.status("new").LastActivation.HeadStart)
+	s.count("new")
+	stocked()
+	s.killAt(crash.Checkpointed, func() error { return s.fork("new", "child") })
+	s.serve()
+	s.count("child")
+	s.killAt(crash.Sealed, func() error { return s.suspend("new") })
+	s.serve()
+	s.awaitPhase("new", "Suspended")
+
+	s.d.Stop(syscall.SIGKILL)
+	for _, point := range refillPoints {
+		s.trap.Set(point)
+		s.trap.AwaitKill(s.Launch(s.ServeCommand()))
+	}
+	s.serve()
+	s.count("new")
+	stocked()
+	s.assertWhole()
+}

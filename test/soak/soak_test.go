@@ -1,0 +1,205 @@
+// Package soak_test puts one installation through random operations, traffic and kills, and checks it against a model.
+package soak_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice-dev/sluice/operator/control"
+	"github.com/sluice-dev/sluice/test/fixture/rig"
+)
+
+var (
+	operations = flag.Int("operations", 60, "how many operations to make")
+	seed       = flag.Uint64("seed", 0, "what decides the operations, and which are interrupted; 0 draws one")
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }
+
+type soak struct {
+	t   *testing.T
+	r   *rig.Rig
+	api *control.Client
+	// The traffic reads these two, and only the test's own goroutine replaces them.
+	daemon atomic.Pointer[rig.Daemon]
+	actors atomic.Pointer[[]*actor]
+
+	origins []*origin
+	random  *rand.Rand
+	deck    []string
+	serial  int
+	// step numbers the operations, and tally counts them by kind.
+	step  int
+	tally map[string]int
+
+	answered, unanswered, allowed, refused atomic.Int64
+}
+
+const (
+	// killEvery is how many operations there are for each kill, in the half of the soak that has kills.
+	killEvery = 6
+	// killWithin is about as long as the slower operations take.
+	killWithin = 150 * time.Millisecond
+	callers    = 2
+)
+
+func TestSoak(t *testing.T) {
+	if *seed == 0 {
+		*seed = rand.Uint64N(1e9) + 1
+	}
+	t.Logf("to repeat this: make soak SEED=%d OPERATIONS=%d", *seed, *operations)
+	s := newSoak(t)
+
+	// Leaks show only within one daemon's life, so the second half has no kill. Its first part fills caches and pools.
+	half := *operations / 2
+	s.run(half, true)
+	warmUp := max(half/5, min(half/2, len(kinds)))
+	s.run(warmUp, false)
+	before := s.rest()
+	t.Logf("after %4d operations: %s", s.step, before)
+	s.run(*operations-half-warmUp, false)
+	after := s.rest()
+	for deadline := time.Now().Add(rig.Patience / 3); len(after.beyond(before)) > 0 && time.Now().Before(deadline); {
+		after = s.measure()
+	}
+	t.Logf("after %4d operations: %s", s.step, after)
+	assert.Empty(t, after.beyond(before), "these have grown")
+
+	t.Logf("operations: %v", s.tally)
+	t.Logf("increments: %d answered, %d not; fetches: %d allowed, %d refused",
+		s.answered.Load(), s.unanswered.Load(), s.allowed.Load(), s.refused.Load())
+}
+
+func newSoak(t *testing.T) *soak {
+	r := rig.New(t)
+	r.SweepOnFailure()
+	s := &soak{t: t, r: r, api: r.Control(), random: rand.New(rand.NewPCG(*seed, 0)), tally: map[string]int{}}
+	s.actors.Store(new([]*actor))
+	// One each for plain HTTP, relayed TLS and intercepted TLS.
+	for i, rule := range []string{"{origin: %q}", "{origin: %q}", "{origin: %q, methods: [GET]}"} {
+		o, start := &origin{granted: true}, r.HTTPS
+		if i == 0 {
+			start = r.HTTP
+		}
+		o.Server = start(fmt.Sprintf("origin%d.test", i), func(_ http.ResponseWriter, r *http.Request) { assert.NoError(t, o.judge(r)) })
+		o.rule, s.origins = fmt.Sprintf(rule, o.URL), append(s.origins, o)
+	}
+	s.daemon.Store(r.Serve())
+	r.Apply(s.policy(), s.template(0), s.template(1))
+	return s
+}
+
+// run makes operations, under traffic.
+func (s *soak) run(count int, kills bool) {
+	ctx, stop := context.WithCancel(context.Background())
+	var traffic sync.WaitGroup
+	defer traffic.Wait()
+	defer stop()
+	for range callers {
+		traffic.Go(func() { s.call(ctx, kills) })
+	}
+	for i := range count {
+		s.perform(s.draw(), kills && i%killEvery == killEvery-1)
+		s.step++
+	}
+}
+
+func (s *soak) perform(op operation, kill bool) {
+	ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
+	defer cancel()
+	s.tally[op.kind]++
+	var err error
+	if kill {
+		err = s.interrupt(ctx, op)
+	} else {
+		err = op.do(ctx, false)
+	}
+	if err == nil {
+		err = op.check()
+	}
+	require.NoError(s.t, err, "operation %d, %s %s (with a kill: %t)", s.step, op.kind, op.object, kill)
+	require.False(s.t, s.t.Failed(), "the model was contradicted by operation %d, %s %s", s.step, op.kind, op.object)
+}
+
+// interrupt ends the daemon during an operation, or just after. What was acknowledged is not sent again.
+func (s *soak) interrupt(ctx context.Context, op operation) error {
+	d, signal := s.daemon.Load(), syscall.SIGKILL
+	if s.random.IntN(4) == 0 {
+		signal = syscall.SIGTERM
+	}
+	// Most operations are over in a few milliseconds, so short delays are the likelier.
+	delay := time.Duration(s.random.Float64() * s.random.Float64() * float64(killWithin))
+	time.AfterFunc(delay, func() { _ = d.Cmd.Process.Signal(signal) }) // Wait notices a daemon that lives on.
+	err := op.do(ctx, false)
+	d.Wait()
+	s.tally["daemon "+signal.String()]++
+	s.api.Close()
+	s.daemon.Store(s.r.Serve())
+	if err == nil {
+		return nil
+	}
+	s.tally["interrupted"]++
+	return op.do(ctx, true)
+}
+
+// call is one caller's traffic. It leaves suspended actors to sleep, but races with their suspends.
+func (s *soak) call(ctx context.Context, kills bool) {
+	for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+		actors := *s.actors.Load()
+		if len(actors) == 0 {
+			continue
+		}
+		if a := actors[rand.IntN(len(actors))]; a.awake.Load() {
+			_, err := s.fetch(a, s.origins[rand.IntN(len(s.origins))])
+			// The model judges the answers that come. On a slow machine a suspend may cut a request, as it says it will.
+			if err = errors.Join(err, s.count(a)); err != nil && !kills && slices.Contains(*s.actors.Load(), a) {
+				s.t.Log("with no kill or delete to blame:", err)
+			}
+		}
+	}
+}
+
+// count increments an actor's counter, and fails the test if the model rules the answer out.
+func (s *soak) count(a *actor) error {
+	a.asking.Lock()
+	defer a.asking.Unlock()
+	a.sent.Add(1)
+	status, body, err := s.daemon.Load().Send(a.name, "/count")
+	var state rig.State
+	if err != nil || status != http.StatusOK || json.Unmarshal([]byte(body), &state) != nil {
+		s.unanswered.Add(1)
+		return fmt.Errorf("%s did not count: %d %s %w", a.name, status, body, err)
+	}
+	s.answered.Add(1)
+	assert.NoError(s.t, a.judge(state))
+	return nil
+}
+
+// fetch has an actor try an origin, which judges the request if it arrives.
+func (s *soak) fetch(a *actor, o *origin) (allowed bool, err error) {
+	status, body, err := s.daemon.Load().Send(a.name, "/fetch?url="+url.QueryEscape(o.target()))
+	switch {
+	case err == nil && status == http.StatusOK:
+		s.allowed.Add(1)
+		return true, nil
+	case err == nil && status == http.StatusBadGateway:
+		s.refused.Add(1)
+		return false, nil
+	}
+	return false, fmt.Errorf("%s did not fetch: %d %s %w", a.name, status, body, err)
+}
