@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -172,16 +173,18 @@ func (s *Store) remember(e *entry) {
 	}
 }
 
-// RunscBuilds names the runsc versions that the local snapshots need, as far as their manifests can be read.
-func (s *Store) RunscBuilds() ([]string, error) {
+// RunscBuilds names the runsc versions that the local snapshots need. With an error the list may be short.
+func (s *Store) RunscBuilds() (builds []string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var builds []string
 	for _, e := range s.entries {
+		if e.id == "" {
+			err = fmt.Errorf("the manifest of snapshot %s cannot be read, so its runsc build is not known", e.name)
+		}
 		if e.runsc != "" && !slices.Contains(builds, e.runsc) {
 			builds = append(builds, e.runsc)
 		}
 	}
 	slices.Sort(builds)
-	return builds, nil
+	return builds, err
 }

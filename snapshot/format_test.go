@@ -93,6 +93,8 @@ func TestANewerSnapshotAndWhatItMayNeedAreLeftUntouched(t *testing.T) {
 		require.ErrorIs(t, err, snapshot.ErrNewerFormat)
 		require.ErrorContains(t, err, "format version 99, and this release reads up to 2")
 		require.ErrorIs(t, store.Delete(ctx, "actor"), snapshot.ErrNewerFormat)
+		_, err = store.RunscBuilds()
+		require.ErrorContains(t, err, "snapshot actor")
 		_, err = store.Begin("actor", nil)
 		require.ErrorIs(t, err, snapshot.ErrExists)
 		publish(t, store, "other", "abc", "")

@@ -6,6 +6,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -155,8 +156,12 @@ func readManifest(dir *os.Root) (m *Manifest, digest string, err error) {
 	if err != nil {
 		return nil, "", damagedIfMissing(err)
 	}
-	if err := checkFormat(text); err != nil {
-		return nil, "", err
+	m = &Manifest{}
+	malformed := json.Unmarshal(text, m)
+	if malformed != nil || m.FormatVersion > FormatVersion {
+		if err := checkFormat(text); err != nil {
+			return nil, "", err
+		}
 	}
 	recorded, err := dir.ReadFile(digestFile)
 	if err != nil {
@@ -165,11 +170,7 @@ func readManifest(dir *os.Root) (m *Manifest, digest string, err error) {
 	if digest = digestOf(text); strings.TrimSpace(string(recorded)) != digest {
 		return nil, "", fmt.Errorf("%w: %s does not match its checksum", ErrDamaged, manifestFile)
 	}
-	m = &Manifest{}
-	if err = json.Unmarshal(text, m); err == nil {
-		err = m.validate()
-	}
-	if err != nil {
+	if err := cmp.Or(malformed, m.validate()); err != nil {
 		return nil, "", fmt.Errorf("%w: %s: %w", ErrDamaged, manifestFile, err)
 	}
 	return m, digest, nil
