@@ -20,7 +20,9 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/actor"
 	"github.com/sluice-dev/sluice/operator/internal/await"
 	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/gateways"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
+	"github.com/sluice-dev/sluice/operator/internal/jobs"
 	"github.com/sluice-dev/sluice/operator/internal/pods"
 	"github.com/sluice-dev/sluice/operator/internal/pools"
 	"github.com/sluice-dev/sluice/operator/internal/retain"
@@ -53,8 +55,11 @@ type Config struct {
 	PolicyTimeout time.Duration
 	// BuildRetry is the wait after a failed pull or golden build. It doubles up to five minutes. The default is a second.
 	BuildRetry time.Duration
-	// Pods is for package cluster alone.
-	Pods *pods.Controller
+	Models     Models
+	// Pods, Jobs and Gateways are for package cluster alone.
+	Pods     *pods.Controller
+	Jobs     ClusterJobs
+	Gateways gateways.Host
 }
 
 // Operator reconciles one store against one worker. It is started once and stopped once.
@@ -67,6 +72,8 @@ type Operator struct {
 	revisions *revision.Controller
 	actors    *actor.Controller
 	spares    *spares.Controller
+	jobs      *jobs.Controller
+	gateways  *gateways.Controller
 	router    *router.Router
 	control   http.Handler
 	// pools and pods are nil on one machine.
@@ -109,22 +116,31 @@ func New(config Config) (*Operator, error) {
 		return nil, fmt.Errorf("register the router's metrics: %w", err)
 	}
 	o.life, o.end = context.WithCancel(context.Background())
-	o.control = service.NewHandler(s, o.hub)
+	o.control = service.NewHandler(s, o.hub, config.Models.Ledger)
 	o.fleet = fleet.New(worker, log, metrics, cmp.Or(config.PolicyTimeout, 5*time.Second))
-	o.grants = grants.NewController(s, o.fleet, log)
+	issuer, retry := config.Models.issuer(), cmp.Or(config.BuildRetry, time.Second)
+	o.grants = grants.NewController(s, o.fleet, issuer, log)
 	o.revisions = revision.NewController(revision.Config{
 		Store: s, Worker: worker, Pools: o.pools, Fleet: o.fleet, Keeper: o.keeper, Log: log,
-		FirstRetry: cmp.Or(config.BuildRetry, time.Second),
+		Issuer: issuer, FirstRetry: retry,
 	})
 	o.actors = actor.NewController(actor.Config{
 		Store: s, Worker: worker, WorkerName: config.WorkerName, Pools: o.pools, Fleet: o.fleet, Keeper: o.keeper, Log: log,
-		Drain: o.router.Drain,
+		Issuer: issuer, Drain: o.router.Drain,
 	})
 	o.spares = spares.NewController(s, worker, o.pools, log)
-	o.fleet.Hooks = fleet.Hooks{Changed: o.actors.Changed, Acknowledged: o.grants.Acknowledged, Retry: o.grants.Retry}
+	var runner jobs.Runner = jobs.Machine{Store: s, Worker: worker, Fleet: o.fleet, Issuer: issuer}
+	if config.Jobs != nil {
+		runner = config.Jobs
+		o.grants.CountJobs(config.Jobs.Standings)
+	}
+	o.jobs = jobs.NewController(s, runner, log, retry)
+	o.gateways = gateways.NewController(s, cmp.Or(config.Gateways, config.Models.host(s)), log)
+	o.fleet.Hooks = fleet.Hooks{Changed: o.Changed, Acknowledged: o.grants.Acknowledged, Retry: o.grants.Retry}
 	if o.pods = config.Pods; o.pods != nil {
 		o.grants.CountPods(o.pods.Enforcement)
 		o.pods.OnPolicyChange(o.grants.PodsChanged)
+		o.pods.OnJobChange(o.jobs.Changed)
 	}
 	return o, nil
 }
@@ -144,13 +160,16 @@ func (o *Operator) Start(ctx context.Context) error {
 	}
 	// Before any reconciler runs, or grants would be called applied without the sandboxes that are already there.
 	o.adopt()
+	if o.pools == nil {
+		o.serveGateways(ctx)
+	}
 	o.unwatch = o.store.Watch(o.observe)
 	for _, kind := range v1alpha1.Kinds {
 		for _, obj := range o.store.List(kind, "") {
 			o.observe(store.Change{New: obj})
 		}
 	}
-	for _, run := range []func(context.Context){o.grants.Run, o.revisions.Run, o.actors.Run, o.spares.Run, o.keeper.Run} {
+	for _, run := range []func(context.Context){o.grants.Run, o.revisions.Run, o.actors.Run, o.jobs.Run, o.gateways.Run, o.spares.Run, o.keeper.Run} {
 		o.running.Go(func() { run(o.life) })
 	}
 	if o.pods != nil {
@@ -174,6 +193,8 @@ func (o *Operator) observe(change store.Change) {
 	o.grants.Observe(change)
 	o.revisions.Observe(change)
 	o.actors.Observe(change)
+	o.jobs.Observe(change)
+	o.gateways.Observe(change)
 	o.spares.Observe(change)
 	if o.pods != nil {
 		o.pods.Observe(change)
@@ -188,9 +209,9 @@ func (o *Operator) adopt() {
 		if len(owners) == 0 || o.fleet.Status(id).GetPhase() == workerv1.ActorStatus_FAILED {
 			continue
 		}
-		bound, _ := owners[0].(*v1alpha1.Revision)
-		if actor, ok := owners[0].(*v1alpha1.Actor); ok {
-			bound = store.Get[*v1alpha1.Revision](o.store, store.Beside(actor, v1alpha1.KindRevision, actor.Status.Revision))
+		bound := owners[0]
+		if actor, ok := bound.(*v1alpha1.Actor); ok {
+			bound = o.store.Get(store.Beside(actor, v1alpha1.KindRevision, actor.Status.Revision))
 		}
 		if bound != nil {
 			o.fleet.Adopt(id, store.KeyOf(owners[0]), bound)

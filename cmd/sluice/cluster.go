@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/sluice-dev/sluice/egress/model"
 	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
@@ -19,9 +21,12 @@ import (
 
 // remoteCluster is what the client commands use of a cluster, in terms that the lean build has too.
 type remoteCluster struct {
-	Namespace  string
-	Control    *control.Client
-	Worker     func(ctx context.Context, key store.Key, stream stream, wait bool) (workerv1.WorkerClient, error)
+	Namespace string
+	Control   *control.Client
+	Worker    func(ctx context.Context, key store.Key, stream stream, wait bool) (workerv1.WorkerClient, error)
+	Usage     func(ctx context.Context, namespace string) (model.Report, error)
+	// JobLogs copies the output of a job's pod.
+	JobLogs    func(ctx context.Context, namespace, name string, follow bool, out io.Writer) error
 	ExplainPod func(ctx context.Context, namespace, name, method, url string) (policy.Explanation, error)
 }
 
@@ -37,7 +42,7 @@ const (
 const kindPod v1alpha1.Kind = "Pod"
 
 // localCommands act on the machine or the pod that they run in.
-var localCommands = []string{"run", "serve", "doctor", "worker", "node", "operator", "router"}
+var localCommands = []string{"run", "serve", "doctor", "worker", "node", "operator", "router", "model-gateway"}
 
 // clusterFlags send a client command to a cluster in place of the daemon.
 type clusterFlags struct {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -30,7 +31,7 @@ func egressCommand(g *globals) *cobra.Command {
 	)
 	command := &cobra.Command{
 		Use:   "egress NAME|KIND/NAME [-f] [--denied] [-o json]",
-		Short: "Show the audit log of an actor, a pod, or a source's golden build",
+		Short: "Show the audit log of an actor, a job, a pod, or a source's golden build",
 		Args:  arguments(1, 1),
 		RunE: func(command *cobra.Command, args []string) error {
 			t, err := g.parseSandbox(args[0])
@@ -44,11 +45,10 @@ func egressCommand(g *globals) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			stream, err := worker.Egress(command.Context(), &workerv1.EgressRequest{Id: id, Follow: follow})
-			if err != nil {
-				return workerError(err)
+			open := func(ctx context.Context, follow bool) (workerv1.Worker_EgressClient, error) {
+				return worker.Egress(ctx, &workerv1.EgressRequest{Id: id, Follow: follow})
 			}
-			return receive(stream, func(message *workerv1.EgressRecord) error {
+			return followRecords(command.Context(), g, t, follow, open, func(message *workerv1.EgressRecord) error {
 				var record audit.Record
 				if err := json.Unmarshal(message.GetJson(), &record); err != nil || deniedOnly && record.Verdict != audit.Denied {
 					return err

@@ -28,12 +28,16 @@ type hostFlags struct {
 }
 
 func (f *hostFlags) register(flags *pflag.FlagSet) {
+	f.registerEgress(flags)
+	flags.StringSliceVar(&f.insecureRegistries, "insecure-registry", nil, "a registry `HOST` that may speak plain HTTP (repeatable)")
+	registerRunscFlag(flags, &f.runsc)
+}
+
+func (f *hostFlags) registerEgress(flags *pflag.FlagSet) {
 	flags.StringVar(&f.resolver, "resolver", "", "the DNS server, as `IP:PORT`, for allowed names and registries (default: the machine's)")
 	flags.StringVar(&f.upstreamCA, "upstream-ca", "", "a PEM `FILE` of extra roots, for the gateway and the sandbox")
 	flags.StringVar(&f.upstreamProxy, "upstream-proxy", "", "the `URL` of a CONNECT proxy for all egress but the hosts in NO_PROXY")
 	flags.StringSliceVar(&f.allowCIDRs, "allow-cidr", nil, "lift the address guard for a `CIDR`; it grants nothing (repeatable)")
-	flags.StringSliceVar(&f.insecureRegistries, "insecure-registry", nil, "a registry `HOST` that may speak plain HTTP (repeatable)")
-	registerRunscFlag(flags, &f.runsc)
 }
 
 func registerRunscFlag(flags *pflag.FlagSet, path *string) {

@@ -37,3 +37,5 @@ func handedOver(name string) *cobra.Command {
 func operatorCommand() *cobra.Command { return handedOver("operator") }
 
 func routerCommand() *cobra.Command { return handedOver("router") }
+
+func modelGatewayCommand() *cobra.Command { return handedOver("model-gateway") }

@@ -78,8 +78,8 @@ func newRootCommand() *cobra.Command {
 	group("Running:", runCommand(g), serveCommand(g))
 	group("Resources:", applyCommand(g), getCommand(g), describeCommand(g), waitCommand(g), deleteCommand(g))
 	group("Actors:", createCommand(g), suspendCommand(g), resumeCommand(g), forkCommand(g), execCommand(g), copyCommand(g))
-	group("Debugging:", logsCommand(g), egressCommand(g), explainCommand(g), doctorCommand(g))
-	group("On a cluster:", operatorCommand(), routerCommand(), workerCommand(g), nodeCommand())
+	group("Debugging:", logsCommand(g), egressCommand(g), explainCommand(g), usageCommand(g), doctorCommand(g))
+	group("On a cluster:", operatorCommand(), routerCommand(), modelGatewayCommand(), workerCommand(g), nodeCommand())
 	root.AddCommand(installRunscCommand(), versionCommand())
 	addCompletions(root, g)
 	return root

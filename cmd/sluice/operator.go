@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"os/signal"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
@@ -23,14 +25,16 @@ import (
 	"github.com/sluice-dev/sluice/operator/cluster"
 )
 
-// planeFlags are what operator and router share.
+// planeFlags are what operator, router and model-gateway share.
 type planeFlags struct {
 	daemonFlags
 	listen string
+	// listeners are those that runInPod has opened.
+	listeners []netip.AddrPort
 }
 
 func (f *planeFlags) register(flags *pflag.FlagSet, listen string) {
-	flags.StringVar(&f.listen, "listen", listen, "the `ADDRESS` for HTTPS")
+	flags.StringVar(&f.listen, "listen", listen, "the `ADDRESS` to serve at")
 	f.registerMonitoring(flags)
 }
 
@@ -52,10 +56,11 @@ func (f *planeFlags) runInPod(run func(context.Context, cluster.Process) error) 
 		d.ready.Store(true)
 		log.Info("serving", "version", version(), "listen", f.listen)
 	}
-	if process.Listener, err = d.listenTCP("--listen", f.listen, &hostExtras{}); err == nil {
-		_, err = d.serveMonitoring(&hostExtras{})
+	var extras hostExtras
+	if process.Listener, err = d.listenTCP("--listen", f.listen, &extras); err == nil {
+		_, err = d.serveMonitoring(&extras)
 	}
-	if err == nil {
+	if f.listeners = extras.listeners; err == nil {
 		err = run(ctx, process)
 	}
 	if err != nil {
@@ -67,7 +72,7 @@ func (f *planeFlags) runInPod(run func(context.Context, cluster.Process) error) 
 
 func operatorCommand() *cobra.Command {
 	f, config := &planeFlags{}, cluster.OperatorConfig{PodName: os.Getenv("POD_NAME")}
-	var templateFile, secretLabel string
+	var templateFile, gatewayFile, secretLabel string
 	command := &cobra.Command{
 		Use:   "operator --worker-template FILE",
 		Short: "Run one replica of a cluster's operator",
@@ -76,13 +81,18 @@ func operatorCommand() *cobra.Command {
 Every replica issues certificates, and the elected one reconciles. Actors and pods keep running when it stops.`,
 		Args: arguments(0, 0),
 		RunE: func(*cobra.Command, []string) error {
-			text, err := os.ReadFile(templateFile)
-			if err == nil {
-				err = yaml.UnmarshalStrict(text, &config.WorkerTemplate)
+			err := readTemplate("--worker-template", templateFile, &config.WorkerTemplate)
+			if err == nil && gatewayFile != "" {
+				err = readTemplate("--model-gateway-template", gatewayFile, &config.ModelGatewayTemplate)
 			}
 			if err != nil {
-				return fmt.Errorf("--worker-template needs a file with a PodTemplateSpec: %w", err)
+				return err
 			}
+			egress, err := f.host.gatewayConfig()
+			if err != nil {
+				return err
+			}
+			config.UpstreamProxy = egress.UpstreamProxy
 			if config.SecretSelector, err = parseSecretLabel(secretLabel); err != nil {
 				return err
 			}
@@ -94,10 +104,23 @@ Every replica issues certificates, and the elected one reconciles. Actors and po
 	}
 	flags := command.Flags()
 	flags.StringVar(&templateFile, "worker-template", "", "a `FILE` with the PodTemplateSpec of a pool's workers")
+	flags.StringVar(&gatewayFile, "model-gateway-template", "", "a `FILE` with the PodTemplateSpec of a ModelGateway's pod")
+	flags.StringVar(&f.host.upstreamProxy, "upstream-proxy", "", "the `URL` of the workers' proxy, whose port each job's NetworkPolicy admits")
 	flags.StringVar(&secretLabel, "secret-label", "", "use only the Secrets with the label `KEY=VALUE`")
 	flags.StringVar(&config.RuntimeClass, "runtime-class", "sluice", "the `NAME` of Sluice's RuntimeClass")
 	f.register(flags, ":7443")
 	return command
+}
+
+func readTemplate(flag, file string, into *corev1.PodTemplateSpec) error {
+	text, err := os.ReadFile(file)
+	if err == nil {
+		err = yaml.UnmarshalStrict(text, into)
+	}
+	if err != nil {
+		return fmt.Errorf("%s needs a file with a PodTemplateSpec: %w", flag, err)
+	}
+	return nil
 }
 
 func parseSecretLabel(label string) (labels.Selector, error) {

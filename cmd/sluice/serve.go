@@ -20,8 +20,8 @@ import (
 
 type serveFlags struct {
 	daemonFlags
-	ingress, domain, tokenFile string
-	suspendOnExit              bool
+	ingress, domain, tokenFile, modelGateway string
+	suspendOnExit                            bool
 }
 
 func serveCommand(g *globals) *cobra.Command {
@@ -43,6 +43,7 @@ suspends them first, and the next daemon resumes them.`,
 	flags.StringVar(&f.domain, "ingress-domain", "sluice.localhost", "actors answer at NAME.NAMESPACE.`DOMAIN`")
 	flags.StringVar(&f.tokenFile, "ingress-token-file", "", "a `FILE` with the bearer token that callers must send; needed off loopback")
 	flags.BoolVar(&f.suspendOnExit, "suspend-on-exit", false, "suspend the running actors on SIGTERM too, as for a reboot or a drain")
+	flags.StringVar(&f.modelGateway, "model-gateway", "127.0.0.1:0", "the loopback `ADDRESS` at which the egress gateway reaches the model gateways")
 	f.register(flags)
 	return command
 }
@@ -73,6 +74,15 @@ func (d *daemon) startAll(f *serveFlags) error {
 	}
 
 	leaveRunning := true
+	modelListener, err := d.listenTCP("--model-gateway", f.modelGateway, &extras)
+	if err != nil {
+		return err
+	}
+	models, err := d.startModels(plan.gateway, extras, modelListener)
+	if err != nil {
+		return err
+	}
+
 	workerClient, err := d.startLocalWorker(plan, extras, &leaveRunning)
 	if err != nil {
 		return err
@@ -80,7 +90,7 @@ func (d *daemon) startAll(f *serveFlags) error {
 	name, _ := os.Hostname() // The name is only shown.
 	op, err := operator.New(operator.Config{
 		Store: store, Worker: workerClient, WorkerName: name, Logger: d.log, Metrics: d.registry,
-		Domain: f.domain, RouterToken: token,
+		Domain: f.domain, RouterToken: token, Models: models,
 	})
 	if err != nil {
 		return err
@@ -107,7 +117,7 @@ func (d *daemon) startAll(f *serveFlags) error {
 	}
 	d.ready.Store(true)
 	d.serveHTTP(socket, op.Control())
-	d.log.Info("serving", "version", version(), "ingress", ingress.Addr().String(), "metrics", metrics)
+	d.log.Info("serving", "version", version(), "ingress", ingress.Addr().String(), "metrics", metrics, "modelGateway", models.Listener.String())
 	// With this, `systemctl start` returns only once the socket answers.
 	if _, err := systemd.SdNotify(true, systemd.SdNotifyReady); err != nil {
 		d.log.Warn("cannot tell systemd that the daemon is ready", "error", err)

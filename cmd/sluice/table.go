@@ -90,6 +90,18 @@ func summaryOf(obj v1alpha1.Object) []cell {
 		return []cell{{"READY", ready}, {"REASON", reason}, {"GRANTS", grants}, {"REVISION", obj.SourceStatus().ReadyRevision}}
 	case *v1alpha1.Revision:
 		return []cell{{"SOURCE", obj.Spec.SourceRef.String()}, {"PHASE", string(obj.Status.Phase)}, {"REASON", reason}}
+	case *v1alpha1.ModelGateway:
+		var routes []string
+		for _, route := range obj.Spec.Routes {
+			routes = append(routes, route.Name)
+		}
+		return []cell{{"READY", ready}, {"REASON", reason}, {"ROUTES", strings.Join(routes, ",")}}
+	case *v1alpha1.AgentSandbox:
+		phase, exit := cmp.Or(obj.Status.Phase, v1alpha1.SandboxPending), ""
+		if obj.Status.ExitCode != nil {
+			exit = strconv.Itoa(int(*obj.Status.ExitCode))
+		}
+		return []cell{{"PHASE", string(phase)}, {"REASON", reason}, {"EXIT", exit}, {"MODEL-EGRESS", string(obj.Spec.ModelEgress)}}
 	case *v1alpha1.Actor:
 		phase := cmp.Or(obj.Status.Phase, v1alpha1.ActorPending)
 		return []cell{{"PHASE", string(phase)}, {"READY", ready}, {"REASON", reason}, {"REVISION", obj.Status.Revision}}

@@ -18,7 +18,7 @@ import (
 
 var conditionTypes = []string{
 	v1alpha1.ConditionReady, v1alpha1.ConditionStartupFetchFailed, v1alpha1.ConditionGrantsApplied,
-	v1alpha1.ConditionEnforced, v1alpha1.ConditionSuspended,
+	v1alpha1.ConditionEnforced, v1alpha1.ConditionSuspended, v1alpha1.ConditionComplete, v1alpha1.ConditionFailed,
 }
 
 // goal is what wait waits for: a condition's status or, with no condition, the object's deletion.
@@ -32,6 +32,9 @@ func parseGoal(text string) (goal, error) {
 		return goal{}, nil
 	}
 	name, status, given := strings.Cut(strings.TrimPrefix(text, "condition="), "=")
+	if strings.EqualFold(name, string(v1alpha1.SandboxSucceeded)) {
+		name = v1alpha1.ConditionComplete
+	}
 	i := slices.IndexFunc(conditionTypes, func(known string) bool { return strings.EqualFold(known, name) })
 	switch {
 	case i >= 0 && (!given || strings.EqualFold(status, "true")):
@@ -47,6 +50,15 @@ func parseGoal(text string) (goal, error) {
 func (g goal) metBy(obj v1alpha1.Object) bool {
 	c := meta.FindStatusCondition(v1alpha1.ConditionsOf(obj), g.condition)
 	return c != nil && c.Status == g.status && c.ObservedGeneration >= obj.GetGeneration()
+}
+
+// missedBy reports whether obj is a job that has ended some other way.
+func (g goal) missedBy(obj v1alpha1.Object) bool {
+	job, ok := obj.(*v1alpha1.AgentSandbox)
+	if !ok || !job.Finished() || g.condition == "" || g.condition == v1alpha1.ConditionGrantsApplied {
+		return false
+	}
+	return !meta.IsStatusConditionPresentAndEqual(job.Status.Conditions, g.condition, g.status)
 }
 
 func waitCommand(g *globals) *cobra.Command {
@@ -90,15 +102,17 @@ func wait(ctx context.Context, g *globals, t target, goal goal, timeout time.Dur
 			return nil
 		case err != nil:
 			return err
+		case goal.missedBy(last):
+			return fmt.Errorf("%s has ended%s", t, standing(last, goal))
 		case !time.Now().Before(deadline):
 			return fmt.Errorf("timed out after %s waiting for %s%s", timeout, t, standing(last, goal))
 		}
 		watchCtx, cancel := context.WithTimeout(ctx, min(time.Second, time.Until(deadline)))
 		err = client.Watch(watchCtx, t.kind, g.namespace, t.name, func(event control.Event) error {
-			if event.Deleted {
-				cancel()
-			} else if goal.metBy(event.Object) {
+			if goal.metBy(event.Object) {
 				return errMet
+			} else if event.Deleted || goal.missedBy(event.Object) {
+				cancel()
 			}
 			return nil
 		})

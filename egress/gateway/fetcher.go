@@ -27,19 +27,7 @@ const fetcherIdleTimeout = 30 * time.Second
 
 // Fetcher returns a Fetcher whose records name the artifact.
 func (g *Gateway) Fetcher(artifact string, sink audit.Sink) *Fetcher {
-	dial := func(protocol audit.Protocol) func(context.Context, string, string) (net.Conn, error) {
-		return func(ctx context.Context, _, address string) (net.Conn, error) {
-			conn, failed := g.dialForFetcher(ctx, protocol, address)
-			if failed != nil {
-				return nil, failed
-			}
-			return conn, nil
-		}
-	}
-	return &Fetcher{artifact: artifact, audit: g.newRecorder(sink, g.log.With("artifact", artifact)), transport: &http.Transport{
-		DialContext: dial(audit.HTTP), DialTLSContext: dial(audit.HTTPS), ForceAttemptHTTP2: true,
-		DisableCompression: true, IdleConnTimeout: fetcherIdleTimeout, MaxResponseHeaderBytes: maxResponseHead,
-	}}
+	return &Fetcher{artifact: artifact, audit: g.newRecorder(sink, g.log.With("artifact", artifact)), transport: g.transport()}
 }
 
 func (g *Gateway) dialForFetcher(ctx context.Context, protocol audit.Protocol, address string) (net.Conn, *Error) {

@@ -66,6 +66,10 @@ func New(cfg Config) (*Gateway, error) {
 	if cfg.Authority == nil {
 		return nil, errors.New("create the gateway: Config.Authority is missing")
 	}
+	return newGateway(cfg)
+}
+
+func newGateway(cfg Config) (*Gateway, error) {
 	extra, caErr := trust.ParseUpstreamCA(cfg.UpstreamCA)
 	limits, limitsErr := cfg.Limits.withDefaults()
 	proxy, proxyErr := newProxy(cfg.UpstreamProxy, cfg.NoProxy)

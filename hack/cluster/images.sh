@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Puts the pause image and the tests' workload image in the cluster's registry and on its nodes.
+# Puts the pause image and the tests' images in the cluster's registry and on its nodes.
 set -euo pipefail
 . "$(dirname "$0")/layout.sh"
 cd "$REPOSITORY"
@@ -19,7 +19,10 @@ for applet in $(/bin/busybox --list); do
   [ "$applet" = busybox ] || ln -s busybox "$work/workload/bin/$applet"
 done
 
-for image in pause workload; do
+cp -a "$work/workload" "$work/modelclient"
+CGO_ENABLED=0 go build -ldflags '-s -w' -o "$work/modelclient/modelclient" ./test/fixture/modelclient
+
+for image in pause workload modelclient; do
   SSL_CERT_FILE=$STATE/pki/origin-ca.crt "$HERE/cluster.sh" run \
     "$STATE/pack" -push -name "$REGISTRY/$image:latest" -command "/$image" "$work/$image" >/dev/null
   for node in "${NODES[@]}"; do

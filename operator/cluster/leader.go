@@ -1,15 +1,21 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
+	"crypto/ed25519"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
@@ -19,9 +25,13 @@ import (
 
 	"github.com/sluice-dev/sluice/internal/pki"
 	"github.com/sluice-dev/sluice/operator"
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/internal/link"
 	"github.com/sluice-dev/sluice/operator/internal/pods"
 	"github.com/sluice-dev/sluice/operator/internal/pools"
+	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/operator/store/kubernetes"
 )
 
@@ -30,10 +40,11 @@ const pushTimeout = 5 * time.Second
 // leader is the part of the operator that runs only while it holds the lease.
 type leader struct {
 	OperatorConfig
-	manager  manager.Manager
-	store    *kubernetes.Store
-	identity *pki.Credentials
-	leading  prometheus.Gauge
+	manager   manager.Manager
+	store     *kubernetes.Store
+	identity  *pki.Credentials
+	callerKey ed25519.PrivateKey
+	leading   prometheus.Gauge
 }
 
 // register also starts the caches that a leader needs, so that a standby has them warm.
@@ -55,6 +66,7 @@ func (l *leader) lead(ctx context.Context) error {
 	term := uint64(ptr.Deref(lease.Spec.LeaseTransitions, 0)) + 1
 	podController := pods.NewController(pods.Config{
 		Store: l.store, API: newPodAPI(l.manager), Log: l.Logger, RuntimeClass: l.RuntimeClass, Term: term, PushTimeout: pushTimeout,
+		Issuer: grants.Issuer{Key: l.callerKey},
 	})
 	set := pools.New(l.store, l.Namespace, l.Logger)
 	defer set.Close()
@@ -69,20 +81,68 @@ func (l *leader) lead(ctx context.Context) error {
 		return err
 	}
 
+	objects := objectAPI{cached: l.manager.GetClient(), live: l.manager.GetAPIReader()}
 	op, err := operator.New(operator.Config{
 		Store: l.store, Worker: set, Pods: podController, Logger: l.Logger, Metrics: l.Metrics, PolicyTimeout: pushTimeout,
+		Models: operator.Models{Key: l.callerKey},
+		Jobs: &jobRunner{
+			objects: objects, store: l.store, pods: podController, runtimeClass: l.RuntimeClass, proxyPort: portOf(l.UpstreamProxy),
+			admitted: map[types.UID]fleet.Standing{},
+		},
+		Gateways: &gatewayHost{
+			objects: objects, store: l.store, namespace: l.Namespace, template: l.ModelGatewayTemplate,
+			key: l.callerKey.Public().(ed25519.PublicKey), own: workers.ownAddresses,
+		},
 	})
 	if err == nil {
-		err = errors.Join(l.Metrics.Register(set), op.Start(ctx))
+		err = errors.Join(l.Metrics.Register(set), l.announce(ctx, op), op.Start(ctx))
 	}
 	if err != nil {
 		return err
 	}
 	l.leading.Set(1)
 	l.Logger.Info("leading", "term", term)
-	<-ctx.Done()
-	op.Stop()
-	return nil
+	for {
+		select {
+		case <-ctx.Done():
+			op.Stop()
+			return nil
+		case <-workers.moved:
+			for _, gateway := range l.store.List(v1alpha1.KindModelGateway, "") {
+				op.Changed(store.KeyOf(gateway))
+			}
+		}
+	}
+}
+
+// announce tells the operator of each change to what it makes for jobs and gateways.
+func (l *leader) announce(ctx context.Context, op *operator.Operator) error {
+	changed := func(obj client.Object) {
+		if gateway := gatewayOf(obj); gateway.Name != "" && obj.GetNamespace() == l.Namespace {
+			op.Changed(gateway)
+		}
+		if job := (store.Key{Kind: v1alpha1.KindAgentSandbox, Namespace: obj.GetNamespace(), Name: obj.GetName()}); l.store.Get(job) != nil {
+			op.Changed(job)
+		}
+	}
+	var errs []error
+	for _, kind := range []client.Object{&corev1.Pod{}, &corev1.Service{}, &corev1.ServiceAccount{}, &appsv1.Deployment{}} {
+		errs = append(errs, handle(ctx, l.manager.GetCache(), kind, changed, changed))
+	}
+	return errors.Join(errs...)
+}
+
+// portOf returns 0 for no URL.
+func portOf(u *url.URL) uint16 {
+	if u == nil {
+		return 0
+	}
+	usual := "80"
+	if u.Scheme == "https" {
+		usual = "443"
+	}
+	port, _ := strconv.ParseUint(cmp.Or(u.Port(), usual), 10, 16) // The workers refuse a URL with a bad one.
+	return uint16(port)
 }
 
 // follow returns once the roster and the pods' controller are current, and keeps them so.

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -50,7 +51,7 @@ type Process struct {
 	API *rest.Config
 	// Namespace is Sluice's own.
 	Namespace string
-	// Listener is for HTTPS. It is closed on return.
+	// Listener is for HTTPS, except in a model gateway. It is closed on return.
 	Listener net.Listener
 	Logger   *slog.Logger
 	Metrics  prometheus.Registerer
@@ -65,6 +66,10 @@ type OperatorConfig struct {
 	PodName string
 	// WorkerTemplate is a pool's pod before the pool's own settings. Its first container is the worker.
 	WorkerTemplate corev1.PodTemplateSpec
+	// ModelGatewayTemplate is the pod of a ModelGateway. Its first container is the gateway.
+	ModelGatewayTemplate corev1.PodTemplateSpec
+	// UpstreamProxy is the workers', or nil.
+	UpstreamProxy *url.URL
 	// SecretSelector, unless nil, hides the Secrets that it does not match.
 	SecretSelector labels.Selector
 	// RuntimeClass is the name under which pods ask for Sluice.
@@ -98,7 +103,7 @@ func RunOperator(ctx context.Context, config OperatorConfig) error {
 	if opened(); err != nil {
 		return fmt.Errorf("read Sluice's objects: %w", err)
 	}
-	l := &leader{OperatorConfig: config, manager: mgr, store: objects, identity: identity}
+	l := &leader{OperatorConfig: config, manager: mgr, store: objects, identity: identity, callerKey: roots.caller}
 	if err := errors.Join(l.register(ctx), addPoolController(mgr, config.Namespace, config.WorkerTemplate)); err != nil {
 		return err
 	}
@@ -124,6 +129,7 @@ func newManager(config OperatorConfig) (manager.Manager, error) {
 		Scheme: scheme, Metrics: metricsserver.Options{BindAddress: "0"},
 		Cache: cache.Options{ByObject: map[client.Object]cache.ByObject{
 			&corev1.Pod{}: {Transform: trimPod(config.Namespace)}, &corev1.Service{}: own, &appsv1.StatefulSet{}: own,
+			&appsv1.Deployment{}: own, &corev1.ServiceAccount{}: own,
 		}},
 		LeaderElection: true, LeaderElectionID: operatorName, LeaderElectionNamespace: config.Namespace,
 		// No pod under the RuntimeClass starts without a leader, so a standby looks often and a leader hands over.

@@ -2,6 +2,9 @@ package cluster
 
 import (
 	"context"
+	"crypto/ed25519"
+	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"slices"
@@ -20,6 +23,7 @@ import (
 const (
 	controlRootSecret = "sluice-control-root"
 	gatewayRootSecret = "sluice-gateway-root"
+	callerKeySecret   = "sluice-caller-key"
 	rootKey           = "root.pem"
 
 	// publishedRoot is the ConfigMap from which the other pods learn whom to trust.
@@ -30,10 +34,11 @@ const (
 	tokenAudience = "sluice"
 )
 
-// roots are the installation's two authorities.
+// roots are the installation's two authorities, and the key that signs the identities of model calls.
 type roots struct {
 	control *pki.CA
 	gateway *trust.Authority
+	caller  ed25519.PrivateKey
 }
 
 // loadRoots returns the authorities, making any that is missing, and publishes the control plane's certificate.
@@ -52,6 +57,9 @@ func loadRoots(ctx context.Context, reader client.Reader, writer client.Writer, 
 	if r.gateway, err = loadRoot(ctx, secrets, gatewayRootSecret, trust.ParseRoot, trust.NewRoot); err != nil {
 		return r, err
 	}
+	if r.caller, err = loadRoot(ctx, secrets, callerKeySecret, parseCallerKey, newCallerKey); err != nil {
+		return r, err
+	}
 	published := &corev1.ConfigMap{ObjectMeta: ownMeta(namespace, publishedRoot), Data: map[string]string{publishedRootKey: string(r.control.RootPEM())}}
 	if err = writer.Create(ctx, published); apierrors.IsAlreadyExists(err) {
 		err = writer.Update(ctx, published)
@@ -60,6 +68,25 @@ func loadRoots(ctx context.Context, reader client.Reader, writer client.Writer, 
 		return r, fmt.Errorf("write ConfigMap/%s: %w", publishedRoot, err)
 	}
 	return r, nil
+}
+
+func newCallerKey() ([]byte, error) {
+	_, key, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return nil, err
+	}
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), err
+}
+
+func parseCallerKey(data []byte) (ed25519.PrivateKey, error) {
+	if block, _ := pem.Decode(data); block != nil {
+		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
+		if key, ok := parsed.(ed25519.PrivateKey); ok {
+			return key, nil
+		}
+	}
+	return nil, errors.New("it is not an Ed25519 private key in PEM")
 }
 
 type rootSecrets struct {

@@ -3,6 +3,8 @@ package cluster
 import (
 	"context"
 	"log/slog"
+	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -24,6 +26,8 @@ type roster struct {
 	// operator's alone, are set before any method is called, and take effect at start.
 	refuse  bool
 	changed func(ofPools, ofNodes []link.Worker)
+	// moved is signalled when the addresses change.
+	moved chan struct{}
 
 	// life ends the work of the peers, which background counts.
 	life       context.Context
@@ -39,6 +43,7 @@ type roster struct {
 
 func newRoster(namespace string, identity *pki.Credentials, log *slog.Logger) *roster {
 	r := &roster{namespace: namespace, identity: identity, log: log, peers: map[types.UID]*peer{}, addresses: map[types.UID][]string{}}
+	r.moved = make(chan struct{}, 1)
 	r.life, r.end = context.WithCancel(context.Background())
 	return r
 }
@@ -127,6 +132,10 @@ func (r *roster) setAddresses(owner types.UID, addresses []string) {
 	if r.addresses[owner] = addresses; len(addresses) == 0 {
 		delete(r.addresses, owner)
 	}
+	select {
+	case r.moved <- struct{}{}:
+	default:
+	}
 	for _, p := range r.peers {
 		select {
 		case p.addressesChanged <- struct{}{}:
@@ -152,6 +161,19 @@ func (r *roster) announce() {
 		}
 	}
 	r.changed(ofPools, ofNodes)
+}
+
+// ownAddresses returns the addresses, sorted.
+func (r *roster) ownAddresses() (own []netip.Addr) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, text := range slices.Concat(slices.Collect(maps.Values(r.addresses))...) {
+		if address, err := netip.ParseAddr(text); err == nil {
+			own = append(own, address)
+		}
+	}
+	slices.SortFunc(own, netip.Addr.Compare)
+	return own
 }
 
 // client returns the client of a worker's pod, or nil if there is no such pod.

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/sluice-dev/sluice/egress/model"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/operator/streams"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
@@ -28,6 +29,9 @@ func (c RouterConfig) serveStreams(ctx context.Context, objects store.Reader, wo
 	return streams.Serve(ctx, listener, streams.Config{
 		Kubernetes: api, Store: objects, TLS: workers.identity.PublicTLS(), CAFile: c.OperatorCAFile, Log: c.Logger,
 		PoolWorkers: func() map[string]workerv1.WorkerClient { return workers.running(componentWorker) },
+		Usage: func(ctx context.Context, namespace string) (model.Report, error) {
+			return readUsage(ctx, api.CoreV1().ConfigMaps(c.Namespace), namespace)
+		},
 		NodeWorkers: func() map[string]workerv1.WorkerClient { return workers.running(componentNode) },
 	})
 }

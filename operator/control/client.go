@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"unicode/utf8"
 
+	"github.com/sluice-dev/sluice/egress/model"
 	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/wire"
@@ -115,17 +116,22 @@ func (c *Client) Fork(ctx context.Context, namespace, name, newName string, para
 	return err
 }
 
-// Locate returns the id under which the worker knows an actor, or the newest golden build of a source or a revision.
+// Locate returns the id under which the worker knows an actor, a job, or the newest golden build of a source or a revision.
 // With wake it first resumes a suspended actor, and fails unless the actor is then ready.
 func (c *Client) Locate(ctx context.Context, kind v1alpha1.Kind, namespace, name string, wake bool) (string, error) {
 	return call[string](ctx, c, wire.Locate, wire.Request{Kind: kind, Namespace: namespace, Name: name, Wake: wake})
 }
 
-// Explain says what the effective policy of an actor, a source or a revision would do with a request. For an
+// Explain says what the effective policy of an actor, a job, a source or a revision would do with a request. For an
 // EgressPolicy it judges by that policy alone.
 func (c *Client) Explain(ctx context.Context, kind v1alpha1.Kind, namespace, name, method, url string) (policy.Explanation, error) {
 	request := wire.Request{Kind: kind, Namespace: namespace, Name: name, Method: method, URL: url}
 	return call[policy.Explanation](ctx, c, wire.Explain, request)
+}
+
+// Usage returns what the daemon's model gateways have metered in a namespace, or in all for "".
+func (c *Client) Usage(ctx context.Context, namespace string) (model.Report, error) {
+	return call[model.Report](ctx, c, wire.Usage, wire.Request{Namespace: namespace})
 }
 
 // checkText refuses values that JSON would alter on their way to the daemon.

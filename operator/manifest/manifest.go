@@ -169,19 +169,24 @@ func (r *reader) add(doc Document) {
 
 // anchorImages makes local images absolute, since the daemon has another working directory.
 func anchorImages(obj v1alpha1.Object) error {
-	template, ok := obj.(*v1alpha1.SandboxTemplate)
-	if !ok {
-		return nil
+	var images []*string
+	switch obj := obj.(type) {
+	case *v1alpha1.AgentSandbox:
+		images = append(images, &obj.Spec.Image)
+	case *v1alpha1.SandboxTemplate:
+		for i := range obj.Spec.Containers {
+			images = append(images, &obj.Spec.Containers[i].Image)
+		}
 	}
-	for i, container := range template.Spec.Containers {
-		if !reference.IsLocal(container.Image) {
+	for _, image := range images {
+		if !reference.IsLocal(*image) {
 			continue
 		}
 		dir, err := os.Getwd()
 		if err != nil {
-			return fmt.Errorf("find the current directory for image %s: %w", container.Image, err)
+			return fmt.Errorf("find the current directory for image %s: %w", *image, err)
 		}
-		template.Spec.Containers[i].Image = reference.Absolute(container.Image, dir)
+		*image = reference.Absolute(*image, dir)
 	}
 	return nil
 }

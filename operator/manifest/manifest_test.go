@@ -108,7 +108,7 @@ func TestFaultsGiveLineFieldAndFix(t *testing.T) {
 		{secretHead + "stringData: {a: caf\xe9}\n", ":4: this is not UTF-8", "save the file as UTF-8"},
 		{"kind: Actor\n", ":1: apiVersion", "sluice.dev/v1alpha1"},
 		{"apiVersion: v1\nkind: secret\n", ":2: kind", `did you mean "Secret"`},
-		{"apiVersion: sluice.dev/v1alpha1\nkind: ModelGateway\n", ":2: kind", "not supported"},
+		{"apiVersion: sluice.dev/v1alpha1\nkind: Gateway\n", ":2: kind", "unknown kind"},
 		{"{\n\"apiVersion\": \"v1\",\n\"kind\": \"Secret\",\n\"dta\": {}}", ":4: dta", `"data"`},
 		{"{\n\"apiVersion\": \"v1\",\n\"kind\": \"Sec", ":3: invalid JSON", "ends too early"},
 		{"# nothing\n", "no objects found", "apiVersion"},

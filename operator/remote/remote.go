@@ -69,6 +69,13 @@ func Load(path, contextName string, log *slog.Logger) (*Cluster, error) {
 // Worker returns a client that admits one stream of an actor, a pod, or a source's or a revision's golden build.
 // The ids in its requests are ignored. With wait, it waits for a source's build to begin.
 func (c *Cluster) Worker(ctx context.Context, key store.Key, stream streams.Stream, wait bool) (workerv1.WorkerClient, error) {
+	if key.Kind == v1alpha1.KindAgentSandbox && stream == streams.Egress {
+		pod, err := c.podOfJob(ctx, key.Namespace, key.Name, wait)
+		if err != nil {
+			return nil, err
+		}
+		return streams.Dial(ctx, c.config, pod, stream)
+	}
 	if key.Kind == streams.KindPod {
 		if _, err := c.pod(ctx, key.Namespace, key.Name); err != nil {
 			return nil, err

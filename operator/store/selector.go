@@ -27,7 +27,7 @@ func ActorsWithSnapshot(name string) Selector { return "snapshot " + Selector(na
 // ActorsAwaiting selects the pending actors that are created from a source or forked from an actor.
 func ActorsAwaiting(key Key) Selector { return keyed("awaiting", key) }
 
-// Referrers selects the sources and revisions that depend on a policy, a Secret or a template.
+// Referrers selects the objects that depend on a policy, a Secret, a template or a model gateway.
 func Referrers(key Key) Selector { return keyed("refers", key) }
 
 func keyed(index string, key Key) Selector {
@@ -43,27 +43,52 @@ func Selectors(obj v1alpha1.Object) []Selector {
 			refer(v1alpha1.KindSecret, secret.Name)
 		}
 	}
-	if source, ok := obj.(v1alpha1.Source); ok {
-		for _, ref := range source.PolicyRefs() {
+	referGrants := func(refs []v1alpha1.LocalRef, grants *v1alpha1.Grants) {
+		for _, ref := range refs {
 			refer(v1alpha1.KindEgressPolicy, ref.Name)
 		}
-		for _, observed := range source.SourceStatus().Grants.Policies {
+		for _, observed := range grants.Policies {
 			refer(v1alpha1.KindEgressPolicy, observed.Name)
 		}
-		referSecrets(source.SourceStatus().Grants.Secrets)
+		referSecrets(grants.Secrets)
+	}
+	referGateway := func(ref v1alpha1.RouteRef, ok bool) {
+		if ok {
+			refer(v1alpha1.KindModelGateway, ref.Gateway)
+		}
+	}
+	if source, ok := obj.(v1alpha1.Source); ok {
+		referGrants(source.PolicyRefs(), &source.SourceStatus().Grants)
 	}
 	switch obj := obj.(type) {
+	case *v1alpha1.ModelGateway:
+		for _, route := range obj.Spec.Routes {
+			if route.SecretKeyRef != nil {
+				refer(v1alpha1.KindSecret, route.SecretKeyRef.Name)
+			}
+		}
+	case *v1alpha1.AgentSandbox:
+		if obj.Finished() {
+			break
+		}
+		referGrants(obj.PolicyRefs(), &obj.Status.Grants)
+		referGateway(obj.Spec.GatewayRoute())
+		for _, ref := range obj.Spec.ImagePullSecrets {
+			refer(v1alpha1.KindSecret, ref.Name)
+		}
 	case *v1alpha1.SandboxTemplate:
 		for _, ref := range obj.Spec.ImagePullSecrets {
 			refer(v1alpha1.KindSecret, ref.Name)
 		}
 	case *v1alpha1.Agent:
 		refer(v1alpha1.KindSandboxTemplate, obj.Spec.TemplateRef.Name)
+		referGateway(obj.Spec.GatewayRoute())
 	case *v1alpha1.Revision:
 		all = append(all, RevisionsOf(obj.Spec.SourceUID))
 		for _, container := range obj.Spec.Containers {
 			all = append(all, RevisionsWithImage(container.Image))
 		}
+		referGateway(obj.Spec.GatewayRoute())
 		referSecrets(obj.Status.Grants.Secrets)
 		referSecrets(obj.Status.AttemptedWith.Secrets)
 	case *v1alpha1.Actor:

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -63,6 +64,13 @@ func (g *gate) load(ctx context.Context) error {
 
 // admit returns the name of the user, if the request may have the stream.
 func (g *gate) admit(req *http.Request, key store.Key, stream Stream) (string, error) {
+	return g.allow(req, authorizationv1.ResourceAttributes{
+		Verb: stream.verb(), Resource: key.Kind.Plural(), Subresource: string(stream), Namespace: key.Namespace, Name: key.Name,
+	})
+}
+
+// allow returns the name of the user, if RBAC lets that user do what is asked in this API group.
+func (g *gate) allow(req *http.Request, asked authorizationv1.ResourceAttributes) (string, error) {
 	proxy := g.proxy.Load()
 	if proxy == nil || !proxy.sent(req) {
 		return "", apierrors.NewUnauthorized("streams are served only through the Kubernetes API server")
@@ -72,18 +80,16 @@ func (g *gate) admit(req *http.Request, key store.Key, stream Stream) (string, e
 	if user == "" {
 		return "", apierrors.NewUnauthorized("the API server named no user")
 	}
-	review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
-		Verb: stream.verb(), Group: Group, Version: Version,
-		Resource: key.Kind.Plural(), Subresource: string(stream), Namespace: key.Namespace, Name: key.Name,
-	}
+	asked.Group, asked.Version = Group, Version
+	review.Spec.ResourceAttributes = &asked
 	review, err := g.api.AuthorizationV1().SubjectAccessReviews().Create(req.Context(), review, metav1.CreateOptions{})
 	if err != nil {
 		return "", apierrors.NewInternalError(fmt.Errorf("check the rights of %s: %w", user, err))
 	}
 	if !review.Status.Allowed {
-		resource := schema.GroupResource{Group: Group, Resource: key.Kind.Plural()}
-		return "", apierrors.NewForbidden(resource, key.Name, fmt.Errorf("user %q cannot %s resource \"%s/%s\" in API group %q in the namespace %q",
-			user, stream.verb(), resource.Resource, stream, Group, key.Namespace))
+		resource := schema.GroupResource{Group: Group, Resource: asked.Resource}
+		return "", apierrors.NewForbidden(resource, asked.Name, fmt.Errorf("user %q cannot %s resource %q in API group %q in the namespace %q",
+			user, asked.Verb, path.Join(asked.Resource, asked.Subresource), Group, asked.Namespace))
 	}
 	return user, nil
 }

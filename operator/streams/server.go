@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/sluice-dev/sluice/egress/model"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/store"
@@ -41,6 +42,8 @@ type Config struct {
 	Store store.Reader
 	// PoolWorkers and NodeWorkers return the workers that host actors and those that serve pods, by name.
 	PoolWorkers, NodeWorkers func() map[string]workerv1.WorkerClient
+	// Usage returns what model gateways have metered in a namespace, or in all for "".
+	Usage func(ctx context.Context, namespace string) (model.Report, error)
 	// TLS has a certificate for the router's Service, under the root in CAFile.
 	TLS    *tls.Config
 	CAFile string
@@ -67,6 +70,8 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 			})
 		}
 	}
+	mux.HandleFunc("GET "+usagePath(""), s.usage)
+	mux.HandleFunc("GET "+usagePath("{namespace}"), s.usage)
 	mux.HandleFunc("GET "+root, func(w http.ResponseWriter, _ *http.Request) { answer(w, http.StatusOK, discovery) })
 
 	// The gate verifies the certificate, against roots that can change.

@@ -162,7 +162,7 @@ func (d *pod) close(listeners netns.Listeners) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.closed = true
-	d.startup.end()
+	d.startup.stop()
 	if d.session == nil {
 		return listeners.Close()
 	}

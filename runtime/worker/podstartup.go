@@ -64,6 +64,13 @@ func (s *podStartup) review() {
 	}
 }
 
+// stop leaves the last report standing, since it may be why the pod has ended. None is made after it returns.
+func (s *podStartup) stop() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ended = true
+}
+
 // end withdraws the report. None is made after it returns.
 func (s *podStartup) end() {
 	s.mu.Lock()

@@ -25,6 +25,12 @@ func (w *Worker) ResolveImage(ctx context.Context, req *workerv1.ResolveImageReq
 	if err == nil && w.registryOnly && strings.Contains(req.GetImage(), "@") {
 		err = w.host.Images.Authorize(ctx, pinned, auth)
 	}
+	if err == nil && req.GetPull() {
+		var pulled *image.Image
+		if pulled, err = w.host.Images.Pull(ctx, pinned, image.PullOptions{Auth: auth}); err == nil {
+			pulled.Release()
+		}
+	}
 	return &workerv1.ResolveImageResponse{Pinned: pinned}, rpcError(err, codes.Unknown)
 }
 

@@ -108,8 +108,10 @@ func TestChartGivesEachPartOnlyTheRightsItNeeds(t *testing.T) {
 	}{
 		{"operator", "create", "apps", "statefulsets", kube.System, true},
 		{"operator", "create", "apps", "statefulsets", c.Namespace, false},
-		{"operator", "create", "", "pods", c.Namespace, false},
-		{"operator", "delete", "", "pods", c.Namespace, false},
+		{"operator", "create", "", "pods", c.Namespace, true},
+		{"operator", "patch", "", "pods", c.Namespace, false},
+		{"operator", "create", "apps", "deployments", c.Namespace, false},
+		{"operator", "create", "rbac.authorization.k8s.io", "rolebindings", c.Namespace, false},
 		{"operator", "update", "", "secrets", c.Namespace, false},
 		{"operator", "create", "sluice.dev", "egresspolicies", c.Namespace, false},
 		{"router", "watch", "sluice.dev", "actors", c.Namespace, true},

@@ -12,7 +12,7 @@ image:
 # KEY=VALUE. Sluice then lists, watches and uses only the Secrets that carry this label.
 secretLabel: ""
 
-# How workers reach the outside, for actors, pods, images and artifacts.
+# How workers reach the outside, for actors, pods, images and artifacts, and how model gateways do.
 egress:
   # PEM roots to trust beside the public ones, in the gateway and in sandboxes.
   upstreamCA: ""
@@ -54,6 +54,13 @@ router:
     type: ClusterIP
     port: 443
     annotations: {}
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+  nodeSelector: {}
+  tolerations: []
+
+# The pod of every ModelGateway that is not external.
+modelGateway:
   resources:
     requests: {cpu: 50m, memory: 64Mi}
   nodeSelector: {}

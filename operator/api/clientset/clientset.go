@@ -27,6 +27,10 @@ type (
 	Revisions = gentype.ClientWithList[*v1alpha1.Revision, *v1alpha1.RevisionList]
 	// Actors is the client of the kind Actor.
 	Actors = gentype.ClientWithList[*v1alpha1.Actor, *v1alpha1.ActorList]
+	// ModelGateways is the client of the kind ModelGateway.
+	ModelGateways = gentype.ClientWithList[*v1alpha1.ModelGateway, *v1alpha1.ModelGatewayList]
+	// AgentSandboxes is the client of the kind AgentSandbox.
+	AgentSandboxes = gentype.ClientWithList[*v1alpha1.AgentSandbox, *v1alpha1.AgentSandboxList]
 )
 
 // Clientset gives a client for each kind and namespace. The namespace "" lists and watches all. A client has Get,
@@ -81,6 +85,16 @@ func (c *Clientset) Revisions(namespace string) *Revisions {
 // Actors returns the client of a namespace's actors.
 func (c *Clientset) Actors(namespace string) *Actors {
 	return of[*v1alpha1.Actor, *v1alpha1.ActorList](c, v1alpha1.KindActor, namespace)
+}
+
+// ModelGateways returns the client of a namespace's model gateways.
+func (c *Clientset) ModelGateways(namespace string) *ModelGateways {
+	return of[*v1alpha1.ModelGateway, *v1alpha1.ModelGatewayList](c, v1alpha1.KindModelGateway, namespace)
+}
+
+// AgentSandboxes returns the client of a namespace's jobs.
+func (c *Clientset) AgentSandboxes(namespace string) *AgentSandboxes {
+	return of[*v1alpha1.AgentSandbox, *v1alpha1.AgentSandboxList](c, v1alpha1.KindAgentSandbox, namespace)
 }
 
 func of[T v1alpha1.Object, List runtime.Object](c *Clientset, kind v1alpha1.Kind, namespace string) *gentype.ClientWithList[T, List] {

@@ -1,6 +1,10 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"cmp"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // Agent is a template plus a model and MCP servers. It has its own revisions and grants.
 //
@@ -65,14 +69,23 @@ const (
 // +kubebuilder:validation:XValidation:rule=`!has(self.authentication) || !has(self.baseURL) || self.baseURL.matches('(?i)^https:')`,message="a credential needs an exact https origin",fieldPath=".authentication"
 type Model struct {
 	BaseURL URL `json:"baseURL,omitempty"`
-	// Provider limits the SDK variables that the workload gets to one API's. By default it gets those of both.
+	// Provider limits the SDK variables that the workload gets to one API's. By default it gets those of both, and
+	// with GatewayRef those of the route's.
 	// +kubebuilder:validation:Enum=openai;anthropic
 	Provider string `json:"provider,omitempty"`
 	// Authentication is injected under BaseURL's path only.
 	Authentication *Authentication `json:"authentication,omitempty"`
 	GatewayRef     *LocalRef       `json:"gatewayRef,omitempty"`
-	// Route names a route of GatewayRef.
+	// Route names a route of GatewayRef. The default is "default".
 	Route string `json:"route,omitempty"`
+}
+
+// GatewayRoute returns the route that the model is behind. ok is false unless it is behind a gateway.
+func (in *Integrations) GatewayRoute() (ref RouteRef, ok bool) {
+	if in.Model == nil || in.Model.GatewayRef == nil {
+		return ref, false
+	}
+	return RouteRef{Gateway: in.Model.GatewayRef.Name, Route: cmp.Or(in.Model.Route, DefaultRoute)}, true
 }
 
 // MCPServer is a remote MCP server.

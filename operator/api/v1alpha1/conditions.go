@@ -19,6 +19,9 @@ const (
 	ConditionWorkerLost = "WorkerLost"
 	// ConditionLimitReached is true while a running actor is at one of its limits, and on one that failed there.
 	ConditionLimitReached = "LimitReached"
+	// ConditionComplete and ConditionFailed are on a job that has ended, as on a Kubernetes Job. Only the true one is set.
+	ConditionComplete = "Complete"
+	ConditionFailed   = "Failed"
 	// PodConditionStartupFetchFailed is ConditionStartupFetchFailed for a pod.
 	PodConditionStartupFetchFailed = "sluice.dev/StartupFetchFailed"
 )
@@ -50,6 +53,16 @@ const (
 
 // ReasonSnapshotStoreUnavailable is a reason for ConditionReady and ConditionSuspended. What failed is tried again.
 const ReasonSnapshotStoreUnavailable = "SnapshotStoreUnavailable"
+
+// Reasons for a job's ConditionReady, ConditionComplete and ConditionFailed, besides those above.
+const (
+	ReasonCompleted        = "Completed"
+	ReasonDeadlineExceeded = "DeadlineExceeded"
+	// ReasonSandboxLost means that the sandbox or the pod went without an exit code. The job is not run again.
+	ReasonSandboxLost = "SandboxLost"
+	// ReasonPodRefused means that the API server does not take the job's pod or its NetworkPolicy.
+	ReasonPodRefused = "PodRefused"
+)
 
 // Reasons for ConditionStartupFetchFailed. It is false with ReasonNoFailedFetch.
 const (
@@ -100,7 +113,7 @@ const (
 	ReasonActive = "Active"
 )
 
-// Finalizer holds a source until its actors have lost its grants, and an actor or a revision until what it has on the
+// Finalizer holds a source until its actors have lost its grants, and an actor, a job or a revision until what it has on the
 // worker is gone.
 const Finalizer = "sluice.dev/cleanup"
 
@@ -114,6 +127,10 @@ func ConditionsOf(obj Object) []metav1.Condition {
 	case Source:
 		return obj.SourceStatus().Conditions
 	case *Revision:
+		return obj.Status.Conditions
+	case *ModelGateway:
+		return obj.Status.Conditions
+	case *AgentSandbox:
 		return obj.Status.Conditions
 	case *Actor:
 		return obj.Status.Conditions

@@ -32,13 +32,14 @@ const (
 	KindAgent           Kind = "Agent"
 	KindRevision        Kind = "Revision"
 	KindActor           Kind = "Actor"
+	KindModelGateway    Kind = "ModelGateway"
+	KindAgentSandbox    Kind = "AgentSandbox"
 )
 
 // Kinds lists every kind, each after those that it refers to.
-var Kinds = []Kind{KindSecret, KindEgressPolicy, KindWorkerPool, KindSandboxTemplate, KindAgent, KindRevision, KindActor}
-
-// unsupportedKinds belong to the API group, but nothing serves them.
-var unsupportedKinds = []Kind{"AgentSandbox", "ModelGateway"}
+var Kinds = []Kind{
+	KindSecret, KindEgressPolicy, KindModelGateway, KindWorkerPool, KindSandboxTemplate, KindAgent, KindRevision, KindActor, KindAgentSandbox,
+}
 
 // ParseKind accepts a kind in any letter case, singular or plural, with or without its API group.
 func ParseKind(s string) (Kind, error) {
@@ -50,13 +51,7 @@ func ParseKind(s string) (Kind, error) {
 		}
 		names = append(names, string(kind))
 	}
-	known := strings.Join(names, ", ")
-	for _, kind := range unsupportedKinds {
-		if word == kind.Singular() || word == kind.Plural() {
-			return "", fmt.Errorf("kind %s is not supported by this version of Sluice: use one of %s", kind, known)
-		}
-	}
-	return "", fmt.Errorf("unknown kind %q: use one of %s", s, known)
+	return "", fmt.Errorf("unknown kind %q: use one of %s", s, strings.Join(names, ", "))
 }
 
 // KindOf returns the kind of obj's Go type, whatever its `kind` field says, or "" for a foreign type.
@@ -76,6 +71,10 @@ func KindOf(obj Object) Kind {
 		return KindRevision
 	case *Actor:
 		return KindActor
+	case *ModelGateway:
+		return KindModelGateway
+	case *AgentSandbox:
+		return KindAgentSandbox
 	}
 	return ""
 }
@@ -144,6 +143,10 @@ func (k Kind) empty() (Object, runtime.Object) {
 		return &Revision{}, &RevisionList{}
 	case KindActor:
 		return &Actor{}, &ActorList{}
+	case KindModelGateway:
+		return &ModelGateway{}, &ModelGatewayList{}
+	case KindAgentSandbox:
+		return &AgentSandbox{}, &AgentSandboxList{}
 	}
 	return nil, nil
 }

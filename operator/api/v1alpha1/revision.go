@@ -34,6 +34,8 @@ type RevisionSpec struct {
 	// Workload has its images pinned to their content.
 	Workload     `json:",inline"`
 	Integrations `json:",inline"`
+	// ModelEndpoint is what model.gatewayRef stood for when the revision was made.
+	ModelEndpoint *ModelEndpoint `json:"modelEndpoint,omitempty"`
 	// ImagePullSecrets are those of the template when the revision was made. They serve once the template is gone.
 	ImagePullSecrets []LocalRef `json:"imagePullSecrets,omitempty"`
 	// IdleTimeout is that of the template when the revision was made. It serves once the template is gone.

@@ -67,6 +67,12 @@ type HeaderName = string
 // +kubebuilder:validation:Pattern=`^\P{Cc}*$`
 type HeaderText = string
 
+// Dollars is a decimal amount of US dollars, such as "2.50".
+//
+// +kubebuilder:validation:MaxLength=32
+// +kubebuilder:validation:Pattern=`^(\d+\.?\d*|\.\d+)$`
+type Dollars = string
+
 // Image is a reference to an image. A cluster takes only those in a registry.
 //
 // +kubebuilder:validation:MaxLength=512

@@ -5,12 +5,18 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// Source is what actors are created from: a *SandboxTemplate or an *Agent.
+// Grantee is what refers to EgressPolicies and persists its grants: a Source or an *AgentSandbox.
 // +kubebuilder:object:generate=false
-type Source interface {
+type Grantee interface {
 	Object
 	// PolicyRefs returns spec.egressPolicyRefs.
 	PolicyRefs() []LocalRef
+}
+
+// Source is what actors are created from: a *SandboxTemplate or an *Agent.
+// +kubebuilder:object:generate=false
+type Source interface {
+	Grantee
 	// SourceStatus returns the object's own status, not a copy.
 	SourceStatus() *SourceStatus
 }
@@ -51,7 +57,7 @@ type SourceStatus struct {
 
 // Grants is the persisted state that every activation and every push reads.
 type Grants struct {
-	// Version grows whenever Rules change or one of Secrets does. It is the policy version of the actors.
+	// Version grows whenever Rules, Hops or Direct change, or one of Secrets does. It is the policy version of the actors.
 	Version int64 `json:"version,omitempty"`
 	// AppliedVersion is the version that every actor has at least.
 	AppliedVersion int64 `json:"appliedVersion,omitempty"`
@@ -61,6 +67,10 @@ type Grants struct {
 	// +kubebuilder:validation:Schemaless
 	// +kubebuilder:pruning:PreserveUnknownFields
 	Rules []Grant `json:"rules,omitempty"`
+	// Hops lead to the routes of model gateways that the job, or the source's revisions, refer to.
+	Hops []ModelHop `json:"hops,omitempty"`
+	// Direct is a job's access to port 443 of any address.
+	Direct bool `json:"direct,omitempty"`
 	// Policies are the policies that were read.
 	Policies []ObservedPolicy `json:"policies,omitempty"`
 	// Secrets are the Secrets that explicit and pinned credentials name.
@@ -73,6 +83,14 @@ type Grants struct {
 type Grant struct {
 	Policy      string `json:"policy"`
 	Destination `json:",inline"`
+}
+
+// ModelHop is the way to one route of a model gateway.
+type ModelHop struct {
+	ModelEndpoint `json:",inline"`
+	External      bool `json:"external,omitempty"`
+	// Address is that of the gateway's Service, on a cluster.
+	Address string `json:"address,omitempty"`
 }
 
 // ObservedPolicy identifies the state of a policy. A missing policy has only a name.

@@ -57,6 +57,10 @@ func Default(obj Object) {
 		if obj.Spec.Replicas == nil {
 			obj.Spec.Replicas = new(int32(1))
 		}
+	case *AgentSandbox:
+		if obj.Spec.ModelEgress == "" {
+			obj.Spec.ModelEgress = ModelEgressDirect
+		}
 	case *Actor:
 		if obj.Spec.State == "" {
 			obj.Spec.State = StateRunning
@@ -86,6 +90,10 @@ func Validate(obj Object) field.ErrorList {
 		f.agent(spec, obj)
 	case *Actor:
 		f.actor(spec, obj)
+	case *ModelGateway:
+		f.modelGateway(spec, obj)
+	case *AgentSandbox:
+		f.agentSandbox(spec, &obj.Spec)
 	case *Revision:
 		f.add(field.NewPath("kind"), "the operator makes revisions: apply the SandboxTemplate or Agent instead")
 	default:
@@ -98,6 +106,8 @@ func Validate(obj Object) field.ErrorList {
 func ValidateUpdate(obj, old Object) field.ErrorList {
 	var f faults
 	switch obj := obj.(type) {
+	case *AgentSandbox:
+		f.agentSandboxUpdate(obj.Spec, old.(*AgentSandbox).Spec)
 	case *Actor:
 		was, spec := old.(*Actor).Spec, field.NewPath("spec")
 		if obj.Spec.SourceRef != was.SourceRef {
@@ -202,7 +212,7 @@ func (f *faults) secretKeyRef(path *field.Path, ref SecretKeyRef) {
 func (f *faults) metadata(obj Object) {
 	path := field.NewPath("metadata")
 	switch kind := KindOf(obj); {
-	case kind == KindActor, kind == KindWorkerPool:
+	case kind == KindActor, kind == KindWorkerPool, kind == KindModelGateway, kind == KindAgentSandbox:
 		f.label(path.Child("name"), obj.GetName())
 	case kind.IsSource():
 		f.name(path.Child("name"), obj.GetName(), MaxSourceName)

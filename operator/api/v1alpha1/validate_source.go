@@ -262,8 +262,8 @@ func (f *faults) agent(spec *field.Path, agent *Agent) {
 func (f *faults) model(at *field.Path, m *Model) {
 	f.exactlyOne(at, []string{"baseURL", "gatewayRef"}, m.BaseURL != "", m.GatewayRef != nil)
 	f.ref(at.Child("gatewayRef"), m.GatewayRef)
-	if m.Provider != "" && m.Provider != ProviderOpenAI && m.Provider != ProviderAnthropic {
-		f.add(at.Child("provider"), "%q is not a provider: write %s or %s", m.Provider, ProviderOpenAI, ProviderAnthropic)
+	if m.Provider != "" {
+		f.provider(at.Child("provider"), m.Provider)
 	}
 	if m.GatewayRef == nil && m.Route != "" {
 		f.add(at.Child("route"), "needs gatewayRef: add that, or remove the route")

@@ -141,10 +141,9 @@ func TestKinds(t *testing.T) {
 		assert.Equal(t, kind != v1alpha1.KindSecret, scheme.Recognizes(kind.NewList().GetObjectKind().GroupVersionKind()))
 	}
 	assert.Equal(t, "egresspolicies", v1alpha1.KindEgressPolicy.Plural())
-	for word, message := range map[string]string{"modelgateways": "not supported", "agentsandboxes": "not supported", "pods": "unknown kind"} {
-		_, err := v1alpha1.ParseKind(word)
-		assert.ErrorContains(t, err, message)
-	}
+	assert.Equal(t, "agentsandboxes", v1alpha1.KindAgentSandbox.Plural())
+	_, err := v1alpha1.ParseKind("pods")
+	assert.ErrorContains(t, err, "unknown kind")
 }
 
 func TestRedactLeavesOnlyKeys(t *testing.T) {

@@ -24,6 +24,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/internal/pools"
 	"github.com/sluice-dev/sluice/operator/internal/queue"
 	"github.com/sluice-dev/sluice/operator/internal/retain"
@@ -40,6 +41,7 @@ type Config struct {
 	// Pools is Worker on a cluster, and nil on one machine.
 	Pools  *pools.Set
 	Fleet  *fleet.Fleet
+	Issuer grants.Issuer
 	Keeper *retain.Keeper
 	Log    *slog.Logger
 	// Drain gives the requests that an actor is serving a moment to finish.

@@ -15,7 +15,6 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/fleet"
-	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/store"
@@ -111,7 +110,7 @@ func (c *Controller) restore(ctx context.Context, actor *v1alpha1.Actor, bound *
 	activation.Id, activation.Name, activation.Uid, activation.Params = workerid.Actor(actor), actor.Name, string(actor.UID), params(actor)
 	return c.Fleet.Activate(ctx, fleet.Activation{
 		ID: activation.Id, Owner: store.KeyOf(actor), Revision: bound,
-		Policy: func() (*workerv1.Policy, error) { return grants.ForWorker(c.Store, bound) },
+		Policy: func() (*workerv1.Policy, error) { return c.Issuer.ForWorker(c.Store, bound, actor) },
 		Start: func(ctx context.Context, policy *workerv1.Policy) (*workerv1.ActorStatus, error) {
 			activation.Policy = policy
 			return c.Worker.Restore(ctx, &workerv1.RestoreRequest{

@@ -21,6 +21,8 @@ type Activation struct {
 	// Owner is the actor, or the revision for a golden build.
 	Owner    store.Key
 	Revision *v1alpha1.Revision
+	// Job takes the place of Revision, and is its own source.
+	Job *v1alpha1.AgentSandbox
 	// Policy reads the persisted policy.
 	Policy func() (*workerv1.Policy, error)
 	// Start makes the call.
@@ -46,7 +48,11 @@ func (f *Fleet) Activate(ctx context.Context, a Activation) (*workerv1.ActorStat
 		}
 	}
 	began := time.Now()
-	m := f.join(a.ID, a.Owner, a.Revision, true)
+	var bound v1alpha1.Object = a.Revision
+	if a.Job != nil {
+		bound = a.Job
+	}
+	m := f.join(a.ID, a.Owner, bound, true)
 	policy, err := a.Policy()
 	if err != nil {
 		f.Leave(a.ID)

@@ -23,7 +23,7 @@ const terminateTimeout = time.Minute
 
 // Hooks tell the reconcilers that they have work. None may block.
 type Hooks struct {
-	// Changed means that the sandbox of an actor has ended or gone idle.
+	// Changed means that the sandbox of an actor has ended or gone idle, or that a job's has any news.
 	Changed func(owner store.Key)
 	// Acknowledged means that members on a revision may have caught up with its policy.
 	Acknowledged func(revision store.Key)
@@ -99,20 +99,24 @@ func (f *Fleet) Close() {
 }
 
 // Adopt counts a sandbox that an earlier operator may have left as a member that has acknowledged nothing.
-func (f *Fleet) Adopt(id string, owner store.Key, revision *v1alpha1.Revision) {
-	f.join(id, owner, revision, false)
+// bound is its revision, or its job.
+func (f *Fleet) Adopt(id string, owner store.Key, bound v1alpha1.Object) {
+	f.join(id, owner, bound, false)
 }
 
-func (f *Fleet) join(id string, owner store.Key, revision *v1alpha1.Revision, starting bool) *member {
+func (f *Fleet) join(id string, owner store.Key, bound v1alpha1.Object, starting bool) *member {
 	worker := f.workerOf(id)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	source := revision.Spec.SourceUID
+	source := bound.GetUID()
+	if revision, ok := bound.(*v1alpha1.Revision); ok {
+		source = revision.Spec.SourceUID
+	}
 	if f.lanes[source] == nil {
 		f.lanes[source] = newLane(source)
 	}
 	m := &member{
-		id: id, owner: owner, revision: store.KeyOf(revision), lane: f.lanes[source], share: f.lanes[source].shareOf(worker),
+		id: id, owner: owner, revision: store.KeyOf(bound), lane: f.lanes[source], share: f.lanes[source].shareOf(worker),
 		changed: make(chan struct{}, 1), starting: starting,
 	}
 	f.members[id], m.lane.members[id] = m, m

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
@@ -117,7 +118,7 @@ func (f *Fleet) observe(status *workerv1.ActorStatus) {
 	case m.changed <- struct{}{}:
 	default:
 	}
-	if status.GetIdle() || phase == workerv1.ActorStatus_FAILED || phase == workerv1.ActorStatus_GONE {
+	if status.GetIdle() || phase == workerv1.ActorStatus_FAILED || phase == workerv1.ActorStatus_GONE || m.owner.Kind == v1alpha1.KindAgentSandbox {
 		f.Hooks.Changed(m.owner)
 	}
 }

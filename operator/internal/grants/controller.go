@@ -1,6 +1,7 @@
 package grants
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -9,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
@@ -24,19 +26,21 @@ const reportDelay = 250 * time.Millisecond
 
 // Controller reconciles grants. It waits for no sandbox, image or build.
 type Controller struct {
-	store store.Store
-	fleet *fleet.Fleet
-	log   *slog.Logger
-	// pods is nil on one machine.
+	store  store.Store
+	fleet  *fleet.Fleet
+	issuer Issuer
+	log    *slog.Logger
+	// pods and jobs are nil on one machine.
 	pods PodEnforcement
+	jobs JobStandings
 
 	// pushes and reports take holders, and policies takes EgressPolicies.
 	pushes, reports, policies *queue.Queue
 }
 
 // NewController returns a controller that needs Observe called for each change of the store.
-func NewController(s store.Store, f *fleet.Fleet, log *slog.Logger) *Controller {
-	c := &Controller{store: s, fleet: f, log: log}
+func NewController(s store.Store, f *fleet.Fleet, issuer Issuer, log *slog.Logger) *Controller {
+	c := &Controller{store: s, fleet: f, issuer: issuer, log: log}
 	c.pushes = queue.New("grants", log, c.push)
 	c.reports = queue.New("grants-applied", log, c.report)
 	c.policies = queue.New("policy", log, c.reportPolicy)
@@ -50,7 +54,7 @@ func (c *Controller) Run(ctx context.Context) { queue.RunAll(ctx, c.pushes, c.re
 func (c *Controller) Observe(change store.Change) {
 	key := store.KeyOf(change.Object())
 	switch obj := change.Object().(type) {
-	case *corev1.Secret:
+	case *corev1.Secret, *v1alpha1.ModelGateway:
 		c.pushReferrers(key)
 	case *v1alpha1.EgressPolicy:
 		if !change.SpecChanged() {
@@ -65,21 +69,25 @@ func (c *Controller) Observe(change store.Change) {
 		if change.SpecChanged() {
 			c.pushes.Add(store.KeyOf(HolderOf(c.store, obj)))
 		}
-	case v1alpha1.Source:
-		c.observeSource(change, obj)
+	case v1alpha1.Grantee:
+		c.observeGrantee(change, obj)
 	}
 }
 
 func (c *Controller) pushReferrers(key store.Key) (found bool) {
 	for _, referrer := range c.store.Select(store.Referrers(key)) {
+		if revision, ok := referrer.(*v1alpha1.Revision); ok && key.Kind == v1alpha1.KindModelGateway {
+			referrer = HolderOf(c.store, revision)
+		}
 		c.pushes.Add(store.KeyOf(referrer))
 		found = true
 	}
 	return found
 }
 
-func (c *Controller) observeSource(change store.Change, source v1alpha1.Source) {
-	if change.SpecChanged() {
+func (c *Controller) observeGrantee(change store.Change, source v1alpha1.Grantee) {
+	job, _ := source.(*v1alpha1.AgentSandbox)
+	if change.SpecChanged() || job != nil && job.Finished() {
 		c.pushes.Add(store.KeyOf(source))
 	}
 	if change.New == nil {
@@ -118,11 +126,17 @@ func (c *Controller) holderFor(key store.Key) v1alpha1.Object {
 	if revision := store.Get[*v1alpha1.Revision](c.store, key); revision != nil {
 		return HolderOf(c.store, revision)
 	}
+	if key.Kind == v1alpha1.KindAgentSandbox {
+		return c.store.Get(key)
+	}
 	return nil
 }
 
 // members returns the sandboxes that a holder's grants are for.
 func (c *Controller) members(holder v1alpha1.Object) []fleet.Standing {
+	if job, ok := holder.(*v1alpha1.AgentSandbox); ok && c.jobs != nil {
+		return c.jobs(job)
+	}
 	revision, orphan := holder.(*v1alpha1.Revision)
 	if !orphan {
 		return c.fleet.Members(holder.GetUID())
@@ -159,8 +173,9 @@ func (c *Controller) push(ctx context.Context, key store.Key) error {
 		if member.Acknowledged >= grants.Version {
 			continue
 		}
-		if _, ok := policies[member.Revision]; !ok {
-			policies[member.Revision], err = c.policyOf(member.Revision)
+		// Without a hop, whose identity is each sandbox's own, the members on one revision share a policy.
+		if _, ok := policies[member.Revision]; !ok || len(grants.Hops) > 0 {
+			policies[member.Revision], err = c.policyOf(member)
 			errs = append(errs, err)
 		}
 		c.fleet.Push(member, policies[member.Revision])
@@ -175,12 +190,15 @@ func (c *Controller) push(ctx context.Context, key store.Key) error {
 	return errors.Join(errs...)
 }
 
-func (c *Controller) policyOf(key store.Key) (*workerv1.Policy, error) {
-	revision := store.Get[*v1alpha1.Revision](c.store, key)
-	if revision == nil {
-		return nil, store.NotFound(key)
+func (c *Controller) policyOf(member fleet.Standing) (*workerv1.Policy, error) {
+	switch bound := c.store.Get(member.Revision).(type) {
+	case *v1alpha1.AgentSandbox:
+		return c.issuer.ForJob(c.store, bound)
+	case *v1alpha1.Revision:
+		// An actor's finalizer outlasts its sandbox. If someone took it off, the sandbox is still owed its revocations.
+		return c.issuer.ForWorker(c.store, bound, cmp.Or[v1alpha1.Object](c.store.Get(member.Owner), bound))
 	}
-	return ForWorker(c.store, revision)
+	return nil, store.NotFound(member.Revision)
 }
 
 func (c *Controller) persist(ctx context.Context, holder v1alpha1.Object) (v1alpha1.Object, error) {
@@ -203,23 +221,28 @@ func (c *Controller) persist(ctx context.Context, holder v1alpha1.Object) (v1alp
 	})
 }
 
-// describe makes a source's GrantsApplied condition agree with its grants. lag says who has not acknowledged them.
+// describe makes a grantee's GrantsApplied condition agree with its grants. lag says who has not acknowledged them.
 func describe(holder v1alpha1.Object, lag string) {
-	source, ok := holder.(v1alpha1.Source)
-	if !ok {
+	var conditions *[]metav1.Condition
+	reason, message, waiting := v1alpha1.ReasonApplied, "every actor has the current grants", "the actors"
+	switch holder := holder.(type) {
+	case v1alpha1.Source:
+		conditions = &holder.SourceStatus().Conditions
+	case *v1alpha1.AgentSandbox:
+		conditions, message, waiting = &holder.Status.Conditions, "the job has the current grants, and none once it has ended", "the job"
+	default:
 		return
 	}
-	grants := Of(source)
-	reason, message := v1alpha1.ReasonApplied, "every actor has the current grants"
+	grants := Of(holder)
 	switch {
 	case grants.AppliedVersion < grants.Version:
-		reason, message = v1alpha1.ReasonApplying, "waiting for the actors to acknowledge the grants"+lag
+		reason, message = v1alpha1.ReasonApplying, "waiting for "+waiting+" to acknowledge the grants"+lag
 		if grants.Withheld != nil {
 			message += "\n" + grants.Withheld.Message
 		}
 	case grants.Withheld != nil:
 		reason, message = grants.Withheld.Reason, grants.Withheld.Message
 	}
-	condition.Set(&source.SourceStatus().Conditions, grants.ObservedGeneration, v1alpha1.ConditionGrantsApplied,
+	condition.Set(conditions, grants.ObservedGeneration, v1alpha1.ConditionGrantsApplied,
 		reason == v1alpha1.ReasonApplied, reason, message)
 }

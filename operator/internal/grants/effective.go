@@ -15,10 +15,18 @@ import (
 // Merge returns a revision's pinned access plus explicit grants, or the pinned access alone where the two cannot hold
 // together. The result depends on nothing else, so a version means one policy for an actor, whoever computes it.
 func Merge(revision *v1alpha1.RevisionSpec, grants *v1alpha1.Grants) (*policy.Policy, error) {
+	return mergeRevision(revision, hopFor(revision, grants), grants)
+}
+
+func mergeRevision(revision *v1alpha1.RevisionSpec, hop *v1alpha1.ModelHop, grants *v1alpha1.Grants) (*policy.Policy, error) {
 	pinned, err := revision.PinnedRules(revision.SourceRef)
 	if err != nil {
 		return nil, fmt.Errorf("pinned access of %s: %w", revision.SourceRef, err)
 	}
+	return merge(append(pinned, hopRules(hop)...), grants)
+}
+
+func merge(pinned []policy.Rule, grants *v1alpha1.Grants) (*policy.Policy, error) {
 	if merged, err := policy.New(uint64(grants.Version), slices.Concat(pinned, rulesOf(grants.Rules))); err == nil {
 		return merged, nil
 	}
@@ -26,16 +34,15 @@ func Merge(revision *v1alpha1.RevisionSpec, grants *v1alpha1.Grants) (*policy.Po
 }
 
 // ForWorker returns a revision's effective policy, from persisted grants alone, with the Secret values that it needs.
-func ForWorker(r store.Reader, revision *v1alpha1.Revision) (*workerv1.Policy, error) {
+// caller is the actor, or the revision itself for its golden build.
+func (i Issuer) ForWorker(r store.Reader, revision *v1alpha1.Revision, caller v1alpha1.Object) (*workerv1.Policy, error) {
 	grants := Of(HolderOf(r, revision))
 	if grants.Version == 0 {
 		return nil, fmt.Errorf("the grants of %s are not persisted yet", revision.Spec.SourceRef)
 	}
-	merged, err := Merge(&revision.Spec, grants)
-	if err != nil {
-		return nil, err
-	}
-	return encode(r, revision, merged), nil
+	return i.issue(r, caller, hopFor(&revision.Spec, grants), func(hop *v1alpha1.ModelHop) (*policy.Policy, error) {
+		return mergeRevision(&revision.Spec, hop, grants)
+	})
 }
 
 // encode returns a policy with the values of the Secrets that it names in the namespace of obj.

@@ -98,6 +98,7 @@ func (c *Controller) release(ctx context.Context, source v1alpha1.Source) error 
 		_, err := store.MutateStatus(ctx, c.store, revision, func(revision *v1alpha1.Revision) {
 			revision.Status.Grants = v1alpha1.Grants{
 				Version: grants.Version, AppliedVersion: grants.AppliedVersion, Secrets: slices.Clone(grants.Secrets),
+				Hops: slices.Clone(grants.Hops),
 			}
 		})
 		if err != nil && !apierrors.IsNotFound(err) {
@@ -129,8 +130,8 @@ func Enforcement(r store.Reader, p *v1alpha1.EgressPolicy) (reason, message stri
 	if fault := invalid(p); fault != "" {
 		return v1alpha1.ReasonPolicyInvalid, fault
 	}
-	sources := store.Select[v1alpha1.Source](r, store.Referrers(store.KeyOf(p)))
-	slices.SortFunc(sources, func(a, b v1alpha1.Source) int {
+	sources := store.Select[v1alpha1.Grantee](r, store.Referrers(store.KeyOf(p)))
+	slices.SortFunc(sources, func(a, b v1alpha1.Grantee) int {
 		return strings.Compare(store.KeyOf(a).String(), store.KeyOf(b).String())
 	})
 	reason, message = v1alpha1.ReasonEnforced, "in force on every actor that uses it"

@@ -2,7 +2,7 @@
 // a revision's pinned access, has the result pushed to every sandbox, and reports when that is done.
 //
 // The object that persists the grants is their holder. That is the source, and once the source is gone, each of its
-// revisions, so that versions go on growing and pinned Secrets go on being renewed.
+// revisions, so that versions go on growing and pinned Secrets go on being renewed. A job holds its own.
 package grants
 
 import (
@@ -43,7 +43,7 @@ func HolderOf(r store.Reader, revision *v1alpha1.Revision) v1alpha1.Object {
 // IsHolder reports whether obj holds grants.
 func IsHolder(r store.Reader, obj v1alpha1.Object) bool {
 	switch obj := obj.(type) {
-	case v1alpha1.Source:
+	case v1alpha1.Grantee:
 		return true
 	case *v1alpha1.Revision:
 		return SourceOf(r, obj) == nil
@@ -55,6 +55,9 @@ func IsHolder(r store.Reader, obj v1alpha1.Object) bool {
 func Of(holder v1alpha1.Object) *v1alpha1.Grants {
 	if source, ok := holder.(v1alpha1.Source); ok {
 		return &source.SourceStatus().Grants
+	}
+	if job, ok := holder.(*v1alpha1.AgentSandbox); ok {
+		return &job.Status.Grants
 	}
 	return &holder.(*v1alpha1.Revision).Status.Grants
 }
@@ -69,6 +72,8 @@ func resolve(r store.Reader, holder v1alpha1.Object) v1alpha1.Grants {
 	var grants v1alpha1.Grants
 	var revisions []*v1alpha1.Revision
 	switch holder := holder.(type) {
+	case *v1alpha1.AgentSandbox:
+		return resolveJob(r, holder)
 	case *v1alpha1.Revision:
 		revisions = append(revisions, holder)
 	case v1alpha1.Source:
@@ -85,6 +90,10 @@ func resolve(r store.Reader, holder v1alpha1.Object) v1alpha1.Grants {
 	for _, revision := range revisions {
 		pinned, _ := revision.Spec.PinnedRules(revision.Spec.SourceRef)
 		secrets = secrets.Union(secretNames(pinned))
+		if built := revision.Spec.ModelEndpoint; built != nil {
+			addHop(&grants, r, holder, built.RouteRef)
+			pinned = append(pinned, hopRules(hopFor(&revision.Spec, &grants))...)
+		}
 		if grants.Withheld != nil || len(pinned) == 0 || revision.DeletionTimestamp != nil {
 			continue
 		}
@@ -97,7 +106,7 @@ func resolve(r store.Reader, holder v1alpha1.Object) v1alpha1.Grants {
 }
 
 // explicit reads a source's policies. Any fault withholds all of them, since part of a set may mean something else.
-func explicit(r store.Reader, source v1alpha1.Source) v1alpha1.Grants {
+func explicit(r store.Reader, source v1alpha1.Grantee) v1alpha1.Grants {
 	const consequence = "all explicit grants are withheld"
 	var grants v1alpha1.Grants
 	withhold := func(reason, format string, args ...any) {
@@ -159,7 +168,7 @@ func withheld(err error, consequence string) *v1alpha1.Withheld {
 func advance(old, next v1alpha1.Grants, inUse int64) v1alpha1.Grants {
 	next.Version, next.AppliedVersion = old.Version, old.AppliedVersion
 	renewed := slices.ContainsFunc(next.Secrets, func(s v1alpha1.ObservedSecret) bool { return !slices.Contains(old.Secrets, s) })
-	if old.Version == 0 || inUse > old.Version || renewed || !equality.Semantic.DeepEqual(old.Rules, next.Rules) {
+	if old.Version == 0 || inUse > old.Version || renewed || !SameAccess(&old, &next) {
 		next.Version = max(old.Version, inUse) + 1
 	}
 	next.Policies = slices.Clone(next.Policies)
@@ -173,6 +182,11 @@ func advance(old, next v1alpha1.Grants, inUse int64) v1alpha1.Grants {
 		}
 	}
 	return next
+}
+
+// SameAccess reports whether two grants allow the same, whatever the values of their Secrets.
+func SameAccess(a, b *v1alpha1.Grants) bool {
+	return a.Direct == b.Direct && slices.Equal(a.Hops, b.Hops) && equality.Semantic.DeepEqual(a.Rules, b.Rules)
 }
 
 func rulesOf(grants []v1alpha1.Grant) []policy.Rule {

@@ -1,5 +1,6 @@
 // Package pods owns the egress of pods under the RuntimeClass. It pushes the policies that their annotation names to
-// their node's worker, and says on a pod when a failed fetch keeps it from starting.
+// their node's worker, and says on a pod when a failed fetch keeps it from starting. The pod of a job gets that job's
+// grants instead.
 //
 // Nothing is persisted. A pod's policy is a function of the cached inputs, and a new leader pushes it to every pod.
 package pods
@@ -37,9 +38,10 @@ type API interface {
 
 // Config is what a Controller works with.
 type Config struct {
-	Store store.Reader
-	API   API
-	Log   *slog.Logger
+	Store  store.Reader
+	Issuer grants.Issuer
+	API    API
+	Log    *slog.Logger
 	// RuntimeClass names the pods that count against a policy even while their node's worker cannot be asked.
 	RuntimeClass string
 	// Term grows with each leader, and puts its versions above those of every earlier one.
@@ -61,6 +63,7 @@ type Controller struct {
 	// mu guards what follows, and the changing fields of every node, sandbox and tracked pod.
 	mu            sync.Mutex
 	policyChanged func(store.Key)
+	jobChanged    func(store.Key)
 	nodes         map[types.UID]*node
 	// pods and sandboxes are indexed by namespace and then by the name in their key.
 	pods      index[*tracked]
@@ -95,7 +98,7 @@ func (i index[T]) remove(group, name string) {
 // NewController returns a controller that needs Observe, SetPod and RemovePod called for each change.
 func NewController(config Config) *Controller {
 	c := &Controller{
-		Config: config, policyChanged: func(store.Key) {}, nodes: map[types.UID]*node{},
+		Config: config, policyChanged: func(store.Key) {}, jobChanged: func(store.Key) {}, nodes: map[types.UID]*node{},
 		pods: index[*tracked]{}, sandboxes: index[*sandbox]{}, byPod: index[*sandbox]{},
 	}
 	c.life, c.end = context.WithCancel(context.Background())
@@ -123,7 +126,7 @@ func (c *Controller) Run(ctx context.Context) {
 // Observe queues the work that a change of the store causes.
 func (c *Controller) Observe(change store.Change) {
 	key := store.KeyOf(change.Object())
-	if key.Kind != v1alpha1.KindSecret && (key.Kind != v1alpha1.KindEgressPolicy || !change.SpecChanged()) {
+	if key.Kind != v1alpha1.KindSecret && key.Kind != v1alpha1.KindAgentSandbox && (key.Kind != v1alpha1.KindEgressPolicy || !change.SpecChanged()) {
 		return
 	}
 	c.mu.Lock()

@@ -65,7 +65,13 @@ func (c *Controller) push(ctx context.Context, key store.Key) error {
 	if err != nil {
 		return err
 	}
-	want := grants.OfPod(c.Store, pod)
+	job, recorded := c.jobOf(pod)
+	var want v1alpha1.Grants
+	if recorded {
+		want = job.Status.Grants
+	} else {
+		want = grants.OfPod(c.Store, pod)
+	}
 
 	c.mu.Lock()
 	if inputs := inputsOf(pod, &want); !slices.Equal(inputs, s.inputs) {
@@ -73,8 +79,13 @@ func (c *Controller) push(ctx context.Context, key store.Key) error {
 		s.inputs = inputs
 		c.pushes.Add(key)
 	}
+	if job != nil && !recorded && s.status.GetPolicyVersion() == 0 {
+		// Without a policy no container starts, so a pod whose creation was never recorded has never run.
+		c.mu.Unlock()
+		return nil
+	}
 	before := s.acked
-	current := before != nil && equality.Semantic.DeepEqual(before.Rules, want.Rules) && slices.Equal(before.Secrets, want.Secrets)
+	current := before != nil && grants.SameAccess(before, &want) && slices.Equal(before.Secrets, want.Secrets)
 	if !current {
 		s.acked = nil
 		s.version = max(s.version, s.status.GetPolicyVersion(), c.Term*versionsPerTerm) + 1
@@ -83,7 +94,15 @@ func (c *Controller) push(ctx context.Context, key store.Key) error {
 	c.mu.Unlock()
 
 	if !current {
-		if gone, err := c.send(ctx, s, pod, &want, version); gone || err != nil {
+		policy, err := grants.ForPod(c.Store, pod, &want, version)
+		if recorded {
+			policy, err = c.Issuer.ForJobAt(c.Store, job, &want)
+		}
+		if err != nil {
+			return err
+		}
+		policy.Version = version
+		if gone, err := c.send(ctx, s, policy); gone || err != nil {
 			return err
 		}
 	}
@@ -103,18 +122,14 @@ func (c *Controller) push(ctx context.Context, key store.Key) error {
 	return nil
 }
 
-func (c *Controller) send(ctx context.Context, s *sandbox, pod *corev1.Pod, want *v1alpha1.Grants, version uint64) (gone bool, err error) {
-	policy, err := grants.ForPod(c.Store, pod, want, version)
-	if err != nil {
-		return false, err
-	}
+func (c *Controller) send(ctx context.Context, s *sandbox, policy *workerv1.Policy) (gone bool, err error) {
 	answer, err := s.node.Client.ApplyPolicy(ctx, &workerv1.ApplyPolicyRequest{Id: s.id, Policy: policy})
 	switch {
 	case status.Code(err) == codes.NotFound:
 		return true, nil
 	case err != nil:
 		return false, fmt.Errorf("worker %s did not acknowledge the policy of pod/%s: %w", s.node.Name, s.claim.GetName(), err)
-	case answer.GetVersion() > version:
+	case answer.GetVersion() > policy.GetVersion():
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		s.version = answer.GetVersion()
@@ -124,7 +139,7 @@ func (c *Controller) send(ctx context.Context, s *sandbox, pod *corev1.Pod, want
 }
 
 func inputsOf(pod *corev1.Pod, g *v1alpha1.Grants) []store.Key {
-	var keys []store.Key
+	keys := []store.Key{jobKey(pod)}
 	for _, p := range g.Policies {
 		keys = append(keys, store.Beside(pod, v1alpha1.KindEgressPolicy, p.Name))
 	}
@@ -146,7 +161,7 @@ func (c *Controller) Enforcement(p *v1alpha1.EgressPolicy) (reason, message stri
 	reason, message = v1alpha1.ReasonEnforced, "in force on every actor and pod that uses it"
 	for _, name := range slices.Sorted(maps.Keys(c.pods[p.Namespace])) {
 		pod := c.pods[p.Namespace][name].Pod
-		if finished(pod) || !slices.Contains(grants.PodPolicies(pod), v1alpha1.LocalRef{Name: p.Name}) {
+		if _, ofJob := c.jobOf(pod); ofJob || finished(pod) || !slices.Contains(grants.PodPolicies(pod), v1alpha1.LocalRef{Name: p.Name}) {
 			continue
 		}
 		waiting := fmt.Sprintf("waiting for pod/%s on node %s", name, pod.Spec.NodeName)

@@ -31,9 +31,10 @@ func (c *Controller) report(ctx context.Context, key store.Key) error {
 		c.mu.Unlock()
 		return nil
 	}
-	pod, last, sandboxes := known.Pod, known.parting, c.sandboxesOf(known.Pod)
-	for _, s := range sandboxes {
-		last = s.status
+	pod, last, sandboxes := known.Pod, c.lastStatus(known), c.sandboxesOf(known.Pod)
+	_, ofJob := c.jobOf(pod)
+	if ofJob {
+		c.jobChanged(jobKey(pod))
 	}
 	c.mu.Unlock()
 
@@ -41,7 +42,8 @@ func (c *Controller) report(ctx context.Context, key store.Key) error {
 		return err
 	}
 	wait, ready := untilStarted(pod, time.Now())
-	if !ready || len(sandboxes) == 0 {
+	// A job's start-up lasts as long as it runs.
+	if !ready || len(sandboxes) == 0 || ofJob {
 		return nil
 	}
 	if wait > 0 {
@@ -54,6 +56,15 @@ func (c *Controller) report(ctx context.Context, key store.Key) error {
 		}
 	}
 	return nil
+}
+
+// lastStatus is nil if no worker has spoken of the pod. It needs the lock.
+func (c *Controller) lastStatus(known *tracked) *workerv1.ActorStatus {
+	last := known.parting
+	for _, s := range c.sandboxesOf(known.Pod) {
+		last = s.status
+	}
+	return last
 }
 
 // show writes the condition. A pod that was never blamed gets none. last is nil if no worker has spoken of the pod.

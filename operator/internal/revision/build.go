@@ -202,7 +202,7 @@ func (c *Controller) boot(ctx context.Context, b *build, repeat bool) *condition
 	defer b.failing.Store(false)
 	result, err := c.Fleet.Activate(ctx, fleet.Activation{
 		ID: request.Activation.Id, Owner: key, Revision: b.revision,
-		Policy: func() (*workerv1.Policy, error) { return grants.ForWorker(c.Store, b.revision) },
+		Policy: func() (*workerv1.Policy, error) { return c.Issuer.ForWorker(c.Store, b.revision, b.revision) },
 		Start: func(ctx context.Context, policy *workerv1.Policy) (*workerv1.ActorStatus, error) {
 			request.Activation.Policy = policy
 			return c.Worker.Run(ctx, request)

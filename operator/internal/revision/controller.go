@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/internal/pools"
 	"github.com/sluice-dev/sluice/operator/internal/queue"
 	"github.com/sluice-dev/sluice/operator/internal/retain"
@@ -35,6 +36,7 @@ type Config struct {
 	// Pools is Worker on a cluster, and nil on one machine.
 	Pools  *pools.Set
 	Fleet  *fleet.Fleet
+	Issuer grants.Issuer
 	Keeper *retain.Keeper
 	Log    *slog.Logger
 	// FirstRetry is the wait after a failed pull or build. It doubles with each failure, up to five minutes.
@@ -106,6 +108,10 @@ func (c *Controller) Observe(change store.Change) {
 	case *v1alpha1.Revision:
 		c.revisions.Add(key)
 		c.sources.Add(store.Beside(obj, obj.Spec.SourceRef.Kind, obj.Spec.SourceRef.Name))
+	case *v1alpha1.ModelGateway:
+		for _, agent := range store.Select[*v1alpha1.Agent](c.Store, store.Referrers(key)) {
+			c.sources.Add(store.KeyOf(agent))
+		}
 	case *v1alpha1.WorkerPool:
 		if change.SpecChanged() {
 			c.observePool(key)

@@ -11,23 +11,32 @@ import (
 // placeholderKey satisfies SDKs that refuse to start without a key. The gateway supplies the real one.
 const placeholderKey = "sluice-placeholder"
 
-// environment returns a container's variables as KEY=VALUE: those that tell of the integrations, then the user's own.
-func environment(in *v1alpha1.Integrations, own []v1alpha1.EnvVar) []string {
-	var env []string
+// Environment returns a container's variables: those that tell of the integrations and of a model gateway's endpoint,
+// which may be nil, then the user's own.
+func Environment(in *v1alpha1.Integrations, endpoint *v1alpha1.ModelEndpoint, own []v1alpha1.EnvVar) []v1alpha1.EnvVar {
+	var env []v1alpha1.EnvVar
 	offer := func(name, value string) {
 		if !slices.ContainsFunc(own, func(v v1alpha1.EnvVar) bool { return v.Name == name }) {
-			env = append(env, name+"="+value)
+			env = append(env, v1alpha1.EnvVar{Name: name, Value: value})
 		}
 	}
-	if model := in.Model; model != nil {
+	model := in.Model
+	if endpoint != nil {
+		model = &v1alpha1.Model{BaseURL: endpoint.BaseURL, Provider: endpoint.Provider}
+	}
+	if model != nil {
 		offer("SLUICE_MODEL_BASE_URL", model.BaseURL)
 		if model.Provider != v1alpha1.ProviderAnthropic {
 			offer("OPENAI_BASE_URL", model.BaseURL)
 			offer("OPENAI_API_KEY", placeholderKey)
 		}
 		if model.Provider != v1alpha1.ProviderOpenAI {
-			// Anthropic's SDKs add /v1 themselves, and OpenAI's do not.
-			offer("ANTHROPIC_BASE_URL", strings.TrimSuffix(strings.TrimSuffix(model.BaseURL, "/"), "/v1"))
+			url := model.BaseURL
+			if endpoint == nil {
+				// Anthropic's SDKs add /v1 themselves, and OpenAI's do not.
+				url = strings.TrimSuffix(strings.TrimSuffix(url, "/"), "/v1")
+			}
+			offer("ANTHROPIC_BASE_URL", url)
 			offer("ANTHROPIC_API_KEY", placeholderKey)
 		}
 	}
@@ -45,8 +54,5 @@ func environment(in *v1alpha1.Integrations, own []v1alpha1.EnvVar) []string {
 		list, _ := json.Marshal(servers)
 		offer("SLUICE_MCP_SERVERS", string(list))
 	}
-	for _, v := range own {
-		env = append(env, v.Name+"="+v.Value)
-	}
-	return env
+	return append(env, own...)
 }

@@ -37,7 +37,7 @@ func Want(r store.Reader, source v1alpha1.Source) Wanted {
 	spec.Inputs = hash(spec)
 	// Pull Secrets matter only while there are images to pin.
 	if obstacle == nil && Latest(r, source, spec.Inputs) == nil {
-		_, obstacle = dockerConfigs(r, source, spec.ImagePullSecrets)
+		_, obstacle = DockerConfigs(r, source, spec.ImagePullSecrets)
 	}
 	if obstacle != nil {
 		spec.Inputs = digest([]byte(obstacle.Message))
@@ -72,8 +72,17 @@ func gather(r store.Reader, source v1alpha1.Source, spec *v1alpha1.RevisionSpec)
 	if agent == nil {
 		return nil
 	}
-	if model := spec.Model; model != nil && model.GatewayRef != nil {
-		return notFound("ModelGateway/%s cannot be resolved, as this daemon serves no model gateways: use model.baseURL", model.GatewayRef.Name)
+	if ref, ok := spec.GatewayRoute(); ok {
+		endpoint, err := grants.Endpoint(r, agent, ref)
+		if err != nil {
+			return notFound("%v", err)
+		}
+		if wanted := spec.Model.Provider; wanted != "" && wanted != endpoint.Provider {
+			return &condition.Readiness{Reason: v1alpha1.ReasonInvalidSpec, Message: fmt.Sprintf(
+				"model.provider is %s, and the route %q of ModelGateway/%s speaks %s: remove model.provider, or use another route",
+				wanted, ref.Route, ref.Gateway, endpoint.Provider)}
+		}
+		spec.ModelEndpoint = &endpoint
 	}
 	spec.Artifacts = slices.Concat(spec.Artifacts, agent.Spec.DeepCopy().Artifacts)
 	return invalid("the agent's artifacts after its template's", v1alpha1.ValidateArtifacts(field.NewPath("artifacts"), spec.Artifacts))
@@ -107,7 +116,9 @@ func invalid(what string, faults field.ErrorList) *condition.Readiness {
 // hash covers what a golden snapshot depends on, and the source's UID, so that a revision belongs to one source.
 func hash(spec v1alpha1.RevisionSpec) string {
 	// The spec is plain data, which always encodes.
-	data, _ := json.Marshal(v1alpha1.RevisionSpec{SourceUID: spec.SourceUID, Workload: spec.Workload, Integrations: spec.Integrations})
+	data, _ := json.Marshal(v1alpha1.RevisionSpec{
+		SourceUID: spec.SourceUID, Workload: spec.Workload, Integrations: spec.Integrations, ModelEndpoint: spec.ModelEndpoint,
+	})
 	return digest(data)
 }
 

@@ -48,7 +48,7 @@ func TestResourcesReachTheWorkerInItsUnits(t *testing.T) {
 	spec := specFor(t, func(t *v1alpha1.SandboxTemplate) {
 		t.Spec.Containers[0].Resources.Requests = v1alpha1.ResourceAmounts{CPU: new(resource.MustParse("1.5")), EphemeralStorage: new(resource.MustParse("2G"))}
 	})
-	got := encodeContainer(spec.Containers[0], &spec.Integrations).GetResources()
+	got := EncodeContainer(spec.Containers[0]).GetResources()
 	assert.Equal(t, []int64{1500, 1 << 30, 2e9}, []int64{got.GetCpuMillis(), got.GetMemoryBytes(), got.GetDiskBytes()})
 }
 
@@ -56,5 +56,5 @@ func TestProviderLimitsTheVariables(t *testing.T) {
 	model := &v1alpha1.Model{BaseURL: "https://llm.test/v1/", Provider: v1alpha1.ProviderAnthropic}
 	assert.Equal(t,
 		[]string{"SLUICE_MODEL_BASE_URL=https://llm.test/v1/", "ANTHROPIC_BASE_URL=https://llm.test", "ANTHROPIC_API_KEY=" + placeholderKey},
-		environment(&v1alpha1.Integrations{Model: model}, nil))
+		EncodeContainer(v1alpha1.Container{Env: Environment(&v1alpha1.Integrations{Model: model}, nil, nil)}).GetEnv())
 }

@@ -22,7 +22,7 @@ func Activation(r store.Reader, revision *v1alpha1.Revision) *workerv1.Activatio
 	pullSecrets, idleTimeout := settings(r, revision)
 	activation := &workerv1.Activation{Namespace: revision.Namespace}
 	// The images are usually cached, so a missing Secret is left for the pull to complain of.
-	activation.DockerConfigs, _ = dockerConfigs(r, revision, pullSecrets)
+	activation.DockerConfigs, _ = DockerConfigs(r, revision, pullSecrets)
 	if idleTimeout > 0 {
 		activation.IdleTimeout = durationpb.New(idleTimeout)
 	}
@@ -48,8 +48,8 @@ func settings(r store.Reader, revision *v1alpha1.Revision) (pullSecrets []v1alph
 	return pullSecrets, idleTimeout
 }
 
-// dockerConfigs returns the pull Secrets that can be used, and an obstacle if one cannot.
-func dockerConfigs(r store.Reader, obj v1alpha1.Object, refs []v1alpha1.LocalRef) (configs [][]byte, obstacle *condition.Readiness) {
+// DockerConfigs returns the pull Secrets that can be used, and an obstacle if one cannot.
+func DockerConfigs(r store.Reader, obj v1alpha1.Object, refs []v1alpha1.LocalRef) (configs [][]byte, obstacle *condition.Readiness) {
 	for _, ref := range refs {
 		switch secret := grants.Secret(r, obj, ref.Name); {
 		case secret == nil:
@@ -68,7 +68,8 @@ func runRequest(r store.Reader, revision *v1alpha1.Revision) (*workerv1.RunReque
 	request := &workerv1.RunRequest{Activation: Activation(r, revision)}
 	request.Activation.Name, request.Activation.Uid, request.Activation.IdleTimeout = revision.Name, string(revision.UID), nil
 	for _, container := range revision.Spec.Containers {
-		request.Containers = append(request.Containers, encodeContainer(container, &revision.Spec.Integrations))
+		container.Env = Environment(&revision.Spec.Integrations, revision.Spec.ModelEndpoint, container.Env)
+		request.Containers = append(request.Containers, EncodeContainer(container))
 	}
 	for _, artifact := range revision.Spec.Artifacts {
 		message := encodeArtifact(artifact)
@@ -86,11 +87,15 @@ func runRequest(r store.Reader, revision *v1alpha1.Revision) (*workerv1.RunReque
 	return request, nil
 }
 
-func encodeContainer(c v1alpha1.Container, integrations *v1alpha1.Integrations) *workerv1.Container {
+// EncodeContainer returns a container as the worker takes it.
+func EncodeContainer(c v1alpha1.Container) *workerv1.Container {
 	message := &workerv1.Container{
 		Name: c.Name, Image: c.Image, Command: c.Command, Args: c.Args, WorkingDir: c.WorkingDir,
-		Env: environment(integrations, c.Env), Resources: &workerv1.Resources{},
-		Readyz: encodeProbe(c.Readyz), AfterRestore: encodeProbe(c.AfterRestore),
+		Resources: &workerv1.Resources{},
+		Readyz:    encodeProbe(c.Readyz), AfterRestore: encodeProbe(c.AfterRestore),
+	}
+	for _, v := range c.Env {
+		message.Env = append(message.Env, v.Name+"="+v.Value)
 	}
 	amounts := c.Resources.Effective()
 	if amounts.CPU != nil {

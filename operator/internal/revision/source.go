@@ -76,7 +76,7 @@ func readinessOf(revision *v1alpha1.Revision) condition.Readiness {
 func (c *Controller) pin(ctx context.Context, worker workerv1.WorkerClient, source v1alpha1.Source, spec v1alpha1.RevisionSpec) (v1alpha1.RevisionSpec, error) {
 	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
 	defer cancel()
-	configs, _ := dockerConfigs(c.Store, source, spec.ImagePullSecrets)
+	configs, _ := DockerConfigs(c.Store, source, spec.ImagePullSecrets)
 	spec = *spec.DeepCopy()
 	pinned := map[string]string{}
 	for i, container := range spec.Containers {

@@ -91,11 +91,17 @@ func (s *service) admit(given []wire.Object) ([]v1alpha1.Object, error) {
 
 // relativeImages finds paths that the daemon would resolve against its own directory, and not the user's.
 func relativeImages(obj v1alpha1.Object) (faults field.ErrorList) {
-	if template, ok := obj.(*v1alpha1.SandboxTemplate); ok {
-		for i, container := range template.Spec.Containers {
-			if ref, err := reference.Parse(container.Image); err == nil && ref.Kind != reference.Registry && !filepath.IsAbs(ref.Location) {
-				faults = append(faults, field.Invalid(field.NewPath("spec", "containers").Index(i).Child("image"), container.Image, "needs an absolute path"))
-			}
+	check := func(at *field.Path, image string) {
+		if ref, err := reference.Parse(image); err == nil && ref.Kind != reference.Registry && !filepath.IsAbs(ref.Location) {
+			faults = append(faults, field.Invalid(at.Child("image"), image, "needs an absolute path"))
+		}
+	}
+	switch obj := obj.(type) {
+	case *v1alpha1.AgentSandbox:
+		check(field.NewPath("spec"), obj.Spec.Image)
+	case *v1alpha1.SandboxTemplate:
+		for i, container := range obj.Spec.Containers {
+			check(field.NewPath("spec", "containers").Index(i), container.Image)
 		}
 	}
 	return faults
@@ -164,6 +170,11 @@ func merge(given, old v1alpha1.Object) (v1alpha1.Object, error) {
 		store.Hold(next)
 	case *v1alpha1.Agent:
 		next.Spec = given.(*v1alpha1.Agent).Spec
+		store.Hold(next)
+	case *v1alpha1.ModelGateway:
+		next.Spec = given.(*v1alpha1.ModelGateway).Spec
+	case *v1alpha1.AgentSandbox:
+		next.Spec = given.(*v1alpha1.AgentSandbox).Spec
 		store.Hold(next)
 	case *v1alpha1.Actor:
 		attempt := next.Spec.Attempt

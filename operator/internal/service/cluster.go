@@ -71,9 +71,10 @@ func (s *service) wake(change store.Change) {
 	}
 }
 
-// grantKinds are those, Secrets aside, from which a source's revision and grants follow.
+// grantKinds are those, Secrets aside, from which revisions and grants follow.
 var grantKinds = []v1alpha1.Kind{
 	v1alpha1.KindEgressPolicy, v1alpha1.KindWorkerPool, v1alpha1.KindSandboxTemplate, v1alpha1.KindAgent, v1alpha1.KindRevision,
+	v1alpha1.KindModelGateway, v1alpha1.KindAgentSandbox,
 }
 
 // needs returns what a call reads or writes, and whether it waits for changes.

@@ -11,6 +11,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/sluice-dev/sluice/egress/model"
 	"github.com/sluice-dev/sluice/internal/printable"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
@@ -23,8 +24,9 @@ import (
 const maxRequestBytes = 128 << 20
 
 // NewHandler returns the control API. It does not authenticate: whoever can reach it may do anything.
-func NewHandler(st store.Store, hub *await.Hub) http.Handler {
-	return (&service{store: st, hub: hub, actors: actor.Requester{Store: st, Hub: hub}}).handler()
+// ledger may be nil.
+func NewHandler(st store.Store, hub *await.Hub, ledger *model.Ledger) http.Handler {
+	return (&service{store: st, hub: hub, ledger: ledger, actors: actor.Requester{Store: st, Hub: hub}}).handler()
 }
 
 func (s *service) handler() http.Handler {
@@ -39,6 +41,7 @@ func (s *service) handler() http.Handler {
 		wire.Delete:  handle(s, anyKind, s.delete),
 		wire.Locate:  handle(s, anyKind, s.locate),
 		wire.Explain: handle(s, anyKind, s.explain),
+		wire.Usage:   handle(s, v1alpha1.KindModelGateway, s.usage),
 		wire.Apply:   handle(s, actors, s.apply),
 		wire.Create:  handle(s, actors, s.create),
 		wire.Suspend: handle(s, actors, s.suspend),

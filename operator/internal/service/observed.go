@@ -62,6 +62,9 @@ func (s secretsAsObserved) observation(key store.Key) (v1alpha1.ObservedSecret, 
 		if grants.IsHolder(s.Store, referrer) {
 			held = append(held, grants.Of(referrer).Secrets...)
 		}
+		if gateway, ok := referrer.(*v1alpha1.ModelGateway); ok {
+			held = append(held, gateway.Status.Secrets...)
+		}
 		switch revision, ok := referrer.(*v1alpha1.Revision); {
 		case ok && revision.Status.Phase == v1alpha1.RevisionFailed:
 			failed = append(failed, revision.Status.AttemptedWith.Secrets...)

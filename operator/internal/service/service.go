@@ -5,11 +5,13 @@ package service
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/sluice-dev/sluice/egress/model"
 	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
@@ -27,6 +29,8 @@ type service struct {
 	store  store.Store
 	hub    *await.Hub
 	actors actor.Requester
+	// ledger is nil on a cluster, whose router reports usage.
+	ledger *model.Ledger
 	// cluster is nil on one machine.
 	cluster Cluster
 }
@@ -77,6 +81,13 @@ func (s *service) events(ctx context.Context, request *wire.Request) ([]control.
 	return events, err
 }
 
+func (s *service) usage(_ context.Context, request *wire.Request) (model.Report, error) {
+	if s.ledger == nil {
+		return model.Report{}, errors.New("no model usage is kept here")
+	}
+	return s.ledger.Report(request.Namespace), nil
+}
+
 func (s *service) locate(ctx context.Context, request *wire.Request) (string, error) {
 	obj, err := s.find(request)
 	if err != nil {
@@ -93,6 +104,8 @@ func (s *service) locate(ctx context.Context, request *wire.Request) (string, er
 			}
 		}
 		return workerid.Actor(obj), nil
+	case *v1alpha1.AgentSandbox:
+		return workerid.Job(obj), nil
 	case *v1alpha1.Revision:
 		return workerid.BuildOf(obj), nil
 	case v1alpha1.Source:
@@ -107,7 +120,7 @@ func (s *service) locate(ctx context.Context, request *wire.Request) (string, er
 			Reason: wanted.Obstacle.Reason, Message: fmt.Sprintf("%s has had no build: %s", keyOf(request), wanted.Obstacle.Message),
 		}
 	}
-	return "", fmt.Errorf("%s has no sandbox: name an actor, a SandboxTemplate, an Agent or a revision", keyOf(request))
+	return "", fmt.Errorf("%s has no sandbox: name an actor, an AgentSandbox, a SandboxTemplate, an Agent or a revision", keyOf(request))
 }
 
 func (s *service) revisionOf(obj v1alpha1.Object, name string) *v1alpha1.Revision {
@@ -130,6 +143,9 @@ func (s *service) policyOf(obj v1alpha1.Object) (*policy.Policy, error) {
 	switch obj := obj.(type) {
 	case *v1alpha1.EgressPolicy:
 		return policy.New(0, obj.Rules())
+	case *v1alpha1.AgentSandbox:
+		// A job that has ended has no grants, and the question is what another run would be allowed.
+		return grants.MergeJob(new(grants.OfJob(s.store, obj)))
 	case v1alpha1.Source:
 		return grants.Merge(new(revision.Want(s.store, obj).Spec), grants.Of(obj))
 	case *v1alpha1.Revision:
@@ -140,5 +156,5 @@ func (s *service) policyOf(obj v1alpha1.Object) (*policy.Policy, error) {
 		}
 		return nil, fmt.Errorf("%s has no revision yet, and so no policy: ask about its source", store.KeyOf(obj))
 	}
-	return nil, fmt.Errorf("%s has no policy: name an actor, a SandboxTemplate, an Agent or an EgressPolicy", store.KeyOf(obj))
+	return nil, fmt.Errorf("%s has no policy: name an actor, an AgentSandbox, a SandboxTemplate, an Agent or an EgressPolicy", store.KeyOf(obj))
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/gateways"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/store"
@@ -39,6 +40,12 @@ func (s *service) awaitDependents(ctx context.Context, keys []store.Key, inForce
 	for _, key := range keys {
 		dependents.Insert(s.dependents(key)...)
 	}
+	// A gateway comes first, since the hops to it follow from its status.
+	for key := range dependents {
+		if err := s.awaitGateway(ctx, key); err != nil {
+			return err
+		}
+	}
 	for key := range dependents {
 		if err := s.awaitHolder(ctx, key, inForce); err != nil {
 			return err
@@ -53,17 +60,28 @@ func (s *service) awaitDependents(ctx context.Context, keys []store.Key, inForce
 	return errors.Join(errs...)
 }
 
-// dependents returns the sources and revisions that a change of key bears on, ordered by name.
+// dependents returns the objects that a change of key bears on, ordered by name.
 func (s *service) dependents(key store.Key) []store.Key {
 	var keys []store.Key
 	for _, referrer := range s.store.Select(store.Referrers(key)) {
+		if revision, ok := referrer.(*v1alpha1.Revision); ok && key.Kind == v1alpha1.KindModelGateway {
+			referrer = grants.HolderOf(s.store, revision)
+		}
 		keys = append(keys, store.KeyOf(referrer))
 	}
 	slices.SortFunc(keys, func(a, b store.Key) int { return strings.Compare(a.String(), b.String()) })
-	if key.Kind.IsSource() {
+	if key.Kind.IsSource() || key.Kind == v1alpha1.KindAgentSandbox || key.Kind == v1alpha1.KindModelGateway {
 		keys = slices.Insert(keys, 0, key)
 	}
 	return keys
+}
+
+// awaitGateway returns at once for a key of any other kind.
+func (s *service) awaitGateway(ctx context.Context, key store.Key) error {
+	return s.hub.Until(ctx, func() (bool, error) {
+		gateway := store.Get[*v1alpha1.ModelGateway](s.store, key)
+		return gateway == nil || gateway.DeletionTimestamp != nil || gateways.Current(s.store, gateway), nil
+	}, key)
 }
 
 // awaitHolder judges by the inputs that the grants record, and never by a condition, which may be from before.
@@ -118,7 +136,7 @@ func (s *service) warn(results []control.Applied) {
 			result := &results[i]
 			subject := store.Key{Kind: result.Kind, Namespace: result.Namespace, Name: result.Name}
 			for _, key := range s.dependents(subject) {
-				source := store.Get[v1alpha1.Source](s.store, key)
+				source := store.Get[v1alpha1.Grantee](s.store, key)
 				if source != nil && (key == subject) == own && !reported.Has(key) {
 					reported.Insert(key)
 					result.Warnings = append(result.Warnings, warnings(source)...)
@@ -128,7 +146,7 @@ func (s *service) warn(results []control.Applied) {
 	}
 }
 
-func warnings(source v1alpha1.Source) []string {
+func warnings(source v1alpha1.Grantee) []string {
 	var all []string
 	key, persisted := store.KeyOf(source), grants.Of(source)
 	if w := persisted.Withheld; w != nil {

@@ -46,8 +46,8 @@ func applyIsAllOrNothing(w *world) {
 		w.False(w.exists("egresspolicy/good"))
 	}
 	w.ErrorContains(w.client.Delete(w.ctx, v1alpha1.KindRevision, ns, w.source(coder).ReadyRevision, false), "goes by itself")
-	_, err := w.client.List(w.ctx, "ModelGateway", ns)
-	w.ErrorContains(err, "not supported")
+	_, err := w.client.List(w.ctx, "Gateway", ns)
+	w.ErrorContains(err, "unknown kind")
 }
 
 func dryRunStoresNothing(w *world) {

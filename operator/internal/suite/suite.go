@@ -19,7 +19,7 @@ type NewStore func(testing.TB) store.Store
 func Run(t *testing.T, newStore NewStore) {
 	for group, tests := range map[string][]func(*world){
 		"Grants": grantTests, "Revisions": revisionTests, "Actors": actorTests,
-		"Recovery": recoveryTests, "Router": routerTests, "Control": controlTests, "Spares": spareTests,
+		"Recovery": recoveryTests, "Router": routerTests, "Control": controlTests, "Jobs": jobTests, "Spares": spareTests,
 	} {
 		t.Run(group, func(t *testing.T) {
 			for _, test := range tests {

@@ -28,6 +28,7 @@ const (
 	Fork    = "fork"
 	Locate  = "locate"
 	Explain = "explain"
+	Usage   = "usage"
 )
 
 // Request holds the arguments of any call.

@@ -17,12 +17,16 @@ import (
 const (
 	actorPrefix    = "actor-"
 	buildPrefix    = "build-"
+	jobPrefix      = "job-"
 	goldenPrefix   = "golden-"
 	snapshotPrefix = "state-"
 )
 
 // Actor returns the id of an actor, for all of its sandboxes.
 func Actor(actor *v1alpha1.Actor) string { return actorPrefix + string(actor.UID) }
+
+// Job returns the id of a job on one machine.
+func Job(job *v1alpha1.AgentSandbox) string { return jobPrefix + string(job.UID) }
 
 // Build returns the id of the golden builds of a source's runtime inputs. It is known before their images are pinned.
 func Build(source types.UID, inputs string) string {
@@ -51,10 +55,12 @@ func Golden(revision *v1alpha1.Revision) string {
 // NewSnapshot returns an unused name for an actor's snapshot.
 func NewSnapshot() string { return snapshotPrefix + uuid.NewString() }
 
-// Owners returns the actor or the revisions that an id belongs to. ours is false for an id that someone else chose.
+// Owners returns the actor, the job or the revisions that an id belongs to. ours is false for an id that someone else chose.
 func Owners(r store.Reader, id string) (owners []v1alpha1.Object, ours bool) {
-	if uid, ok := strings.CutPrefix(id, actorPrefix); ok {
-		return r.Select(store.WithUID(types.UID(uid))), true
+	for _, prefix := range []string{actorPrefix, jobPrefix} {
+		if uid, ok := strings.CutPrefix(id, prefix); ok {
+			return r.Select(store.WithUID(types.UID(uid))), true
+		}
 	}
 	rest, ok := strings.CutPrefix(id, buildPrefix)
 	source, inputs, _ := strings.Cut(rest, ".")

@@ -63,6 +63,13 @@ func places() []place {
 		return document(v1alpha1.KindAgent, "x", "templateRef: {name: t}, "+fields)
 	}
 	server := func(fields string) string { return agent("mcpServers: [{name: m, " + fields + "}]") }
+	job := func(fields string) string {
+		return document(v1alpha1.KindAgentSandbox, "x", "image: r.test/a, "+fields)
+	}
+	gateway := func(spec string) string { return document(v1alpha1.KindModelGateway, "x", spec) }
+	const ownRoute, external = `provider: openai, baseURL: "https://a.test"`, "external: {service: {name: s}}, "
+	route := func(fields string) string { return gateway("routes: [{name: r, " + ownRoute + ", " + fields + "}]") }
+	const through = "modelEgress: gateway, modelGatewayRef: {name: g}"
 	type values = map[verdict][]string
 
 	headers := values{
@@ -220,6 +227,46 @@ func places() []place {
 			good:      {"", numbered(256, "k%d: "+long(1024)), ".a_B: ''"},
 			bad:       {numbered(257, "k%d: v"), "'..': a", "a/b: c", "a: " + long(v1alpha1.MaxParamBytes+1)},
 			beyondCEL: {"a: " + strings.Repeat("é", v1alpha1.MaxParamBytes/2+1)},
+		}},
+		{document(v1alpha1.KindAgentSandbox, hole, "image: r.test/a"), "name", values{good: {long(63)}, bad: {long(64), "a.b"}}},
+		{document(v1alpha1.KindAgentSandbox, "x", `image: "HOLE"`), "image", values{bad: {"", "A"}, localOnly: {"dir:/a"}}},
+		{job("egressPolicyRefs: [HOLE]"), "egressPolicyRefs", refs},
+		{job("serviceAccountName: HOLE"), "serviceAccountName", values{good: {"a.b"}, bad: {"A"}}},
+		{job(hole), "spec", values{
+			good: {
+				"modelEgress: direct, restrictEgress: false", through, through + ", route: r, restrictEgress: true",
+				"activeDeadlineSeconds: 1, ttlSecondsAfterFinished: 0, command: [a], env: [{name: A}], resources: {memory: 1Gi}",
+			},
+			bad: {
+				"modelEgress: proxy", "modelEgress: gateway", "modelGatewayRef: {name: g}", "route: r", "restrictEgress: true", through + ", route: R",
+				"activeDeadlineSeconds: 0", "ttlSecondsAfterFinished: -1", "workingDir: a", "resources: {memory: 1}",
+			},
+		}},
+		{document(v1alpha1.KindModelGateway, hole, "routes: [{name: r, "+ownRoute+"}]"), "name", values{good: {long(63)}, bad: {long(64), "a.b"}}},
+		{gateway(`routes: [{name: r, provider: anthropic, baseURL: "HOLE"}]`), "baseURL", values{good: {"https://a.test/v1"}, bad: urls[bad], beyondCEL: {"https://a.test#b"}}},
+		{gateway(hole), "routes", values{
+			good: {"routes: [" + numbered(64, "{name: r%d, "+ownRoute+"}") + "]", external + "routes: [{name: r, provider: openai, path: /a/v1}]"},
+			bad: {
+				"routes: []", "routes: [" + numbered(65, "{name: r%d, "+ownRoute+"}") + "]", "routes: [{name: r, " + ownRoute + "}, {name: r, " + ownRoute + "}]",
+				"routes: [{name: r, provider: openai}]", "routes: [{name: r, provider: other, baseURL: 'https://a.test'}]",
+				external + "routes: [{name: r, provider: openai}]", external + "routes: [{name: r, provider: openai, path: /a/../b}]",
+				external + "routes: [{name: r, provider: openai, path: /a, model: m}]",
+			},
+		}},
+		{gateway("external: {service: {HOLE}}, routes: [{name: r, provider: openai, path: /}]"), "service", values{
+			good: {"namespace: n1, name: s, port: 80"}, bad: {"name: a.b", "name: s, port: 65536", "namespace: A, name: s"},
+		}},
+		{route(hole), "routes", values{
+			good: {
+				`model: m, ` + key + `, budgetUSD: "5.00", pricing: {input: "2.50", output: "10"}, rateLimit: {requestsPerMinute: 1, perCaller: true}`,
+				`guardrails: {denyPatterns: [a+], maxOutputTokens: 1, headers: {X-A: b}, webhook: {url: "https://a.test", timeoutSeconds: 60}}`,
+			},
+			bad: {
+				"path: /a", `budgetUSD: "5"`, `pricing: {input: "-1"}`, `pricing: {input: "1e3"}`, "pricing: {input: 1}", "rateLimit: {tokensPerMinute: -1}",
+				"secretKeyRef: {name: s}", `model: "a\n"`, `guardrails: {denyPatterns: [""]}`, "guardrails: {maxTokensField: a}",
+				"guardrails: {webhook: {url: a.test}}", `guardrails: {webhook: {url: "https://a.test", timeoutSeconds: 61}}`,
+			},
+			beyondCEL: {`guardrails: {denyPatterns: ["("]}`, "guardrails: {headers: {Authorization: a}}"},
 		}},
 		{document(v1alpha1.KindWorkerPool, hole, ""), "name", values{good: {long(63)}, bad: {long(64), "a.b"}}},
 		{document(v1alpha1.KindWorkerPool, "x", hole), "spec", values{

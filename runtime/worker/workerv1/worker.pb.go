@@ -140,6 +140,8 @@ type ResolveImageRequest struct {
 	Image string                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
 	// The contents of Docker config files, tried before the worker's own.
 	DockerConfigs [][]byte `protobuf:"bytes,2,rep,name=docker_configs,json=dockerConfigs,proto3" json:"docker_configs,omitempty"`
+	// Also fetch and unpack the image, so that a Run of it need not.
+	Pull          bool `protobuf:"varint,3,opt,name=pull,proto3" json:"pull,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -186,6 +188,13 @@ func (x *ResolveImageRequest) GetDockerConfigs() [][]byte {
 		return x.DockerConfigs
 	}
 	return nil
+}
+
+func (x *ResolveImageRequest) GetPull() bool {
+	if x != nil {
+		return x.Pull
+	}
+	return false
 }
 
 type ResolveImageResponse struct {
@@ -4011,10 +4020,11 @@ var File_runtime_worker_workerv1_worker_proto protoreflect.FileDescriptor
 
 const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\n" +
-	"$runtime/worker/workerv1/worker.proto\x12\x10sluice.worker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"R\n" +
+	"$runtime/worker/workerv1/worker.proto\x12\x10sluice.worker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"f\n" +
 	"\x13ResolveImageRequest\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12%\n" +
-	"\x0edocker_configs\x18\x02 \x03(\fR\rdockerConfigs\".\n" +
+	"\x0edocker_configs\x18\x02 \x03(\fR\rdockerConfigs\x12\x12\n" +
+	"\x04pull\x18\x03 \x01(\bR\x04pull\".\n" +
 	"\x14ResolveImageResponse\x12\x16\n" +
 	"\x06pinned\x18\x01 \x01(\tR\x06pinned\",\n" +
 	"\x12RemoveImageRequest\x12\x16\n" +

@@ -766,14 +766,16 @@ spec:
                     - name
                     type: object
                   provider:
-                    description: Provider limits the SDK variables that the workload
-                      gets to one API's. By default it gets those of both.
+                    description: |-
+                      Provider limits the SDK variables that the workload gets to one API's. By default it gets those of both, and
+                      with GatewayRef those of the route's.
                     enum:
                     - openai
                     - anthropic
                     type: string
                   route:
-                    description: Route names a route of GatewayRef.
+                    description: Route names a route of GatewayRef. The default is
+                      "default".
                     type: string
                 type: object
                 x-kubernetes-validations:
@@ -791,6 +793,25 @@ spec:
                 - fieldPath: .authentication
                   message: a credential needs an exact https origin
                   rule: '!has(self.authentication) || !has(self.baseURL) || self.baseURL.matches(''(?i)^https:'')'
+              modelEndpoint:
+                description: ModelEndpoint is what model.gatewayRef stood for when
+                  the revision was made.
+                properties:
+                  baseURL:
+                    description: BaseURL is what the provider's SDKs are given.
+                    type: string
+                  gateway:
+                    type: string
+                  provider:
+                    type: string
+                  route:
+                    type: string
+                required:
+                - baseURL
+                - gateway
+                - provider
+                - route
+                type: object
               port:
                 description: Port is where the router sends requests. The default
                   is the first readyz port.
@@ -942,6 +963,37 @@ spec:
                       at least.
                     format: int64
                     type: integer
+                  direct:
+                    description: Direct is a job's access to port 443 of any address.
+                    type: boolean
+                  hops:
+                    description: Hops lead to the routes of model gateways that the
+                      job, or the source's revisions, refer to.
+                    items:
+                      description: ModelHop is the way to one route of a model gateway.
+                      properties:
+                        address:
+                          description: Address is that of the gateway's Service, on
+                            a cluster.
+                          type: string
+                        baseURL:
+                          description: BaseURL is what the provider's SDKs are given.
+                          type: string
+                        external:
+                          type: boolean
+                        gateway:
+                          type: string
+                        provider:
+                          type: string
+                        route:
+                          type: string
+                      required:
+                      - baseURL
+                      - gateway
+                      - provider
+                      - route
+                      type: object
+                    type: array
                   observedGeneration:
                     description: ObservedGeneration is the generation whose egressPolicyRefs
                       were resolved.
@@ -994,8 +1046,8 @@ spec:
                       type: object
                     type: array
                   version:
-                    description: Version grows whenever Rules change or one of Secrets
-                      does. It is the policy version of the actors.
+                    description: Version grows whenever Rules, Hops or Direct change,
+                      or one of Secrets does. It is the policy version of the actors.
                     format: int64
                     type: integer
                   withheld:

@@ -675,6 +675,37 @@ spec:
                       at least.
                     format: int64
                     type: integer
+                  direct:
+                    description: Direct is a job's access to port 443 of any address.
+                    type: boolean
+                  hops:
+                    description: Hops lead to the routes of model gateways that the
+                      job, or the source's revisions, refer to.
+                    items:
+                      description: ModelHop is the way to one route of a model gateway.
+                      properties:
+                        address:
+                          description: Address is that of the gateway's Service, on
+                            a cluster.
+                          type: string
+                        baseURL:
+                          description: BaseURL is what the provider's SDKs are given.
+                          type: string
+                        external:
+                          type: boolean
+                        gateway:
+                          type: string
+                        provider:
+                          type: string
+                        route:
+                          type: string
+                      required:
+                      - baseURL
+                      - gateway
+                      - provider
+                      - route
+                      type: object
+                    type: array
                   observedGeneration:
                     description: ObservedGeneration is the generation whose egressPolicyRefs
                       were resolved.
@@ -727,8 +758,8 @@ spec:
                       type: object
                     type: array
                   version:
-                    description: Version grows whenever Rules change or one of Secrets
-                      does. It is the policy version of the actors.
+                    description: Version grows whenever Rules, Hops or Direct change,
+                      or one of Secrets does. It is the policy version of the actors.
                     format: int64
                     type: integer
                   withheld:

@@ -5,6 +5,13 @@
 - --listen=:7443
 - --metrics=:9090
 {{ include "sluice.enrolmentArgs" . }}
+{{- include "sluice.egressArgs" . }}
+{{- range .Values.egress.insecureRegistries }}
+- {{ include "sluice.literal" (print "--insecure-registry=" .) }}
+{{- end }}
+{{- end }}
+
+{{- define "sluice.egressArgs" -}}
 {{- with .Values.egress }}
 {{- if .upstreamCA }}
 - --upstream-ca=/etc/sluice/upstream/ca.pem
@@ -17,9 +24,6 @@
 {{- end }}
 {{- range .allowCIDRs }}
 - {{ include "sluice.literal" (print "--allow-cidr=" .) }}
-{{- end }}
-{{- range .insecureRegistries }}
-- {{ include "sluice.literal" (print "--insecure-registry=" .) }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -13,6 +13,7 @@ spec:
         {{- include "sluice.selector" "operator" | nindent 8 }}
       annotations:
         sluice.dev/worker-template: {{ include "sluice.workerTemplate" . | sha256sum | quote }}
+        sluice.dev/model-gateway-template: {{ include "sluice.modelGatewayTemplate" . | sha256sum | quote }}
     spec:
       serviceAccountName: sluice-operator
       {{- include "sluice.placement" (list . .Values.operator) | nindent 6 }}
@@ -23,12 +24,16 @@ spec:
           args:
             - operator
             - --worker-template=/etc/sluice/worker/template.yaml
+            - --model-gateway-template=/etc/sluice/worker/model-gateway.yaml
             - --metrics=:9090
+            {{- if .Values.egress.upstreamProxy }}
+            - --upstream-proxy=$(UPSTREAM_PROXY)
+            {{- end }}
             {{- with .Values.secretLabel }}
             - {{ include "sluice.literal" (print "--secret-label=" .) }}
             {{- end }}
           env:
-            {{- include "sluice.env" . | nindent 12 }}
+            {{- include "sluice.workerEnv" . | nindent 12 }}
           ports:
             - {name: https, containerPort: 7443}
             - {name: metrics, containerPort: 9090}

@@ -5,7 +5,7 @@ metadata:
   name: sluice-view
 rules:
   - apiGroups: [sluice.dev]
-    resources: [actors, agents, egresspolicies, revisions, sandboxtemplates, workerpools]
+    resources: [actors, agents, agentsandboxes, egresspolicies, modelgateways, revisions, sandboxtemplates, workerpools]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [events]
@@ -16,14 +16,18 @@ rules:
   - apiGroups: [streams.sluice.dev]
     resources: [actors/egress, revisions/egress, pods/egress]
     verbs: [watch]
+  - apiGroups: [streams.sluice.dev]
+    resources: [modelusage]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: sluice-edit
 rules:
+  # An AgentSandbox is a pod, and can run as any ServiceAccount of its namespace.
   - apiGroups: [sluice.dev]
-    resources: [actors, agents, egresspolicies, sandboxtemplates]
+    resources: [actors, agents, agentsandboxes, egresspolicies, modelgateways, sandboxtemplates]
     verbs: [get, list, watch, create, update, patch, delete]
   # A pool makes privileged pods, so it is an administrator's to write.
   - apiGroups: [sluice.dev]
@@ -38,6 +42,9 @@ rules:
   - apiGroups: [streams.sluice.dev]
     resources: [actors/egress, revisions/egress, pods/egress]
     verbs: [watch]
+  - apiGroups: [streams.sluice.dev]
+    resources: [modelusage]
+    verbs: [list]
   - apiGroups: [streams.sluice.dev]
     resources: [actors/exec]
     verbs: [get, create]

@@ -13,6 +13,8 @@ metadata:
 data:
   template.yaml: |
     {{- include "sluice.workerTemplate" . | nindent 4 }}
+  model-gateway.yaml: |
+    {{- include "sluice.modelGatewayTemplate" . | nindent 4 }}
 {{- if or .Values.egress.upstreamCA .Values.egress.upstreamProxy }}
 ---
 # A Secret, since a proxy's URL may hold a password.

@@ -1,0 +1,44 @@
+//go:build !lean
+
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-dev/sluice/egress/gateway"
+	"github.com/sluice-dev/sluice/operator/cluster"
+)
+
+func modelGatewayCommand() *cobra.Command {
+	f, config := &planeFlags{}, cluster.ModelGatewayConfig{PodName: os.Getenv("POD_NAME")}
+	command := &cobra.Command{
+		Use:   "model-gateway --name NAME",
+		Short: "Run the pod of a cluster's ModelGateway",
+		Long:  "Run the pod of a cluster's ModelGateway. The operator starts it.",
+		Args:  arguments(0, 0),
+		RunE: func(*cobra.Command, []string) error {
+			if config.Name == "" {
+				return errors.New("a model gateway needs --name NAME")
+			}
+			egress, err := f.host.gatewayConfig()
+			if err != nil {
+				return err
+			}
+			return f.runInPod(func(ctx context.Context, process cluster.Process) (err error) {
+				egress.OwnListeners, config.Process = f.listeners, process
+				if config.Upstream, err = gateway.NewUpstream(egress); err != nil {
+					return err
+				}
+				return cluster.RunModelGateway(ctx, config)
+			})
+		},
+	}
+	command.Flags().StringVar(&config.Name, "name", "", "the `NAME` of the gateway's Secret, ConfigMap and Lease")
+	f.host.registerEgress(command.Flags())
+	f.register(command.Flags(), ":8080")
+	return command
+}

@@ -1,0 +1,31 @@
+{{/* The PodTemplateSpec from which the operator makes the pod of a ModelGateway. It adds the pod's own account. */}}
+{{- define "sluice.modelGatewayTemplate" -}}
+metadata:
+  annotations:
+    {{- include "sluice.workerAnnotations" . | nindent 4 }}
+spec:
+  enableServiceLinks: false
+  {{- include "sluice.placement" (list . .Values.modelGateway) | nindent 2 }}
+  containers:
+    - name: gateway
+      {{- include "sluice.image" . | nindent 6 }}
+      args:
+        - model-gateway
+        - --metrics=:9090
+        {{- include "sluice.egressArgs" . | nindent 8 }}
+      env:
+        {{- include "sluice.workerEnv" . | nindent 8 }}
+      ports:
+        - {name: http, containerPort: 8080, protocol: TCP}
+        - {name: metrics, containerPort: 9090, protocol: TCP}
+      {{- include "sluice.probes" . | nindent 6 }}
+      {{- include "sluice.unprivileged" . | nindent 6 }}
+      resources: {{ toJson .Values.modelGateway.resources }}
+  {{- if .Values.egress.upstreamCA }}
+      volumeMounts:
+        - {name: upstream, mountPath: /etc/sluice/upstream, readOnly: true}
+  volumes:
+    - name: upstream
+      secret: {secretName: sluice-upstream, items: [{key: ca.pem, path: ca.pem}]}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,132 @@
+package v1alpha1
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/sluice-dev/sluice/egress/policy"
+)
+
+// MaxRoutes is the most routes that a ModelGateway has.
+const MaxRoutes = 64
+
+func (f *faults) agentSandbox(spec *field.Path, s *AgentSandboxSpec) {
+	f.container(spec, new(s.Container()))
+	f.refs(spec.Child("imagePullSecrets"), s.ImagePullSecrets, maxPullSecrets)
+	f.refs(spec.Child("egressPolicyRefs"), s.EgressPolicyRefs, MaxPolicyRefs)
+	if s.ServiceAccountName != "" {
+		f.name(spec.Child("serviceAccountName"), s.ServiceAccountName, validation.DNS1123SubdomainMaxLength)
+	}
+	if n := s.ActiveDeadlineSeconds; n != nil && *n < 1 {
+		f.add(spec.Child("activeDeadlineSeconds"), "%d is not positive: write 1 or more, or leave it out for no deadline", *n)
+	}
+	if n := s.TTLSecondsAfterFinished; n != nil && *n < 0 {
+		f.add(spec.Child("ttlSecondsAfterFinished"), "cannot be negative: write 0 or more, or leave it out for never")
+	}
+	f.ref(spec.Child("modelGatewayRef"), s.ModelGatewayRef)
+	if s.Route != "" {
+		f.label(spec.Child("route"), s.Route)
+	}
+	needsGateway := func(name string, set bool) {
+		if set {
+			f.add(spec.Child(name), "needs `modelEgress: gateway`: add that, or remove %s", name)
+		}
+	}
+	switch s.ModelEgress {
+	case ModelEgressDirect:
+		needsGateway("modelGatewayRef", s.ModelGatewayRef != nil)
+		needsGateway("route", s.Route != "")
+		needsGateway("restrictEgress", s.RestrictEgress)
+	case ModelEgressGateway:
+		if s.ModelGatewayRef == nil {
+			f.add(spec.Child("modelGatewayRef"), "is missing: write {name: NAME}, with the name of a ModelGateway")
+		}
+	default:
+		f.add(spec.Child("modelEgress"), "%q is not a mode: write %s or %s", s.ModelEgress, ModelEgressDirect, ModelEgressGateway)
+	}
+}
+
+func (f *faults) agentSandboxUpdate(next, old AgentSandboxSpec) {
+	next.EgressPolicyRefs, next.TTLSecondsAfterFinished = old.EgressPolicyRefs, old.TTLSecondsAfterFinished
+	if !equality.Semantic.DeepEqual(next, old) {
+		f.add(field.NewPath("spec"), "only egressPolicyRefs and ttlSecondsAfterFinished can change: delete the AgentSandbox first, or use another name")
+	}
+}
+
+func (f *faults) modelGateway(spec *field.Path, g *ModelGateway) {
+	if g.Spec.External != nil {
+		at, service := spec.Child("external", "service"), g.ExternalService()
+		f.label(at.Child("namespace"), service.Namespace)
+		f.label(at.Child("name"), service.Name)
+		f.port(at.Child("port"), service.Port)
+	}
+	routes := g.Spec.Routes
+	f.count(spec.Child("routes"), len(routes), 1, MaxRoutes)
+	for i := range routes {
+		at, route, before := spec.Child("routes").Index(i), &routes[i], len(f.list)
+		f.label(at.Child("name"), route.Name)
+		if slices.IndexFunc(routes, func(r ModelRoute) bool { return r.Name == route.Name }) < i {
+			f.add(at.Child("name"), "two routes are named %q: rename one", route.Name)
+		}
+		f.provider(at.Child("provider"), route.Provider)
+		if g.Spec.External != nil {
+			f.externalRoute(at, route)
+		} else if f.ownRoute(at, route); len(f.list) == before {
+			f.served(at, route)
+		}
+	}
+}
+
+func (f *faults) provider(at *field.Path, provider string) {
+	if provider != ProviderOpenAI && provider != ProviderAnthropic {
+		f.add(at, "%q is not a provider: write %s or %s", provider, ProviderOpenAI, ProviderAnthropic)
+	}
+}
+
+func (f *faults) externalRoute(at *field.Path, r *ModelRoute) {
+	if r.Path == "" {
+		f.add(at.Child("path"), "is missing: write where the external gateway serves this route, such as /v1")
+	} else {
+		for _, fault := range ruleFaults(policy.Rule{Origin: "*", Paths: []string{r.Path}}.Validate()) {
+			f.check(at.Child("path"), fault.Err)
+		}
+	}
+	if *r != (ModelRoute{Name: r.Name, Provider: r.Provider, Path: r.Path}) {
+		f.add(at, "Sluice does not govern an external gateway: give the route a name, a provider and a path alone")
+	}
+}
+
+func (f *faults) ownRoute(at *field.Path, r *ModelRoute) {
+	if r.Path != "" {
+		f.add(at.Child("path"), "is for an external gateway: remove it, or add spec.external")
+	}
+	f.url(at.Child("baseURL"), r.BaseURL, "secretKeyRef")
+	if ref := r.SecretKeyRef; ref != nil {
+		f.ref(at.Child("secretKeyRef"), &LocalRef{Name: ref.Name})
+		f.fileName(at.Child("secretKeyRef", "key"), ref.Key)
+	}
+	if r.Guardrails == nil || r.Guardrails.Webhook == nil {
+		return
+	}
+	at, webhook := at.Child("guardrails", "webhook"), r.Guardrails.Webhook
+	f.url(at.Child("url"), webhook.URL, "secretKeyRef, which is for the provider alone")
+	if webhook.TimeoutSeconds < 0 || webhook.TimeoutSeconds > 60 {
+		f.add(at.Child("timeoutSeconds"), "%d is out of range: write 1 to 60", webhook.TimeoutSeconds)
+	}
+}
+
+// served adds what the gateway itself would refuse. Each line of its error begins with a field.
+func (f *faults) served(at *field.Path, r *ModelRoute) {
+	joined, ok := r.Served().Validate().(interface{ Unwrap() []error })
+	if !ok {
+		return
+	}
+	for _, err := range joined.Unwrap() {
+		name, detail, _ := strings.Cut(err.Error(), ": ")
+		f.add(at.Child(name), "%s", detail)
+	}
+}

@@ -1,0 +1,196 @@
+package cluster
+
+import (
+	"context"
+	"crypto/ed25519"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/sluice-dev/sluice/egress/model"
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/gateways"
+	"github.com/sluice-dev/sluice/operator/store"
+)
+
+const (
+	componentGateway = "model-gateway"
+	// gatewayLabel holds the name that all of a gateway's objects have, and gatewayNamespaceLabel and gatewayNameLabel
+	// hold the gateway's own.
+	gatewayLabel          = "sluice.dev/model-gateway"
+	gatewayNamespaceLabel = "sluice.dev/model-gateway-namespace"
+	gatewayNameLabel      = "sluice.dev/model-gateway-name"
+	settingsKey           = "gateway.json"
+)
+
+// gatewaySettings is what the operator tells a gateway's pod, in a Secret.
+type gatewaySettings struct {
+	Namespace string        `json:"namespace"`
+	Name      string        `json:"name"`
+	Routes    []model.Route `json:"routes"`
+	// Key verifies identities, and cannot make one.
+	Key ed25519.PublicKey `json:"key"`
+	// Refuse holds the addresses of Sluice's own pods and Services.
+	Refuse []netip.Addr `json:"refuse"`
+	Fold   []string     `json:"fold,omitempty"`
+}
+
+// gatewayHost runs each gateway in Sluice's namespace, where its users can reach neither its keys nor its ledger. Its
+// pod has an account of its own, with rights to that gateway's objects alone.
+type gatewayHost struct {
+	objects   objectAPI
+	store     store.Reader
+	namespace string
+	template  corev1.PodTemplateSpec
+	key       ed25519.PublicKey
+	own       func() []netip.Addr
+}
+
+// gatewayOf returns the gateway that one of Sluice's own objects is for. Its name is empty if there is none.
+func gatewayOf(obj metav1.Object) store.Key {
+	return store.Key{Kind: v1alpha1.KindModelGateway, Namespace: obj.GetLabels()[gatewayNamespaceLabel], Name: obj.GetLabels()[gatewayNameLabel]}
+}
+
+func (h *gatewayHost) meta(key store.Key) metav1.ObjectMeta {
+	meta := ownMeta(h.namespace, "models-"+setName(client.ObjectKey{Namespace: key.Namespace, Name: key.Name}))
+	meta.Labels = labels.Merge(meta.Labels, labels.Set{
+		componentLabel: componentGateway, gatewayLabel: meta.Name, gatewayNamespaceLabel: key.Namespace, gatewayNameLabel: key.Name,
+	})
+	return meta
+}
+
+// Serve implements gateways.Host.
+func (h *gatewayHost) Serve(ctx context.Context, gateway *v1alpha1.ModelGateway, routes []model.Route) (gateways.Standing, error) {
+	key := store.KeyOf(gateway)
+	if gateway.Spec.External != nil {
+		standing, err := h.external(ctx, gateway)
+		return standing, errors.Join(err, h.Remove(ctx, key))
+	}
+	if len(h.template.Spec.Containers) == 0 {
+		return gateways.Standing{}, errors.New("the operator has no --model-gateway-template: upgrade the chart")
+	}
+	ledger := &corev1.ConfigMap{ObjectMeta: h.meta(key)}
+	if err := h.objects.apply(ctx, ledger); err != nil {
+		return gateways.Standing{}, err
+	}
+	entries, _ := decodeLedger(ledger) // The pod refuses to start on a ledger that cannot be read, and says so.
+	settings, err := json.Marshal(gatewaySettings{
+		Namespace: key.Namespace, Name: key.Name, Routes: routes, Key: h.key, Refuse: h.own(), Fold: gateways.Foldable(h.store, gateway, entries),
+	})
+	if err != nil {
+		return gateways.Standing{}, err
+	}
+	service, deployment := h.service(key), h.deployment(key)
+	secret := &corev1.Secret{ObjectMeta: h.meta(key), Data: map[string][]byte{settingsKey: settings}}
+	for _, obj := range append(h.access(key), secret, service, deployment) {
+		if err := h.objects.apply(ctx, obj); err != nil {
+			return gateways.Standing{}, err
+		}
+	}
+	standing := gateways.Standing{Backend: backendOf(gateway, service, service.Spec.Ports[0])}
+	if deployment.Status.AvailableReplicas == 0 {
+		standing.Obstacle = new(condition.Preparing(fmt.Sprintf("its pod is not ready: see `kubectl -n %s get pods -l %s=%s`", h.namespace, gatewayLabel, deployment.Name)))
+	}
+	return standing, nil
+}
+
+// access returns what a gateway's pod needs until it has saved its ledger. The account is made first and deleted last,
+// so that it marks every gateway that has any object left.
+func (h *gatewayHost) access(key store.Key) []client.Object {
+	name := h.meta(key).Name
+	allow := func(group, resource string, verbs ...string) rbacv1.PolicyRule {
+		return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, ResourceNames: []string{name}, Verbs: verbs}
+	}
+	return []client.Object{
+		&corev1.ServiceAccount{ObjectMeta: h.meta(key)},
+		&rbacv1.Role{ObjectMeta: h.meta(key), Rules: []rbacv1.PolicyRule{
+			allow("", "secrets", "list", "watch"), allow("", "configmaps", "get", "patch"), allow(coordinationv1.GroupName, "leases", "get", "update"),
+		}},
+		&rbacv1.RoleBinding{
+			ObjectMeta: h.meta(key), RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: name},
+			Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: h.namespace, Name: name}},
+		},
+		&coordinationv1.Lease{ObjectMeta: h.meta(key)},
+	}
+}
+
+func (h *gatewayHost) service(key store.Key) *corev1.Service {
+	meta := h.meta(key)
+	return &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{
+		Selector: map[string]string{gatewayLabel: meta.Name},
+		Ports: []corev1.ServicePort{{
+			Name: "http", Protocol: corev1.ProtocolTCP, Port: v1alpha1.ModelGatewayPort, TargetPort: intstr.FromInt32(v1alpha1.ModelGatewayPort),
+		}},
+	}}
+}
+
+// deployment has one pod, since rate limits and budgets are counted in its memory.
+func (h *gatewayHost) deployment(key store.Key) *appsv1.Deployment {
+	meta, pod := h.meta(key), h.template.DeepCopy()
+	pod.Labels, pod.Spec.ServiceAccountName = labels.Merge(pod.Labels, meta.Labels), meta.Name
+	pod.Spec.Containers[0].Args = append(pod.Spec.Containers[0].Args, "--name="+meta.Name)
+	return &appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{
+		Replicas: new(int32(1)), Strategy: appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType},
+		Selector: &metav1.LabelSelector{MatchLabels: map[string]string{gatewayLabel: meta.Name}}, Template: *pod,
+	}}
+}
+
+func (h *gatewayHost) external(ctx context.Context, gateway *v1alpha1.ModelGateway) (gateways.Standing, error) {
+	ref, service := gateway.ExternalService(), &corev1.Service{}
+	err := h.objects.live.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, service)
+	if err != nil && !apierrors.IsNotFound(err) {
+		return gateways.Standing{}, fmt.Errorf("read the external gateway's Service: %w", err)
+	}
+	port := corev1.ServicePort{Port: ref.Port, TargetPort: intstr.FromInt32(ref.Port)}
+	if i := slices.IndexFunc(service.Spec.Ports, func(p corev1.ServicePort) bool { return p.Port == ref.Port }); i >= 0 {
+		port = service.Spec.Ports[i]
+	} else if service.Spec.Type != corev1.ServiceTypeExternalName {
+		return gateways.Standing{Obstacle: &condition.Readiness{Reason: v1alpha1.ReasonReferenceNotFound, Message: fmt.Sprintf(
+			"there is no Service/%s with port %d in namespace %s: correct spec.external.service", ref.Name, ref.Port, ref.Namespace)}}, nil
+	}
+	return gateways.Standing{Backend: backendOf(gateway, service, port)}, nil
+}
+
+func backendOf(gateway *v1alpha1.ModelGateway, service *corev1.Service, port corev1.ServicePort) *v1alpha1.GatewayBackend {
+	backend := &v1alpha1.GatewayBackend{Origin: gateway.Origin(), Namespace: service.Namespace, Selector: service.Spec.Selector, TargetPort: port.TargetPort}
+	if address, err := netip.ParseAddr(service.Spec.ClusterIP); err == nil {
+		backend.Address = netip.AddrPortFrom(address, uint16(port.Port)).String()
+	} else {
+		// Nothing translates the port of a Service that has no address.
+		backend.TargetPort = intstr.FromInt32(port.Port)
+	}
+	return backend
+}
+
+// Remove implements gateways.Host. The end of the gateway's pod brings it back here for the rest.
+func (h *gatewayHost) Remove(ctx context.Context, key store.Key) error {
+	meta := h.meta(key)
+	if err := h.objects.cached.Get(ctx, client.ObjectKey{Namespace: meta.Namespace, Name: meta.Name}, &corev1.ServiceAccount{}); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	var pods corev1.PodList
+	err := errors.Join(
+		h.objects.remove(ctx, &corev1.Secret{ObjectMeta: meta}), h.objects.remove(ctx, &corev1.Service{ObjectMeta: meta}),
+		h.objects.remove(ctx, &appsv1.Deployment{ObjectMeta: meta}),
+		h.objects.cached.List(ctx, &pods, client.InNamespace(h.namespace), client.MatchingLabels{gatewayLabel: meta.Name}),
+	)
+	for _, obj := range slices.Backward(h.access(key)) {
+		if err == nil && len(pods.Items) == 0 {
+			err = h.objects.remove(ctx, obj)
+		}
+	}
+	return err
+}

@@ -1,0 +1,157 @@
+package cluster
+
+import (
+	"context"
+	"crypto/ed25519"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/kubernetes"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/sluice-dev/sluice/egress/gateway"
+	"github.com/sluice-dev/sluice/egress/model"
+	"github.com/sluice-dev/sluice/operator/internal/gateways"
+)
+
+// ModelGatewayConfig is what the pod of one ModelGateway works with. Its Listener is for plain HTTP.
+type ModelGatewayConfig struct {
+	Process
+	// Name is that of the gateway's Secret, ConfigMap and Lease.
+	Name string
+	// PodName is the pod's own.
+	PodName  string
+	Upstream *gateway.Upstream
+}
+
+// RunModelGateway serves one gateway until ctx ends. After an error, which may be the loss of the lease, the process
+// must exit at once.
+func RunModelGateway(ctx context.Context, config ModelGatewayConfig) error {
+	defer config.Listener.Close()
+	if _, err := config.prepare(); err != nil {
+		return err
+	}
+	api, err := kubernetes.NewForConfig(config.api())
+	if err != nil {
+		return fmt.Errorf("connect to the API server: %w", err)
+	}
+	// A pod's replacement starts while it still runs, and must not read the ledger before its last write.
+	held, lost := make(chan struct{}), make(chan struct{})
+	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+		Lock: &resourcelock.LeaseLock{
+			LeaseMeta: metav1.ObjectMeta{Namespace: config.Namespace, Name: config.Name}, Client: api.CoordinationV1(),
+			LockConfig: resourcelock.ResourceLockConfig{Identity: config.PodName},
+		},
+		LeaseDuration: 30 * time.Second, RenewDeadline: 20 * time.Second, RetryPeriod: time.Second, ReleaseOnCancel: true,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(context.Context) { close(held) }, OnStoppedLeading: func() { close(lost) },
+		},
+	})
+	if err != nil {
+		return err
+	}
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	go elector.Run(life)
+	select {
+	case <-ctx.Done():
+	case <-held:
+		err = config.serve(ctx, api, lost)
+	}
+	end()
+	<-lost
+	return err
+}
+
+func (c ModelGatewayConfig) serve(ctx context.Context, api kubernetes.Interface, lost <-chan struct{}) error {
+	changes := c.watchSettings(ctx, api)
+	var settings *gatewaySettings
+	for settings == nil {
+		select {
+		case <-ctx.Done():
+			return nil
+		case settings = <-changes:
+		}
+	}
+	ledger, err := model.NewLedger(newLedgerStore(api.CoreV1().ConfigMaps(c.Namespace), c.Name, c.Logger))
+	if err != nil {
+		return err
+	}
+	first := *settings
+	models, err := model.NewServer(model.Options{Keys: []ed25519.PublicKey{first.Key}, Transport: c.Upstream, Ledger: ledger, Log: c.Logger})
+	if err != nil {
+		return err
+	}
+	take := func(settings *gatewaySettings) error {
+		if settings == nil {
+			models.RemoveGateway(first.Namespace, first.Name)
+			return nil
+		}
+		if !settings.Key.Equal(first.Key) {
+			return errors.New("the key that signs identities has changed")
+		}
+		c.Upstream.RefuseAddresses(settings.Refuse)
+		if err := gateways.Fold(ledger, settings.Fold); err != nil {
+			c.Logger.Warn("earlier callers were not summed", "error", err)
+		}
+		return models.SetGateway(first.Namespace, first.Name, settings.Routes)
+	}
+	if err := errors.Join(take(settings), c.Metrics.Register(models)); err != nil {
+		return err
+	}
+	server, failed := c.server(models, nil), make(chan error, 1)
+	server.Protocols = &http.Protocols{}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
+	go func() { failed <- server.Serve(c.Listener) }()
+	c.Ready()
+
+	for err == nil && ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-lost:
+			return errors.New("the gateway's lease is lost, and another pod may have its ledger")
+		case err = <-failed:
+		case settings = <-changes:
+			err = take(settings)
+		}
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestGrace)
+	defer cancel()
+	_ = server.Shutdown(grace) // The calls that outlast it are ended and charged next.
+	models.Close()
+	return errors.Join(err, ledger.Close())
+}
+
+// watchSettings sends each state of the gateway's Secret, and nil for one that is gone or cannot be read.
+func (c ModelGatewayConfig) watchSettings(ctx context.Context, api kubernetes.Interface) <-chan *gatewaySettings {
+	changes := make(chan *gatewaySettings)
+	send := func(obj any) {
+		var settings *gatewaySettings
+		if secret, ok := obj.(*corev1.Secret); ok && json.Unmarshal(secret.Data[settingsKey], &settings) != nil {
+			settings = nil
+			c.Logger.Error("the gateway's settings cannot be read", "secret", c.Name)
+		}
+		select {
+		case changes <- settings:
+		case <-ctx.Done():
+		}
+	}
+	_, informer := toolscache.NewInformerWithOptions(toolscache.InformerOptions{
+		ListerWatcher: toolscache.NewListWatchFromClient(api.CoreV1().RESTClient(), "secrets", c.Namespace, fields.OneTermEqualSelector("metadata.name", c.Name)),
+		ObjectType:    &corev1.Secret{},
+		Handler: toolscache.ResourceEventHandlerFuncs{
+			AddFunc: send, UpdateFunc: func(_, next any) { send(next) }, DeleteFunc: func(any) { send(nil) },
+		},
+	})
+	go informer.RunWithContext(ctx)
+	return changes
+}

@@ -1,0 +1,175 @@
+// Package gateways owns the state of each ModelGateway: it gives the routes their keys, has a host serve them, and
+// says on the object whether that has worked.
+package gateways
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/sluice-dev/sluice/egress/model"
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/grants"
+	"github.com/sluice-dev/sluice/operator/internal/queue"
+	"github.com/sluice-dev/sluice/operator/store"
+)
+
+const (
+	// Nothing announces a change of an external gateway's Service, or the end of a caller.
+	recheckEvery    = time.Minute
+	recheckUnserved = 2 * time.Second
+	// pastAccounts is how many accounts of deleted callers a gateway keeps apart.
+	pastAccounts = 2000
+)
+
+// Host serves gateways: in this process, or as Deployments. Each method can be repeated.
+type Host interface {
+	// Serve makes the gateway what it should be. An external one has no routes.
+	Serve(ctx context.Context, gateway *v1alpha1.ModelGateway, routes []model.Route) (Standing, error)
+	// Remove stops serving a gateway, and keeps its usage.
+	Remove(ctx context.Context, key store.Key) error
+}
+
+// Standing is what a host has made of a gateway.
+type Standing struct {
+	Backend *v1alpha1.GatewayBackend
+	// Obstacle is nil once calls reach the gateway.
+	Obstacle *condition.Readiness
+}
+
+// Controller reconciles gateways.
+type Controller struct {
+	store store.Store
+	host  Host
+	queue *queue.Queue
+}
+
+// NewController returns a controller that needs Observe called for each change of the store.
+func NewController(s store.Store, host Host, log *slog.Logger) *Controller {
+	c := &Controller{store: s, host: host}
+	c.queue = queue.New("model-gateway", log, c.Reconcile)
+	return c
+}
+
+// Run works until ctx ends.
+func (c *Controller) Run(ctx context.Context) { c.queue.Run(ctx) }
+
+// Changed says that the host has news of an object, which may be of any kind.
+func (c *Controller) Changed(key store.Key) {
+	if key.Kind == v1alpha1.KindModelGateway {
+		c.queue.Add(key)
+	}
+}
+
+// Observe queues the work that a change causes.
+func (c *Controller) Observe(change store.Change) {
+	key := store.KeyOf(change.Object())
+	if key.Kind == v1alpha1.KindSecret {
+		for _, referrer := range c.store.Select(store.Referrers(key)) {
+			c.Changed(store.KeyOf(referrer))
+		}
+	} else if change.SpecChanged() {
+		c.Changed(key)
+	}
+}
+
+// Reconcile brings one gateway up to date. Once Run has begun, only the queue may call it.
+func (c *Controller) Reconcile(ctx context.Context, key store.Key) error {
+	gateway := store.Get[*v1alpha1.ModelGateway](c.store, key)
+	if gateway == nil || gateway.DeletionTimestamp != nil {
+		return c.host.Remove(ctx, key)
+	}
+	// Read before the keys, so that a value is never older than the version that is shown for it.
+	secrets := observeSecrets(c.store, gateway)
+	routes, lack := c.routesOf(gateway)
+	var standing Standing
+	var failure error
+	if faults := v1alpha1.Validate(gateway); len(faults) > 0 {
+		// Its earlier routes must not go on serving under guardrails that the user believes replaced.
+		standing.Obstacle = &condition.Readiness{Reason: v1alpha1.ReasonInvalidSpec, Message: faults[0].Field + ": " + faults[0].Detail}
+		failure = c.host.Remove(ctx, key)
+	} else if standing, failure = c.host.Serve(ctx, gateway, routes); failure != nil {
+		standing = Standing{Backend: gateway.Status.Backend, Obstacle: new(condition.Preparing(failure.Error()))}
+	}
+	if standing.Obstacle != nil && gateway.Spec.External != nil {
+		c.queue.AddAfter(key, recheckUnserved)
+	}
+	c.queue.AddAfter(key, recheckEvery)
+
+	readiness := cmp.Or(standing.Obstacle, lack, &condition.Readiness{Reason: v1alpha1.ReasonReady, Message: "every route is served"})
+	_, err := store.MutateStatus(ctx, c.store, gateway, func(latest *v1alpha1.ModelGateway) {
+		status := &latest.Status
+		status.ObservedGeneration, status.Secrets = gateway.Generation, secrets
+		status.Serving, status.Backend = standing.Obstacle == nil, standing.Backend
+		condition.Set(&status.Conditions, gateway.Generation, v1alpha1.ConditionReady,
+			readiness.Reason == v1alpha1.ReasonReady, readiness.Reason, readiness.Message)
+	})
+	return errors.Join(failure, err)
+}
+
+// routesOf returns the routes that Sluice serves, with their keys, and the first key that is lacking.
+func (c *Controller) routesOf(gateway *v1alpha1.ModelGateway) (routes []model.Route, lack *condition.Readiness) {
+	if gateway.Spec.External != nil {
+		return nil, nil
+	}
+	for _, spec := range gateway.Spec.Routes {
+		route := spec.Served()
+		if ref := spec.SecretKeyRef; ref != nil {
+			if secret := grants.Secret(c.store, gateway, ref.Name); secret != nil {
+				route.Key = string(secret.Data[ref.Key])
+			}
+			if route.Key == "" && lack == nil {
+				lack = &condition.Readiness{Reason: v1alpha1.ReasonReferenceNotFound, Message: fmt.Sprintf(
+					"the route %q needs the key %q of Secret/%s, and its calls get a 503: apply that", spec.Name, ref.Key, ref.Name)}
+			}
+		}
+		routes = append(routes, route)
+	}
+	return routes, lack
+}
+
+func observeSecrets(r store.Reader, gateway *v1alpha1.ModelGateway) []v1alpha1.ObservedSecret {
+	names := sets.New[string]()
+	for _, route := range gateway.Spec.Routes {
+		if route.SecretKeyRef != nil {
+			names.Insert(route.SecretKeyRef.Name)
+		}
+	}
+	return grants.ObserveSecrets(r, gateway, names)
+}
+
+// Current reports whether a gateway's status speaks of its present spec and Secrets.
+func Current(r store.Reader, gateway *v1alpha1.ModelGateway) bool {
+	return gateway.Status.ObservedGeneration == gateway.Generation && slices.Equal(gateway.Status.Secrets, observeSecrets(r, gateway))
+}
+
+// Foldable returns the UIDs of the deleted callers, beyond the most recent, whose usage of a gateway may be summed into
+// one entry for each route. That bounds its ledger and its metrics.
+func Foldable(r store.Reader, gateway *v1alpha1.ModelGateway, entries []model.Entry) []string {
+	past := slices.DeleteFunc(slices.Clone(entries), func(e model.Entry) bool {
+		return e.Gateway != gateway.Name || e.UID == "" || r.Count(store.WithUID(types.UID(e.UID))) > 0
+	})
+	slices.SortStableFunc(past, func(a, b model.Entry) int { return b.LastCall.Compare(a.LastCall) })
+	uids := sets.New[string]()
+	for _, entry := range past[min(len(past), pastAccounts):] {
+		uids.Insert(entry.UID)
+	}
+	return sets.List(uids)
+}
+
+// Fold sums the usage of the callers that Foldable named.
+func Fold(ledger *model.Ledger, uids []string) error {
+	if len(uids) == 0 {
+		return nil
+	}
+	gone := sets.New(uids...)
+	return ledger.Fold(func(e model.Entry) bool { return gone.Has(e.UID) })
+}

@@ -1,0 +1,39 @@
+package gateways
+
+import (
+	"context"
+
+	"github.com/sluice-dev/sluice/egress/model"
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/store"
+)
+
+// Local is the Host of one machine. Without a Server it has external gateways only.
+type Local struct {
+	Store  store.Reader
+	Server *model.Server
+	Ledger *model.Ledger
+}
+
+// Serve implements Host.
+func (l Local) Serve(ctx context.Context, gateway *v1alpha1.ModelGateway, routes []model.Route) (Standing, error) {
+	switch {
+	case gateway.Spec.External != nil:
+		return Standing{}, l.Remove(ctx, store.KeyOf(gateway))
+	case l.Server == nil:
+		return Standing{Obstacle: &condition.Readiness{Reason: v1alpha1.ReasonNoCapacity, Message: "this operator was given no model server"}}, nil
+	}
+	if err := l.Server.SetGateway(gateway.Namespace, gateway.Name, routes); err != nil {
+		return Standing{}, err
+	}
+	return Standing{}, Fold(l.Ledger, Foldable(l.Store, gateway, l.Ledger.Report(gateway.Namespace).Entries))
+}
+
+// Remove implements Host.
+func (l Local) Remove(_ context.Context, key store.Key) error {
+	if l.Server != nil {
+		l.Server.RemoveGateway(key.Namespace, key.Name)
+	}
+	return nil
+}

@@ -1,0 +1,113 @@
+package jobs
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/grants"
+	"github.com/sluice-dev/sluice/operator/internal/revision"
+	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+const (
+	pullTimeout = 30 * time.Minute
+	// startTimeout is for a start whose image is there, and which waits for no probe.
+	startTimeout = 5 * time.Minute
+)
+
+// Machine is the Runner of one machine.
+type Machine struct {
+	Store  store.Reader
+	Worker workerv1.WorkerClient
+	Fleet  *fleet.Fleet
+	Issuer grants.Issuer
+}
+
+// Launch implements Runner. The image comes first, so that a pull can fail and be tried again.
+func (m Machine) Launch(ctx context.Context, job *v1alpha1.AgentSandbox, commit func(types.UID) error) (Progress, error) {
+	configs, obstacle := revision.DockerConfigs(m.Store, job, job.Spec.ImagePullSecrets)
+	if obstacle != nil {
+		return Waiting(*obstacle), nil
+	}
+	pulling, cancel := context.WithTimeout(ctx, pullTimeout)
+	defer cancel()
+	image, err := m.Worker.ResolveImage(pulling, &workerv1.ResolveImageRequest{Image: job.Spec.Image, DockerConfigs: configs, Pull: true})
+	if ctx.Err() != nil {
+		return Progress{}, ctx.Err()
+	} else if err != nil {
+		return Waiting(condition.OfError(v1alpha1.ReasonImagePullFailed, err)), nil
+	}
+	container := revision.EncodeContainer(Container(job))
+	container.Image = image.GetPinned()
+	activation := &workerv1.Activation{
+		Id: workerid.Job(job), Name: job.Name, Namespace: job.Namespace, Uid: string(job.UID), DockerConfigs: configs, Job: true,
+	}
+
+	// Cancelling a start undoes it, which would spend the job's one run on a shutdown.
+	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), startTimeout)
+	defer cancel()
+	committed := false
+	status, err := m.Fleet.Activate(ctx, fleet.Activation{
+		ID: activation.Id, Owner: store.KeyOf(job), Job: job, Progress: func(*workerv1.ActorStatus) {},
+		Policy: func() (*workerv1.Policy, error) { return m.Issuer.ForJob(m.Store, job) },
+		Start: func(ctx context.Context, policy *workerv1.Policy) (*workerv1.ActorStatus, error) {
+			if err := commit(""); err != nil {
+				return nil, err
+			}
+			committed, activation.Policy = true, policy
+			return m.Worker.Run(ctx, &workerv1.RunRequest{Activation: activation, Containers: []*workerv1.Container{container}})
+		},
+	})
+	switch {
+	case err == nil:
+		return progressOf(status), nil
+	case committed:
+		return Progress{Phase: v1alpha1.SandboxFailed, Readiness: condition.OfError(v1alpha1.ReasonSandboxFailed, err)}, nil
+	}
+	return Progress{}, err
+}
+
+// Follow implements Runner.
+func (m Machine) Follow(ctx context.Context, job *v1alpha1.AgentSandbox) (_ Progress, err error) {
+	status := m.Fleet.Status(workerid.Job(job))
+	if status == nil {
+		status, err = m.Fleet.Lookup(ctx, workerid.Job(job))
+	}
+	return progressOf(status), err
+}
+
+// progressOf takes nil for a sandbox that the worker does not know.
+func progressOf(status *workerv1.ActorStatus) Progress {
+	switch phase := status.GetPhase(); {
+	case phase == workerv1.ActorStatus_STARTING:
+		return Waiting(condition.OfStatus(status))
+	case phase == workerv1.ActorStatus_RUNNING:
+		return Running(status.GetFetchFailure())
+	case phase != workerv1.ActorStatus_FAILED:
+		return Lost("the worker no longer has the job's sandbox, as after a restart of the machine")
+	case status.ExitCode != nil && status.GetExitCode() == 0:
+		return Success()
+	}
+	return Progress{Phase: v1alpha1.SandboxFailed, Readiness: condition.OfStatus(status), ExitCode: status.ExitCode}
+}
+
+// Stop implements Runner.
+func (m Machine) Stop(ctx context.Context, job *v1alpha1.AgentSandbox) error {
+	if id := workerid.Job(job); m.Fleet.Has(id) || m.Fleet.Status(id) != nil {
+		return m.Fleet.Terminate(ctx, id, false)
+	}
+	return nil
+}
+
+// Remove implements Runner.
+func (m Machine) Remove(ctx context.Context, job *v1alpha1.AgentSandbox) (gone bool, err error) {
+	err = m.Fleet.Terminate(ctx, workerid.Job(job), true)
+	return err == nil, err
+}

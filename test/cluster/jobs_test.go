@@ -1,0 +1,142 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/test/fixture/kube"
+	"github.com/sluice-dev/sluice/test/fixture/rig"
+)
+
+func jobApply(t *testing.T, c *kube.Cluster, documents ...string) {
+	t.Helper()
+	result := cliApply(c, rig.Manifest(documents...), "--wait")
+	require.Zero(t, result.Code, result.Stderr)
+}
+
+func jobAwait(c *kube.Cluster, name, reason string) *v1alpha1.AgentSandbox {
+	return kube.Await(c, name, "its reason is "+reason, func(job *v1alpha1.AgentSandbox) bool {
+		ready := meta.FindStatusCondition(job.Status.Conditions, v1alpha1.ConditionReady)
+		return ready != nil && ready.Reason == reason
+	})
+}
+
+// jobFetch fetches a URL from inside a pod.
+func jobFetch(c *kube.Cluster, pod, url string) rig.Result {
+	return c.Exec(pod, "/workload", "-once", "-fetch", url)
+}
+
+// jobPorts lists what a job's NetworkPolicy admits, with the namespace of any peer.
+func jobPorts(c *kube.Cluster, name string) (ports []string) {
+	for _, rule := range kube.Get[networkingv1.NetworkPolicy](c, "sluice-job-"+name).Spec.Egress {
+		for _, port := range rule.Ports {
+			text := fmt.Sprint(*port.Protocol, "/", port.Port)
+			for _, peer := range rule.To {
+				text += " in " + peer.NamespaceSelector.MatchLabels[corev1.LabelMetadataName]
+			}
+			ports = append(ports, text)
+		}
+	}
+	return ports
+}
+
+func TestAJobIsAPodThatRunsOnceToItsEnd(t *testing.T) {
+	t.Parallel()
+	c := kube.New(t)
+	c.Token("reporter")
+	jobApply(t, c,
+		rig.Job("token", kube.Image, "cat, /var/run/secrets/kubernetes.io/serviceaccount/token", "serviceAccountName: reporter"),
+		rig.Job("failing", kube.Image, `sh, -c, 'echo $(echo "$TEXT"); exit 7'`, `env: [{name: TEXT, value: "$(HOME) $$"}]`),
+		rig.Job("denied", kube.Image, "/workload, -once, -fetch, 'https://skills.test:8443'"),
+		rig.Job("unpulled", kube.Registry+"/absent:1", "sh"), rig.Job("nobody", kube.Image, "sh", "serviceAccountName: absent", "activeDeadlineSeconds: 3"))
+
+	assert.Equal(t, "$(HOME) $$\n", c.Sluice("logs", "-f", "agentsandbox/failing"))
+	failing := jobAwait(c, "failing", v1alpha1.ReasonContainerExited)
+	assert.Equal(t, new(int32(7)), failing.Status.ExitCode)
+	assert.Equal(t, v1alpha1.SandboxFailed, failing.Status.Phase)
+	denied := meta.FindStatusCondition(jobAwait(c, "denied", v1alpha1.ReasonStartupFetchFailed).Status.Conditions, v1alpha1.ConditionStartupFetchFailed)
+	assert.Equal(t, v1alpha1.ReasonDenied, denied.Reason)
+	assert.Contains(t, denied.Message, "- origin: https://skills.test:8443")
+	assert.Equal(t, v1alpha1.SandboxPending, jobAwait(c, "unpulled", v1alpha1.ReasonImagePullFailed).Status.Phase)
+	assert.Contains(t, fmt.Sprint(jobAwait(c, "nobody", v1alpha1.ReasonDeadlineExceeded).Status.Conditions), `"absent" not found`)
+
+	c.Sluice("wait", "agentsandbox/token", "--for", "Complete", "--timeout", "3m")
+	parts := strings.Split(c.Sluice("logs", "agentsandbox/token"), ".")
+	require.Len(t, parts, 3)
+	claims, err := base64.RawURLEncoding.DecodeString(parts[1])
+	require.NoError(t, err)
+	assert.Contains(t, string(claims), `"sub":"system:serviceaccount:`+c.Namespace+`:reporter"`)
+
+	c.Kubectl("patch", "agentsandbox/token", "--type", "merge", "--patch", `{"spec": {"ttlSecondsAfterFinished": 0}}`)
+	kube.AwaitGone[v1alpha1.AgentSandbox](c, "token")
+	kube.AwaitGone[corev1.Pod](c, "token")
+	kube.AwaitGone[networkingv1.NetworkPolicy](c, "sluice-job-token")
+	assert.Contains(t, c.Try(c.KubectlCommand("patch", "agentsandbox/failing", "--type", "merge", "--patch", `{"spec": {"args": ["a"]}}`)).Stderr, "can change")
+}
+
+func TestAJobsGrantsAreItsOwnPodsAloneAndItsNetworkPolicyFollowsThem(t *testing.T) {
+	t.Parallel()
+	c := kube.New(t)
+	listener, err := net.Listen("tcp", kube.OriginIP+":443")
+	require.NoError(t, err)
+	server := &http.Server{Handler: rig.Text("reached")}
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(func() { _ = server.Close() })
+	const anywhere = "http://anywhere.test:443"
+	skills := c.HTTPS("skills.test", rig.Text("a skill"))
+	_, port, _ := net.SplitHostPort(skills.Host)
+
+	const uses = "egressPolicyRefs: [{name: skills}]"
+	jobApply(t, c, rig.Policy("skills", "tcp://db.test:5432"),
+		rig.Job("absent", kube.Image, "/workload", uses), rig.Job("stated", kube.Image, "/workload", uses, "modelEgress: direct"))
+	shape := func(name string) string {
+		jobAwait(c, name, v1alpha1.ReasonReady)
+		pod := kube.Get[corev1.Pod](c, name)
+		// The scheduler and admission choose these.
+		pod.Spec.NodeName, pod.Spec.Volumes[0].Name, pod.Spec.Containers[0].VolumeMounts[0].Name = "", "", ""
+		text, err := json.Marshal([]any{pod.Labels, pod.Annotations, pod.Spec, kube.Get[networkingv1.NetworkPolicy](c, "sluice-job-"+name).Spec})
+		require.NoError(t, err)
+		return strings.ReplaceAll(string(text)+c.Exec(name, "sh", "-c", "env | sort").Stdout, name, "NAME")
+	}
+	absent := shape("absent")
+	assert.Equal(t, absent, shape("stated"))
+	assert.NotContains(t, absent, "BASE_URL")
+	assert.Equal(t, []string{"UDP/53", "TCP/53", "TCP/443", "TCP/5432"}, jobPorts(c, "absent"))
+	assert.Equal(t, "reached\n", jobFetch(c, "absent", anywhere).Stdout)
+	assert.NotZero(t, jobFetch(c, "absent", skills.URL).Code)
+
+	jobApply(t, c, rig.Policy("skills", skills.URL))
+	assert.Equal(t, []string{"UDP/53", "TCP/53", "TCP/443", "TCP/" + port}, jobPorts(c, "absent"))
+	assert.Equal(t, "a skill\n", jobFetch(c, "absent", skills.URL).Stdout)
+	assert.Contains(t, c.Sluice("egress", "agentsandbox/absent"), "[modelEgress]")
+
+	// A copy of the pod, even under its name, is not the job's pod.
+	original := kube.Get[corev1.Pod](c, "absent")
+	kube.Delete[corev1.Pod](c, "absent")
+	kube.AwaitGone[corev1.Pod](c, "absent")
+	require.NoError(t, c.Client.Create(t.Context(), &corev1.Pod{Spec: original.Spec, ObjectMeta: metav1.ObjectMeta{
+		Namespace: c.Namespace, Name: original.Name, Labels: original.Labels, Annotations: original.Annotations, OwnerReferences: original.OwnerReferences,
+	}}))
+	c.AwaitPod("absent")
+	assert.NotZero(t, jobFetch(c, "absent", anywhere).Code)
+	assert.NotZero(t, jobFetch(c, "absent", skills.URL).Code)
+	assert.Equal(t, original.UID, jobAwait(c, "absent", v1alpha1.ReasonSandboxLost).Status.PodUID)
+
+	c.Sluice("delete", "--wait", "agentsandbox/stated")
+	assert.NotZero(t, c.Try(c.KubectlCommand("get", "pod/stated")).Code)
+}

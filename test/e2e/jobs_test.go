@@ -1,0 +1,141 @@
+package e2e_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/test/fixture/rig"
+)
+
+func shellJob(name, script string, spec ...string) string {
+	return rig.Job(name, rig.Image(), fmt.Sprintf("sh, -c, %q", script), spec...)
+}
+
+// fetchJob prints what a URL answers, or exits with 3.
+func fetchJob(name, url string, spec ...string) string {
+	return rig.Job(name, rig.Image(), fmt.Sprintf("/workload, -once, -fetch, %q", url), spec...)
+}
+
+// requireEnd waits for a job's end, and returns the message of that outcome. A negative code stands for none.
+func requireEnd(t *testing.T, r *rig.Rig, name, reason string, code int32) string {
+	t.Helper()
+	status, phase, outcome := r.AwaitEnd(name), v1alpha1.SandboxFailed, v1alpha1.ConditionFailed
+	if code == 0 {
+		phase, outcome = v1alpha1.SandboxSucceeded, v1alpha1.ConditionComplete
+	}
+	require.Equal(t, phase, status.Phase, "%s: %+v", name, status.Conditions)
+	condition := meta.FindStatusCondition(status.Conditions, outcome)
+	require.Equal(t, reason, condition.Reason, condition.Message)
+	if code < 0 {
+		require.Nil(t, status.ExitCode)
+	} else {
+		require.Equal(t, &code, status.ExitCode, condition.Message)
+	}
+	return condition.Message
+}
+
+func TestAJobEndsWithItsExitCodeAndKeepsItsLogs(t *testing.T) {
+	r := parallel(t)
+	r.Serve()
+	var quick []string
+	for i := range 6 {
+		quick = append(quick, shellJob(fmt.Sprint("quick", i), fmt.Sprintf("echo out %d; exit %d", i, i%2*7)))
+	}
+	r.Apply(append(quick, rig.Job("absent", rig.Image(), "/no/such/program"), shellJob("slow", "echo first; sleep 1; echo last"))...)
+	assert.Equal(t, "first\nlast\n", r.Must("logs", "-f", "agentsandbox/slow"))
+	for i := range quick {
+		name := fmt.Sprint("quick", i)
+		requireEnd(t, r, name, []string{"Completed", "ContainerExited"}[i%2], int32(i%2*7))
+		assert.Equal(t, fmt.Sprintf("out %d\n", i), r.Must("logs", "-f", "agentsandbox/"+name))
+	}
+	assert.Contains(t, requireEnd(t, r, "absent", "ContainerExited", -1), "cannot run its command")
+	assert.Regexp(t, `quick1 +Failed +ContainerExited +7 +direct`, r.Must("get", "agentsandboxes"))
+	assert.Contains(t, r.Try("wait", "agentsandbox/quick1", "--for", "Complete").Stderr, "has ended")
+	assert.Contains(t, r.Try("apply", "-f", r.File("edit.yaml", rig.Manifest(shellJob("quick0", "true")))).Stderr, "can change")
+
+	r.Apply(shellJob("quick0", "echo out 0; exit 0", "ttlSecondsAfterFinished: 1"))
+	r.Await("agentsandbox/quick0", "delete")
+}
+
+func TestAJobWaitsForWhatItNamesUntilItsDeadline(t *testing.T) {
+	r := parallel(t)
+	origin := r.HTTPS("skills.test", rig.Text("a skill"))
+	r.Serve()
+	r.Apply(fetchJob("patient", origin.URL, usesSkills), fetchJob("denied", origin.URL),
+		rig.Job("unpulled", "dir:/no/such/image", "sh", "activeDeadlineSeconds: 3"), shellJob("endless", "sleep 1000", "activeDeadlineSeconds: 3"))
+	assert.Equal(t, "Pending", r.AwaitReason("agentsandbox/patient", "ReferenceNotFound").Phase)
+	assert.Contains(t, requireEnd(t, r, "denied", "StartupFetchFailed", 3), "- origin: "+origin.URL)
+	assert.Equal(t, "Denied", r.Status("agentsandbox/denied").Condition("StartupFetchFailed").Reason)
+	assert.NotEmpty(t, r.Egress("agentsandbox/denied", "--denied"))
+
+	r.Apply(rig.Policy("skills", origin.URL))
+	requireEnd(t, r, "patient", "Completed", 0)
+	assert.Equal(t, "a skill\n", r.Must("logs", "agentsandbox/patient"))
+	assert.Contains(t, requireEnd(t, r, "unpulled", "DeadlineExceeded", -1), "/no/such/image")
+	requireEnd(t, r, "endless", "DeadlineExceeded", -1)
+}
+
+func TestAJobOutlivesTheDaemonFollowsItsGrantsAndNeverRunsTwice(t *testing.T) {
+	r := parallel(t)
+	origin := r.HTTPS("skills.test", rig.Text("a skill"))
+	d := r.Serve()
+	r.Apply(rig.Policy("skills", "https://other.test"),
+		shellJob("kept", "echo started; until /workload -once -fetch "+origin.URL+" 2>/dev/null; do sleep 0.2; done", usesSkills))
+	r.Await("agentsandbox/kept", "StartupFetchFailed")
+	d.Stop(syscall.SIGKILL)
+
+	d = r.Serve()
+	r.Apply(rig.Policy("skills", origin.URL))
+	assert.Equal(t, "Enforced", r.Status("egresspolicy/skills").Condition("Enforced").Reason)
+	requireEnd(t, r, "kept", "Completed", 0)
+	assert.Equal(t, "started\na skill\n", r.Must("logs", "agentsandbox/kept"))
+
+	// This signal leaves no sandbox behind, as a restart of the machine would not.
+	r.Apply(shellJob("lost", "echo started; sleep 1000"))
+	r.Eventually("the job has started", func() bool { return r.Must("logs", "agentsandbox/lost") != "" })
+	d.Stop(syscall.SIGUSR1)
+	r.Serve()
+	assert.Contains(t, requireEnd(t, r, "lost", "SandboxLost", -1), "never runs twice")
+	assert.Equal(t, "started\n", r.Must("logs", "agentsandbox/lost"))
+	r.Must("delete", "--wait", "agentsandbox/lost", "agentsandbox/kept")
+}
+
+func TestOnlyRestrictEgressClosesPort443(t *testing.T) {
+	r := parallel(t)
+	// The port is fixed, so each run takes an address of its own on loopback.
+	address := fmt.Sprintf("127.44.%d.%d", rand.N(256), 1+rand.N(254))
+	listener, err := net.Listen("tcp", address+":443")
+	require.NoError(t, err)
+	server := &http.Server{Handler: rig.Text("reached")}
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(func() { _ = server.Close() })
+	r.Resolver.Set("anywhere.test", address)
+	r.Serve("--allow-cidr", address+"/32")
+
+	const url = "http://anywhere.test:443"
+	r.Apply(rig.Secret("llm", "key: k"), rig.Models("https://llm.test", ""),
+		fetchJob("direct", url), fetchJob("both", url, rig.Through("openai")), fetchJob("restricted", url, rig.Through("openai"), "restrictEgress: true"),
+		shellJob("plain-env", "env"), shellJob("gateway-env", "env", rig.Through("anthropic")))
+	requireEnd(t, r, "direct", "Completed", 0)
+	requireEnd(t, r, "both", "Completed", 0)
+	requireEnd(t, r, "restricted", "StartupFetchFailed", 3)
+	assert.Contains(t, r.Must("explain", "agentsandbox/direct", "tcp://192.0.2.1:443"), "allowed by modelEgress")
+	assert.Contains(t, r.Must("explain", "agentsandbox/direct", "https://anywhere.test:8443"), "denied")
+
+	environment := func(name string) []string {
+		return strings.Fields(strings.ReplaceAll(r.Must("logs", "-f", "agentsandbox/"+name), name, ""))
+	}
+	const base = "=http://models.default.models.sluice.internal:8080/anthropic"
+	assert.ElementsMatch(t, environment("gateway-env"),
+		append(environment("plain-env"), "SLUICE_MODEL_BASE_URL"+base, "ANTHROPIC_BASE_URL"+base, "ANTHROPIC_API_KEY=sluice-placeholder"))
+}
