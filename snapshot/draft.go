@@ -55,8 +55,8 @@ func (s *Store) Begin(name string, artifacts *Artifacts) (_ *Draft, err error) {
 // ImageDir is the empty directory for runsc's checkpoint.
 func (d *Draft) ImageDir() string { return d.snap.ImageDir() }
 
-// DiffAgainst, before Seal, has the snapshot stored as its compressed difference from a Snapshot.Base. If that is "",
-// gone or damaged, it is only compressed. Without this call it is stored whole, and can serve as a base.
+// DiffAgainst has Seal store the snapshot as its compressed difference from a Snapshot.Base. If that is "", gone or
+// damaged, it is only compressed. Without this call it is stored whole, and can serve as a base.
 func (d *Draft) DiffAgainst(base string) { d.diff, d.against = true, baseID(base) }
 
 // StoredBytes is what the sealed snapshot takes in the store, without its base and its cached image.
