@@ -41,11 +41,12 @@ func egressCommand(g *globals) *cobra.Command {
 			if err := checkJSONOutput(output); err != nil {
 				return err
 			}
-			worker, id, err := locate(command.Context(), g, t, egressStream, follow)
-			if err != nil {
-				return err
-			}
+			// On a cluster a connection is good for one stream.
 			open := func(ctx context.Context, follow bool) (workerv1.Worker_EgressClient, error) {
+				worker, id, err := locate(ctx, g, t, egressStream, follow)
+				if err != nil {
+					return nil, err
+				}
 				return worker.Egress(ctx, &workerv1.EgressRequest{Id: id, Follow: follow})
 			}
 			return followRecords(command.Context(), g, t, follow, open, func(message *workerv1.EgressRecord) error {

@@ -28,7 +28,7 @@ func followRecords[Message any, P interface {
 		}
 		return receive(stream, each)
 	}
-	if !follow || t.kind != v1alpha1.KindAgentSandbox || g.cluster != nil {
+	if !follow || t.kind != v1alpha1.KindAgentSandbox {
 		return read(ctx, follow, each)
 	}
 	running, end := context.WithCancelCause(ctx)

@@ -108,7 +108,7 @@ func (p *Pods) publish(d *pod, identity *workerv1.Pod) error {
 	if p.pods[d.id] != nil {
 		return fmt.Errorf("the sandbox %s is attached already", d.id)
 	}
-	p.pods[d.id] = d
+	p.pods[d.id], p.latest[identity.GetNamespace()+"/"+identity.GetName()] = d, d.id
 	w := p.worker
 	w.mu.Lock()
 	defer w.mu.Unlock()

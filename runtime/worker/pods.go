@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
@@ -40,6 +41,8 @@ type Pods struct {
 	// mu is taken before the worker's.
 	mu   sync.Mutex
 	pods map[string]*pod
+	// latest holds the id of the newest sandbox of each NAMESPACE/NAME, for as long as it has records.
+	latest map[string]string
 }
 
 // NewPods returns a node's worker with no pods. Of config.Host it needs Gateway, TrustDir and Logger.
@@ -53,7 +56,7 @@ func NewPods(config Config) (*Pods, error) {
 	if err := errors.Join(bundleErr, javaErr); err != nil {
 		return nil, fmt.Errorf("read the trust bundle: %w", err)
 	}
-	return &Pods{worker: w, log: w.log, granted: attach.Answer{Bundle: bundle, JavaStore: javaStore}, pods: map[string]*pod{}}, nil
+	return &Pods{worker: w, log: w.log, granted: attach.Answer{Bundle: bundle, JavaStore: javaStore}, pods: map[string]*pod{}, latest: map[string]string{}}, nil
 }
 
 // ListenForShims opens the socket for Serve, in place of one that a dead worker has left.
@@ -135,6 +138,9 @@ func (p *Pods) collectRecords(ctx context.Context) {
 				}
 			}
 		}
+		p.mu.Lock()
+		maps.DeleteFunc(p.latest, func(_, id string) bool { return p.pods[id] == nil && (!absent[id] || before[id]) && err == nil })
+		p.mu.Unlock()
 		if err != nil {
 			p.log.Error("could not delete the records of past pods", "error", err)
 		}
@@ -187,7 +193,7 @@ func (p *Pods) Watch(req *workerv1.WatchRequest, stream grpc.ServerStreamingServ
 	return p.worker.Watch(req, stream)
 }
 
-// Egress implements workerv1.WorkerServer. In place of an id it takes NAMESPACE/NAME, for a pod's present sandbox.
+// Egress implements workerv1.WorkerServer. In place of an id it takes NAMESPACE/NAME, for a pod's newest sandbox.
 func (p *Pods) Egress(req *workerv1.EgressRequest, stream grpc.ServerStreamingServer[workerv1.EgressRecord]) error {
 	if namespace, name, ok := strings.Cut(req.GetId(), "/"); ok {
 		if req.Id = p.sandboxOf(namespace, name); req.GetId() == "" {
@@ -198,14 +204,9 @@ func (p *Pods) Egress(req *workerv1.EgressRequest, stream grpc.ServerStreamingSe
 }
 
 func (p *Pods) sandboxOf(namespace, name string) string {
-	p.worker.mu.Lock()
-	defer p.worker.mu.Unlock()
-	for id, e := range p.worker.entries {
-		if pod := e.status.GetPod(); pod.GetNamespace() == namespace && pod.GetName() == name {
-			return id
-		}
-	}
-	return ""
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.latest[namespace+"/"+name]
 }
 
 // RefuseAddresses implements workerv1.WorkerServer.

@@ -100,7 +100,7 @@ func TestAJobOutlivesTheDaemonFollowsItsGrantsAndNeverRunsTwice(t *testing.T) {
 	requireEnd(t, r, "kept", "Completed", 0)
 	assert.Equal(t, "started\na skill\n", r.Must("logs", "agentsandbox/kept"))
 
-	// This signal leaves no sandbox behind, as a restart of the machine would not.
+	// This signal leaves no sandbox behind, like a restart of the machine.
 	r.Apply(shellJob("lost", "echo started; sleep 1000"))
 	r.Eventually("the job has started", func() bool { return r.Must("logs", "agentsandbox/lost") != "" })
 	d.Stop(syscall.SIGUSR1)

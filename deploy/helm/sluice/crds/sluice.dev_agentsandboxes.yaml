@@ -329,18 +329,29 @@ spec:
               rule: '!has(self.route) || self.modelEgress == ''gateway'''
             - fieldPath: .restrictEgress
               message: 'needs modelEgress: gateway'
-              rule: '!self.?restrictEgress.orValue(false) || self.modelEgress == ''gateway'''
+              rule: '!(has(self.restrictEgress) && self.restrictEgress) || self.modelEgress
+                == ''gateway'''
             - message: 'only egressPolicyRefs and ttlSecondsAfterFinished can change:
                 delete the AgentSandbox first, or use another name'
-              rule: self.image == oldSelf.image && self.?command.orValue([]) == oldSelf.?command.orValue([])
-                && self.?args.orValue([]) == oldSelf.?args.orValue([]) && self.?workingDir.orValue("")
-                == oldSelf.?workingDir.orValue("") && self.?env == oldSelf.?env &&
-                self.?resources == oldSelf.?resources && self.?imagePullSecrets ==
-                oldSelf.?imagePullSecrets && self.?serviceAccountName == oldSelf.?serviceAccountName
-                && self.?activeDeadlineSeconds == oldSelf.?activeDeadlineSeconds &&
-                self.modelEgress == oldSelf.modelEgress && self.?modelGatewayRef ==
-                oldSelf.?modelGatewayRef && self.?route == oldSelf.?route && self.?restrictEgress.orValue(false)
-                == oldSelf.?restrictEgress.orValue(false)
+              rule: self.image == oldSelf.image && self.modelEgress == oldSelf.modelEgress
+                && has(self.command) == has(oldSelf.command) && (!has(self.command)
+                || self.command == oldSelf.command) && has(self.args) == has(oldSelf.args)
+                && (!has(self.args) || self.args == oldSelf.args) && has(self.workingDir)
+                == has(oldSelf.workingDir) && (!has(self.workingDir) || self.workingDir
+                == oldSelf.workingDir) && has(self.env) == has(oldSelf.env) && (!has(self.env)
+                || self.env == oldSelf.env) && has(self.resources) == has(oldSelf.resources)
+                && (!has(self.resources) || self.resources == oldSelf.resources) &&
+                has(self.imagePullSecrets) == has(oldSelf.imagePullSecrets) && (!has(self.imagePullSecrets)
+                || self.imagePullSecrets == oldSelf.imagePullSecrets) && has(self.serviceAccountName)
+                == has(oldSelf.serviceAccountName) && (!has(self.serviceAccountName)
+                || self.serviceAccountName == oldSelf.serviceAccountName) && has(self.activeDeadlineSeconds)
+                == has(oldSelf.activeDeadlineSeconds) && (!has(self.activeDeadlineSeconds)
+                || self.activeDeadlineSeconds == oldSelf.activeDeadlineSeconds) &&
+                has(self.modelGatewayRef) == has(oldSelf.modelGatewayRef) && (!has(self.modelGatewayRef)
+                || self.modelGatewayRef == oldSelf.modelGatewayRef) && has(self.route)
+                == has(oldSelf.route) && (!has(self.route) || self.route == oldSelf.route)
+                && has(self.restrictEgress) == has(oldSelf.restrictEgress) && (!has(self.restrictEgress)
+                || self.restrictEgress == oldSelf.restrictEgress)
           status:
             description: AgentSandboxStatus is how far a job has come.
             properties:
