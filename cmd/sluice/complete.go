@@ -12,7 +12,7 @@ import (
 )
 
 // completionPatience bounds how long a daemon or a cluster can freeze the user's prompt.
-const completionPatience = 3 * time.Second
+const completionPatience = 5 * time.Second
 
 const noFiles = cobra.ShellCompDirectiveNoFileComp
 
@@ -135,7 +135,7 @@ func (c completer) actorOrObject(command *cobra.Command, args []string, typed st
 	if names, directive := c.actor(command, args, typed); len(names) > 0 || len(args) > 0 {
 		return names, directive
 	}
-	withoutSandbox := []v1alpha1.Kind{v1alpha1.KindSecret, v1alpha1.KindEgressPolicy, v1alpha1.KindWorkerPool}
+	withoutSandbox := []v1alpha1.Kind{v1alpha1.KindSecret, v1alpha1.KindEgressPolicy, v1alpha1.KindModelGateway, v1alpha1.KindWorkerPool}
 	kinds := slices.DeleteFunc(slices.Clone(v1alpha1.Kinds), func(kind v1alpha1.Kind) bool { return slices.Contains(withoutSandbox, kind) })
 	return c.qualified(command, kinds, typed)
 }

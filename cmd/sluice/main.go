@@ -65,18 +65,16 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	g.register(root)
-	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
-		return fmt.Errorf("%w: see `%s --help`", err, command.CommandPath())
-	})
+	root.SetFlagErrorFunc(explainFlagError)
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title})
 		for _, command := range commands {
-			command.GroupID = title
+			command.GroupID, command.SuggestFor = title, suggestFor[command.Name()]
 			root.AddCommand(command)
 		}
 	}
 	group("Running:", runCommand(g), serveCommand(g))
-	group("Resources:", applyCommand(g), getCommand(g), describeCommand(g), waitCommand(g), deleteCommand(g))
+	group("Resources:", applyCommand(g), getCommand(g), describeCommand(g), waitCommand(g), deleteCommand(g), pruneCommand(g))
 	group("Actors:", createCommand(g), suspendCommand(g), resumeCommand(g), forkCommand(g), execCommand(g), copyCommand(g))
 	group("Debugging:", logsCommand(g), egressCommand(g), explainCommand(g), usageCommand(g), doctorCommand(g))
 	group("On a cluster:", operatorCommand(), routerCommand(), modelGatewayCommand(), workerCommand(g), nodeCommand())
