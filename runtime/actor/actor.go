@@ -96,7 +96,7 @@ func (h *Host) NewActor(opts Options) *Actor {
 	if opts.Policy == nil {
 		a.egress.policy, _ = policy.New(0, nil) // With no rules there is nothing to refuse.
 	}
-	a.startup.report = opts.Failing
+	a.startup.report, a.opts.Output = opts.Failing, a.measuringDisks(opts.Output)
 	return a
 }
 

@@ -44,7 +44,10 @@ type usage struct {
 	countedAt time.Duration
 
 	mu sync.Mutex
-	// refusal is why the gateway last turned the actor away for asking too much, at refusedAt.
+	// filledAt is when each container's disk was last seen full.
+	filledAt [maxContainers]time.Time
+	// refusedAt is when the gateway last turned the actor away for asking too much. refusal is the first cause of that
+	// spell, so that a flood of many kinds does not keep rewriting the status.
 	refusal   string
 	refusedAt time.Time
 }
@@ -59,7 +62,10 @@ func (u *usage) observe(r audit.Record) {
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.refusal, u.refusedAt = detail, time.Now()
+	if time.Since(u.refusedAt) >= floodLinger {
+		u.refusal = detail
+	}
+	u.refusedAt = time.Now()
 }
 
 func full(used, limit int64) bool { return used >= limit/100*fullPercent }
@@ -86,31 +92,53 @@ func (a *Actor) Limits() (reached *LimitReached, known bool) {
 			u.tasks, _ = a.sandbox.HostTasks()
 		}
 	}
-	return a.limitsReached(u.tasks), true
+	return a.limitsReached(u.tasks, time.Now()), true
 }
 
 // limitsAtExit is Limits for a sandbox that can no longer be asked.
 func (a *Actor) limitsAtExit() *LimitReached {
 	_, peak := a.sandbox.HostTasks()
-	return a.limitsReached(max(a.usage.tasks, peak))
+	return a.limitsReached(max(a.usage.tasks, peak), time.Now().Add(-2*LimitsInterval))
 }
 
-func (a *Actor) limitsReached(tasks int) *LimitReached {
+// measureDisks notes which containers have filled theirs.
+func (a *Actor) measureDisks() {
+	a.usage.mu.Lock()
+	defer a.usage.mu.Unlock()
+	for i, c := range a.containers {
+		if full(a.sandbox.DiskBytes(overlayName(i)), c.DiskBytes) {
+			a.usage.filledAt[i] = time.Now()
+		}
+	}
+}
+
+// measuringDisks wraps Options.Output. A container's files go when it exits, which after a failed write may be at once,
+// and its complaint is then the last chance to see them. What it says is not read.
+func (a *Actor) measuringDisks(deliver func(Output)) func(Output) {
+	return func(output Output) {
+		if a.measureDisks(); deliver != nil {
+			deliver(output)
+		}
+	}
+}
+
+func (a *Actor) limitsReached(tasks int, filledSince time.Time) *LimitReached {
+	a.measureDisks()
 	var reasons, messages []string
 	add := func(reason, message string) { reasons, messages = append(reasons, reason), append(messages, message) }
 	if full(int64(tasks), maxTasks) {
 		add(LimitProcesses, fmt.Sprintf("the actor reached its limit of %d processes and threads, past which a fork fails", maxTasks))
 	}
+	a.usage.mu.Lock()
+	defer a.usage.mu.Unlock()
 	for i, c := range a.containers {
-		if full(a.sandbox.DiskBytes(overlayName(i)), c.DiskBytes) {
+		if !a.usage.filledAt[i].Before(filledSince) {
 			add(LimitDisk, fmt.Sprintf("container %q filled its %d MiB of ephemeral-storage, past which a write fails", c.Name, c.DiskBytes>>20))
 		}
 	}
 	if a.opts.OutputHeld != nil && time.Since(a.opts.OutputHeld()) < floodLinger {
 		add(LimitOutput, "the actor wrote output faster than it may be stored, and was made to wait")
 	}
-	a.usage.mu.Lock()
-	defer a.usage.mu.Unlock()
 	if time.Since(a.usage.refusedAt) < floodLinger {
 		add(LimitGateway, "the actor reached a limit of the gateway: "+a.usage.refusal)
 	}

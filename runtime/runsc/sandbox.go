@@ -215,6 +215,13 @@ func (s *Sandbox) watch(index int) {
 	switch {
 	case err == nil:
 		exit.Code = exitCode(syscall.WaitStatus(status))
+		if index != 0 && exit.Code == killedCode {
+			// The root's exit kills the others, and is over only once they are.
+			select {
+			case <-s.exited:
+			case <-time.After(rootKillGrace):
+			}
+		}
 	case index != 0:
 		return
 	default:
@@ -227,7 +234,11 @@ func (s *Sandbox) watch(index int) {
 	s.end(exit)
 }
 
-const killedCode = 128 + int(syscall.SIGKILL)
+const (
+	killedCode = 128 + int(syscall.SIGKILL)
+	// rootKillGrace is how long the root's exit may trail that of a container which it killed.
+	rootKillGrace = 2 * time.Second
+)
 
 func (s *Sandbox) end(exit Exit) {
 	exit.OutOfMemory = exit.Code != 0 && s.cgroup().ranOutOfMemory()
