@@ -100,6 +100,9 @@ func (h *Host) NewActor(opts Options) *Actor {
 	return a
 }
 
+// IsJob is Options.Job.
+func (a *Actor) IsJob() bool { return a.opts.Job }
+
 // Done is closed once the sandbox is gone, for whatever reason.
 func (a *Actor) Done() <-chan struct{} { return a.done }
 

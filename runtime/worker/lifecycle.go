@@ -141,7 +141,12 @@ func (w *Worker) settle(e *entry) *workerv1.ActorStatus {
 		}
 		failure = &actor.Failure{Reason: actor.SandboxFailed, Message: err.Error()}
 	}
-	w.log.Warn("actor failed", "actor", e.id, "reason", failure.Reason, "message", failure.Message)
+	if e.actor.IsJob() && failure.ExitCode != nil {
+		// The message quotes the job's last output, which may be a prompt or an answer.
+		w.log.Info("job ended", "actor", e.id, "code", *failure.ExitCode)
+	} else {
+		w.log.Warn("actor failed", "actor", e.id, "reason", failure.Reason, "message", failure.Message)
+	}
 	return w.update(e, func(s *workerv1.ActorStatus) {
 		s.Phase, s.Idle = workerv1.ActorStatus_FAILED, false
 		s.Reason, s.Message, s.FetchFailure = string(failure.Reason), failure.Message, fetchFailureOf(failure.Fetch)

@@ -63,7 +63,8 @@ func TestAJobIsAPodThatRunsOnceToItsEnd(t *testing.T) {
 		rig.Job("token", kube.Image, "cat, /var/run/secrets/kubernetes.io/serviceaccount/token", "serviceAccountName: reporter"),
 		rig.Job("failing", kube.Image, `sh, -c, 'echo $(echo "$TEXT"); exit 7'`, `env: [{name: TEXT, value: "$(HOME) $$"}]`),
 		rig.Job("denied", kube.Image, "/workload, -once, -fetch, 'https://skills.test:8443'"),
-		rig.Job("unpulled", kube.Registry+"/absent:1", "sh"), rig.Job("nobody", kube.Image, "sh", "serviceAccountName: absent", "activeDeadlineSeconds: 3"))
+		rig.Job("unpulled", kube.Registry+"/absent:1", "sh"), rig.Job("nobody", kube.Image, "sh", "serviceAccountName: absent", "activeDeadlineSeconds: 3"),
+		rig.Job("endless", kube.Image, "sleep, '1000'", "activeDeadlineSeconds: 15"))
 
 	assert.Equal(t, "$(HOME) $$\n", c.Sluice("logs", "-f", "agentsandbox/failing"))
 	failing := jobAwait(c, "failing", v1alpha1.ReasonContainerExited)
@@ -83,11 +84,32 @@ func TestAJobIsAPodThatRunsOnceToItsEnd(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, string(claims), `"sub":"system:serviceaccount:`+c.Namespace+`:reporter"`)
 
+	jobAwait(c, "endless", v1alpha1.ReasonDeadlineExceeded)
+	c.Eventually("the overdue pod has stopped", func() bool {
+		return c.Kubectl("get", "pods", "--field-selector=metadata.name=endless,status.phase!=Failed", "--output=name") == ""
+	})
+
 	c.Kubectl("patch", "agentsandbox/token", "--type", "merge", "--patch", `{"spec": {"ttlSecondsAfterFinished": 0}}`)
 	kube.AwaitGone[v1alpha1.AgentSandbox](c, "token")
 	kube.AwaitGone[corev1.Pod](c, "token")
 	kube.AwaitGone[networkingv1.NetworkPolicy](c, "sluice-job-token")
 	assert.Contains(t, c.Try(c.KubectlCommand("patch", "agentsandbox/failing", "--type", "merge", "--patch", `{"spec": {"args": ["a"]}}`)).Stderr, "can change")
+}
+
+func TestAJobOutlivesItsOperatorsAndKeepsItsGrantsLive(t *testing.T) {
+	c := kube.New(t)
+	skills := c.HTTPS("skills.test", rig.Text("a skill"))
+	jobApply(t, c, rig.Policy("skills", skills.URL), rig.Job("j", kube.Image, "/workload", "egressPolicyRefs: [{name: skills}]"))
+	pod := jobAwait(c, "j", v1alpha1.ReasonReady).Status.PodUID
+	for _, operator := range c.SystemPods("operator") {
+		kube.Delete[corev1.Pod](c.In(kube.System), operator.Name)
+	}
+	assert.Zero(t, jobFetch(c, "j", skills.URL).Code)
+	c.AwaitSystem()
+	jobApply(t, c, rig.Policy("skills", "https://other.test"))
+	assert.NotZero(t, jobFetch(c, "j", skills.URL).Code)
+	jobFetch(c, "j", "http://127.0.0.1:8080/exit?code=0")
+	assert.Equal(t, pod, jobAwait(c, "j", v1alpha1.ReasonCompleted).Status.PodUID)
 }
 
 func TestAJobsGrantsAreItsOwnPodsAloneAndItsNetworkPolicyFollowsThem(t *testing.T) {

@@ -120,8 +120,9 @@ func (c *Controller) advance(ctx context.Context, job *v1alpha1.AgentSandbox) (_
 	case !overdue():
 		progress, err = c.launch(ctx, job, limit)
 	}
-	// An exit that was seen stands, however late it is read.
-	if progress.ExitCode == nil && overdue() {
+	// An exit stands however late it is read, so a job that could not be read is not overdue yet.
+	unread := job.Status.Launched && err != nil && progress.Phase != v1alpha1.SandboxRunning
+	if progress.ExitCode == nil && !unread && overdue() {
 		progress, err = Overdue(job), c.runner.Stop(ctx, job)
 	}
 	if !limit.IsZero() && !overdue() {
