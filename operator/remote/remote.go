@@ -61,7 +61,11 @@ func Load(path, contextName string, log *slog.Logger) (*Cluster, error) {
 		}
 		return kubernetes.Open(ctx, config, kubernetes.Options{Scopes: scopes, Once: !follow, Logger: log})
 	})
-	go func() { _ = (&http.Server{Handler: handler}).Serve(listener) }()
+	server := &http.Server{Handler: handler}
+	// The server ends each request with a read deadline in the past. This pipe's timer for that can fire after the
+	// deadline is lifted, which would cancel the next request on the connection.
+	server.SetKeepAlivesEnabled(false)
+	go func() { _ = server.Serve(listener) }()
 	c.Control = control.Over(config.Host, func(ctx context.Context) (net.Conn, error) { return listener.DialContext(ctx) })
 	return c, nil
 }
