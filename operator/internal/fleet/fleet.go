@@ -23,7 +23,7 @@ const terminateTimeout = time.Minute
 
 // Hooks tell the reconcilers that they have work. None may block.
 type Hooks struct {
-	// Changed means that the sandbox of an actor has ended or gone idle, or that a job's has any news.
+	// Changed means that the sandbox of an actor has ended, gone idle, or met or left a limit, or that a job's has any news.
 	Changed func(owner store.Key)
 	// Acknowledged means that members on a revision may have caught up with its policy.
 	Acknowledged func(revision store.Key)

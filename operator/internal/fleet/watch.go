@@ -102,6 +102,7 @@ func (f *Fleet) observe(status *workerv1.ActorStatus) {
 	id, phase := status.GetId(), status.GetPhase()
 	f.mu.Lock()
 	m := f.members[id]
+	limited := status.GetLimitReached().GetMessage() != f.statuses[id].GetLimitReached().GetMessage()
 	switch {
 	case status.GetSequence() < f.statuses[id].GetSequence():
 		m = nil
@@ -118,7 +119,7 @@ func (f *Fleet) observe(status *workerv1.ActorStatus) {
 	case m.changed <- struct{}{}:
 	default:
 	}
-	if status.GetIdle() || phase == workerv1.ActorStatus_FAILED || phase == workerv1.ActorStatus_GONE || m.owner.Kind == v1alpha1.KindAgentSandbox {
+	if limited || status.GetIdle() || phase == workerv1.ActorStatus_FAILED || phase == workerv1.ActorStatus_GONE || m.owner.Kind == v1alpha1.KindAgentSandbox {
 		f.Hooks.Changed(m.owner)
 	}
 }
