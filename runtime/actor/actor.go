@@ -78,8 +78,10 @@ type Actor struct {
 	// params are the names of the files under /run/sluice/params.
 	params []string
 	// base is what the actor's snapshots are stored as differences from.
-	base   string
-	timing Timing
+	base string
+	// adoptedRunsc is the version that an adopted sandbox runs.
+	adoptedRunsc string
+	timing       Timing
 
 	egress  egress
 	ingress ingress

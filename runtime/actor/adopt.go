@@ -54,7 +54,7 @@ func (h *Host) RunscVersions() (versions []string) {
 
 func (a *Actor) adopt(found survivor) error {
 	a.turn.Lock()
-	a.params, a.base = found.record.Params, found.record.Base
+	a.params, a.base, a.adoptedRunsc = found.record.Params, found.record.Base, found.record.Runsc
 	if !a.opts.Job {
 		a.startup.stop()
 	}
@@ -83,8 +83,10 @@ func (a *Actor) adopt(found survivor) error {
 // checkpoint that gVisor is still writing, or for a sandbox that hangs, and the other actors must not.
 func (a *Actor) carryOnAdopted() {
 	if !a.ended && a.sandbox.MayBePaused() {
-		if err := a.sandbox.Recover(); err != nil && a.sandbox.Alive() {
+		if err := a.sandbox.Recover(); errors.Is(err, runsc.ErrHung) {
 			_ = a.teardown(hung(err)) // Logged there, and retried by Terminate.
+		} else if err != nil && a.sandbox.Alive() {
+			a.host.Logger.Error("an adopted actor may be paused until its next suspend", "actor", a.opts.Identity.Name, "error", err)
 		}
 	}
 	a.turn.Unlock()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-dev/sluice/internal/crash"
+	"github.com/sluice-dev/sluice/runtime/runsc"
 	"github.com/sluice-dev/sluice/snapshot"
 )
 
@@ -80,11 +81,11 @@ func (a *Actor) Checkpoint(ctx context.Context, name string, opts CheckpointOpti
 	return result, nil
 }
 
-// carryOn lets the actor run after a checkpoint that failed. A sandbox that cannot be told to is of no more use.
+// carryOn lets the actor run after a checkpoint that failed. A sandbox that does not answer is of no more use.
 func (a *Actor) carryOn(cause error) error {
 	stuck := a.sandbox.Recover()
 	err := a.preferExit(errors.Join(cause, stuck))
-	if stuck == nil || errors.Is(err, ErrNotRunning) {
+	if !errors.Is(stuck, runsc.ErrHung) || errors.Is(err, ErrNotRunning) {
 		a.ingress.open()
 		return err
 	}
@@ -100,6 +101,10 @@ func (a *Actor) save(ctx context.Context, draft *snapshot.Draft, opts Checkpoint
 	build, err := a.runsc.Build()
 	if err != nil {
 		return Checkpointed{}, err
+	}
+	if a.adoptedRunsc != "" && a.adoptedRunsc != build.Version {
+		return Checkpointed{}, fmt.Errorf("it runs under runsc %s, which is no longer installed and alone could restore it: "+
+			"start the daemon once with that build as --runsc", a.adoptedRunsc)
 	}
 	manifest := snapshot.Manifest{Runsc: build.Version, CPUFeatures: build.CPUFeatures, Params: a.params, Containers: a.planned()}
 	execs := 0

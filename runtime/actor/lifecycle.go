@@ -20,7 +20,7 @@ func (a *Actor) Run(ctx context.Context, w Workload) error {
 		if err := w.Validate(); err != nil {
 			return &Failure{Reason: SandboxFailed, Message: err.Error()}
 		}
-		return a.activate(ctx, origin{workload: w, runsc: a.host.currentRunsc()})
+		return a.activate(ctx, origin{workload: w, runsc: a.host.Runsc})
 	})
 }
 

@@ -27,13 +27,6 @@ func (o origin) images() (references []string) {
 	return references
 }
 
-func (h *Host) currentRunsc() *runsc.Binary {
-	if h.Builds == nil {
-		return h.Runsc
-	}
-	return h.Builds.Current()
-}
-
 func (h *Host) runscFor(version string) *runsc.Binary {
 	if h.Builds == nil {
 		return h.Runsc
@@ -47,10 +40,8 @@ func (h *Host) openSnapshot(ctx context.Context, name string, currentRunsc bool)
 	if err != nil {
 		return origin{}, nil, err
 	}
-	from := origin{snapshot: snap}
-	if currentRunsc {
-		from.runsc = h.currentRunsc()
-	} else {
+	from := origin{snapshot: snap, runsc: h.Runsc}
+	if !currentRunsc {
 		from.runsc = h.runscFor(snap.Manifest.Runsc)
 	}
 	build, err := from.runsc.Build()

@@ -17,6 +17,9 @@ import (
 // maxReplyBytes bounds an answer, whose size the workload may have a hand in.
 const maxReplyBytes = 64 << 20
 
+// ErrHung is wrapped by the error of a request that met its deadline.
+var ErrHung = errors.New("gVisor did not answer")
+
 // manager has the methods that are named without a receiver.
 const manager = "containerManager."
 
@@ -86,7 +89,7 @@ func ask[Result, Arg any](s *Sandbox, deadline time.Duration, method string, arg
 	defer cancel()
 	result, err := call[Result](ctx, s, method, arg, files...)
 	if err != nil && ctx.Err() != nil {
-		err = fmt.Errorf("gVisor did not answer %s within %s", method, deadline)
+		err = fmt.Errorf("%w %s within %s", ErrHung, method, deadline)
 	}
 	return result, err
 }

@@ -131,6 +131,3 @@ func (l *Library) find(version string) *Binary {
 	}
 	return l.opened[version]
 }
-
-// Current returns the build that the library was opened with.
-func (l *Library) Current() *Binary { return l.current }

@@ -42,8 +42,18 @@ func (s *Sandbox) MayBePaused() bool {
 }
 
 // Recover lets a sandbox run after a Pause or a Checkpoint whose outcome is not known, as after its caller's death or
-// time-out. It fails if the sandbox does not answer.
+// time-out. It fails with ErrHung if the sandbox does not answer.
 func (s *Sandbox) Recover() error {
+	err := s.recoverOnce()
+	// What failed the checkpoint, such as a lack of descriptors, may fail this too for a moment.
+	for tries := 0; err != nil && !errors.Is(err, ErrHung) && s.Alive() && tries < 20; tries++ {
+		time.Sleep(100 * time.Millisecond)
+		err = s.recoverOnce()
+	}
+	return err
+}
+
+func (s *Sandbox) recoverOnce() error {
 	paused, err := s.awaitOrders()
 	if err == nil {
 		err = s.restoreCPULimit()
@@ -78,5 +88,5 @@ func (s *Sandbox) awaitOrders() (paused bool, err error) {
 		}
 		time.Sleep(wait)
 	}
-	return false, fmt.Errorf("gVisor did not finish a pause or a checkpoint within %s", s.imageDeadline())
+	return false, fmt.Errorf("%w about a pause or a checkpoint within %s", ErrHung, s.imageDeadline())
 }

@@ -16,7 +16,7 @@ import (
 var recoveryTests = []func(*world){
 	shutdownKeepsMemoryForTheNextOperator,
 	shutdownNamesActorsThatItCouldNotSuspend,
-	lostSandboxesFail,
+	lostSandboxesGoBackToASnapshot,
 	unreachableWorkerIsReportedAndRetried,
 	interruptedSuspendIsFinished,
 	interruptedForkIsFinished,
@@ -55,17 +55,17 @@ func shutdownNamesActorsThatItCouldNotSuspend(w *world) {
 	w.ErrorContains(err, "no space left")
 }
 
-func lostSandboxesFail(w *world) {
+func lostSandboxesGoBackToASnapshot(w *world) {
 	w.withCoder("a1")
-	for _, reboot := range []func(){
+	for round, reboot := range []func(){
 		w.worker.Reboot,
 		func() { w.stop(); w.worker.Reboot(); w.start() },
 	} {
 		w.count("a1", 1)
 		reboot()
-		w.Contains(w.await("actor/a1", ready, v1alpha1.ReasonSandboxFailed).Message, "golden snapshot")
+		w.eventually("it runs again", func() bool { return w.actor("a1").Status.Activations == int64(round)+2 })
+		w.Contains(w.await("actor/a1", v1alpha1.ConditionWorkerLost, v1alpha1.ReasonRolledBack).Message, "golden snapshot")
 		w.apply(egress("p", "b.test"))
-		w.resume("a1")
 	}
 }
 
