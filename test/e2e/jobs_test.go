@@ -110,6 +110,25 @@ func TestAJobOutlivesTheDaemonFollowsItsGrantsAndNeverRunsTwice(t *testing.T) {
 	r.Must("delete", "--wait", "agentsandbox/lost", "agentsandbox/kept")
 }
 
+func TestAJobThatEndsWithNoDaemonHasFailedAndKeepsItsEarlierLogs(t *testing.T) {
+	r, asked := parallel(t), make(chan struct{}, 2)
+	origin := r.HTTPS("skills.test", func(_ http.ResponseWriter, req *http.Request) {
+		asked <- struct{}{}
+		<-req.Context().Done()
+	})
+	d := r.Serve()
+	r.Apply(rig.Policy("skills", origin.URL), shellJob("cut", "echo started; /workload -once -fetch "+origin.URL, usesSkills))
+	receive(t, asked, "the job's request")
+	r.AwaitReason("agentsandbox/cut", "Ready")
+	r.Eventually("the job's output is stored", func() bool { return r.Must("logs", "agentsandbox/cut") != "" })
+	// Its connection ends with the daemon, and the job with that.
+	d.Stop(syscall.SIGKILL)
+	r.Serve()
+	assert.Equal(t, v1alpha1.SandboxFailed, r.AwaitEnd("cut").Phase)
+	assert.Contains(t, r.Must("logs", "agentsandbox/cut"), "started")
+	assert.Empty(t, asked)
+}
+
 func TestOnlyRestrictEgressClosesPort443(t *testing.T) {
 	r := parallel(t)
 	// The port is fixed, so each run takes an address of its own on loopback.
