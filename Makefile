@@ -79,9 +79,12 @@ soak:
 ## bench: the speed targets, as ratios from one run
 bench: build
 	@hack/setup.sh bench
-	go test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 60m ./test/bench
+	CGO_ENABLED=0 go test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 60m ./test/bench | tee bin/bench.log
+	@printf '\n| Measure | Measured | Target | |\n|---|---|---|---|\n'; grep -o '| .* |$$' bin/bench.log
 
 ## lint: go build, go vet and golangci-lint, tests included
+# Without cgo it shares the build's cache.
+lint: export CGO_ENABLED := 0
 lint:
 	@hack/setup.sh build
 	go build ./...

@@ -19,8 +19,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
 	"github.com/sluice-dev/sluice/operator/api/clientset"
@@ -166,7 +168,12 @@ func TestAFinalizerDoesNotRespellTheSpec(t *testing.T) {
 func TestAnObjectThatCannotBeReadHidesNoOther(t *testing.T) {
 	s := emptyStore(t)
 	const pool = "{apiVersion: sluice.dev/v1alpha1, kind: WorkerPool, "
-	require.NoError(t, admin.Create(t.Context(), raw(t, pool+`metadata: {name: bad}, spec: {resources: {limits: {cpu: "1e1.5"}}}}`)))
+	require.ErrorContains(t, admin.Create(t.Context(), raw(t, pool+`metadata: {name: bad}, spec: {resources: {limits: {cpu: "1e1.5"}}}}`)), "cpu")
+	// The API server takes a time in lower case, which Go cannot parse.
+	bad := raw(t, pool+`metadata: {name: bad}}`)
+	require.NoError(t, admin.Create(t.Context(), bad))
+	require.NoError(t, admin.Status().Patch(t.Context(), bad, client.RawPatch(types.MergePatchType, []byte(`{"status": {"conditions": [
+		{"type": "Ready", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": "2027-01-31t00:00:00z"}]}}`))))
 	require.NoError(t, admin.Create(t.Context(), raw(t, pool+`metadata: {name: good}}`)))
 	for _, s := range []store.Store{s, open(t, config, kubernetes.Options{})} {
 		eventually(t, func() bool {
