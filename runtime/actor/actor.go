@@ -7,7 +7,6 @@ import (
 	"os"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/egress/gateway"
@@ -43,8 +42,6 @@ type Options struct {
 	Audit audit.Sink
 	// Output gets what the containers write. While it blocks, so do they.
 	Output func(Output)
-	// OutputHeld says when Output last blocked because the containers wrote too much.
-	OutputHeld func() time.Time
 	// Failing is told, while the actor starts, of the fetch that holds it up, and gets nil once that has cleared.
 	Failing func(*FetchFailure)
 	// Started is told when the containers run, before they are ready. The first one's terminal is nil unless it has one.

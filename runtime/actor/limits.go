@@ -39,9 +39,10 @@ const (
 
 // usage is what was last seen of a sandbox.
 type usage struct {
-	// tasks were counted when the sandbox had used countedAt of processor time. The actor's turn guards both.
-	tasks     int
-	countedAt time.Duration
+	// The actor's turn guards these. tasks were counted when the sandbox had used countedAt of processor time.
+	tasks      int
+	countedAt  time.Duration
+	backedUpAt time.Time
 
 	mu sync.Mutex
 	// filledAt is when each container's disk was last seen full.
@@ -83,6 +84,9 @@ func (a *Actor) Limits() (reached *LimitReached, known bool) {
 		return nil, false
 	}
 	u := &a.usage
+	if a.streams.backedUp() {
+		u.backedUpAt = time.Now()
+	}
 	if used := a.sandbox.CPUTime(); used-u.countedAt >= recountAfter || full(int64(u.tasks), maxTasks) {
 		var err error
 		if u.tasks, err = a.sandbox.UserTasks(countTimeout); err == nil {
@@ -136,7 +140,7 @@ func (a *Actor) limitsReached(tasks int, filledSince time.Time) *LimitReached {
 			add(LimitDisk, fmt.Sprintf("container %q filled its %d MiB of ephemeral-storage, past which a write fails", c.Name, c.DiskBytes>>20))
 		}
 	}
-	if a.opts.OutputHeld != nil && time.Since(a.opts.OutputHeld()) < floodLinger {
+	if time.Since(a.usage.backedUpAt) < floodLinger {
 		add(LimitOutput, "the actor wrote output faster than it may be stored, and was made to wait")
 	}
 	if time.Since(a.usage.refusedAt) < floodLinger {

@@ -97,6 +97,23 @@ func (s *streams) flow(opts Options, terminal *os.File) {
 	}
 }
 
+// backedUp reports whether a stream is so nearly full that its container has to wait.
+func (s *streams) backedUp() (found bool) {
+	for _, read := range s.read {
+		for _, stream := range []*os.File{read.Out, read.Err} {
+			if raw, err := stream.SyscallConn(); err == nil {
+				_ = raw.Control(func(fd uintptr) { // Fails only once the stream is closed.
+					if unread, _ := unix.IoctlGetInt(int(fd), unix.TIOCINQ); unread > 0 {
+						size, _ := unix.FcntlInt(fd, unix.F_GETPIPE_SZ, 0)
+						found = found || unread >= size/4*3
+					}
+				})
+			}
+		}
+	}
+	return found
+}
+
 func (s *streams) close() error {
 	close(s.ended)
 	s.relays.Wait()

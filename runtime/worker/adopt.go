@@ -12,7 +12,7 @@ func (w *Worker) adopt() error {
 	actors, err := w.host.Adopt(func(t actor.Tenancy) actor.Options {
 		records, release := w.records.acquire(t.ID)
 		releases[t.ID] = release
-		return actor.Options{Audit: records.addEgress, Output: records.addOutput, OutputHeld: records.outputHeld}
+		return actor.Options{Audit: records.addEgress, Output: records.addOutput}
 	})
 	if err != nil {
 		return err

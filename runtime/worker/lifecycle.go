@@ -47,7 +47,7 @@ func (w *Worker) activate(req *workerv1.Activation, operation string, currentRun
 	records, release := w.records.acquire(req.GetId())
 	e := &entry{id: req.GetId(), idleTimeout: opts.Tenancy.IdleTimeout, release: release, settled: make(chan struct{})}
 	opts.CurrentRunsc = currentRunsc
-	opts.Audit, opts.Output, opts.OutputHeld = records.addEgress, records.addOutput, records.outputHeld
+	opts.Audit, opts.Output = records.addEgress, records.addOutput
 	opts.Failing = func(failure *actor.FetchFailure) {
 		w.update(e, func(s *workerv1.ActorStatus) { s.FetchFailure = fetchFailureOf(failure) })
 	}

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -51,9 +50,7 @@ type records struct {
 	output, egress *journal.Journal
 	// outputRate makes a container that floods its log wait, since the work of storing it is not in its cgroup.
 	outputRate *rate.Limiter
-	// heldAt is when it last did, in Unix nanoseconds.
-	heldAt atomic.Int64
-	users  int
+	users      int
 }
 
 // outputLine is how a piece of output is stored.
@@ -128,13 +125,8 @@ func (r *records) addOutput(o actor.Output) {
 		r.output.Flush()
 	}
 	// Each piece counts for at least what a write costs. Small ones gather in the stream during the wait.
-	if wait := r.outputRate.ReserveN(time.Now(), max(len(o.Data), 1024)).Delay(); wait > 0 {
-		r.heldAt.Store(time.Now().UnixNano())
-		time.Sleep(wait)
-	}
+	time.Sleep(r.outputRate.ReserveN(time.Now(), max(len(o.Data), 1024)).Delay())
 }
-
-func (r *records) outputHeld() time.Time { return time.Unix(0, r.heldAt.Load()) }
 
 func (r *records) addEgress(record audit.Record) {
 	if line, err := json.Marshal(record); err == nil {

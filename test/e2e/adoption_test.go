@@ -76,11 +76,11 @@ func TestAnActorRunsOnSealedWhileNoDaemonDoes(t *testing.T) {
 		require.Equal(t, fmt.Sprint("tick ", i+1+skipped), line)
 	}
 
-	before, sandboxes := s.hits.Load(), s.Processes("")
+	before, sandboxes := s.hits.Load(), s.Processes("runsc-sandbox")
 	second := s.Try("serve", "--ingress", "127.0.0.1:0")
 	assert.Equal(t, 1, second.Code)
 	assert.Contains(t, second.Stderr, "another")
-	assert.Equal(t, sandboxes, s.Processes(""))
+	assert.Equal(t, sandboxes, s.Processes("runsc-sandbox"))
 	s.Eventually("egress is still open", func() bool { return s.hits.Load() > before+2 })
 	s.assertWhole()
 }
@@ -130,8 +130,8 @@ func TestAnAdoptedActorGoesIdle(t *testing.T) {
 	assert.Equal(t, "Idle", s.awaitPhase("a1", "Suspended").Condition("Suspended").Reason)
 
 	// Nobody asked for this suspend, so the next daemon may let the actor run on, but must not leave it paused.
-	s.count("a1")
 	s.trap.Set(crash.Published)
+	s.count("a1")
 	s.trap.AwaitKill(s.d.Process)
 	s.serve()
 	s.assertWhole()

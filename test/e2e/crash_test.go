@@ -137,7 +137,7 @@ func TestAKillWhileGVisorWritesACheckpointLosesNothing(t *testing.T) {
 		$runsc "$@" & until [[ -s ${BASH_REMATCH[1]}/pages.img ]]; do :; done
 		kill -STOP $(<`+fault+`); rm `+fault+`; kill -9 $! $PPID; exit
 	fi`)
-	s.begin(rig.Template("coder", "-ballast, '48'"))
+	s.begin(strings.Replace(rig.Template("coder", "-ballast, '48'"), "      command:", "      resources: {cpu: 900m}\n      command:", 1))
 	_, ballast := s.d.Get("a1", "/ballast")
 	interrupt := func(operation func() error) {
 		s.AwaitNoOrphans(s.d)
@@ -159,6 +159,16 @@ func TestAKillWhileGVisorWritesACheckpointLosesNothing(t *testing.T) {
 		_, after := s.d.Get(actor, "/ballast")
 		assert.Equal(t, ballast, after, actor)
 	}
+	// runsc lifts the CPU limit for a checkpoint, and did not live to put it back.
+	var quotas []string
+	for _, dir := range s.Cgroups() {
+		for _, file := range []string{"cpu.cfs_quota_us", "cpu.max"} {
+			if text, err := os.ReadFile(filepath.Join(dir, file)); err == nil {
+				quotas = append(quotas, strings.Fields(string(text))[0])
+			}
+		}
+	}
+	assert.Equal(t, []string{"90000"}, slices.Compact(quotas))
 }
 
 func TestAGoldenBuildThatAKillInterruptedIsRepeated(t *testing.T) {
