@@ -54,7 +54,7 @@ func (s *Store) HoldArtifacts(snap *Snapshot, holder string) (*Artifacts, error)
 func (s *Store) holdArtifacts(from, holder string) (*Artifacts, error) {
 	s.artifacts.Lock()
 	defer s.artifacts.Unlock()
-	dir, err := s.heldBy(from)
+	dir, err := s.presentSet(from)
 	if dir == "" {
 		return nil, err
 	}
@@ -62,6 +62,15 @@ func (s *Store) holdArtifacts(from, holder string) (*Artifacts, error) {
 		return nil, fmt.Errorf("hold artifacts: %w", err)
 	}
 	return &Artifacts{Dir: dir, holder: holder}, nil
+}
+
+// presentSet is heldBy, and gives ErrDamaged for a set that is missing.
+func (s *Store) presentSet(holder string) (string, error) {
+	dir, err := s.heldBy(holder)
+	if dir != "" && !exists(filepath.Join(dir, holdFile)) {
+		return "", fmt.Errorf("%w: its artifacts, %s, are missing", ErrDamaged, dir)
+	}
+	return dir, err
 }
 
 // heldBy returns the set that holder keeps, or "" for none.
@@ -86,12 +95,12 @@ func (s *Store) ReleaseArtifacts(holder string) error {
 	if dir != "" {
 		err = os.Remove(filepath.Join(holder, holdFile))
 	}
-	last := dir != "" && unheld(dir)
-	s.artifacts.Unlock()
-	if err == nil && last {
-		err = os.RemoveAll(dir)
+	var doomed string
+	if err == nil && dir != "" && unheld(dir) {
+		doomed, err = s.condemn(dir)
 	}
-	return err
+	s.artifacts.Unlock()
+	return errors.Join(err, os.RemoveAll(doomed))
 }
 
 // unheld is true of a set that only its own hold file links to. A copy of the store that lost its hard links looks the

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 )
 
 // baseID is NAME@DIGEST, a snapshot's name and its manifest's digest. A name can be used again, and this cannot.
@@ -68,6 +69,13 @@ func (b *base) close() {
 		b.dir.Close()
 		b.store.letGo(b.id)
 	}
+}
+
+// KeepBase keeps the bytes of a Snapshot.Base on this machine until release, for a sandbox whose next snapshot is to be
+// stored against it. It does not touch the disk, though release, which can be repeated, may remove files.
+func (s *Store) KeepBase(base string) (release func()) {
+	s.hold(baseID(base))
+	return sync.OnceFunc(func() { s.letGo(baseID(base)) })
 }
 
 // hold keeps a base, which need not be here yet, until letGo.

@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"errors"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -97,16 +98,35 @@ func (s *Store) evict(name string) (doomed string, err error) {
 }
 
 // trimImages brings the cache within its bound and off a disk that is nearly full, with room for as many more bytes.
-// What it cannot remove is no reason to fail its caller, and is tried again by the next.
 func (s *Store) trimImages(room int64) {
-	var shortage int64
+	shortage := s.shortage(room)
+	s.evictIdle(func() int64 { return max(shortage, s.imageBytes+room-s.imageLimit) })
+}
+
+// freeDisk has the cache give way to bytes that will not be part of it.
+func (s *Store) freeDisk(room int64) {
+	shortage := s.shortage(room)
+	s.evictIdle(func() int64 { return shortage })
+}
+
+// DropImages evicts every cached image that is not in use, as for a full disk, and reports whether there was one.
+func (s *Store) DropImages() bool { return s.evictIdle(func() int64 { return math.MaxInt64 }) }
+
+// shortage is how far the disk would be from its headroom with as many more bytes on it.
+func (s *Store) shortage(room int64) int64 {
 	var fs unix.Statfs_t
-	if unix.Statfs(s.dir, &fs) == nil && fs.Blocks > 0 {
-		shortage = min(int64(fs.Blocks)*fs.Frsize/headroomShare, maxHeadroom) + room - int64(fs.Bavail)*fs.Frsize
+	if unix.Statfs(s.dir, &fs) != nil || fs.Blocks == 0 {
+		return 0
 	}
+	return min(int64(fs.Blocks)*fs.Frsize/headroomShare, maxHeadroom) + room - int64(fs.Bavail)*fs.Frsize
+}
+
+// evictIdle frees as many bytes as wanted, which is called under s.mu, asks for. What it cannot remove is no reason to
+// fail its caller, and is tried again by the next.
+func (s *Store) evictIdle(wanted func() int64) (evicted bool) {
 	var doomed []string
 	s.mu.Lock()
-	if excess := max(shortage, s.imageBytes+room-s.imageLimit); excess > 0 {
+	if excess := wanted(); excess > 0 {
 		for _, name := range s.idleImages() {
 			bytes := s.images[name].bytes
 			if path, err := s.evict(name); err == nil {
@@ -122,6 +142,7 @@ func (s *Store) trimImages(room int64) {
 	for _, path := range doomed {
 		_ = os.RemoveAll(path)
 	}
+	return len(doomed) > 0
 }
 
 // idleImages names the images that may be evicted, the least recently used first. It needs s.mu.

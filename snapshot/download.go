@@ -12,12 +12,12 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// download makes a local copy of a snapshot, without its base.
-func (s *Store) download(ctx context.Context, name string) error {
+// download makes a local copy of a snapshot, without its base, and has place give it its name.
+func (s *Store) download(ctx context.Context, name string, place func(e *entry, dir string) error) error {
 	dir := s.stagingPath()
 	e, err := s.fetch(ctx, name, dir)
 	if err == nil {
-		if err = s.install(e, dir); errors.Is(err, ErrExists) {
+		if err = place(e, dir); errors.Is(err, ErrExists) {
 			err = nil
 		}
 	}
@@ -26,17 +26,42 @@ func (s *Store) download(ctx context.Context, name string) error {
 	return errors.Join(err, s.discard(dir))
 }
 
+// replace is install over a damaged copy, which stays unless the new one is right.
+func (s *Store) replace(e *entry, dir string) error {
+	stored, files := e.manifest.stored()
+	if _, err := verifyIn(dir, stored, files, e.checked); err != nil {
+		return err
+	}
+	// If the name has been used again, what had it may still be a base.
+	if err := s.deleteLocal(e.name, func(old *entry) bool { return old.id != "" && old.id != e.id }); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	damaged, err := s.condemn(s.path(e.name))
+	if err != nil {
+		s.mu.Unlock()
+		return err
+	}
+	if err = os.Rename(dir, s.path(e.name)); err == nil {
+		s.enter(e)
+	}
+	s.mu.Unlock()
+	return errors.Join(err, s.discard(damaged))
+}
+
 func (s *Store) fetch(ctx context.Context, name, dir string) (*entry, error) {
 	remote := path.Join(sharedSnapshots, name)
 	m, digest, err := s.fetchManifest(ctx, remote, dir)
 	if err != nil {
 		return nil, err
 	}
+	stored, files := m.stored()
+	s.freeDisk(sizeOf(files))
 	var checked []stamp
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.fetchArtifacts(groupCtx, name, dir) })
 	group.Go(func() (err error) {
-		if stored, files := m.stored(); !m.whole() || m.FormatVersion == 1 {
+		if !m.whole() || m.FormatVersion == 1 {
 			return s.bucket.getFolder(groupCtx, remote, dir, stored, files)
 		}
 		checked, err = s.fetchImage(groupCtx, newBaseID(name, digest), dir, m.Files)
@@ -116,6 +141,7 @@ func (s *Store) downloadHidden(ctx context.Context, id baseID) error {
 		if digest != id.digest() {
 			return fmt.Errorf("%w: %s is another snapshot's", ErrDamaged, manifestFile)
 		}
+		s.freeDisk(m.Size())
 		if err = s.bucket.getFolder(ctx, remote, dir, imageDir, m.Files); err == nil {
 			e.checked, err = verifyIn(dir, imageDir, m.Files, nil)
 		}

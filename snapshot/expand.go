@@ -18,6 +18,11 @@ import (
 // writeBytes is large enough for a write to be worth a goroutine.
 const writeBytes = 1 << 20
 
+// baseError is damage that a new copy of the deltas would not mend.
+type baseError struct{ error }
+
+func (e baseError) Unwrap() error { return e.error }
+
 // expand remakes the cached image of a snapshot from its deltas.
 func (s *Store) expand(ctx context.Context, e *entry, m *Manifest) error {
 	s.mu.Lock()
@@ -50,9 +55,9 @@ func (s *Store) expand(ctx context.Context, e *entry, m *Manifest) error {
 	}
 	switch {
 	case errors.Is(err, ErrNotFound):
-		return fmt.Errorf("%w: its base %s is missing", ErrDamaged, e.base.name())
+		return baseError{fmt.Errorf("%w: its base %s is missing", ErrDamaged, e.base.name())}
 	case errors.Is(err, ErrDamaged):
-		return fmt.Errorf("its base %s: %w", e.base.name(), err)
+		return baseError{fmt.Errorf("its base %s: %w", e.base.name(), err)}
 	}
 	return err
 }

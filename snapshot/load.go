@@ -52,26 +52,35 @@ func (s *Store) Acquire(ctx context.Context, name string) (snap *Snapshot, relea
 		return nil, nil, err
 	}
 	release = s.pin(name)
-	if snap = s.unchanged(name); snap != nil {
-		return snap, release, nil
-	}
-	// Callers that want one snapshot share the work, and any may give up on it alone.
-	result := s.flights.DoChan("load "+name, func() (any, error) {
-		defer s.pin(name)()
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), loadTimeout)
-		defer cancel()
-		return s.prepare(ctx, name)
-	})
-	select {
-	case outcome := <-result:
-		if err = outcome.Err; err == nil {
-			return outcome.Val.(*Snapshot), release, nil
+	for err == nil {
+		if snap = s.unchanged(name); snap == nil {
+			snap, err = s.await(ctx, name)
 		}
-	case <-ctx.Done():
-		err = context.Cause(ctx)
+		if snap != nil {
+			return snap, release, nil
+		}
 	}
 	release()
 	return nil, nil, err
+}
+
+// await prepares a snapshot. Callers that want the same one share the work, and any may give up on it alone. One that
+// joined another's work gets no snapshot and must look again: the image may have been evicted before it was pinned.
+func (s *Store) await(ctx context.Context, name string) (*Snapshot, error) {
+	var own *Snapshot
+	result := s.flights.DoChan("load "+name, func() (_ any, err error) {
+		defer s.pin(name)()
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), loadTimeout)
+		defer cancel()
+		own, err = s.prepare(ctx, name)
+		return nil, err
+	})
+	select {
+	case outcome := <-result:
+		return own, outcome.Err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
 }
 
 // pin notes a use of a snapshot, and keeps its cached image and its local copy until the result is called.
@@ -120,6 +129,9 @@ func (s *Store) unchanged(name string) *Snapshot {
 	if stamps, err := stampsOf(os.Stat, snap.image, m.Files); err != nil || !slices.Equal(stamps, checked) {
 		return nil
 	}
+	if _, err := s.presentSet(snap.dir); err != nil {
+		return nil
+	}
 	return snap
 }
 
@@ -129,14 +141,19 @@ func (s *Store) prepare(ctx context.Context, name string) (*Snapshot, error) {
 	if s.bucket == nil {
 		return snap, err
 	}
-	if errors.Is(err, ErrDamaged) && exists(filepath.Join(s.path(name), copyMark)) {
-		if err := s.deleteLocal(name, anyEntry); err != nil {
+	switch {
+	case errors.Is(err, ErrDamaged) && !errors.As(err, new(baseError)) && exists(filepath.Join(s.path(name), copyMark)):
+		failure := s.download(ctx, name, s.replace)
+		if errors.Is(failure, ErrNotFound) {
 			return nil, err
 		}
-	} else if !errors.Is(err, ErrNotFound) {
+		err = failure
+	case errors.Is(err, ErrNotFound):
+		err = s.download(ctx, name, s.install)
+	default:
 		return snap, err
 	}
-	if err := s.download(ctx, name); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	return s.prepareLocal(ctx, name)
@@ -148,6 +165,9 @@ func (s *Store) prepareLocal(ctx context.Context, name string) (*Snapshot, error
 		return nil, err
 	}
 	snap := s.snapshotOf(e, m)
+	if _, err := s.presentSet(snap.dir); err != nil {
+		return nil, err
+	}
 	err = s.recheck(e, func(trusted []stamp) ([]stamp, error) {
 		return verifyIn(filepath.Dir(snap.image), filepath.Base(snap.image), m.Files, trusted)
 	})

@@ -69,20 +69,24 @@ func (s *Store) upload(ctx context.Context, d *Draft) error {
 }
 
 // join records a hold before it takes it, so that Delete finds it however far the upload got.
-func (s *Store) join(ctx context.Context, snapshot, dir string, upload func(dir string) error) error {
+func (s *Store) join(ctx context.Context, snapshot, dir string, want content) error {
 	if err := s.bucket.putText(ctx, path.Join(sharedSnapshots, snapshot, holdsDir, dir), ""); err != nil {
 		return err
 	}
-	return commons{s.bucket, dir}.join(ctx, snapshot, upload)
+	return commons{s.bucket, dir}.join(ctx, &s.flights, snapshot, want)
 }
 
 // uploadBase has the bucket keep snap's base, and uploads it from dir if the bucket lacks it.
 func (s *Store) uploadBase(ctx context.Context, snap *Snapshot, dir *os.Root) error {
-	return s.join(ctx, snap.Name, path.Join(sharedBases, string(snap.base)), func(remote string) error {
-		m, _, err := readManifest(dir)
-		if err != nil {
-			return err
-		}
+	m, _, err := readManifest(dir)
+	if err != nil {
+		return err
+	}
+	names := []string{manifestFile, digestFile}
+	for _, file := range m.Files {
+		names = append(names, path.Join(imageDir, file.Name))
+	}
+	return s.join(ctx, snap.Name, path.Join(sharedBases, string(snap.base)), content{names, func(remote string) error {
 		for _, name := range []string{manifestFile, digestFile} {
 			text, err := dir.ReadFile(name)
 			if err == nil {
@@ -93,7 +97,7 @@ func (s *Store) uploadBase(ctx context.Context, snap *Snapshot, dir *os.Root) er
 			}
 		}
 		return s.bucket.putFolder(ctx, remote, folder{dir, imageDir, m.Files})
-	})
+	}})
 }
 
 // checkSharedFormat refuses a name under which the bucket has a snapshot of a newer format.
@@ -138,7 +142,7 @@ func (s *Store) deleteShared(ctx context.Context, name string) error {
 	return s.bucket.removeAll(ctx, remote)
 }
 
-// trimCopies never removes a snapshot that the bucket does not have, nor a base of one that is still here.
+// trimCopies never removes a snapshot that the bucket does not have, nor a base that is needed here.
 func (s *Store) trimCopies() (err error) {
 	spare := func(e *entry) bool {
 		return !e.copied.IsZero() && time.Since(e.copied) > recentUse && s.pins[e.name] == 0 && s.needed[e.id] == 0

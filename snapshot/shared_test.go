@@ -84,12 +84,15 @@ func TestADamagedCopyIsFetchedAgainAndADamagedOriginalIsNamed(t *testing.T) {
 	assert.ErrorContains(t, err, "pages.img does not match its checksum")
 }
 
-func TestAnUploadThatWasCutShortIsNotListed(t *testing.T) {
+func TestAnUploadThatWasCutShortIsListedApart(t *testing.T) {
 	server := startS3(t)
 	server.Put(t, "state", "team/a/snapshots/half/image/pages.img", []byte("abc"))
-	names, err := share(t, server, t.TempDir(), 1<<20).List(t.Context())
+	store := share(t, server, t.TempDir(), 1<<20)
+	publish(t, share(t, server, t.TempDir(), 1<<20), "whole", "a")
+	published, incomplete, err := store.ListAll(t.Context())
 	require.NoError(t, err)
-	assert.Empty(t, names)
+	assert.Equal(t, []string{"whole"}, published)
+	assert.Equal(t, []string{"half"}, incomplete)
 }
 
 func TestNothingIsPublishedWhileTheBucketIsDown(t *testing.T) {

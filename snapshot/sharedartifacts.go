@@ -26,7 +26,7 @@ func (s *Store) uploadArtifacts(ctx context.Context, snap *Snapshot) error {
 	if err := s.bucket.putText(ctx, path.Join(sharedSnapshots, snap.Name, holdFile), id); err != nil {
 		return err
 	}
-	return s.join(ctx, snap.Name, path.Join(sharedArtifacts, id), func(remote string) error {
+	return s.join(ctx, snap.Name, path.Join(sharedArtifacts, id), content{[]string{archiveFile, archiveDigest}, func(remote string) error {
 		archive, err := os.Create(s.stagingPath())
 		if err != nil {
 			return err
@@ -43,7 +43,7 @@ func (s *Store) uploadArtifacts(ctx context.Context, snap *Snapshot) error {
 			return err
 		}
 		return s.bucket.putText(ctx, path.Join(remote, archiveDigest), measured.SHA256)
-	})
+	}})
 }
 
 // sharedSetOf returns the id of the artifacts that a snapshot in the bucket keeps, or "" for none.
@@ -80,6 +80,12 @@ func (s *Store) fetchArtifacts(ctx context.Context, name, holder string) error {
 	}
 	s.artifacts.Lock()
 	defer s.artifacts.Unlock()
+	if !exists(filepath.Join(dir, holdFile)) {
+		// What is left of a damaged set is in the way.
+		if err := os.RemoveAll(dir); err != nil {
+			return err
+		}
+	}
 	// Another snapshot's download may have brought the same set meanwhile.
 	if err := os.Rename(filepath.Join(work, id), dir); err != nil && !errors.Is(err, os.ErrExist) {
 		return err

@@ -115,23 +115,35 @@ func (s *Store) install(e *entry, dir string) error {
 	return err
 }
 
-// List names the published snapshots. One whose upload was cut short is not among them, though Delete removes it.
+// List names the published snapshots.
 func (s *Store) List(ctx context.Context) ([]string, error) {
-	names, err := s.ListLocal()
-	if err != nil || s.bucket == nil {
-		return names, err
+	published, _, err := s.ListAll(ctx)
+	return published, err
+}
+
+// ListAll is List, and also names those whose upload or deletion is under way or was cut short. Delete removes them.
+func (s *Store) ListAll(ctx context.Context) (published, incomplete []string, err error) {
+	if published, err = s.ListLocal(); err != nil || s.bucket == nil {
+		return published, nil, err
 	}
 	objects, err := s.bucket.list(ctx, sharedSnapshots)
 	if err != nil {
-		return nil, fmt.Errorf("list snapshots: %w", err)
+		return nil, nil, fmt.Errorf("list snapshots: %w", err)
 	}
 	for _, object := range objects {
-		if name, whole := strings.CutSuffix(object, "/"+digestFile); whole {
-			names = append(names, name)
+		if name, file, _ := strings.Cut(object, "/"); file == digestFile {
+			published = append(published, name)
+		} else if ValidateName(name) == nil {
+			incomplete = append(incomplete, name)
 		}
 	}
-	slices.Sort(names)
-	return slices.Compact(names), nil
+	slices.Sort(published)
+	slices.Sort(incomplete)
+	published = slices.Compact(published)
+	return published, slices.DeleteFunc(slices.Compact(incomplete), func(name string) bool {
+		_, found := slices.BinarySearch(published, name)
+		return found
+	}), nil
 }
 
 // ListLocal names the snapshots that are on this machine.
