@@ -58,6 +58,7 @@ func (a *Actor) adopt(found survivor) error {
 	if !a.opts.Job {
 		a.startup.stop()
 	}
+	a.keepBase()
 	err := a.reoccupy(found)
 	gone := errors.Is(err, runsc.ErrGone)
 	if err != nil && !gone {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/sluice-dev/sluice/internal/crash"
@@ -34,9 +35,18 @@ type Checkpointed struct {
 }
 
 // Checkpoint writes a snapshot of a ready actor. After an error nothing is published, and the actor runs as before.
-func (a *Actor) Checkpoint(ctx context.Context, name string, opts CheckpointOptions) (_ Checkpointed, err error) {
+func (a *Actor) Checkpoint(ctx context.Context, name string, opts CheckpointOptions) (Checkpointed, error) {
 	a.turn.Lock()
 	defer a.turn.Unlock()
+	result, err := a.checkpoint(ctx, name, opts)
+	// The size of a checkpoint is not known ahead, so the cache may hold the room that it needs. runsc's errors are text.
+	if err != nil && !a.ended && strings.Contains(err.Error(), syscall.ENOSPC.Error()) && a.host.Snapshots.DropImages() {
+		return a.checkpoint(ctx, name, opts)
+	}
+	return result, err
+}
+
+func (a *Actor) checkpoint(ctx context.Context, name string, opts CheckpointOptions) (_ Checkpointed, err error) {
 	if a.ended || a.sandbox == nil {
 		return Checkpointed{}, ErrNotRunning
 	}

@@ -99,10 +99,22 @@ func (a *Actor) prepare(ctx context.Context, from origin) error {
 	if made := a.host.stock.take(from.snapshot); made != nil {
 		a.site = made
 	}
+	a.keepBase()
 	if a.timing.Head = a.head; a.head == NoHead {
 		return a.furnish(ctx, from, a.opts.Pull, identity)
 	}
 	return identity.write(a.dir.runtime(sourceGuest))
+}
+
+// keepBase has the base of the actor's next snapshot stay on this machine for as long as its site does.
+func (a *Actor) keepBase() {
+	if a.base != "" {
+		release := a.host.Snapshots.KeepBase(a.base)
+		a.undo.Push(func() error {
+			release()
+			return nil
+		})
+	}
 }
 
 // openIngress first makes sure that the actor would be adopted, since its callers' work then lives in it alone.

@@ -60,6 +60,24 @@ func TestASuspendOnAFullDiskLeavesTheActorAndItsSnapshot(t *testing.T) {
 	assert.Equal(t, 6, d.State("a1", "/count").Count)
 }
 
+func TestTheRestoreCacheGivesWayToASuspendThatFillsTheDisk(t *testing.T) {
+	r := parallel(t)
+	small := disk.Mount(t, r.StateDir, 320<<20)
+	t.Cleanup(func() { r.AssertNoLeaks() })
+	d := r.Serve()
+	r.Apply(rig.Template("coder", `-ballast, "48"`, "spares: 0"))
+	r.Must("create", "a1", "--from", "sandboxtemplate/coder")
+	r.Must("create", "cached", "--from", "sandboxtemplate/coder")
+	r.Must("suspend", "cached")
+	d.State("a1", "/count")
+
+	// That is more than the cache keeps free, and less than a checkpoint.
+	small.Fill(36 << 20)
+	r.Must("suspend", "a1")
+	small.Free()
+	assert.Equal(t, 2, d.State("a1", "/count").Count)
+}
+
 func TestAPullOnAFullDiskIsNamedAndRetried(t *testing.T) {
 	r, d, small := onSmallDisk(t)
 	noise := make([]byte, 4<<20)

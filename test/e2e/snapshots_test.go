@@ -125,7 +125,7 @@ func TestAnActorsVersion1SnapshotRestoresAndServesAsABase(t *testing.T) {
 	r.Eventually("the old snapshot is hidden", func() bool { return len(hiddenBases(t, r)) == 1 })
 	assert.Equal(t, 3, d.State("a1", "/count").Count)
 	r.Must("delete", "--wait", "actor/a1")
-	assert.Empty(t, hiddenBases(t, r))
+	r.Eventually("its base goes too", func() bool { return len(hiddenBases(t, r)) == 0 })
 }
 
 func TestASnapshotThatCannotBeUsedIsNamedAndKept(t *testing.T) {
