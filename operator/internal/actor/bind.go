@@ -2,6 +2,7 @@ package actor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 
@@ -138,6 +139,11 @@ func (c *Controller) snapshotParent(ctx context.Context, actor, parent *v1alpha1
 	_, err := c.Worker.Checkpoint(call, &workerv1.CheckpointRequest{
 		Id: workerid.Actor(parent), Snapshot: name, Mode: workerv1.CheckpointRequest_FORK,
 	})
+	if failure := condition.OfError("", err); failure.Reason == v1alpha1.ReasonSnapshotStoreUnavailable {
+		// The name stays pending, so the retry asks the store for it, and pauses the parent only once that answers.
+		_, written := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { enter(status, actor.Generation, v1alpha1.ActorPending, failure) })
+		return errors.Join(fmt.Errorf("take a snapshot of %s: %w", store.KeyOf(parent), err), written)
+	}
 	switch status.Code(err) {
 	case codes.OK:
 		return c.commitFork(ctx, actor, name)

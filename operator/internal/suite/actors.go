@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/standin"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
 var actorTests = []func(*world){
@@ -19,6 +20,7 @@ var actorTests = []func(*world){
 	createSuspendedClaimsNothing,
 	forksKeepStateAndParams,
 	failedForkLeavesNothing,
+	forkOutlastsAnOutageOfTheSnapshotStore,
 	failedSuspendLeavesTheActorRunning,
 	deadSandboxFailsAndResumesFromItsLastSnapshot,
 	idleActorSleepsUntilUsed,
@@ -107,6 +109,20 @@ func failedForkLeavesNothing(w *world) {
 	w.count("parent", 1)
 	w.True(control.IsNotFound(w.client.Fork(w.ctx, ns, "nobody", "child", nil)))
 	w.ErrorContains(w.client.Fork(w.ctx, ns, "parent", "child", map[string]string{"../x": ""}), "not a valid key")
+}
+
+func forkOutlastsAnOutageOfTheSnapshotStore(w *world) {
+	w.withCoder("parent")
+	w.count("parent", 1)
+	outage, err := status.New(codes.Internal, "the bucket is down").WithDetails(&workerv1.SnapshotStoreUnavailable{})
+	w.NoError(err)
+	w.refuse(standin.Checkpoint, outage.Err())
+	w.submit(document(v1alpha1.KindActor, "child", "spec: {forkFrom: parent}"))
+	w.await("actor/child", v1alpha1.ConditionReady, v1alpha1.ReasonSnapshotStoreUnavailable)
+	w.Equal(v1alpha1.ActorPending, w.actor("child").Status.Phase)
+	w.worker.Inject(standin.Checkpoint, nil)
+	w.ready("actor/child")
+	w.count("child", 2)
 }
 
 func failedSuspendLeavesTheActorRunning(w *world) {
