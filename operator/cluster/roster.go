@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -148,12 +149,19 @@ func (r *roster) announce() {
 	if !r.started {
 		return
 	}
+	newest := map[string]*corev1.Pod{}
+	for _, p := range r.peers {
+		if pool := p.pod.Labels[poolLabel]; newest[pool] == nil || newest[pool].CreationTimestamp.Before(&p.pod.CreationTimestamp) {
+			newest[pool] = p.pod
+		}
+	}
 	var ofPools, ofNodes []link.Worker
 	for _, p := range r.peers {
 		pod := p.pod
 		worker := link.Worker{Name: pod.Name, UID: pod.UID, Node: pod.Spec.NodeName, Stopping: pod.DeletionTimestamp != nil, Client: p.client}
 		if pod.Labels[componentLabel] == componentWorker {
 			worker.Pool = poolOf(pod)
+			worker.Outdated = pod.Labels[appsv1.StatefulSetRevisionLabel] != newest[pod.Labels[poolLabel]].Labels[appsv1.StatefulSetRevisionLabel]
 			worker.SharesSnapshots = slices.ContainsFunc(pod.Spec.Containers[0].Args, func(arg string) bool { return strings.HasPrefix(arg, "--snapshot-store") })
 			ofPools = append(ofPools, worker)
 		} else if worker.Node != "" && !ended(pod) {

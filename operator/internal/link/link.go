@@ -24,6 +24,8 @@ type Worker struct {
 	Pool store.Key
 	// Stopping means that the pod is being deleted.
 	Stopping bool
+	// Outdated means that a later pod of its pool has another template, so that this one is about to be replaced.
+	Outdated bool
 	// SharesSnapshots means that it keeps its snapshots in the store that every such worker uses.
 	SharesSnapshots bool
 	// Client is the same for the life of the pod.

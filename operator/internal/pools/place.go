@@ -80,8 +80,12 @@ func (s *Set) choose(request Request, needsRoom bool) (*worker, *condition.Readi
 			}
 		}
 		workers = able(workers, request.Snapshot)
-		if w := s.best(workers, request.Snapshot, needsRoom); w != nil {
-			return w, nil
+		// During an upgrade, an outdated worker may lack the runsc build that the others' snapshots need.
+		current := slices.DeleteFunc(slices.Clone(workers), func(w *worker) bool { return w.Outdated })
+		for _, some := range [][]*worker{current, workers} {
+			if w := s.best(some, request.Snapshot, needsRoom); w != nil {
+				return w, nil
+			}
 		}
 		refusal = explain(pools, workers)
 	}

@@ -56,6 +56,7 @@ func (s *Set) SetWorkers(workers []link.Worker) {
 			w = s.watch(given)
 			s.wake()
 		}
+		w.Outdated = given.Outdated
 		if s.workers[given.UID] = w; given.Stopping && !w.Stopping {
 			w.Stopping = true
 			s.recheck(w)

@@ -73,6 +73,21 @@ func TestActorsStayNearTheSnapshotUntilAnotherWorkerIsMuchEmptier(t *testing.T) 
 	c.Equal(map[string]int{"first": 15, "second": 15}, perWorker)
 }
 
+func TestAnOutdatedWorkerGetsOnlyWhatTheOthersHaveNoRoomFor(t *testing.T) {
+	c := newCluster(t)
+	pool := c.addPool(ns, "general")
+	c.addWorker(pool, "old", 0)
+	c.apply(template("app", ""))
+	c.ready(app)
+	old := c.roster["old"]
+	old.Outdated = true
+	c.roster["old"] = old
+	c.addWorker(pool, "new", 1)
+	c.create(app, "a", "b")
+	c.runsOn("a", "new")
+	c.runsOn("b", "old")
+}
+
 func TestAFullPoolGivesNoCapacityUntilThereIsRoom(t *testing.T) {
 	c := newCluster(t)
 	pool := c.addPool(ns, "general")
