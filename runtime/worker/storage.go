@@ -55,7 +55,7 @@ func (w *Worker) DeleteSnapshot(ctx context.Context, req *workerv1.DeleteSnapsho
 
 // List implements workerv1.WorkerServer.
 func (w *Worker) List(ctx context.Context, _ *workerv1.ListRequest) (*workerv1.ListResponse, error) {
-	snapshots, err := w.host.Snapshots.List(ctx)
+	snapshots, incomplete, err := w.host.Snapshots.ListAll(ctx)
 	if err != nil {
 		return nil, rpcError(err, codes.Unavailable)
 	}
@@ -71,5 +71,5 @@ func (w *Worker) List(ctx context.Context, _ *workerv1.ListRequest) (*workerv1.L
 	actors = slices.AppendSeq(actors, maps.Keys(w.entries))
 	w.mu.Unlock()
 	slices.Sort(actors)
-	return &workerv1.ListResponse{Snapshots: snapshots, LocalSnapshots: local, Actors: slices.Compact(actors)}, nil
+	return &workerv1.ListResponse{Snapshots: snapshots, LocalSnapshots: local, IncompleteSnapshots: incomplete, Actors: slices.Compact(actors)}, nil
 }

@@ -171,3 +171,12 @@ func TestAResolverThatFailsIsNamedAndOutlasted(t *testing.T) {
 		})
 	}
 }
+
+func TestAnUploadThatAnEarlierDaemonLeftUnfinishedIsSwept(t *testing.T) {
+	r := parallel(t)
+	d, bucket := serveWithBucket(t, r, "20s")
+	require.Zero(t, d.Stop(interrupt).Code)
+	bucket.Put(t, "state", "sluice/snapshots/state-half/delta/pages.img.zst", []byte("memory"))
+	r.Serve("--snapshot-store", "s3://state/sluice?region=us-east-1&endpoint="+bucket.URL)
+	r.Eventually("it is gone", func() bool { return bucket.empty(t) })
+}

@@ -147,7 +147,7 @@ func (c *Controller) checkpoint(ctx context.Context, actor *v1alpha1.Actor) erro
 	case published:
 		return c.markSuspended(ctx, actor, 0)
 	}
-	// Part of it may have been uploaded, which no sweep sees.
+	// Part of it may have been uploaded.
 	defer c.Keeper.ReleaseSoon(pending.Name)
 	return c.markDead(ctx, actor, last)
 }

@@ -82,12 +82,13 @@ func (s *Set) inventory(ctx context.Context, w *worker) (*workerv1.ListResponse,
 // caller may conclude that an actor's memory was never saved.
 func (s *Set) List(ctx context.Context, _ *workerv1.ListRequest, _ ...grpc.CallOption) (*workerv1.ListResponse, error) {
 	var mu sync.Mutex
-	snapshots, actors := sets.New[string](), sets.New[string]()
+	snapshots, incomplete, actors := sets.New[string](), sets.New[string](), sets.New[string]()
 	asked, err := s.each(ctx, func(ctx context.Context, w *worker) error {
 		stored, err := s.inventory(ctx, w)
 		mu.Lock()
 		defer mu.Unlock()
 		snapshots.Insert(stored.GetSnapshots()...).Insert(stored.GetLocalSnapshots()...)
+		incomplete.Insert(stored.GetIncompleteSnapshots()...)
 		actors.Insert(stored.GetActors()...)
 		return err
 	})
@@ -97,7 +98,7 @@ func (s *Set) List(ctx context.Context, _ *workerv1.ListRequest, _ ...grpc.CallO
 	if err != nil {
 		return nil, err
 	}
-	return &workerv1.ListResponse{Snapshots: sets.List(snapshots), Actors: sets.List(actors)}, nil
+	return &workerv1.ListResponse{Snapshots: sets.List(snapshots), IncompleteSnapshots: sets.List(incomplete), Actors: sets.List(actors)}, nil
 }
 
 // DeleteSnapshot implements workerv1.WorkerClient. It fails only if every worker that was asked does, so that neither

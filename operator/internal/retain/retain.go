@@ -1,7 +1,7 @@
 // Package retain owns the rule that nothing is collected while something refers to it or is about to.
 //
 // An object records the name of a snapshot or a sandbox before the worker is asked to make it. So whatever the worker
-// lists, and no object refers to afterwards, is garbage.
+// lists, and no object refers to afterwards, is garbage, unless the store is older than the worker's data.
 package retain
 
 import (
@@ -14,6 +14,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/pools"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/store"
@@ -34,7 +35,7 @@ type Keeper struct {
 	// failed asks for a sweep soon.
 	failed chan struct{}
 
-	// undeleted holds the names that could not be deleted. One whose upload was cut short is in no list.
+	// undeleted holds the names that could not be deleted. They are known to be garbage even while the sweep is held.
 	undeleted sync.Map
 
 	// releasing counts the work of ReleaseSoon.
@@ -135,6 +136,7 @@ func (k *Keeper) Run(ctx context.Context) {
 func (k *Keeper) sweep(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, sweepInterval)
 	defer cancel()
+	actors := k.store.List(v1alpha1.KindActor, "")
 	stored, err := k.worker.List(ctx, &workerv1.ListRequest{})
 	if errors.Is(err, pools.ErrNoWorkers) {
 		// The next one to arrive asks for a sweep.
@@ -144,6 +146,13 @@ func (k *Keeper) sweep(ctx context.Context) error {
 		return fmt.Errorf("list what the worker stores: %w", err)
 	}
 	var errs []error
+	for snapshot := range k.undeleted.Range {
+		errs = append(errs, k.release(ctx, snapshot.(string)))
+	}
+	snapshots := sets.New(stored.GetSnapshots()...)
+	if err := k.checkCurrent(actors, snapshots); err != nil {
+		return errors.Join(append(errs, err)...)
+	}
 	for _, id := range stored.GetActors() {
 		if owners, ours := workerid.Owners(k.store, id); ours && len(owners) == 0 {
 			if _, err := k.worker.Terminate(ctx, &workerv1.TerminateRequest{Id: id, Purge: true}); err != nil {
@@ -151,12 +160,22 @@ func (k *Keeper) sweep(ctx context.Context) error {
 			}
 		}
 	}
-	snapshots := sets.New(stored.GetSnapshots()...)
-	for snapshot := range k.undeleted.Range {
-		snapshots.Insert(snapshot.(string))
-	}
-	for snapshot := range snapshots {
+	for snapshot := range snapshots.Insert(stored.GetIncompleteSnapshots()...) {
 		errs = append(errs, k.release(ctx, snapshot))
 	}
 	return errors.Join(errs...)
+}
+
+// checkCurrent looks for the sign of a store that was put back from a backup: an actor that names a snapshot which is
+// gone. What looks like garbage is then the actors' newer memory. actors were read before the snapshots were listed.
+func (k *Keeper) checkCurrent(actors []v1alpha1.Object, listed sets.Set[string]) error {
+	for _, obj := range actors {
+		snapshot := obj.(*v1alpha1.Actor).Status.Snapshot
+		if snapshot != "" && !listed.Has(snapshot) && !workerid.Unreferenced(k.store, snapshot) {
+			return fmt.Errorf("nothing is swept, since %s in namespace %s names snapshot %s, which is missing, so the store may be older "+
+				"than the snapshots: put back the newer store or the snapshot, or delete that actor to have all collected that the store does not name",
+				store.KeyOf(obj), obj.GetNamespace(), snapshot)
+		}
+	}
+	return nil
 }

@@ -44,6 +44,9 @@ func IsBuild(id string) bool { return strings.HasPrefix(id, buildPrefix) }
 // IsActor reports whether an id is that of an actor.
 func IsActor(id string) bool { return strings.HasPrefix(id, actorPrefix) }
 
+// IsState reports whether a name is that of an actor's snapshot.
+func IsState(snapshot string) bool { return strings.HasPrefix(snapshot, snapshotPrefix) }
+
 // Golden returns the name of the golden snapshot that a revision has, or is to have next.
 func Golden(revision *v1alpha1.Revision) string {
 	if revision.Status.Rebuilds == 0 {
@@ -80,5 +83,5 @@ func Unreferenced(r store.Reader, snapshot string) bool {
 			return snapshot == revision.Status.Snapshot || snapshot == Golden(revision)
 		})
 	}
-	return strings.HasPrefix(snapshot, snapshotPrefix) && r.Count(store.ActorsWithSnapshot(snapshot)) == 0
+	return IsState(snapshot) && r.Count(store.ActorsWithSnapshot(snapshot)) == 0
 }

@@ -91,8 +91,12 @@ func openFile(path string, readOnly bool) (*bbolt.DB, error) {
 }
 
 func damaged(cause error) error {
-	return fmt.Errorf("it is damaged or not a Sluice store (%w): restore it from a backup, or choose another --state-dir", cause)
+	return fmt.Errorf("it is damaged or not a Sluice store (%w): choose another --state-dir, or restore a backup of the whole "+
+		"state directory and of any --snapshot-store, since an older store does not know the newer snapshots", cause)
 }
+
+// Blank reports whether the file had never held an object when it was opened.
+func (s *Store) Blank() bool { return s.blank }
 
 func syncDirectory(path string) error {
 	dir, err := os.Open(path)
@@ -105,6 +109,7 @@ func syncDirectory(path string) error {
 func (s *Store) read(tx *bbolt.Tx) error {
 	objects := tx.Bucket(objectsBucket)
 	s.version = objects.Sequence()
+	s.blank = s.version == 0
 	var all []store.Change
 	err := objects.ForEach(func(key, data []byte) error {
 		kind, _, _ := strings.Cut(string(key), "/")

@@ -2929,8 +2929,10 @@ type ListResponse struct {
 	Actors []string `protobuf:"bytes,2,rep,name=actors,proto3" json:"actors,omitempty"`
 	// The snapshots that it can restore without fetching them from a shared store.
 	LocalSnapshots []string `protobuf:"bytes,3,rep,name=local_snapshots,json=localSnapshots,proto3" json:"local_snapshots,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The names in a shared store whose upload or deletion is under way or was cut short. DeleteSnapshot removes them.
+	IncompleteSnapshots []string `protobuf:"bytes,4,rep,name=incomplete_snapshots,json=incompleteSnapshots,proto3" json:"incomplete_snapshots,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *ListResponse) Reset() {
@@ -2980,6 +2982,13 @@ func (x *ListResponse) GetActors() []string {
 func (x *ListResponse) GetLocalSnapshots() []string {
 	if x != nil {
 		return x.LocalSnapshots
+	}
+	return nil
+}
+
+func (x *ListResponse) GetIncompleteSnapshots() []string {
+	if x != nil {
+		return x.IncompleteSnapshots
 	}
 	return nil
 }
@@ -4288,11 +4297,12 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x06follow\x18\x02 \x01(\bR\x06follow\"\"\n" +
 	"\fEgressRecord\x12\x12\n" +
 	"\x04json\x18\x01 \x01(\fR\x04json\"\r\n" +
-	"\vListRequest\"m\n" +
+	"\vListRequest\"\xa0\x01\n" +
 	"\fListResponse\x12\x1c\n" +
 	"\tsnapshots\x18\x01 \x03(\tR\tsnapshots\x12\x16\n" +
 	"\x06actors\x18\x02 \x03(\tR\x06actors\x12'\n" +
-	"\x0flocal_snapshots\x18\x03 \x03(\tR\x0elocalSnapshots\"\xba\x01\n" +
+	"\x0flocal_snapshots\x18\x03 \x03(\tR\x0elocalSnapshots\x121\n" +
+	"\x14incomplete_snapshots\x18\x04 \x03(\tR\x13incompleteSnapshots\"\xba\x01\n" +
 	"\x11KeepSparesRequest\x12B\n" +
 	"\x06spares\x18\x01 \x03(\v2*.sluice.worker.v1.KeepSparesRequest.SparesR\x06spares\x1aa\n" +
 	"\x06Spares\x12\x1a\n" +
