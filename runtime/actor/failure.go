@@ -73,17 +73,18 @@ func fetchFailureOf(failed []audit.Record) *FetchFailure {
 // diagnose names the cause of a failed start. A failed fetch is blamed only where the workload ran and then failed.
 func (a *Actor) diagnose(err error) *Failure {
 	failure, ok := errors.AsType[*Failure](err)
-	if timeout, isTimeout := errors.AsType[*readyz.TimeoutError](err); isTimeout {
+	switch timeout, isTimeout := errors.AsType[*readyz.TimeoutError](err); {
+	case isTimeout:
 		index := slices.IndexFunc(a.containers, func(c *container) bool { return c.Name == timeout.Container })
 		failure = &Failure{Reason: ReadyzTimeout, Message: timeout.Error(), container: a.containers[index]}
-	} else if errors.Is(err, errExited) && a.opts.Job {
+	case errors.Is(err, errExited) && a.opts.Job:
 		if failure = a.exitFailure(); failure.ExitCode != nil && *failure.ExitCode == 0 {
 			return failure
 		}
-	} else if errors.Is(err, errExited) {
+	case errors.Is(err, errExited):
 		failure = a.exitFailure()
 		failure.Message += " before it was ready"
-	} else if !ok {
+	case !ok:
 		failure = &Failure{Reason: SandboxFailed, Message: err.Error()}
 	}
 	if failure.container == nil || failure.OutOfMemory {

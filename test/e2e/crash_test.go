@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -202,22 +201,6 @@ func TestAGoldenBuildThatAKillInterruptedIsRepeated(t *testing.T) {
 	s.assertWhole()
 	sets, _ := filepath.Glob(filepath.Join(s.StateDir, "snapshots", ".artifacts", "*"))
 	assert.Len(t, sets, 1, "the artifacts of the interrupted builds are gone")
-}
-
-func TestABuildThatIsAdoptedButNoLongerWantedIsEnded(t *testing.T) {
-	s := newScene(t)
-	// The build's checkpoint hangs, so its sandbox is still there when the template changes back and the daemon dies.
-	h := newHangs(s)
-	s.begin(rig.Template("coder", ""))
-	h.set("checkpoint")
-	s.Apply(rig.Template("coder", "-retry"))
-	pid, _ := strconv.Atoi(h.awaitHang("checkpoint"))
-	s.Apply(rig.Template("coder", ""))
-	s.Await("sandboxtemplate/coder", "Ready")
-	s.d.Stop(syscall.SIGKILL)
-	require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
-	s.serve()
-	s.assertWhole()
 }
 
 func TestARevocationThatAKillInterruptedHoldsBeforeAnyPacketLeaves(t *testing.T) {

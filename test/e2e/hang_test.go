@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -171,4 +172,20 @@ func TestASandboxThatHangsIsKilledAndHoldsUpNoOther(t *testing.T) {
 	s.restart()
 	require.NoError(t, s.resume("claimant"))
 	s.count("claimant")
+}
+
+func TestABuildThatIsAdoptedButNoLongerWantedIsEnded(t *testing.T) {
+	s := newScene(t)
+	// The build's checkpoint hangs, so its sandbox is still there when the template changes back and the daemon dies.
+	h := newHangs(s)
+	s.begin(rig.Template("coder", ""))
+	h.set("checkpoint")
+	s.Apply(rig.Template("coder", "-retry"))
+	pid, _ := strconv.Atoi(h.awaitHang("checkpoint"))
+	s.Apply(rig.Template("coder", ""))
+	s.Await("sandboxtemplate/coder", "Ready")
+	s.d.Stop(syscall.SIGKILL)
+	require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
+	s.serve()
+	s.assertWhole()
 }

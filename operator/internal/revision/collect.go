@@ -53,8 +53,6 @@ func (c *Controller) collect(ctx context.Context, revision *v1alpha1.Revision) e
 		if err := c.Fleet.Terminate(ctx, id, true); err != nil {
 			return err
 		}
-	} else if err := c.endStrayBuild(ctx, revision); err != nil {
-		return err
 	}
 	for _, name := range slices.Compact([]string{workerid.Golden(revision), cmp.Or(revision.Status.Snapshot, workerid.Golden(revision))}) {
 		if _, err := c.Worker.DeleteSnapshot(ctx, &workerv1.DeleteSnapshotRequest{Snapshot: name}); err != nil {
@@ -70,29 +68,6 @@ func (c *Controller) collect(ctx context.Context, revision *v1alpha1.Revision) e
 	c.mu.Unlock()
 	c.backOff.Forget(key)
 	_, err := store.Mutate(ctx, c.Store, revision, store.Unhold)
-	return err
-}
-
-// endStrayBuild ends a build that the last operator left, where no other is going to replace it.
-func (c *Controller) endStrayBuild(ctx context.Context, revision *v1alpha1.Revision) error {
-	id := workerid.BuildOf(revision)
-	c.mu.Lock()
-	stray := c.builds[id] == nil && c.Fleet.Has(id)
-	if stray {
-		// This keeps a build from being launched meanwhile, and ended in its place.
-		c.builds[id] = &build{revision: revision, cancel: func() {}}
-	}
-	c.mu.Unlock()
-	if !stray {
-		return nil
-	}
-	err := c.Fleet.Terminate(ctx, id, false)
-	c.mu.Lock()
-	delete(c.builds, id)
-	c.mu.Unlock()
-	if err == nil {
-		c.queueRevisions(revision.Spec.SourceUID)
-	}
 	return err
 }
 
