@@ -29,7 +29,7 @@ func (d *daemon) startModels(config gateway.Config, extras hostExtras, listener 
 		return models, err
 	}
 	if models.Key, err = loadCallerKey(d.globals.path(callerKeyFile)); err != nil {
-		return models, fmt.Errorf("load the key that signs model calls: %w", err)
+		d.log.Warn("the key that signs model calls is not saved, and the next start makes another", "error", err)
 	}
 	if models.Ledger, err = model.OpenLedger(d.globals.path(usageFile)); err != nil {
 		return models, err
@@ -50,7 +50,7 @@ func (d *daemon) startModels(config gateway.Config, extras hostExtras, listener 
 }
 
 // loadCallerKey replaces a key that is missing or torn. That loses nothing: a daemon gives every sandbox its identity
-// anew when it starts.
+// anew when it starts. So the key that it returns serves even with an error, which is that of saving it.
 func loadCallerKey(path string) (ed25519.PrivateKey, error) {
 	seed, err := os.ReadFile(path)
 	if err != nil || len(seed) != ed25519.SeedSize {

@@ -140,6 +140,7 @@ func (c *call) inspect() *refusal {
 		g := c.route.Guardrails
 		c.request, err = request.Rewrite(body, c.endpoint, request.Rules{
 			Model: c.route.Model, MaxOutput: g.MaxOutputTokens, ChatLimit: g.MaxTokensField, Deny: c.route.patterns,
+			OneSpelling: g.Webhook != nil, ForcedHeaders: len(g.Headers) > 0,
 		})
 	}
 	for text := range c.textOutsideBody {

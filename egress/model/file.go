@@ -44,7 +44,8 @@ type fileStore struct {
 
 	mu      sync.Mutex
 	entries map[Account]Entry
-	file    *os.File
+	// file is nil until a compaction has succeeded.
+	file *os.File
 	// size is where the next line goes, over whatever a failed write left there.
 	size, compactAt int64
 	dirty           bool
@@ -55,6 +56,7 @@ type fileStore struct {
 }
 
 // OpenLedger returns a ledger kept in the file at path, which it creates if need be. One process may have it open.
+// If the file can be read but not written, as on a full disk, it opens, and charges are saved once they can be.
 func OpenLedger(path string) (*Ledger, error) {
 	store, err := openFileStore(path)
 	if err != nil {
@@ -78,12 +80,10 @@ func openFileStore(path string) (*fileStore, error) {
 	if err == nil {
 		err = s.read()
 	}
-	if err == nil {
-		err = s.compact()
-	}
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
+	s.broken = s.compact()
 	go s.maintain()
 	return s, nil
 }
@@ -250,5 +250,8 @@ func (s *fileStore) Close() error {
 	}
 	close(s.stop)
 	<-s.done
+	if s.file == nil {
+		return s.lock.Close()
+	}
 	return errors.Join(s.file.Sync(), s.file.Close(), s.lock.Close())
 }

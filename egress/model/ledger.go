@@ -24,6 +24,11 @@ func (a Account) withoutCaller() Account {
 	return Account{Namespace: a.Namespace, Gateway: a.Gateway, Route: a.Route}
 }
 
+func (a Account) withoutUID() Account {
+	a.UID = ""
+	return a
+}
+
 // Totals are what some calls used.
 type Totals struct {
 	Requests int64 `json:"requests"`
@@ -88,11 +93,14 @@ type Ledger struct {
 	entries map[Account]Entry
 	// unsaved are the accounts that changed since the store last took a write.
 	unsaved map[Account]struct{}
+	// counted is what this process has charged, by callers' names. Nothing moves between its sums, so each only grows,
+	// until the last account of its name is folded.
+	counted map[Account]Totals
 }
 
 // NewLedger loads the store, and owns it from then on. With a nil store, totals last as long as the process.
 func NewLedger(store Store) (*Ledger, error) {
-	l := &Ledger{store: store, entries: map[Account]Entry{}, unsaved: map[Account]struct{}{}}
+	l := &Ledger{store: store, entries: map[Account]Entry{}, unsaved: map[Account]struct{}{}, counted: map[Account]Totals{}}
 	if store == nil {
 		return l, nil
 	}
@@ -111,6 +119,8 @@ func (l *Ledger) Charge(account Account, used Totals) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.add(account, used, time.Now().UTC().Truncate(time.Second))
+	name := account.withoutUID()
+	l.counted[name] = l.counted[name].Plus(used)
 	return l.save()
 }
 
@@ -155,13 +165,17 @@ func (l *Ledger) spent(account Account) (USD, error) {
 func (l *Ledger) Fold(gone func(Entry) bool) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	kept := map[Account]bool{}
 	for account, entry := range l.entries {
 		if rest := account.withoutCaller(); account != rest && gone(entry) {
 			l.add(rest, entry.Totals, entry.LastCall)
 			delete(l.entries, account)
 			l.unsaved[account] = struct{}{}
+		} else {
+			kept[account.withoutUID()] = true
 		}
 	}
+	maps.DeleteFunc(l.counted, func(name Account, _ Totals) bool { return !kept[name] })
 	return l.save()
 }
 
@@ -174,6 +188,12 @@ func (l *Ledger) snapshot() []Entry {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Collect(maps.Values(l.entries))
+}
+
+func (l *Ledger) counters() map[Account]Totals {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return maps.Clone(l.counted)
 }
 
 // Close saves what it can and closes the store. Close the Server first.

@@ -166,3 +166,34 @@ sluice_model_upstream_responses_total{code="200",gateway="models",namespace="tea
 `)
 	assert.NoError(t, testutil.CollectAndCompare(w.server, strings.NewReader(want)))
 }
+
+func TestFoldingNeitherLowersACounterNorCountsTwice(t *testing.T) {
+	w := newWorld(t, nil)
+	successor := account("a")
+	successor.UID = "live"
+	for _, a := range []model.Account{account("a"), successor, account("b")} {
+		require.NoError(t, w.ledger.Charge(a, tenCents))
+	}
+	require.NoError(t, w.ledger.Fold(func(e model.Entry) bool { return e.UID != "live" }))
+	assert.NoError(t, testutil.CollectAndCompare(w.server, strings.NewReader(`
+# HELP sluice_model_requests_total Model calls that were charged.
+# TYPE sluice_model_requests_total counter
+sluice_model_requests_total{caller="a",gateway="models",kind="Actor",namespace="team",route="gpt"} 2
+`), "sluice_model_requests_total"))
+}
+
+func TestALedgerThatCannotBeRewrittenOpensAndCatchesUp(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "usage")
+	first := opened(t, path)
+	require.NoError(t, first.Charge(account("a"), tenCents))
+	require.NoError(t, first.Close())
+	require.NoError(t, os.Mkdir(path+".new", 0o700))
+	require.NoError(t, opened(t, path).Close())
+
+	ledger := opened(t, path)
+	require.Error(t, ledger.Charge(account("a"), tenCents))
+	require.NoError(t, os.Remove(path+".new"))
+	require.Eventually(t, func() bool { return ledger.Charge(account("a"), model.Totals{}) == nil }, patience, poll)
+	assert.Equal(t, "0.2", reopened(t, path).Report("").Total.CostUSD.String())
+}

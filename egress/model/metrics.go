@@ -2,7 +2,7 @@ package model
 
 import "github.com/prometheus/client_golang/prometheus"
 
-// metrics have no label that a caller chooses. Usage is read from the ledger, so it carries on after a restart.
+// metrics have no label that a caller chooses. Usage is what this process has charged.
 type metrics struct {
 	calls, estimated, tokens, cost *prometheus.Desc
 	refusals, responses            *prometheus.CounterVec
@@ -39,13 +39,7 @@ func (s *Server) Describe(out chan<- *prometheus.Desc) {
 // Collect makes the server a prometheus.Collector.
 func (s *Server) Collect(out chan<- prometheus.Metric) {
 	m := s.metrics
-	// Callers that had the same name share a series.
-	byName := map[Account]Totals{}
-	for _, entry := range s.ledger.snapshot() {
-		entry.UID = ""
-		byName[entry.Account] = byName[entry.Account].Plus(entry.Totals)
-	}
-	for a, t := range byName {
+	for a, t := range s.ledger.counters() {
 		counter := func(desc *prometheus.Desc, value float64, more ...string) {
 			labels := append([]string{a.Namespace, a.Gateway, a.Route, a.Kind, a.Name}, more...)
 			out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, value, labels...)

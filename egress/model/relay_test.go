@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -153,4 +154,36 @@ func TestCloseChargesTheCallsInFlight(t *testing.T) {
 	w.server.Close()
 	assert.EqualValues(t, 1, w.total().EstimatedRequests)
 	w.refused(w.post(chatPath, hello), 503, "gateway_unavailable")
+}
+
+func TestAnAbandonedStreamUnderALimitIsReadToItsCounts(t *testing.T) {
+	w := newWorld(t, nil)
+	for i, limit := range []func(*model.Route){
+		func(r *model.Route) { r.BudgetUSD = "5" }, func(r *model.Route) { r.RateLimit.TokensPerMinute = 1000 },
+	} {
+		w.configure(limit)
+		w.provider.Script(provider.Reply{Handler: func(out http.ResponseWriter, req *http.Request) {
+			_, _ = io.WriteString(out, `data: {"choices":[{"delta":{"content":"first"}}]}`+"\n\n")
+			out.(http.Flusher).Flush()
+			// A gateway that stops the call does so as its caller leaves.
+			select {
+			case <-req.Context().Done():
+			case <-time.After(200 * time.Millisecond):
+				_, _ = io.WriteString(out, textChunk+usageChunk+doneChunk)
+			}
+		}})
+		w.open(chatPath, "first").Close()
+		assert.Zero(t, w.awaitCharges(int64(i+1)).EstimatedRequests)
+	}
+	assert.Equal(t, model.Tokens{Input: 14, Output: 18}, w.total().Tokens)
+}
+
+func TestACallThatFailsIsChargedOnlyIfItWasSent(t *testing.T) {
+	w := newWorld(t, nil)
+	w.provider.Script(provider.Reply{Handler: func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }})
+	w.refused(w.post(chatPath, hello), 502, "upstream_unreachable")
+	w.upstream.Close()
+	w.refused(w.post(chatPath, hello), 502, "upstream_unreachable")
+	assert.EqualValues(t, 1, w.total().EstimatedRequests)
+	assert.Equal(t, model.Tokens{Input: 8}, w.total().Tokens)
 }

@@ -117,7 +117,7 @@ func (s *Server) enter() bool {
 	return true
 }
 
-// Close ends the calls in flight, and returns once they are charged. Later calls get 503. A plain call can outlast its
+// Close ends the calls in flight, and returns once they are charged. Later calls get 503. A call can outlast its
 // caller by minutes, so give http.Server.Shutdown a deadline and call Close after it.
 func (s *Server) Close() {
 	s.mu.Lock()

@@ -14,8 +14,9 @@ import (
 
 const (
 	// A call goes on after its caller has gone while that is the way to learn what it cost: a plain one because the
-	// provider may bill all of it anyway, and a stream whose model has stopped because its counts come next.
-	plainLinger  = 10 * time.Minute
+	// provider may bill all of it anyway, a stream under a budget or a token limit because its caller could make an
+	// estimate low, and any other stream whose model has stopped because its counts come next.
+	fullLinger   = 10 * time.Minute
 	streamLinger = 2 * time.Second
 
 	anthropicVersion = "2023-06-01"
@@ -114,11 +115,15 @@ func (c *call) forward() *refusal {
 		case <-time.After(c.linger()):
 		}
 	})()
-	// With a transport that does not trace, every call counts as sent.
-	var dialling atomic.Bool
+	// With a transport that does not trace, a call that was ended counts as sent, and one that failed does not.
+	var dialling, written atomic.Bool
 	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GetConn: func(string) { dialling.Store(true) },
-		GotConn: func(httptrace.GotConnInfo) { dialling.Store(false) },
+		GetConn: func(string) {
+			dialling.Store(true)
+			written.Store(false)
+		},
+		WroteRequest: func(info httptrace.WroteRequestInfo) { written.Store(info.Err == nil) },
+		GotConn:      func(httptrace.GotConnInfo) { dialling.Store(false) },
 	})
 	req, err := http.NewRequestWithContext(traced, c.method(), c.upstreamURL(), bytes.NewReader(c.request.Body))
 	if err != nil {
@@ -131,6 +136,7 @@ func (c *call) forward() *refusal {
 		c.billable = !dialling.Load()
 		return unavailable.because("the call was ended before the provider answered")
 	} else if err != nil {
+		c.billable = written.Load()
 		c.warn("the model provider cannot be reached", err)
 		return unreachable.because("the provider of the route %q cannot be reached; see the gateway's log", c.route.Name)
 	}
@@ -140,8 +146,8 @@ func (c *call) forward() *refusal {
 
 func (c *call) linger() time.Duration {
 	switch {
-	case c.metered() && !c.request.Stream:
-		return plainLinger
+	case c.metered() && (!c.request.Stream || c.route.budget != nil || c.route.RateLimit.TokensPerMinute > 0):
+		return fullLinger
 	case c.meter.Finishing():
 		return streamLinger
 	}

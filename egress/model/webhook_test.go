@@ -56,3 +56,19 @@ func TestOnlyAWebhooksAllowLetsACallThrough(t *testing.T) {
 	assert.Len(t, w.provider.Requests(), 1)
 	assert.EqualValues(t, 1, w.total().Requests)
 }
+
+func TestABodyCannotShowAGuardrailLessThanTheModelReads(t *testing.T) {
+	w := newWorld(t, nil)
+	for _, c := range []struct {
+		body       string
+		guardrails model.Guardrails
+	}{
+		{`{"messages":[{"content":"bad","Content":"ok"}]}`, model.Guardrails{Webhook: &model.Webhook{URL: w.upstream.URL}}},
+		{`{"prompt":"bad","Prompt":"ok"}`, model.Guardrails{Webhook: &model.Webhook{URL: w.upstream.URL}}},
+		{`{"amazon-bedrock-guardrailConfig":{}}`, model.Guardrails{Headers: map[string]string{"X-Amzn-Bedrock-GuardrailIdentifier": "g"}}},
+	} {
+		w.configure(func(r *model.Route) { r.Guardrails = c.guardrails })
+		w.refused(w.post(chatPath, c.body), 400, "invalid_request")
+	}
+	assert.Empty(t, w.provider.Requests())
+}

@@ -76,10 +76,10 @@ func TestTheOfficialSDKsCallThroughTheGatewayAndTheTotalsSurviveAKill(t *testing
 	assert.Equal(t, want, spending(t, r))
 	assert.Regexp(t, `openai +agentsandbox/o +2 +0 +200 +40 +80 +16 +0.00097\n`, r.Must("usage"))
 	assert.Equal(t, map[string]string{"total": "0 0 0 0 0 $0"}, rig.Spending(t, r.Must("usage", "-n", "other", "-o", "json")))
-	assert.NotContains(t, d.Stop(syscall.SIGKILL).Stderr, provider.DefaultText)
-	d = r.Serve()
-	assert.Equal(t, want, spending(t, r))
 	assert.EqualValues(t, 2, d.Metric(`sluice_model_requests_total{caller="o",gateway="models",kind="AgentSandbox",namespace="default",route="openai"}`))
+	assert.NotContains(t, d.Stop(syscall.SIGKILL).Stderr, provider.DefaultText)
+	r.Serve()
+	assert.Equal(t, want, spending(t, r))
 	for _, name := range []string{"model-caller.key", "model-usage"} {
 		info, err := os.Stat(filepath.Join(r.StateDir, name))
 		require.NoError(t, err)
@@ -137,6 +137,16 @@ func TestEachActorOfAnAgentIsItsOwnCaller(t *testing.T) {
 	_, ok = d.Fetch("a3", origin+"/openai/v1/models")
 	assert.False(t, ok)
 	assert.Contains(t, r.Status("agent/helper").Condition("Ready").Message, "ModelGateway/models does not exist")
+}
+
+func TestAnAgentWaitsForARouteThatItsGatewayLacks(t *testing.T) {
+	r := parallel(t)
+	r.Serve()
+	r.Apply(rig.Secret("llm", "key: real-key"), rig.Models("https://llm.test", ""), helperAgent("model: {gatewayRef: {name: models}, route: other}"),
+		"kind: SandboxTemplate\nmetadata: {name: coder}\nspec: {containers: [{name: app, image: '"+sdkImage(t)+"', command: [/workload]}]}")
+	status := r.AwaitReason("agent/helper", "ReferenceNotFound")
+	assert.Contains(t, status.Condition("Ready").Message, `has no route "other"`)
+	assert.Empty(t, status.ReadyRevision)
 }
 
 func TestAnExternalGatewayGetsItsPathAndNoSignedIdentity(t *testing.T) {

@@ -26,7 +26,7 @@ const (
 	// Nothing announces a change of an external gateway's Service, or the end of a caller.
 	recheckEvery    = time.Minute
 	recheckUnserved = 2 * time.Second
-	// pastAccounts is how many accounts of deleted callers a gateway keeps apart.
+	// pastAccounts is how many accounts of past callers a gateway keeps apart.
 	pastAccounts = 2000
 )
 
@@ -151,11 +151,11 @@ func Current(r store.Reader, gateway *v1alpha1.ModelGateway) bool {
 	return gateway.Status.ObservedGeneration == gateway.Generation && slices.Equal(gateway.Status.Secrets, observeSecrets(r, gateway))
 }
 
-// Foldable returns the UIDs of the deleted callers, beyond the most recent, whose usage of a gateway may be summed into
+// Foldable returns the UIDs of the past callers, beyond the most recent, whose usage of a gateway may be summed into
 // one entry for each route. That bounds its ledger and its metrics.
 func Foldable(r store.Reader, gateway *v1alpha1.ModelGateway, entries []model.Entry) []string {
 	past := slices.DeleteFunc(slices.Clone(entries), func(e model.Entry) bool {
-		return e.Gateway != gateway.Name || e.UID == "" || r.Count(store.WithUID(types.UID(e.UID))) > 0
+		return e.Gateway != gateway.Name || e.UID == "" || mayCall(r, types.UID(e.UID))
 	})
 	slices.SortStableFunc(past, func(a, b model.Entry) int { return b.LastCall.Compare(a.LastCall) })
 	uids := sets.New[string]()
@@ -163,6 +163,14 @@ func Foldable(r store.Reader, gateway *v1alpha1.ModelGateway, entries []model.En
 		uids.Insert(entry.UID)
 	}
 	return sets.List(uids)
+}
+
+// mayCall is false for a caller that was deleted, and for a job that has ended, which never runs again.
+func mayCall(r store.Reader, uid types.UID) bool {
+	return slices.ContainsFunc(r.Select(store.WithUID(uid)), func(obj v1alpha1.Object) bool {
+		job, isJob := obj.(*v1alpha1.AgentSandbox)
+		return !isJob || !job.Finished()
+	})
 }
 
 // Fold sums the usage of the callers that Foldable named.

@@ -17,7 +17,7 @@ type Meter struct {
 	// Anthropic selects that API's way of counting over OpenAI's.
 	Anthropic bool
 
-	usage, compactions Usage
+	usage, asides Usage
 	// final is true once usage is the provider's last word.
 	final     bool
 	finishing atomic.Bool
@@ -35,7 +35,7 @@ func (m *Meter) Result(input int64) (u Usage, estimated bool) {
 		}
 		u.Output = max(u.Output, m.pieces, (m.textBytes+bytesPerToken-1)/bytesPerToken)
 	}
-	return u.plus(m.compactions), !m.final
+	return u.plus(m.asides), !m.final
 }
 
 // Finishing reports whether the model has stopped, so that the final counts are about to come.
@@ -111,10 +111,10 @@ func (m *Meter) record(r *reported) bool {
 	}
 	if m.Anthropic {
 		u = m.usage.atLeast(r.anthropic())
-		m.compactions = m.compactions.atLeast(r.compactions())
+		m.asides = m.asides.atLeast(r.asides())
 	}
 	m.usage = u
-	return u.plus(m.compactions) != Usage{}
+	return u.plus(m.asides) != Usage{}
 }
 
 // document is what matters of an answer or an event.

@@ -28,6 +28,8 @@ func TestAWholeAnswerIsCountedAsItsProviderCounts(t *testing.T) {
 			anthropic: true, want: meter.Usage{Input: 100, Output: 5, CacheRead: 60, CacheWrite: 7}},
 		{body: `{"usage":{"input_tokens":1,"iterations":[{"type":"compaction","input_tokens":50,"output_tokens":9},{"type":"message","input_tokens":1}]}}`,
 			anthropic: true, want: meter.Usage{Input: 51, Output: 9}},
+		{body: `{"usage":{"input_tokens":1,"iterations":[{"type":"advisor_message","input_tokens":800,"output_tokens":70,"cache_read_input_tokens":5}]}}`,
+			anthropic: true, want: meter.Usage{Input: 801, Output: 70, CacheRead: 5}},
 		{body: `{"usage":{"input_tokens":7},"content":[{"input":{"usage":{"input_tokens":1}}}]}`, anthropic: true, want: meter.Usage{Input: 7}},
 		{body: `{"choices":[{"message":{"role":"assistant","content":"nine more"}}],"usage":{"prompt_tokens":0}}`,
 			estimated: true, want: meter.Usage{Input: guess, Output: 3}},

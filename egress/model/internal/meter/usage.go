@@ -58,10 +58,10 @@ func (r reported) anthropic() Usage {
 	return Usage{Input: count(r.Input), Output: count(r.Output), CacheRead: count(r.CacheRead), CacheWrite: count(r.CacheWrite)}
 }
 
-// compactions are billed, but left out of the counts at the top.
-func (r reported) compactions() (u Usage) {
+// asides are the steps that are billed, but left out of the counts at the top.
+func (r reported) asides() (u Usage) {
 	for _, step := range r.Iterations {
-		if step.Type == "compaction" {
+		if step.Type == "compaction" || step.Type == "advisor_message" {
 			u = u.plus(step.anthropic())
 		}
 	}

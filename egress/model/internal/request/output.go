@@ -52,7 +52,11 @@ func limitOutput(top *object, endpoint Endpoint, rules Rules) (int64, error) {
 		most = max(most, n)
 	}
 	if each == 0 {
-		return min(cmp.Or(most, guessedOutput)*choices, maxCount), nil
+		// A limit under another name may be ignored, so it can only raise the guess.
+		if n, _, _ := top.count(heededLimit(*top, endpoint, rules)); n <= 0 {
+			most = max(most, guessedOutput)
+		}
+		return min(most*choices, maxCount), nil
 	}
 	most = cmp.Or(most, each)
 	if name := heededLimit(*top, endpoint, rules); top.get(name) == nil {

@@ -30,6 +30,10 @@ type Rules struct {
 	// ChatLimit names the member that must carry MaxOutput in a chat completion.
 	ChatLimit string
 	Deny      []*pattern.Pattern
+	// OneSpelling refuses two keys of one object that fold alike, of which a webhook and the provider might each read one.
+	OneSpelling bool
+	// ForcedHeaders means that headers set a provider's own guardrail, which the body must then leave alone.
+	ForcedHeaders bool
 }
 
 // Request is a body that may be sent, and what is known of the call.
@@ -49,14 +53,18 @@ func (e DeniedError) Error() string {
 	return fmt.Sprintf("the request was not sent: it matches guardrails.denyPatterns[%d]", e.Pattern)
 }
 
+// bedrockGuardrail can narrow a guardrail to the parts of a prompt that the caller tags.
+const bedrockGuardrail = "amazon-bedrock-guardrailConfig"
+
 var (
 	// otherModels let some upstreams answer with a model other than the one in "model".
 	otherModels = []string{"models", "fallbacks", "context_window_fallbacks", "content_policy_fallbacks", "deployment_id"}
 	// redirections let an upstream that is itself a proxy send the call elsewhere, or with other headers.
 	redirections = []string{"api_base", "base_url", "user_config", "extra_headers"}
-	// governed are the members that Rewrite reads or sets.
+	// governed are the members that Rewrite reads or sets, and those in which a webhook looks for the prompt.
 	governed = namesOf(slices.Concat(otherModels, redirections, limitNames, choiceNames,
-		[]string{"model", "stream", "stream_options", "background", "thinking", "tools", "extra_body"})...)
+		[]string{"model", "stream", "stream_options", "background", "thinking", "tools", "extra_body", bedrockGuardrail},
+		[]string{"messages", "input", "system", "instructions"})...)
 	streamOptions = namesOf("include_usage")
 )
 
@@ -109,6 +117,9 @@ func refuseDetours(top object, rules Rules) error {
 		if rules.Model != "" && top.get(name) != nil {
 			return fmt.Errorf("%s is not allowed: the route pins its model", name)
 		}
+	}
+	if rules.ForcedHeaders && top.get(bedrockGuardrail) != nil {
+		return errors.New(bedrockGuardrail + " is not allowed: the route's headers decide on the provider's guardrail")
 	}
 	if background, err := top.flag("background"); err != nil {
 		return err

@@ -41,6 +41,10 @@ var rewrites = []struct {
 	{request.Chat, request.Rules{}, `{"models":["a"],"extra_body":{"google":1},"background":false,"n":2,"max_tokens":7}`,
 		`{"models":["a"],"extra_body":{"google":1},"background":false,"n":2,"max_tokens":7}`, 14},
 
+	{request.Chat, request.Rules{}, `{"num_predict":1}`, `{"num_predict":1}`, 4096},
+	{request.Responses, request.Rules{}, `{"max_tokens":1}`, `{"max_tokens":1}`, 4096},
+	{request.Chat, request.Rules{}, `{"max_tokens":1,"n_predict":9000}`, `{"max_tokens":1,"n_predict":9000}`, 9000},
+
 	{request.Chat, capped, `{}`, `{"max_completion_tokens":2000}`, 2000},
 	{request.Chat, capped, `{"max_tokens":null}`, `{"max_tokens":null,"max_completion_tokens":2000}`, 2000},
 	{request.Chat, capped, `{"max_tokens":5}`, `{"max_tokens":5}`, 5},
@@ -79,13 +83,22 @@ var refusals = map[string][]string{
 	"nested more than":      {`{"a":` + strings.Repeat(`[{"a":`, 100) + "1" + strings.Repeat("}]", 100) + "}"},
 	"must be spelled": {
 		`{"Model":"b"}`, `{"model":"a","MODEL":"b"}`, `{"ſtream":true}`, `{"max_to\u212Aens":1}`, `{"maxTokens":1}`, `{"model\u0000":"b"}`,
+		`{"Messages":[]}`, `{"INPUT":""}`, `{"ſystem":""}`, `{"Instructions":""}`, `{"amazon_bedrock_guardrailconfig":{}}`,
 		`{"N":9}`, `{"Background":true}`, `{"stream":true,"stream_options":{"include_usage":true,"ınclude_uſage":false}}`,
 	},
 	"two spellings":     {`{"content":[{"text":"AK","TEXT":"-"},{"text":"IA1234"}]}`},
 	"true or false":     {`{"stream":"true"}`, `{"stream":1}`, `{"background":"yes"}`},
 	"whole number":      {`{"max_tokens":"9999"}`, `{"max_tokens":1.5}`, `{"n":true}`},
 	"must be an object": {`{"stream":true,"stream_options":[]}`, `{"extra_body":"{}"}`},
-	"pins its model":    {`{"models":["b"]}`, `{"fallbacks":"default"}`, `{"tools":[{"type":"advisor","Model":"b"}]}`},
+	"pins its model": {
+		`{"models":["b"]}`, `{"fallbacks":"default"}`, `{"tools":[{"type":"advisor","Model":"b"}]}`,
+		`{"tools":[{"parameters":{"model":"b"}}]}`, `{"tools":[{"parameters":{"tools":[{"parameters":{"model":"b"}}]}}]}`,
+		`{"messages":[{"content":[{"type":"tool_addition","tool":{"definition":{"model":"b"}}}]}]}`,
+	},
+	"outside the route's cap": {
+		`{"tools":[{"type":"advisor_20260301","model":"pin"}]}`, `{"tools":[{"type":"openrouter:advisor"}]}`,
+		`{"messages":[{"content":[{"tool":{"definition":{"type":"advisor_20260301"}}}]}]}`,
+	},
 	"reports no usage":  {`{"background":true}`},
 	"where a call goes": {`{"api_base":"https://other.test"}`, `{"extra_headers":{}}`},
 	"at the top level":  {`{"extra_body":{"Model":"b"}}`},
@@ -115,6 +128,8 @@ func TestOrdinaryBodiesAreNotRefused(t *testing.T) {
 		`{"messages":[{"content":"AKIA"},{"content":"1234"}]}`,
 		`{"tools":[{"model":"pin"},{"input_schema":{"properties":{"model":{"type":"string"},"Model":{},"text":{},"Text":{}}}}]}`,
 		`{"messages":[{"content":[{"type":"tool_use","input":{"model":"b","text":"a","Text":"b"}}]}]}`,
+		`{"tools":[{"type":"function","parameters":{"type":"object","properties":{"model":{"type":"string","default":"b"}}}}]}`,
+		`{"amazon-bedrock-guardrailConfig":{"tagSuffix":"x"}}`,
 		`{"arguments":"[\"\\u12\", \"\\"}`,
 	} {
 		_, err := request.Rewrite([]byte(body), request.Chat, strict)

@@ -19,21 +19,6 @@ const (
 	mediaBytes = 1600 * bytesPerToken
 )
 
-// role is what a member's name says of its value.
-type role int
-
-const (
-	plain role = iota
-	// parts is an array whose texts the model reads as one, part an element of it, and partText that element's text.
-	parts
-	part
-	partText
-	tools
-	tool
-	toolModel
-	media
-)
-
 // scanner walks a document once. It keeps no tree, so its memory does not grow with the number of values.
 type scanner struct {
 	body    []byte
@@ -69,6 +54,7 @@ func (s *scanner) document() (object, error) {
 }
 
 func (s *scanner) topLevel() (top object, err error) {
+	var seen names
 	if token, err := s.decoder.ReadToken(); err != nil || token.Kind() != jsontext.KindBeginObject {
 		return nil, errors.New("the body must be a JSON object")
 	}
@@ -80,7 +66,10 @@ func (s *scanner) topLevel() (top object, err error) {
 			return nil, err
 		}
 		name, start := string(s.text), s.decoder.InputOffset()
-		as := roleOf(name, plain)
+		as, err := s.key(plain, &seen)
+		if err != nil {
+			return nil, err
+		}
 		if name == "tools" {
 			as = tools
 		}
@@ -98,22 +87,20 @@ func (s *scanner) topLevel() (top object, err error) {
 	return top, nil
 }
 
-func roleOf(name string, parent role) role {
-	switch fold(name) {
-	case "content", "system", "output":
-		return parts
-	case "text":
-		if parent == part {
-			return partText
+// key returns the role of the member whose name was read last. seen has the names before it in its object.
+func (s *scanner) key(parent role, seen *names) (role, error) {
+	name := string(s.text)
+	folded := fold(name)
+	if s.rules.OneSpelling {
+		if first, ok := (*seen)[folded]; ok {
+			return plain, fmt.Errorf("an object has the keys %.64q and %.64q, which the route's webhook may take for one", first, name)
 		}
-	case "model":
-		if parent == tool {
-			return toolModel
+		if *seen == nil {
+			*seen = names{}
 		}
-	case "data", "url", "imageurl", "filedata", "encryptedcontent":
-		return media
+		(*seen)[folded] = name
 	}
-	return plain
+	return roleOf(folded, parent), nil
 }
 
 // readString reads a name or a string into s.text, and matches it. The decoder refuses a name that is not a string.
@@ -160,6 +147,8 @@ func (s *scanner) string(as role, run *joined) error {
 		size = min(size, mediaBytes)
 	case as == toolModel && s.rules.Model != "" && string(s.text) != s.rules.Model:
 		return errors.New("a tool may not name another model: the route pins its model")
+	case as == toolType && s.rules.MaxOutput > 0 && isAdvisor(string(s.text)):
+		return errors.New("an advisor tool is not allowed: its output is outside the route's cap")
 	case (as == part || as == partText) && len(s.rules.Deny) > 0:
 		run.text = append(run.text, s.text...)
 		run.parts++
@@ -181,6 +170,7 @@ func (s *scanner) object(as role, run *joined) error {
 		return err
 	}
 	hasText := false
+	var seen names
 	for members := 0; s.decoder.PeekKind() != jsontext.KindEndObject; members++ {
 		if members == maxNested {
 			return fmt.Errorf("an object has more than %d keys", maxNested)
@@ -189,7 +179,10 @@ func (s *scanner) object(as role, run *joined) error {
 			return err
 		}
 		s.size += int64(len(s.text))
-		next := roleOf(string(s.text), as)
+		next, err := s.key(as, &seen)
+		if err != nil {
+			return err
+		}
 		if next == partText {
 			// The provider would read one of the two, and the other would break up the joined text.
 			if hasText {
