@@ -20,6 +20,8 @@ const (
 	maxAddresses = 8
 	// attemptDelay is how long one address has before the next is tried beside it (RFC 8305, section 5).
 	attemptDelay = 250 * time.Millisecond
+	// screenTimeout is short because a network with a proxy may answer no lookups at all.
+	screenTimeout = 2 * time.Second
 )
 
 // socket is a connection to an origin.
@@ -59,6 +61,11 @@ func (g *Gateway) connect(ctx context.Context, via *uplink, t policy.Target, d p
 		var err error
 		if addrs, err = via.lookup(ctx, t.Host); err != nil {
 			return nil, failure(t, audit.DNSFailure, err, "the DNS lookup of %s failed: %v", t.Host, err)
+		}
+	}
+	if len(addrs) == 0 && d.Direct {
+		if refusal := g.screenName(ctx, via, t); refusal != nil {
+			return nil, refusal
 		}
 	}
 	passed, refusal := g.screen(t, addrs, d.PublicOnly)
@@ -113,6 +120,20 @@ func (g *Gateway) screen(t policy.Target, addrs []netip.Addr, publicOnly bool) (
 		return nil, first
 	}
 	return passed[:min(len(passed), maxAddresses)], nil
+}
+
+// screenName refuses a name that the upstream proxy is to resolve if any of its addresses is refused, since the proxy
+// chooses among them. A name that does not resolve here may be one that only the proxy knows.
+func (g *Gateway) screenName(ctx context.Context, via *uplink, t policy.Target) *Error {
+	ctx, cancel := context.WithTimeout(ctx, screenTimeout)
+	defer cancel()
+	addrs, _ := via.lookup(ctx, t.Host)
+	for i := range addrs {
+		if _, refusal := g.screen(t, addrs[i:i+1], false); refusal != nil {
+			return refusal
+		}
+	}
+	return nil
 }
 
 func addressRefused(t policy.Target, addr netip.Addr, v guard.Verdict) *Error {

@@ -69,6 +69,27 @@ func TestDirectLeavesACredentialInForceAndTheGuardInPlace(t *testing.T) {
 	assert.Equal(t, before, w.dials())
 }
 
+func TestDirectKeepsARefusedNameFromTheUpstreamProxy(t *testing.T) {
+	l := listen(t)
+	w := newWorld(t, func(cfg *gateway.Config) { cfg.UpstreamProxy = mustURL(t, "http://"+l.Addr().String()) })
+	asked := serveProxy(w, l)
+	w.gateway.RefuseAddresses([]netip.Addr{netip.MustParseAddr("10.9.9.9")})
+	w.place("own.test", "10.9.9.9")
+	w.place("private.test", "10.1.2.3")
+	a := w.actor(direct)
+	// No origin is behind the names, so how the handshake ends says nothing.
+	greet := func(host string) {
+		_ = tls.Client(a.dial(a.lookup(host)+":443").Conn, &tls.Config{ServerName: host, RootCAs: w.roots}).HandshakeContext(t.Context())
+	}
+
+	greet("own.test")
+	assert.Empty(t, asked)
+	for _, host := range []string{"private.test", "unknown.test"} {
+		greet(host)
+		assert.Equal(t, "CONNECT "+host+":443 ", receive(t, asked))
+	}
+}
+
 func TestOnlyTheHopReachesSluicesOwnModelGateway(t *testing.T) {
 	const host, header = "models.test:8080", "Sluice-Caller"
 	own := netip.MustParseAddrPort("10.9.9.9:41000")

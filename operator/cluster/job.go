@@ -106,15 +106,23 @@ func (r *jobRunner) Follow(ctx context.Context, job *v1alpha1.AgentSandbox) (job
 	return podProgress(job, pod, r.pods.FetchFailure(pod)), err
 }
 
-// Stop implements jobs.Runner. A pod that has run is left to its own deadline, which keeps its logs. It has no egress
-// meanwhile, as its job has ended.
+// Stop implements jobs.Runner. A pod that has run is ended through its own deadline, which keeps its logs. It has no
+// egress meanwhile, as its job has ended.
 func (r *jobRunner) Stop(ctx context.Context, job *v1alpha1.AgentSandbox) error {
 	r.forget(job)
 	pod, err := r.named(ctx, r.objects.cached, job)
-	if pod == nil || pod.Status.Phase != corev1.PodPending || pod.DeletionTimestamp != nil || !madeFor(pod, job) {
+	if pod == nil || ended(pod) || pod.DeletionTimestamp != nil || !madeFor(pod, job) {
 		return err
 	}
-	return r.objects.remove(ctx, pod)
+	if pod.Status.Phase == corev1.PodPending {
+		return r.objects.remove(ctx, pod)
+	}
+	// The kubelet counts from when it took the pod, which may be long after the job began. The UID spares a later pod.
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"activeDeadlineSeconds":1}}`, pod.UID)
+	if err := client.IgnoreNotFound(r.objects.cached.Patch(ctx, pod, client.RawPatch(types.MergePatchType, patch))); err != nil {
+		return fmt.Errorf("end the job's pod: %w", err)
+	}
+	return nil
 }
 
 // Remove implements jobs.Runner. The NetworkPolicy goes last, so that no pod runs without it.

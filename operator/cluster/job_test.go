@@ -14,9 +14,12 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	corefake "k8s.io/client-go/kubernetes/typed/core/v1/fake"
 	clienttesting "k8s.io/client-go/testing"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"github.com/sluice-dev/sluice/egress/model"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
@@ -59,6 +62,19 @@ func TestAFailedPodIsBlamedOnAFetchOnlyIfItsWorkloadGaveUp(t *testing.T) {
 		progress := podProgress(job, pod, &workerv1.FetchFailure{Reason: v1alpha1.ReasonDenied})
 		assert.Equal(t, v1alpha1.SandboxFailed, progress.Phase)
 		assert.Equal(t, want, progress.Reason, reasons)
+	}
+}
+
+func TestAnOverdueJobsPodIsStoppedAndKeptForItsLogs(t *testing.T) {
+	job := &v1alpha1.AgentSandbox{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "j"}}
+	job.Status.PodUID = "own"
+	for uid, want := range map[types.UID]int64{"own": 1, "another": 3600} {
+		pod := &corev1.Pod{ObjectMeta: job.ObjectMeta, Spec: corev1.PodSpec{ActiveDeadlineSeconds: new(int64(3600))}}
+		pod.UID, pod.Status.Phase = uid, corev1.PodRunning
+		api := fake.NewClientBuilder().WithObjects(pod).Build()
+		require.NoError(t, (&jobRunner{objects: objectAPI{cached: api}}).Stop(t.Context(), job))
+		require.NoError(t, api.Get(t.Context(), client.ObjectKeyFromObject(pod), pod))
+		assert.Equal(t, want, *pod.Spec.ActiveDeadlineSeconds, uid)
 	}
 }
 

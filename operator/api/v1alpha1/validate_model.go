@@ -63,6 +63,9 @@ func (f *faults) modelGateway(spec *field.Path, g *ModelGateway) {
 		f.label(at.Child("namespace"), service.Namespace)
 		f.label(at.Child("name"), service.Name)
 		f.port(at.Child("port"), service.Port)
+		if service.Port == policy.DirectPort {
+			f.add(at.Child("port"), "cannot be %d: give the Service another port for plain HTTP", policy.DirectPort)
+		}
 	}
 	routes := g.Spec.Routes
 	f.count(spec.Child("routes"), len(routes), 1, MaxRoutes)

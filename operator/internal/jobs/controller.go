@@ -5,7 +5,9 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -146,11 +148,23 @@ func (c *Controller) launch(ctx context.Context, job *v1alpha1.AgentSandbox, lim
 		defer cancel()
 	}
 	committed := false
+	var obstacle *condition.Readiness
 	progress, err := c.runner.Launch(ctx, job, func(pod types.UID) error {
-		_, err := store.MutateStatus(ctx, c.store, job, func(job *v1alpha1.AgentSandbox) { job.Status.Launched, job.Status.PodUID = true, pod })
+		// A pull can take many minutes. The runner still works from the job as it was, so both must be fit to run.
+		latest, err := store.Latest(c.store, job)
+		if err != nil {
+			return err
+		}
+		if obstacle = cmp.Or(obstacleOf(c.store, latest), obstacleOf(c.store, job)); obstacle != nil {
+			return errors.New(obstacle.Message)
+		}
+		_, err = store.MutateStatus(ctx, c.store, job, func(job *v1alpha1.AgentSandbox) { job.Status.Launched, job.Status.PodUID = true, pod })
 		committed = err == nil
 		return err
 	})
+	if obstacle != nil {
+		progress, err = Waiting(*obstacle), nil
+	}
 	if key := store.KeyOf(job); err == nil && !committed {
 		c.queue.AddAfter(key, c.backOff.When(key))
 	}

@@ -66,6 +66,9 @@ func obstacleOf(r store.Reader, job *v1alpha1.AgentSandbox) *condition.Readiness
 	if faults := v1alpha1.Validate(job); len(faults) > 0 {
 		return &condition.Readiness{Reason: v1alpha1.ReasonInvalidSpec, Message: faults[0].Field + ": " + faults[0].Detail}
 	}
+	if _, obstacle := revision.DockerConfigs(r, job, job.Spec.ImagePullSecrets); obstacle != nil {
+		return obstacle
+	}
 	if ref, ok := job.Spec.GatewayRoute(); ok {
 		if obstacle := gatewayObstacle(r, job, ref); obstacle != nil {
 			return obstacle
@@ -135,6 +138,10 @@ func (c *Controller) show(ctx context.Context, job *v1alpha1.AgentSandbox, p Pro
 	kind := corev1.EventTypeWarning
 	if p.Phase == v1alpha1.SandboxRunning || p.Phase == v1alpha1.SandboxSucceeded {
 		kind = corev1.EventTypeNormal
+	}
+	if p.Phase == v1alpha1.SandboxFailed && p.ExitCode != nil {
+		// The message quotes the job's last output, and events have more readers than its status and its logs.
+		p.Message = fmt.Sprintf("the job exited with code %d; its status and its logs say more", *p.ExitCode)
 	}
 	c.store.Record(job, kind, p.Reason, p.Message)
 	return job, nil

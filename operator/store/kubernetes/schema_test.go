@@ -254,7 +254,7 @@ func places() []place {
 			},
 		}},
 		{gateway("external: {service: {HOLE}}, routes: [{name: r, provider: openai, path: /}]"), "service", values{
-			good: {"namespace: n1, name: s, port: 80"}, bad: {"name: a.b", "name: s, port: 65536", "namespace: A, name: s"},
+			good: {"namespace: n1, name: s, port: 80"}, bad: {"name: a.b", "name: s, port: 65536", "name: s, port: 443", "namespace: A, name: s"},
 		}},
 		{route(hole), "routes", values{
 			good: {

@@ -31,10 +31,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [list, watch]
-  # It makes a pod and a NetworkPolicy for each AgentSandbox.
+  # It makes a pod and a NetworkPolicy for each AgentSandbox, and shortens the deadline of an overdue pod.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [create, patch, delete]
