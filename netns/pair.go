@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -38,10 +39,35 @@ type Pair struct {
 	Outer *Namespace
 
 	dials chan struct{}
+	// redirected is nil where the rules were in place before the pair was opened.
+	redirected func() error
 }
 
 // NewPair builds a pair and pins its namespaces in dir.
-func NewPair(dir string) (_ *Pair, err error) {
+func NewPair(dir string) (*Pair, error) {
+	p, err := BeginPair(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.AwaitRedirects(); err != nil {
+		return nil, errors.Join(err, p.Close())
+	}
+	return p, nil
+}
+
+// AwaitRedirects returns once the sandbox's traffic would reach the listeners. Until then it has nowhere to go.
+func (p *Pair) AwaitRedirects() error {
+	if p.redirected == nil {
+		return nil
+	}
+	if err := p.redirected(); err != nil {
+		return fmt.Errorf("build the sealed network: %w", err)
+	}
+	return nil
+}
+
+// BeginPair is NewPair without the wait for the redirects, which take a process each and longer than all the rest.
+func BeginPair(dir string) (_ *Pair, err error) {
 	p := &Pair{dials: make(chan struct{}, maxDials)}
 	defer func() {
 		if err != nil {
@@ -51,15 +77,14 @@ func NewPair(dir string) (_ *Pair, err error) {
 	if p.Outer, err = Create(filepath.Join(dir, outerPin)); err != nil {
 		return nil, err
 	}
-	// The rules take a process each, and as long as all the rest.
-	redirected := make(chan error, 1)
-	go func() { redirected <- p.Outer.Do(redirect) }()
+	p.redirected = sync.OnceValue(func() error { return p.Outer.Do(redirect) })
+	go p.redirected() //nolint:errcheck // AwaitRedirects gets the same result.
 	if p.Inner, err = Create(filepath.Join(dir, innerPin)); err == nil {
 		if err = p.Outer.Do(p.buildOuter); err == nil {
 			err = p.Inner.Do(buildInner)
 		}
 	}
-	if err := errors.Join(err, <-redirected); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -80,6 +105,7 @@ func OpenPair(dir string) (_ *Pair, err error) {
 // Close drops both namespaces, and with them the veth and the rules, which is much quicker than deleting those.
 // It can be repeated.
 func (p *Pair) Close() error {
+	_ = p.AwaitRedirects() // No process of theirs may outlive the pair, however they end.
 	var errs []error
 	for _, ns := range []*Namespace{p.Inner, p.Outer} {
 		if ns != nil {

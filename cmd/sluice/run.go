@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-dev/sluice/internal/terminal"
 	"github.com/sluice-dev/sluice/runtime/actor"
 	"github.com/sluice-dev/sluice/runtime/image"
+	"github.com/sluice-dev/sluice/runtime/runsc"
 )
 
 // stopGrace is how long a workload has to exit after a signal. A second signal ends it at once.
@@ -50,6 +51,7 @@ if the workload did not become ready for another reason. Sluice's own errors exi
 }
 
 func run(g *globals, flags *runFlags, imageRef string, args []string) error {
+	runsc.ExpectStart()
 	container, err := flags.container(imageRef, args)
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/readyz"
+	"github.com/sluice-dev/sluice/runtime/runsc"
 	"github.com/sluice-dev/sluice/snapshot"
 )
 
@@ -101,6 +102,7 @@ func (a *Actor) prepare(ctx context.Context, from origin) error {
 	}
 	a.keepBase()
 	if a.timing.Head = a.head; a.head == NoHead {
+		runsc.ExpectStart()
 		return a.furnish(ctx, from, a.opts.Pull, identity)
 	}
 	return identity.write(a.dir.runtime(sourceGuest))

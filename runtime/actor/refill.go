@@ -151,7 +151,10 @@ func (s *stock) fill(ctx context.Context, o order) {
 
 func (s *stock) make(ctx context.Context, made *site, o order) (base string, err error) {
 	if o.shelf == nil {
-		return "", made.lay(func() error { return nil })
+		if err := made.lay(func() error { return nil }); err != nil {
+			return "", err
+		}
+		return "", made.network.AwaitRedirects()
 	}
 	from, release, err := s.host.openSnapshot(ctx, o.want.Snapshot, true)
 	if err != nil {

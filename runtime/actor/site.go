@@ -100,7 +100,7 @@ func (s *site) lay(meanwhile func() error) error {
 	s.occupy(dir)
 	other := make(chan error, 1)
 	go func() { other <- meanwhile() }()
-	if s.network, err = netns.NewPair(s.dir.runtime()); err == nil {
+	if s.network, err = netns.BeginPair(s.dir.runtime()); err == nil {
 		s.undo.Push(s.network.Close)
 		err = s.listen()
 	}
@@ -232,6 +232,7 @@ func (s *site) bound() []runsc.Container {
 	for i, c := range s.containers {
 		all[i] = s.bind(i, c)
 	}
+	all[0].Gate = s.network.AwaitRedirects
 	return all
 }
 

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -147,4 +148,20 @@ func killAll(processes []*hostProcess, deadline time.Time) error {
 		}
 	}
 	return nil
+}
+
+// ExpectStart makes a start that follows within milliseconds quicker. Under cgroup v1, the first move of a process in
+// a while waits about 10 ms for the kernel's readers, and later ones do not. This spends that wait in the background,
+// by moving the calling process to where it already is.
+func ExpectStart() {
+	go func() {
+		own, _ := os.ReadFile("/proc/self/cgroup")
+		_, rest, found := strings.Cut(string(own), ":freezer:")
+		path, _, _ := strings.Cut(rest, "\n")
+		members := filepath.Join(cgroupRoot, "freezer", path, "cgroup.procs")
+		// In a cgroup namespace the path may name another cgroup.
+		if found && slices.Contains(readPIDs(members), os.Getpid()) {
+			_ = os.WriteFile(members, []byte("0"), 0) // Nothing but speed depends on it.
+		}
+	}()
 }

@@ -41,6 +41,9 @@ func (s *Sandbox) Create(root Container, network *netns.Pair) error {
 	if err := cmp.Or(s.run(s.callDeadline(), root.Stdio, args...), s.track(0)); err != nil {
 		return &StartError{root.Name, err}
 	}
+	if err := network.AwaitRedirects(); err != nil {
+		return err
+	}
 	s.empty = &empty{bundle: bundle, direct: build.Version == pinnedVersion}
 	if !s.empty.direct {
 		return nil

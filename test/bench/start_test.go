@@ -22,7 +22,7 @@ import (
 	"github.com/sluice-dev/sluice/test/fixture/rig"
 )
 
-const startRounds = 21
+const startRounds = 41
 
 func millisecondsSince(begun time.Time) float64 { return time.Since(begun).Seconds() * 1000 }
 
@@ -33,8 +33,7 @@ func firstAnswer(b *testing.B, dial func(context.Context, uint16) (net.Conn, err
 }
 
 // BenchmarkColdStart times a process's start to the first HTTP 200. The baseline has runsc's defaults, and its
-// network is built beforehand and is
-// not counted. Sluice's is.
+// network is built beforehand and is not counted. Sluice's is.
 func BenchmarkColdStart(b *testing.B) {
 	r := rig.New(b)
 	startWithSluice(b, r)
