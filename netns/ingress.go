@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// A dial holds a thread, and a sandbox can leave it unanswered.
+// A sandbox can leave a dial unanswered.
 const (
 	maxDials    = 32
 	dialTimeout = 10 * time.Second
@@ -23,11 +23,9 @@ func (p *Pair) Dial(ctx context.Context, port uint16) (*net.TCPConn, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	var conn *net.TCPConn
-	err := p.Outer.Do(func() (err error) {
-		var dialer net.Dialer
-		conn, err = dialer.DialTCP(ctx, "tcp4", netip.AddrPort{}, netip.AddrPortFrom(SandboxAddr, port))
-		return err
-	})
-	return conn, err
+	conn, err := p.Outer.DialContext(ctx, "tcp4", netip.AddrPortFrom(SandboxAddr, port).String())
+	if err != nil {
+		return nil, err
+	}
+	return conn.(*net.TCPConn), nil
 }

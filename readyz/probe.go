@@ -48,6 +48,8 @@ type Target struct {
 	Dial func(ctx context.Context, port uint16) (net.Conn, error)
 	// Exec runs a command, and returns an error unless it exits with 0.
 	Exec func(ctx context.Context, command []string) error
+	// Keep, unless nil, is given the connection of an HTTP probe that passed, where that can carry another request.
+	Keep func(net.Conn)
 }
 
 // ErrNoConnection marks an attempt that never reached the workload.
@@ -124,7 +126,6 @@ func (h *HTTPGet) request() (*http.Request, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the probe's path %q is not a URL path: %w", h.Path, errors.Unwrap(err))
 	}
-	req.Close = true
 	req.Header.Set("User-Agent", "sluice-readyz")
 	return req, nil
 }
@@ -138,8 +139,15 @@ func (h *HTTPGet) attempt(ctx context.Context, target Target) error {
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	req.Close = target.Keep == nil
+	stop, reusable := context.AfterFunc(ctx, func() { conn.Close() }), false
+	defer func() {
+		if stop() && reusable && conn.SetReadDeadline(time.Time{}) == nil {
+			target.Keep(conn)
+		} else {
+			conn.Close()
+		}
+	}()
 
 	if err := req.Write(conn); err != nil {
 		return errors.New("the connection closed before the request was sent")
@@ -155,7 +163,8 @@ func (h *HTTPGet) attempt(ctx context.Context, target Target) error {
 		case resp.StatusCode >= http.StatusOK:
 			// A server that is cut off in the middle of a short body tends to log a stack trace.
 			if conn.SetReadDeadline(time.Now().Add(time.Millisecond)) == nil {
-				_, _ = io.Copy(io.Discard, resp.Body)
+				_, err := io.Copy(io.Discard, resp.Body)
+				reusable = err == nil && !req.Close && !resp.Close && answers.Buffered() == 0
 			}
 			return nil
 		}

@@ -15,7 +15,6 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/sluice-dev/sluice/internal/terminal"
-	"github.com/sluice-dev/sluice/readyz"
 	"github.com/sluice-dev/sluice/runtime/runsc"
 )
 
@@ -198,25 +197,4 @@ func (p *Process) Signal(signal syscall.Signal) error { return p.process.Signal(
 func (p *Process) Wait() (int, error) {
 	<-p.done
 	return p.code, p.err
-}
-
-// probeTarget reaches a container whether or not ingress is open.
-func (a *Actor) probeTarget(index int) readyz.Target {
-	return readyz.Target{
-		Name: a.containers[index].Name,
-		Dial: a.dial,
-		Exec: func(ctx context.Context, command []string) error {
-			var output tail
-			p, err := a.exec(ctx, index, Command{Args: command, Stdout: &output, Stderr: &output})
-			if err != nil {
-				return err
-			}
-			_ = p.CloseStdin() // The process may have ended already.
-			code, err := p.Wait()
-			if err == nil && code != 0 {
-				err = fmt.Errorf("exit code %d, output %q", code, output.String())
-			}
-			return err
-		},
-	}
 }

@@ -69,6 +69,7 @@ func (a *Actor) activate(ctx context.Context, from origin) error {
 	ctx, stop := a.untilExit(ctx)
 	defer stop()
 	if from.snapshot != nil {
+		defer a.closeProbeConns()
 		if err := a.callAfterRestore(ctx); err != nil {
 			return err
 		}
@@ -209,7 +210,7 @@ func (a *Actor) callAfterRestore(ctx context.Context) error {
 		if c.AfterRestore == nil {
 			continue
 		}
-		err := readyz.Call(ctx, readyz.Check{Probe: *c.AfterRestore, Target: a.probeTarget(i)})
+		err := readyz.Call(ctx, readyz.Check{Probe: *c.AfterRestore, Target: a.hookTarget(i)})
 		if err != nil && !errors.Is(err, errExited) {
 			message := fmt.Sprintf("the afterRestore hook of container %q, %s, failed: %v", c.Name, c.AfterRestore, err)
 			return &Failure{Reason: RestoreFailed, Message: message, container: c}

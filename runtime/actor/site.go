@@ -60,6 +60,8 @@ type container struct {
 	snapshot.Container
 	rootFS string
 	tail   tail
+	// probeConn is the connection that the hook left for the first probe, or nil.
+	probeConn net.Conn
 }
 
 func (h *Host) newSite() *site {

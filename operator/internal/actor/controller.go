@@ -1,6 +1,7 @@
 // Package actor owns an actor's life: binding it to a revision, and starting, suspending, forking and removing it.
 //
-// Each phase that calls the worker is stored before the call, so after any interruption the same step runs again.
+// Each phase that calls the worker is stored before the call, or for a wake beside it, so after any interruption the
+// same step runs again.
 //
 //	Pending    → Starting, Suspended   once it has a revision, and a snapshot if it is a fork
 //	Starting   → Running, Failed
@@ -14,6 +15,7 @@ import (
 	"context"
 	"log/slog"
 	"runtime"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/semaphore"
@@ -110,9 +112,11 @@ func (c *Controller) reconcile(ctx context.Context, key store.Key) error {
 	if actor == nil {
 		return nil
 	}
-	actor, err := store.Mutate(ctx, c.Store, actor, store.Hold)
-	if err != nil {
-		return err
+	if !slices.Contains(actor.Finalizers, v1alpha1.Finalizer) {
+		var err error
+		if actor, err = store.Mutate(ctx, c.Store, actor, store.Hold); err != nil {
+			return err
+		}
 	}
 	if actor.DeletionTimestamp != nil {
 		return c.remove(ctx, actor)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -37,6 +38,12 @@ func (c *Controller) rest(ctx context.Context, actor *v1alpha1.Actor) error {
 	case failed && actor.Status.Revision == "":
 		return c.keepPending(ctx, actor, nil, "starting over")
 	case actor.Spec.State == v1alpha1.StateSuspended:
+		// A wake may have been cut short before its phase was stored.
+		if id := workerid.Actor(actor); c.Fleet.Has(id) {
+			if err := c.Fleet.Terminate(ctx, id, false); err != nil {
+				return err
+			}
+		}
 		_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
 			if failed {
 				refuseSuspend(status, actor.Generation)
@@ -46,13 +53,27 @@ func (c *Controller) rest(ctx context.Context, actor *v1alpha1.Actor) error {
 		})
 		return err
 	}
-	actor, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
-		enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("restoring"))
+	return c.wake(ctx, actor)
+}
+
+// wake stores that an actor is starting, and starts it. On one machine the two overlap: the stored spec already asks
+// for the start, and no caller is let in before both are done.
+func (c *Controller) wake(ctx context.Context, actor *v1alpha1.Actor) error {
+	stored := sync.OnceValues(func() (*v1alpha1.Actor, error) {
+		return c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+			enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("restoring"))
+		})
 	})
+	bound := store.Get[*v1alpha1.Revision](c.Store, store.Beside(actor, v1alpha1.KindRevision, actor.Status.Revision))
+	if c.Pools == nil && actor.Status.Phase == v1alpha1.ActorSuspended && bound != nil && !revision.Rebuilding(bound) {
+		go stored() //nolint:errcheck // activate gets the same result.
+		return c.activate(ctx, actor, bound, stored)
+	}
+	starting, err := stored()
 	if err != nil {
 		return err
 	}
-	return c.start(ctx, actor)
+	return c.start(ctx, starting)
 }
 
 func interruptedByShutdown(actor *v1alpha1.Actor) bool {
@@ -83,10 +104,27 @@ func (c *Controller) start(ctx context.Context, actor *v1alpha1.Actor) error {
 	if placed, err := c.place(ctx, actor, bound); !placed {
 		return err
 	}
+	return c.activate(ctx, actor, bound, func() (*v1alpha1.Actor, error) { return actor, nil })
+}
 
+// activate restores an actor and stores the outcome. stored returns the actor once its phase is Starting.
+func (c *Controller) activate(ctx context.Context, actor *v1alpha1.Actor, bound *v1alpha1.Revision, stored func() (*v1alpha1.Actor, error)) error {
 	crash.At(crash.StartStored)
 	began := time.Now()
-	result, err := c.restore(ctx, actor, bound)
+	result, err := c.restore(ctx, actor, bound, func(progress *workerv1.ActorStatus) {
+		// A lost write is made up for by the next, or by the outcome.
+		if starting, err := stored(); err == nil {
+			_ = c.progress(ctx, starting, condition.OfStatus(progress))
+		}
+	})
+	starting, storeErr := stored()
+	if storeErr != nil {
+		return errors.Join(storeErr, c.Fleet.Terminate(ctx, workerid.Actor(actor), false))
+	}
+	// A later generation is not the one that this start answers.
+	if starting.Generation == actor.Generation {
+		actor = starting
+	}
 	var retry *fleet.RetryError
 	switch {
 	case err == nil && result.GetPhase() == workerv1.ActorStatus_RUNNING:
@@ -105,7 +143,7 @@ func (c *Controller) start(ctx context.Context, actor *v1alpha1.Actor) error {
 	return c.fail(ctx, actor, blameSnapshot(actor, bound, condition.OfError(v1alpha1.ReasonRestoreFailed, err)), nil)
 }
 
-func (c *Controller) restore(ctx context.Context, actor *v1alpha1.Actor, bound *v1alpha1.Revision) (*workerv1.ActorStatus, error) {
+func (c *Controller) restore(ctx context.Context, actor *v1alpha1.Actor, bound *v1alpha1.Revision, progress func(*workerv1.ActorStatus)) (*workerv1.ActorStatus, error) {
 	activation := revision.Activation(c.Store, bound)
 	activation.Id, activation.Name, activation.Uid, activation.Params = workerid.Actor(actor), actor.Name, string(actor.UID), params(actor)
 	return c.Fleet.Activate(ctx, fleet.Activation{
@@ -117,8 +155,7 @@ func (c *Controller) restore(ctx context.Context, actor *v1alpha1.Actor, bound *
 				Activation: activation, Snapshot: cmp.Or(actor.Status.Snapshot, bound.Status.Snapshot), Golden: actor.Status.Snapshot == "",
 			})
 		},
-		// A lost write is made up for by the next, or by the outcome.
-		Progress: func(progress *workerv1.ActorStatus) { _ = c.progress(ctx, actor, condition.OfStatus(progress)) },
+		Progress: progress,
 	})
 }
 
