@@ -42,8 +42,9 @@ type Host struct {
 	InsecureRegistries []string
 	Logger             *slog.Logger
 
-	group *runsc.Group
-	stock *stock
+	group    *runsc.Group
+	stock    *stock
+	restores turnstile
 	// survivors wait for Adopt.
 	survivors []survivor
 	disposals sync.WaitGroup
@@ -69,7 +70,7 @@ func (h *Host) Open() error {
 		sum := sha256.Sum256(fmt.Append(nil, dir.Dev, dir.Ino))
 		h.group = &runsc.Group{Name: "sluice-" + hex.EncodeToString(sum[:idBytes])}
 	}
-	h.stock = newStock(h)
+	h.stock, h.restores = newStock(h), newTurnstile()
 	orphans, err := claimOrphans(h.Dir)
 	for _, orphan := range orphans {
 		switch found, readErr := orphan.recall(); {

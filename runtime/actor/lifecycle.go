@@ -44,6 +44,11 @@ func (a *Actor) Restore(ctx context.Context, name string) error {
 // activate is the lifecycle. Each step pushes its own undo.
 func (a *Actor) activate(ctx context.Context, from origin) error {
 	// 1. Prepare, or take what was prepared ahead of time.
+	built, err := a.claim(ctx, from)
+	if err != nil {
+		return err
+	}
+	defer built()
 	if err := a.prepare(ctx, from); err != nil {
 		return err
 	}
@@ -64,6 +69,7 @@ func (a *Actor) activate(ctx context.Context, from origin) error {
 	if err := a.launch(from); err != nil {
 		return err
 	}
+	built()
 	a.timing.lap("launch")
 	crash.At(crash.Launched)
 	ctx, stop := a.untilExit(ctx)
@@ -88,7 +94,19 @@ func (a *Actor) activate(ctx context.Context, from origin) error {
 	return a.openIngress()
 }
 
-// prepare gives the actor a site, with its identity files.
+// claim takes a site from the stock. A restore that must build its own sandbox waits its turn, which built ends.
+func (a *Actor) claim(ctx context.Context, from origin) (built func(), err error) {
+	if made := a.host.stock.take(from.snapshot); made != nil {
+		a.site = made
+	}
+	if a.head != NoHead || from.snapshot == nil {
+		return func() {}, nil
+	}
+	defer a.timing.lap("queue")
+	return a.host.restores.enter(ctx)
+}
+
+// prepare completes the actor's site, with its identity files.
 func (a *Actor) prepare(ctx context.Context, from origin) error {
 	identity := a.opts.Identity
 	if err := identity.Validate(); err != nil {
@@ -98,9 +116,6 @@ func (a *Actor) prepare(ctx context.Context, from origin) error {
 		identity, a.base = identity.keeping(from.snapshot.Manifest.Params), from.snapshot.Base()
 	}
 	a.params = slices.Sorted(maps.Keys(identity.Params))
-	if made := a.host.stock.take(from.snapshot); made != nil {
-		a.site = made
-	}
 	a.keepBase()
 	if a.timing.Head = a.head; a.head == NoHead {
 		runsc.ExpectStart()

@@ -10,7 +10,7 @@ type Timing struct {
 	mark time.Time
 }
 
-// Step is one part of a start: snapshot, prepare, init, launch, afterRestore, readyz or ingress.
+// Step is one part of a start: snapshot, queue, prepare, init, launch, afterRestore, readyz or ingress.
 type Step struct {
 	Name string
 	Took time.Duration

@@ -3628,7 +3628,7 @@ func (x *Artifact_S3) GetSha256() string {
 
 type Timing_Step struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// snapshot, prepare, init, launch, afterRestore, readyz or ingress.
+	// snapshot, queue, prepare, init, launch, afterRestore, readyz or ingress.
 	Name          string               `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Took          *durationpb.Duration `protobuf:"bytes,2,opt,name=took,proto3" json:"took,omitempty"`
 	unknownFields protoimpl.UnknownFields
