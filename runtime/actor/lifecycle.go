@@ -211,6 +211,10 @@ func (a *Actor) launch(from origin) (err error) {
 		if terminal != nil {
 			terminal.Close()
 		}
+		// Neither the workload nor its snapshot is to blame for the machine's network.
+		if err := a.network.AwaitRedirects(); err != nil {
+			return err
+		}
 		return a.launchFailure(reason, err)
 	}
 	a.streams.flow(a.opts, terminal)

@@ -81,6 +81,13 @@ func (s *Sandbox) runGated(gate func() error, deadline time.Duration, stdio Stdi
 		fifo, err = os.OpenFile(path, os.O_RDWR, 0)
 	}
 	if err != nil {
+		// Destroy finds the control socket through runsc's state, which is written just before the gate.
+		for len(ran) == 0 {
+			if _, err := s.readState(0); err == nil {
+				break
+			}
+			time.Sleep(5 * time.Millisecond)
+		}
 		abort()
 	}
 	defer fifo.Close()

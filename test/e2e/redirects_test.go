@@ -37,3 +37,19 @@ func TestAWorkloadNeverRunsWithoutItsRedirects(t *testing.T) {
 	assert.Contains(t, result.Stderr, "add a redirect")
 	assert.NoFileExists(t, filepath.Join(volume, "ran"))
 }
+
+func TestASnapshotIsNotBlamedForMissingRedirects(t *testing.T) {
+	r := parallel(t)
+	broken := filepath.Join(t.TempDir(), "broken")
+	withIPTables(t, r, "[ ! -e "+broken+" ] || exit 3")
+	r.Serve()
+	r.Apply(rig.Template("coder", ""))
+	r.Await("sandboxtemplate/coder", "Ready")
+
+	require.NoError(t, os.WriteFile(broken, nil, 0o600))
+	assert.NotZero(t, r.Try("create", "a1", "--from", "sandboxtemplate/coder").Code)
+	assert.Contains(t, r.AwaitReason("actor/a1", "SandboxFailed").Condition("Ready").Message, "add a redirect")
+
+	require.NoError(t, os.Remove(broken))
+	r.Must("resume", "a1")
+}

@@ -60,13 +60,13 @@ func (c *Controller) rest(ctx context.Context, actor *v1alpha1.Actor) error {
 // for the start, and no caller is let in before both are done.
 func (c *Controller) wake(ctx context.Context, actor *v1alpha1.Actor) error {
 	stored := sync.OnceValues(func() (*v1alpha1.Actor, error) {
+		defer crash.At(crash.StartStored)
 		return c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
 			enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("restoring"))
 		})
 	})
 	bound := store.Get[*v1alpha1.Revision](c.Store, store.Beside(actor, v1alpha1.KindRevision, actor.Status.Revision))
 	if c.Pools == nil && actor.Status.Phase == v1alpha1.ActorSuspended && bound != nil && !revision.Rebuilding(bound) {
-		go stored() //nolint:errcheck // activate gets the same result.
 		return c.activate(ctx, actor, bound, stored)
 	}
 	starting, err := stored()
@@ -104,14 +104,21 @@ func (c *Controller) start(ctx context.Context, actor *v1alpha1.Actor) error {
 	if placed, err := c.place(ctx, actor, bound); !placed {
 		return err
 	}
+	crash.At(crash.StartStored)
 	return c.activate(ctx, actor, bound, func() (*v1alpha1.Actor, error) { return actor, nil })
 }
 
 // activate restores an actor and stores the outcome. stored returns the actor once its phase is Starting.
 func (c *Controller) activate(ctx context.Context, actor *v1alpha1.Actor, bound *v1alpha1.Revision, stored func() (*v1alpha1.Actor, error)) error {
-	crash.At(crash.StartStored)
+	restoring, abandon := context.WithCancel(ctx)
+	defer abandon()
+	go func() {
+		if _, err := stored(); err != nil {
+			abandon()
+		}
+	}()
 	began := time.Now()
-	result, err := c.restore(ctx, actor, bound, func(progress *workerv1.ActorStatus) {
+	result, err := c.restore(restoring, actor, bound, func(progress *workerv1.ActorStatus) {
 		// A lost write is made up for by the next, or by the outcome.
 		if starting, err := stored(); err == nil {
 			_ = c.progress(ctx, starting, condition.OfStatus(progress))

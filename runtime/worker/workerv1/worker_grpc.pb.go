@@ -45,7 +45,7 @@ const (
 // Worker hosts actors on one machine. A control plane names each actor and each snapshot: 1 to 128 letters, digits,
 // dots, dashes and underscores, beginning with a letter or digit.
 //
-// Run, Checkpoint, Restore and Terminate on one actor take turns. No actor waits for another.
+// Run, Checkpoint, Restore and Terminate on one actor take turns.
 type WorkerClient interface {
 	// ResolveImage pins an image reference to its content.
 	ResolveImage(ctx context.Context, in *ResolveImageRequest, opts ...grpc.CallOption) (*ResolveImageResponse, error)
@@ -311,7 +311,7 @@ func (c *workerClient) EndStartup(ctx context.Context, in *EndStartupRequest, op
 // Worker hosts actors on one machine. A control plane names each actor and each snapshot: 1 to 128 letters, digits,
 // dots, dashes and underscores, beginning with a letter or digit.
 //
-// Run, Checkpoint, Restore and Terminate on one actor take turns. No actor waits for another.
+// Run, Checkpoint, Restore and Terminate on one actor take turns.
 type WorkerServer interface {
 	// ResolveImage pins an image reference to its content.
 	ResolveImage(context.Context, *ResolveImageRequest) (*ResolveImageResponse, error)
