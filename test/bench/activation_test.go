@@ -3,8 +3,10 @@ package bench_test
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -144,6 +146,16 @@ func BenchmarkBurst(b *testing.B) {
 	}
 }
 
+func availableMiB(b *testing.B) float64 {
+	text, err := os.ReadFile("/proc/meminfo")
+	require.NoError(b, err)
+	_, rest, _ := strings.Cut(string(text), "MemAvailable:")
+	var kiB float64
+	_, err = fmt.Sscan(rest, &kiB)
+	require.NoError(b, err)
+	return kiB / 1024
+}
+
 // BenchmarkDensity measures what idle actors cost, and what they do to an activation. The rounds with one actor lie
 // before and after the crowded ones, so that drift counts for neither.
 func BenchmarkDensity(b *testing.B) {
@@ -155,7 +167,7 @@ func BenchmarkDensity(b *testing.B) {
 		f.round(&alone[0], &alone[1])
 	}
 
-	before := f.daemon.Metric("process_resident_memory_bytes")
+	before, available := f.daemon.Metric("process_resident_memory_bytes"), availableMiB(b)
 	f.forEach("a", running-1, 4, func(name string) error {
 		if err := f.create(name, v1alpha1.StateRunning); err != nil {
 			return err
@@ -169,6 +181,7 @@ func BenchmarkDensity(b *testing.B) {
 	each := (f.daemon.Metric("process_resident_memory_bytes") - before) / (running - 1)
 	verdict(b, fmt.Sprintf("The daemon's memory for each idle actor, at %d", running), fmt.Sprintf("%.0f KiB", each/1024), "at most 1 MiB", each <= 1<<20)
 	verdict(b, fmt.Sprintf("The idle daemon, with %d actors", running), fmt.Sprintf("%.2f%% of a core", core*100), "under 1%", core < 0.01)
+	b.Logf("the machine's memory for each idle actor, gVisor and the kernel included: %.0f MiB", (available-availableMiB(b))/(running-1))
 
 	before = f.daemon.Metric("process_resident_memory_bytes")
 	f.forEach("asleep", suspended, 64, func(name string) error { return f.create(name, v1alpha1.StateSuspended) })

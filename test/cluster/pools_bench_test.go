@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"testing"
@@ -48,4 +49,48 @@ func BenchmarkPolicyChangeOnAPool(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(float64(times[rounds/2].Milliseconds()), "median-ms")
 	b.ReportMetric(float64(times[rounds-1].Milliseconds()), "slowest-ms")
+}
+
+// BenchmarkWakeOnAPool times a suspend and the request that ends it, and measures what they ask of the API server.
+func BenchmarkWakeOnAPool(b *testing.B) {
+	const rounds = 21
+	p := newPool(b, 2, 0)
+	p.grant("https://other.test")
+	p.template()
+	p.create("a")
+	events := p.watch(&v1alpha1.ActorList{})
+	var actor *v1alpha1.Actor
+	writes := 0
+	await := func(phase v1alpha1.ActorPhase) {
+		for actor = nil; actor == nil || actor.Status.Phase != phase; writes++ {
+			event := <-events
+			actor, _ = event.Object.(*v1alpha1.Actor)
+			require.NotNil(b, actor, "the watch has ended: %v", event.Object)
+		}
+	}
+	await(v1alpha1.ActorRunning)
+
+	writes = 0
+	var suspends, wakes []time.Duration
+	for range rounds {
+		time.Sleep(2 * time.Second) // The workers refill.
+		began := time.Now()
+		require.NoError(b, p.Client.Patch(b.Context(), actor, poolSuspend))
+		await(v1alpha1.ActorSuspended)
+		suspends = append(suspends, time.Since(began))
+
+		began = time.Now()
+		p.state("a", "/")
+		wakes = append(wakes, time.Since(began))
+		await(v1alpha1.ActorRunning)
+	}
+	stored, err := json.Marshal(actor)
+	require.NoError(b, err)
+	slices.Sort(suspends)
+	slices.Sort(wakes)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(suspends[rounds/2].Milliseconds()), "suspend-ms")
+	b.ReportMetric(float64(wakes[rounds/2].Milliseconds()), "wake-ms")
+	b.ReportMetric(float64(writes)/rounds, "writes/cycle")
+	b.ReportMetric(float64(len(stored)), "bytes/actor")
 }
