@@ -108,8 +108,12 @@ func New(config Config) (*Operator, error) {
 
 	o := &Operator{store: s, hub: await.NewHub(), keeper: retain.NewKeeper(s, worker, log), unwatch: func() {}}
 	o.pools, _ = worker.(*pools.Set)
+	requester := actor.Requester{Store: s, Hub: o.hub}
+	if o.pools == nil {
+		requester.Expect = func(seen *v1alpha1.Actor, ask func() error) func() { return o.actors.Expect(seen, ask) }
+	}
 	o.router, err = router.New(router.Config{
-		Actors: actor.Requester{Store: s, Hub: o.hub}, Worker: worker, Log: log, Metrics: config.Metrics,
+		Actors: requester, Worker: worker, Log: log, Metrics: config.Metrics,
 		Domain: domain, Token: config.RouterToken,
 	})
 	if err != nil {
@@ -126,7 +130,7 @@ func New(config Config) (*Operator, error) {
 	})
 	o.actors = actor.NewController(actor.Config{
 		Store: s, Worker: worker, WorkerName: config.WorkerName, Pools: o.pools, Fleet: o.fleet, Keeper: o.keeper, Log: log,
-		Issuer: issuer, Drain: o.router.Drain,
+		Issuer: issuer, Drain: o.router.Drain, Started: o.router.Started,
 	})
 	o.spares = spares.NewController(s, worker, o.pools, log)
 	var runner jobs.Runner = jobs.Machine{Store: s, Worker: worker, Fleet: o.fleet, Issuer: issuer}

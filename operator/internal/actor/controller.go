@@ -48,6 +48,8 @@ type Config struct {
 	Log    *slog.Logger
 	// Drain gives the requests that an actor is serving a moment to finish.
 	Drain func(ctx context.Context, actor types.UID)
+	// Started hears that an actor is ready, just before that is stored. retract is called if it could not be.
+	Started func(*v1alpha1.Actor) (retract func())
 }
 
 // Controller reconciles actors.
@@ -59,6 +61,7 @@ type Controller struct {
 	// stranded holds the UIDs of the actors that have just failed to leave a draining worker.
 	stranded sync.Map
 	setbacks setbacks
+	expected expectations
 }
 
 // NewController returns a controller that needs Observe called for each change of the store.

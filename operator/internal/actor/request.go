@@ -3,6 +3,7 @@ package actor
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
@@ -16,6 +17,8 @@ import (
 type Requester struct {
 	Store store.Store
 	Hub   *await.Hub
+	// Expect, unless nil, tells the Controller that ask is storing a wake of seen, so that it can begin meanwhile.
+	Expect func(seen *v1alpha1.Actor, ask func() error) (forget func())
 }
 
 // Wake returns an actor once it is running, resuming it if it is suspended. A suspend in progress is left to finish
@@ -30,12 +33,24 @@ func (r Requester) Wake(ctx context.Context, key store.Key) (*v1alpha1.Actor, er
 			return true, err
 		}
 		if actor.Status.Phase == v1alpha1.ActorSuspended && settled(actor) && !interruptedByShutdown(actor) {
-			_, err = r.ask(ctx, actor, v1alpha1.StateRunning)
-			return false, err
+			return false, r.askToWake(ctx, actor)
 		}
 		return false, Failure(actor)
 	}, key)
 	return actor, err
+}
+
+func (r Requester) askToWake(ctx context.Context, seen *v1alpha1.Actor) error {
+	ask := sync.OnceValue(func() error {
+		_, err := r.ask(ctx, seen, v1alpha1.StateRunning)
+		return err
+	})
+	if r.Expect != nil {
+		// A caller that leaves must not undo a restore that has begun.
+		ctx = context.WithoutCancel(ctx)
+		defer r.Expect(seen, ask)()
+	}
+	return ask()
 }
 
 // Resume is Wake that also returns a failed actor to its last snapshot.
@@ -99,12 +114,18 @@ func (r Requester) ask(ctx context.Context, seen *v1alpha1.Actor, state v1alpha1
 		if generation = 0; actor.Generation != seen.Generation {
 			return
 		}
-		if actor.Spec.State == state {
-			actor.Spec.Attempt++
-		}
-		actor.Spec.State, generation = state, actor.Generation+1
+		want(&actor.Spec, state)
+		generation = actor.Generation + 1
 	})
 	return generation, err
+}
+
+// want changes a spec, even one that asks for this state already.
+func want(spec *v1alpha1.ActorSpec, state v1alpha1.ActorState) {
+	if spec.State == state {
+		spec.Attempt++
+	}
+	spec.State = state
 }
 
 func (r Requester) get(key store.Key) (*v1alpha1.Actor, error) {

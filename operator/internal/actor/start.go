@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -25,6 +24,15 @@ import (
 // rest looks after an actor that has no sandbox.
 func (c *Controller) rest(ctx context.Context, actor *v1alpha1.Actor) error {
 	failed := actor.Status.Phase == v1alpha1.ActorFailed
+	// A wake may have been cut short before it was stored.
+	if id := workerid.Actor(actor); !failed && c.Fleet.Has(id) {
+		if err := c.Fleet.Terminate(ctx, id, false); err != nil {
+			return err
+		}
+	}
+	if ask := c.expected.of(actor); ask != nil && c.wakesEarly(actor) {
+		return c.wakeAhead(ctx, actor, ask)
+	}
 	switch {
 	case actor.Spec.State != v1alpha1.StateSuspended && interruptedByShutdown(actor):
 		if err := c.bulk.Acquire(ctx, 1); err != nil {
@@ -38,12 +46,6 @@ func (c *Controller) rest(ctx context.Context, actor *v1alpha1.Actor) error {
 	case failed && actor.Status.Revision == "":
 		return c.keepPending(ctx, actor, nil, "starting over")
 	case actor.Spec.State == v1alpha1.StateSuspended:
-		// A wake may have been cut short before its phase was stored.
-		if id := workerid.Actor(actor); c.Fleet.Has(id) {
-			if err := c.Fleet.Terminate(ctx, id, false); err != nil {
-				return err
-			}
-		}
 		_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
 			if failed {
 				refuseSuspend(status, actor.Generation)
@@ -53,27 +55,7 @@ func (c *Controller) rest(ctx context.Context, actor *v1alpha1.Actor) error {
 		})
 		return err
 	}
-	return c.wake(ctx, actor)
-}
-
-// wake stores that an actor is starting, and starts it. On one machine the two overlap: the stored spec already asks
-// for the start, and no caller is let in before both are done.
-func (c *Controller) wake(ctx context.Context, actor *v1alpha1.Actor) error {
-	stored := sync.OnceValues(func() (*v1alpha1.Actor, error) {
-		defer crash.At(crash.StartStored)
-		return c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
-			enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("restoring"))
-		})
-	})
-	bound := store.Get[*v1alpha1.Revision](c.Store, store.Beside(actor, v1alpha1.KindRevision, actor.Status.Revision))
-	if c.Pools == nil && actor.Status.Phase == v1alpha1.ActorSuspended && bound != nil && !revision.Rebuilding(bound) {
-		return c.activate(ctx, actor, bound, stored)
-	}
-	starting, err := stored()
-	if err != nil {
-		return err
-	}
-	return c.start(ctx, starting)
+	return c.wake(ctx, actor, func() error { return nil })
 }
 
 func interruptedByShutdown(actor *v1alpha1.Actor) bool {
@@ -135,7 +117,11 @@ func (c *Controller) activate(ctx context.Context, actor *v1alpha1.Actor, bound 
 	var retry *fleet.RetryError
 	switch {
 	case err == nil && result.GetPhase() == workerv1.ActorStatus_RUNNING:
-		return c.markRunning(ctx, actor, timingOf(result.GetTiming(), time.Since(began)))
+		retract := c.Started(actor)
+		if err = c.markRunning(ctx, actor, timingOf(result.GetTiming(), time.Since(began))); err != nil {
+			retract()
+		}
+		return err
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case err == nil && result.GetSnapshotUnusable() && actor.Status.Snapshot == "":

@@ -28,6 +28,13 @@ type load struct {
 
 func newInFlight() *inFlight { return &inFlight{actors: map[types.UID]*load{}} }
 
+// of returns nil for an actor that has no request.
+func (f *inFlight) of(actor types.UID) *load {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.actors[actor]
+}
+
 func (f *inFlight) enter(actor types.UID) (leave func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -57,10 +64,7 @@ func (r *Router) Observe(change store.Change) {
 
 // Drain waits briefly for the requests that an actor is serving. Its phase must already keep new ones away.
 func (r *Router) Drain(ctx context.Context, actor types.UID) {
-	r.inFlight.mu.Lock()
-	l := r.inFlight.actors[actor]
-	r.inFlight.mu.Unlock()
-	if l != nil {
+	if l := r.inFlight.of(actor); l != nil {
 		select {
 		case <-l.drained:
 		case <-ctx.Done():

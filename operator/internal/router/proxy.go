@@ -30,23 +30,25 @@ type proxy struct {
 	// http1 carries all but gRPC, since an actor's server need not speak HTTP/2 because its caller does.
 	http1, h2c *http.Transport
 	template   httputil.ReverseProxy
+	dialer     *dialer
 }
 
 func newProxy(workerOf func(id string) (workerv1.WorkerClient, error), log *slog.Logger) *proxy {
+	dialer := &dialer{open: func(ctx context.Context, address string) (net.Conn, error) {
+		id, port, err := parseAddress(address)
+		if err != nil {
+			return nil, err
+		}
+		worker, err := workerOf(id)
+		if err != nil {
+			return nil, errIngressClosed
+		}
+		return connect(ctx, worker, id, port)
+	}}
 	transport := func(enable func(*http.Protocols, bool)) *http.Transport {
 		t := &http.Transport{
-			DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-				id, port, err := parseAddress(address)
-				if err != nil {
-					return nil, err
-				}
-				worker, err := workerOf(id)
-				if err != nil {
-					return nil, errIngressClosed
-				}
-				return connect(ctx, worker, id, port)
-			},
-			Protocols: new(http.Protocols), DisableCompression: true,
+			DialContext: dialer.dial,
+			Protocols:   new(http.Protocols), DisableCompression: true,
 			IdleConnTimeout: idleTimeout, MaxIdleConnsPerHost: idlePerActor,
 			ReadBufferSize: bufferSize, WriteBufferSize: bufferSize,
 		}
@@ -54,8 +56,9 @@ func newProxy(workerOf func(id string) (workerv1.WorkerClient, error), log *slog
 		return t
 	}
 	return &proxy{
-		http1: transport((*http.Protocols).SetHTTP1),
-		h2c:   transport((*http.Protocols).SetUnencryptedHTTP2),
+		dialer: dialer,
+		http1:  transport((*http.Protocols).SetHTTP1),
+		h2c:    transport((*http.Protocols).SetUnencryptedHTTP2),
 		template: httputil.ReverseProxy{
 			FlushInterval: -1, BufferPool: &buffers{}, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 		},

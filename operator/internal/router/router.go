@@ -61,6 +61,8 @@ type Router struct {
 	suffix   string
 	proxy    *proxy
 	inFlight *inFlight
+	// waiting counts the requests that wait for an actor to start.
+	waiting  *inFlight
 	requests *prometheus.CounterVec
 }
 
@@ -74,6 +76,7 @@ func New(config Config) (*Router, error) {
 		suffix:   "." + strings.ToLower(strings.Trim(config.Domain, ".")),
 		proxy:    newProxy(config.WorkerOf, config.Log),
 		inFlight: newInFlight(),
+		waiting:  newInFlight(),
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "sluice_router_requests_total",
 			Help: "Requests that an actor answered (Proxied), or that the router answered itself, by reason.",
@@ -121,7 +124,7 @@ func (r *Router) route(w http.ResponseWriter, original *http.Request) *refusal {
 	waiting, cancel := context.WithTimeout(req.Context(), wakeTimeout)
 	defer cancel()
 	for {
-		target, err := r.Actors.Wake(waiting, key)
+		target, err := r.wake(waiting, key)
 		if err != nil {
 			return r.unavailable(key, err)
 		}
@@ -142,10 +145,7 @@ func (r *Router) route(w http.ResponseWriter, original *http.Request) *refusal {
 // forward sends a request to a running actor. closed means that its ingress was shut and the request is untouched.
 func (r *Router) forward(w http.ResponseWriter, req *http.Request, target *v1alpha1.Actor) (refused *refusal, closed bool) {
 	key := store.KeyOf(target)
-	var port int32
-	if revision := store.Get[*v1alpha1.Revision](r.Actors.Store, store.Beside(target, v1alpha1.KindRevision, target.Status.Revision)); revision != nil {
-		port = revision.Spec.IngressPort()
-	}
+	port := r.portOf(target)
 	if port == 0 {
 		return &refusal{http.StatusBadGateway, "NoPort", fmt.Sprintf("%s has no port: set `port` in its template, and create it anew", key)}, false
 	}
@@ -161,6 +161,14 @@ func (r *Router) forward(w http.ResponseWriter, req *http.Request, target *v1alp
 		return &refusal{http.StatusBadGateway, "NoAnswer", fmt.Sprintf("%s gave no answer on port %d: %v", key, port, err)}, false
 	}
 	return nil, false
+}
+
+// portOf returns 0 for an actor that has no port.
+func (r *Router) portOf(target *v1alpha1.Actor) int32 {
+	if revision := store.Get[*v1alpha1.Revision](r.Actors.Store, store.Beside(target, v1alpha1.KindRevision, target.Status.Revision)); revision != nil {
+		return revision.Spec.IngressPort()
+	}
+	return 0
 }
 
 func (r *Router) unavailable(key store.Key, err error) *refusal {
