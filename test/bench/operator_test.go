@@ -82,7 +82,7 @@ func millisecondsOf(do func()) float64 {
 
 // BenchmarkRevocation times from an apply until the origin has seen the last of every actor's connections close.
 func BenchmarkRevocation(b *testing.B) {
-	const actors, rounds, commandRounds = 200, 20, 3
+	const actors, rounds = 200, 100
 	f := newFleet(b)
 	closed := make(chan time.Time, actors)
 	origin := f.HTTP("stream.test", func(w http.ResponseWriter, req *http.Request) {
@@ -93,7 +93,7 @@ func BenchmarkRevocation(b *testing.B) {
 	f.forEach("a", actors, 4, func(name string) error { return f.create(name, v1alpha1.StateRunning) })
 	defer f.forEach("a", actors, 4, f.remove)
 
-	measure := func(rounds int, revoke func()) (samples []float64) {
+	measure := func(revoke func()) (samples []float64) {
 		for range rounds {
 			f.allow(origin.URL)
 			f.forEach("a", actors, 8, func(name string) error {
@@ -123,10 +123,11 @@ func BenchmarkRevocation(b *testing.B) {
 		p99 := percentile(samples, 99)
 		verdict(b, fmt.Sprintf("%s to the last connection closed, %d running actors", what, actors),
 			fmt.Sprintf("p50 %.0f ms, p99 %.0f ms, of %d", percentile(samples, 50), p99, len(samples)), "p99 ≤ 100 ms", p99 <= 100)
+		b.Logf("each round, in ms: %.0f", samples)
 	}
-	report("An apply", measure(rounds, func() { f.allow("https://other.test") }))
+	report("An apply", measure(func() { f.allow("https://other.test") }))
 	file := f.File("revoke.yaml", rig.Manifest(rig.Policy("shared", "https://other.test")))
-	report("The start of `sluice apply`", measure(commandRounds, func() { f.Must("apply", "--wait", "-f", file) }))
+	report("The start of `sluice apply`", measure(func() { f.Must("apply", "--wait", "-f", file) }))
 }
 
 // BenchmarkSuspendedActors compares a daemon that has 10,000 suspended actors with one that has 10.
