@@ -14,7 +14,6 @@ import (
 
 	"github.com/sluice-dev/sluice/operator"
 	"github.com/sluice-dev/sluice/operator/store/embedded"
-	"github.com/sluice-dev/sluice/runtime/worker"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
@@ -142,30 +141,6 @@ func (d *daemon) refuseLostStore(store *embedded.Store, worker workerv1.WorkerCl
 			"or choose another --state-dir and another prefix for any --snapshot-store", d.globals.path(storeFile), left[0], storeFile)
 	}
 	return nil
-}
-
-// startLocalWorker reads leaveRunning when the worker stops.
-func (d *daemon) startLocalWorker(plan *hostPlan, extras hostExtras, leaveRunning *bool) (workerv1.WorkerClient, error) {
-	w, err := d.newWorker(plan, extras, worker.Config{})
-	if err != nil {
-		return nil, err
-	}
-	socket, err := d.listenUnix(workerSocket)
-	if err != nil {
-		return nil, err
-	}
-	d.serveWorker(w, func() error {
-		if *leaveRunning {
-			return w.Detach()
-		}
-		return w.Close()
-	}, socket)
-	conn, err := d.globals.dialWorker()
-	if err != nil {
-		return nil, err
-	}
-	d.stops.Push(conn.Close)
-	return workerv1.NewWorkerClient(conn), nil
 }
 
 // listenForIngress binds the router's address only once it is known that callers there can be trusted or checked.

@@ -64,9 +64,28 @@ type weight struct{ v1, v2 string }
 
 // weigh sets the weight under whichever cgroup version the machine has. Nothing but speed depends on it.
 func (c cgroup) weigh(w weight) {
-	if os.WriteFile(filepath.Join(cgroupRoot, "cpu", string(c), "cpu.shares"), []byte(w.v1), 0) != nil && cgroupV2() {
-		_ = os.WriteFile(filepath.Join(cgroupRoot, string(c), "cpu.weight"), []byte(w.v2), 0)
+	if os.WriteFile(c.cpuFile("cpu.shares"), []byte(w.v1), 0) != nil {
+		_ = os.WriteFile(c.cpuFile("cpu.weight"), []byte(w.v2), 0)
 	}
+}
+
+// setIdle lets any other process take a processor from the cgroup at once. The least weight, which stands in before
+// Linux 5.15, does less: the scheduler still lets a turn finish, and steers waking threads away from that processor.
+func (c cgroup) setIdle(idle bool) {
+	value, w := "0", normalWeight
+	if idle {
+		value, w = "1", leastWeight
+	}
+	if os.WriteFile(c.cpuFile("cpu.idle"), []byte(value), 0) != nil {
+		c.weigh(w)
+	}
+}
+
+func (c cgroup) cpuFile(name string) string {
+	if cgroupV2() {
+		return filepath.Join(cgroupRoot, string(c), name)
+	}
+	return filepath.Join(cgroupRoot, "cpu", string(c), name)
 }
 
 // swapLimited reports whether the kernel can limit a cgroup's swap. runsc fails if asked to where it cannot.

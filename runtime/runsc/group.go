@@ -23,7 +23,7 @@ type Group struct {
 // yieldFor is how long a Yield lasts. Another does not prolong it, so the sandboxes are never held back for long.
 const yieldFor = 100 * time.Millisecond
 
-// Yield gives the sandboxes the least weight for a moment. Each connection that a revocation closes wakes a sandbox,
+// Yield puts the sandboxes behind all else for a moment. Each connection that a revocation closes wakes a sandbox,
 // which would otherwise delay closing the next.
 func (g *Group) Yield() {
 	g.mu.Lock()
@@ -31,11 +31,11 @@ func (g *Group) Yield() {
 	if g.yielding != nil || len(g.members) < yieldFrom {
 		return
 	}
-	cgroup(g.Name).weigh(leastWeight)
+	cgroup(g.Name).setIdle(true)
 	g.yielding = time.AfterFunc(yieldFor, func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		cgroup(g.Name).weigh(normalWeight)
+		cgroup(g.Name).setIdle(false)
 		g.yielding = nil
 	})
 }
@@ -48,8 +48,8 @@ func (g *Group) join(s *Sandbox) {
 	defer g.mu.Unlock()
 	if g.members == nil {
 		g.members = map[*Sandbox]struct{}{}
-		// A process that died during a Yield has left the weight low.
-		cgroup(g.Name).weigh(normalWeight)
+		// A process that died during a Yield has left the group idle.
+		cgroup(g.Name).setIdle(false)
 	}
 	g.members[s] = struct{}{}
 }

@@ -122,8 +122,7 @@ func BenchmarkRevocation(b *testing.B) {
 	report := func(what string, samples []float64) {
 		p99 := percentile(samples, 99)
 		verdict(b, fmt.Sprintf("%s to the last connection closed, %d running actors", what, actors),
-			fmt.Sprintf("p50 %.0f ms, p99 %.0f ms, of %d", percentile(samples, 50), p99, len(samples)), "p99 ≤ 100 ms", p99 <= 100)
-		b.Logf("each round, in ms: %.0f", samples)
+			fmt.Sprintf("p50 %.0f ms, p95 %.0f ms, p99 %.0f ms, of %d", percentile(samples, 50), percentile(samples, 95), p99, len(samples)), "p99 ≤ 100 ms", p99 <= 100)
 	}
 	report("An apply", measure(func() { f.allow("https://other.test") }))
 	file := f.File("revoke.yaml", rig.Manifest(rig.Policy("shared", "https://other.test")))
