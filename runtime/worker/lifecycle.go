@@ -254,7 +254,7 @@ func (w *Worker) ApplyPolicy(_ context.Context, req *workerv1.ApplyPolicyRequest
 		return nil, rpcError(err, codes.Internal)
 	}
 	crash.At(crash.PolicyInstalled)
-	w.update(e, func(s *workerv1.ActorStatus) { s.PolicyVersion = max(s.PolicyVersion, version) })
+	w.notePolicy(e, version)
 	return &workerv1.ApplyPolicyResponse{Version: version}, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
@@ -47,12 +48,45 @@ func (w *Worker) forget(e *entry) {
 	}
 }
 
-// publish needs the lock.
+// policyNewsDelay keeps the statuses of a revocation's first actors from delaying its last.
+const policyNewsDelay = 200 * time.Millisecond
+
+// notePolicy raises an actor's policy version. Watchers hear of it with the next other change, or after the delay.
+func (w *Worker) notePolicy(e *entry, version uint64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.entries[e.id] != e || version <= e.status.GetPolicyVersion() {
+		return
+	}
+	next := proto.CloneOf(e.status)
+	next.PolicyVersion = version
+	w.stage(e, next)
+	if w.policyNews == nil {
+		w.policyNews = time.AfterFunc(policyNewsDelay, func() {
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			w.policyNews = nil
+			w.nudgeWatchers()
+		})
+	}
+}
+
+// publish needs the lock, as its two halves do.
 func (w *Worker) publish(e *entry, status *workerv1.ActorStatus) {
+	w.stage(e, status)
+	w.nudgeWatchers()
+}
+
+func (w *Worker) stage(e *entry, status *workerv1.ActorStatus) {
 	w.sequence++
 	status.Sequence, e.status = w.sequence, status
 	for watcher := range w.watchers {
 		watcher.unsent[e.id] = status
+	}
+}
+
+func (w *Worker) nudgeWatchers() {
+	for watcher := range w.watchers {
 		watcher.nudge()
 	}
 }

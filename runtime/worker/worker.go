@@ -51,9 +51,11 @@ type Worker struct {
 	mu       sync.Mutex
 	entries  map[string]*entry
 	watchers map[*watcher]struct{}
-	sequence uint64
-	draining bool
-	closed   bool
+	// policyNews is nil unless a policy version waits to be sent to the watchers.
+	policyNews *time.Timer
+	sequence   uint64
+	draining   bool
+	closed     bool
 }
 
 // entry is an actor's latest sandbox.

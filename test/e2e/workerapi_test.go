@@ -127,6 +127,11 @@ func TestAnotherControlPlaneCanDriveAWorker(t *testing.T) {
 		assert.EqualValues(t, 2, applied.GetVersion())
 		assert.Contains(t, c.get("clone", "/fetch?url="+origin.URL), "502 Bad Gateway")
 	}
+	for version := uint64(0); version != 2; {
+		event, err := watch.Recv()
+		require.NoError(t, err, "the watch never told of the new policy")
+		version = event.GetStatus().GetPolicyVersion()
+	}
 	records, err := c.Egress(c.ctx, &workerv1.EgressRequest{Id: "clone"})
 	require.NoError(t, err)
 	assert.Contains(t, readStream(t, records, (*workerv1.EgressRecord).GetJson), `"host":"skills.test"`)
