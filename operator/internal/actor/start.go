@@ -24,9 +24,8 @@ import (
 // rest looks after an actor that has no sandbox.
 func (c *Controller) rest(ctx context.Context, actor *v1alpha1.Actor) error {
 	failed := actor.Status.Phase == v1alpha1.ActorFailed
-	// A wake may have been cut short before it was stored.
-	if id := workerid.Actor(actor); !failed && c.Fleet.Has(id) {
-		if err := c.Fleet.Terminate(ctx, id, false); err != nil {
+	if !failed && c.Fleet.Has(workerid.Actor(actor)) {
+		if err := c.endUnstoredWake(ctx, actor); err != nil {
 			return err
 		}
 	}

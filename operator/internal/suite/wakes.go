@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"time"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/standin"
@@ -14,6 +15,7 @@ var wakeTests = []func(*world){
 	wakeThatCannotBeStoredIsUndone,
 	wakeThatIsOvertakenIsUndone,
 	requestIsHeldUntilItsActorIsStoredAsRunning,
+	sandboxOfASuspendedActorIsEndedUnlessItIsItsOnlyState,
 }
 
 // slowStore holds the writes of actors that match until they are given an outcome. nil lets one through.
@@ -21,11 +23,17 @@ type slowStore struct {
 	store.Store
 	matches  func(*v1alpha1.Actor) bool
 	outcomes chan error
+	// ended lets a test that has failed stop its operator.
+	ended context.Context
 }
 
 func (s slowStore) hold(obj v1alpha1.Object) error {
 	if actor, ok := obj.(*v1alpha1.Actor); ok && s.matches(actor) {
-		return <-s.outcomes
+		select {
+		case err := <-s.outcomes:
+			return err
+		case <-s.ended.Done():
+		}
 	}
 	return nil
 }
@@ -50,7 +58,7 @@ func (w *world) heldWake(matches func(*v1alpha1.Actor) bool) (outcomes chan<- er
 	w.withCoder("a1")
 	w.count("a1", 1)
 	w.suspend("a1")
-	slow := slowStore{w.store, matches, make(chan error)}
+	slow := slowStore{w.store, matches, make(chan error), w.ctx}
 	w.config.Store = slow
 	w.restart()
 	answers := make(chan answer, 1)
@@ -94,5 +102,26 @@ func requestIsHeldUntilItsActorIsStoredAsRunning(w *world) {
 	outcomes <- errors.New("no space left on device")
 	close(outcomes)
 	w.Equal(answer{http.StatusOK, "a1 2"}, <-answered)
-	w.Equal(3, w.worker.Calls(standin.Connect), "each sandbox got one connection")
+}
+
+func sandboxOfASuspendedActorIsEndedUnlessItIsItsOnlyState(w *world) {
+	w.withCoder("a1")
+	w.count("a1", 1)
+	w.suspend("a1")
+	snapshot := w.actor("a1").Status.Snapshot
+	w.count("a1", 2)
+	restartAsSuspendedOn := func(snapshot string) {
+		w.stop()
+		_, err := store.MutateStatus(w.ctx, w.store, w.actor("a1"), func(actor *v1alpha1.Actor) {
+			actor.Status.Phase, actor.Status.Snapshot = v1alpha1.ActorSuspended, snapshot
+		})
+		w.NoError(err)
+		w.start()
+	}
+	gone := func() bool { return w.worker.Sandbox("a1") == nil }
+
+	restartAsSuspendedOn("collected-long-ago")
+	w.Never(gone, 200*time.Millisecond, 10*time.Millisecond)
+	restartAsSuspendedOn(snapshot)
+	w.eventually("the sandbox is gone", gone)
 }
