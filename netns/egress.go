@@ -1,6 +1,7 @@
 package netns
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -106,7 +107,7 @@ func Listen(outer *Namespace) (Listeners, error) {
 	var l Listeners
 	err := outer.Do(func() (err error) {
 		dns := netip.AddrPortFrom(GatewayAddr, dnsPort).String()
-		if l.TCP, err = net.Listen("tcp4", netip.AddrPortFrom(GatewayAddr, GatewayPort).String()); err != nil {
+		if l.TCP, err = (&net.ListenConfig{Control: unpaced}).Listen(context.Background(), "tcp4", netip.AddrPortFrom(GatewayAddr, GatewayPort).String()); err != nil {
 			return err
 		}
 		if l.DNSTCP, err = net.Listen("tcp4", dns); err != nil {
@@ -119,6 +120,14 @@ func Listen(outer *Namespace) (Listeners, error) {
 		return Listeners{}, errors.Join(fmt.Errorf("open the gateway's listeners: %w", err), l.Close())
 	}
 	return l, nil
+}
+
+// unpaced chooses a congestion control that every kernel has. The machine's own may be BBR, whose pacing only slows a
+// link that has no bottleneck.
+func unpaced(_, _ string, socket syscall.RawConn) error {
+	return socket.Control(func(fd uintptr) {
+		_ = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") // Nothing but speed depends on it.
+	})
 }
 
 // OriginalDst returns the address that the sandbox dialled, for a connection accepted on Listeners.TCP.
