@@ -87,11 +87,12 @@ func (g *globals) control() *control.Client {
 	return control.Dial(g.socketPath(controlSocket))
 }
 
-// maxMessageBytes leaves room for a policy with many large Secrets.
+// maxMessageBytes leaves room for a policy with many large Secrets, and for the list of every snapshot.
 const maxMessageBytes = 64 << 20
 
 func (g *globals) dialWorker() (*grpc.ClientConn, error) {
-	return grpc.NewClient("unix://"+g.socketPath(workerSocket), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	return grpc.NewClient("unix://"+g.socketPath(workerSocket), grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes)))
 }
 
 // workerError strips gRPC's framing from an error.
