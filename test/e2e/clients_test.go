@@ -120,10 +120,14 @@ func TestRealClientsNeedNoSetUp(t *testing.T) {
 	}
 
 	t.Run("git clones and pushes a private repository", func(t *testing.T) {
-		// Above 1 MiB, git sends a probe and then a body in chunks.
+		// Above its postBuffer, git sends a probe and then a body in chunks. Over HTTP/2 the body stays inside one
+		// window, at whose end Debian 12's git can stall with any server.
 		pushed := box.sh(t, `git clone -q `+git.RepoURL("private.git")+`; cd private; grep -q 'hello from git' README
-			head -c 2M /dev/urandom > noise; git add noise; git -c user.name=Robot -c user.email=robot@example.com commit -qm Noise
-			git push -q; git rev-parse HEAD`)
+			push() {
+				head -c $1 /dev/urandom > noise; git add noise; git -c user.name=Robot -c user.email=robot@example.com commit -qm Noise
+				git -c $2 push -q
+			}
+			push 512K http.postBuffer=128k; push 2M http.version=HTTP/1.1; git rev-parse HEAD`)
 		assert.Equal(t, pushed, git.Git(t, "private.git", "", "rev-parse", "main"))
 	})
 
