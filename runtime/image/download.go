@@ -22,6 +22,15 @@ const (
 
 var errStalled = fmt.Errorf("the registry did not answer within %v", stallTimeout)
 
+// orStalled replaces err with errStalled if that is what ended ctx. Go's HTTP/2 client does not pass the cause on, and
+// over HTTP/1 the closed connection may be noticed first.
+func orStalled(ctx context.Context, err error) error {
+	if err != nil && errors.Is(context.Cause(ctx), errStalled) {
+		return errStalled
+	}
+	return err
+}
+
 // prefetch downloads layers into dir, lowest first, and returns layers that wait for and read those copies. The caller
 // must call stop before it deletes dir.
 func prefetch(ctx context.Context, remote []layer, dir string, meter *meter) (local []layer, stop func()) {
@@ -74,7 +83,7 @@ func downloadOnce(ctx context.Context, l layer, path string, meter *meter) (writ
 
 	body, err := l.open(ctx)
 	if err != nil {
-		return 0, err
+		return 0, orStalled(ctx, err)
 	}
 	defer body.Close()
 	file, err := os.Create(path)
@@ -86,7 +95,7 @@ func downloadOnce(ctx context.Context, l layer, path string, meter *meter) (writ
 		meter.add(int64(n), 0)
 		return nil
 	}})
-	return written, errors.Join(err, file.Close())
+	return written, errors.Join(orStalled(ctx, err), file.Close())
 }
 
 // observedReader reports the length of each read to a function, which can end the stream with an error.

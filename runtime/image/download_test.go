@@ -1,7 +1,6 @@
 package image
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -13,27 +12,33 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"google.golang.org/grpc/test/bufconn"
 )
 
 // dripping returns a layer of ten bytes, served over an in-memory connection with a pause before each.
-func dripping(pause time.Duration, connections *int) layer {
-	return layer{open: func(ctx context.Context) (io.ReadCloser, error) {
-		*connections++
-		client, server := net.Pipe()
-		go func() {
-			defer server.Close()
-			_, _ = http.ReadRequest(bufio.NewReader(server))
-			fmt.Fprint(server, "HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\n")
-			for range 10 {
-				select {
-				case <-ctx.Done():
-					return
-				case <-time.After(pause):
-					fmt.Fprint(server, "x")
-				}
+func dripping(t *testing.T, protocols *http.Protocols, pause time.Duration, requests *int) layer {
+	listener := bufconn.Listen(1 << 16)
+	server := &http.Server{Protocols: protocols, ReadHeaderTimeout: time.Hour}
+	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Length", "10")
+		for range 10 {
+			_ = http.NewResponseController(w).Flush()
+			select {
+			case <-r.Context().Done():
+				return
+			case <-time.After(pause):
+				fmt.Fprint(w, "x")
 			}
-		}()
-		transport := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return client, nil }}
+		}
+	})
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(func() { _ = server.Close() })
+	transport := &http.Transport{
+		Protocols:   protocols,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return listener.DialContext(ctx) },
+	}
+	return layer{open: func(ctx context.Context) (io.ReadCloser, error) {
+		*requests++
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://registry.test/", nil)
 		if err != nil {
 			return nil, err
@@ -47,13 +52,20 @@ func dripping(pause time.Duration, connections *int) layer {
 }
 
 func TestASlowDownloadFinishesButAStalledOneIsGivenUp(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		path, connections := filepath.Join(t.TempDir(), "layer"), 0
-		assert.NoError(t, download(t.Context(), dripping(stallTimeout/2, &connections), path, &meter{}))
-		assert.Equal(t, 1, connections)
+	for _, version := range []int{1, 2} {
+		t.Run(fmt.Sprint("HTTP", version), func(t *testing.T) {
+			protocols := new(http.Protocols)
+			protocols.SetHTTP1(version == 1)
+			protocols.SetUnencryptedHTTP2(version == 2)
+			synctest.Test(t, func(t *testing.T) {
+				path, requests := filepath.Join(t.TempDir(), "layer"), 0
+				assert.NoError(t, download(t.Context(), dripping(t, protocols, stallTimeout/2, &requests), path, &meter{}))
+				assert.Equal(t, 1, requests)
 
-		connections = 0
-		assert.ErrorIs(t, download(t.Context(), dripping(2*stallTimeout, &connections), path, &meter{}), errStalled)
-		assert.Equal(t, downloadAttempts, connections)
-	})
+				requests = 0
+				assert.ErrorIs(t, download(t.Context(), dripping(t, protocols, 2*stallTimeout, &requests), path, &meter{}), errStalled)
+				assert.Equal(t, downloadAttempts, requests)
+			})
+		})
+	}
 }

@@ -113,11 +113,11 @@ func (r *registrySource) resolveAs(ctx context.Context, repo name.Repository, lo
 	defer cancel()
 	var err error
 	if r.repository, err = r.registries().Connect(ctx, repo, login); err != nil {
-		return v1.Hash{}, err
+		return v1.Hash{}, orStalled(ctx, err)
 	}
 	digest, err := r.repository.Resolve(ctx, cmp.Or(r.ref.Digest, r.ref.Tag))
 	if err != nil || r.ref.Digest == "" {
-		return digest, err
+		return digest, orStalled(ctx, err)
 	}
 	return v1.NewHash(r.ref.Digest) // The registry has no say in what a pin means.
 }
@@ -127,7 +127,7 @@ func (r *registrySource) load(ctx context.Context, digest v1.Hash) (*content, er
 	defer cancel()
 	c, err := loadManifest(ctx, r.repository, digest)
 	if err != nil {
-		return nil, err
+		return nil, orStalled(ctx, err)
 	}
 	c.remote = true
 	return c, nil
