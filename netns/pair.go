@@ -79,12 +79,16 @@ func BeginPair(dir string) (_ *Pair, err error) {
 	}
 	p.redirected = sync.OnceValue(func() error { return p.Outer.Do(redirect) })
 	go p.redirected() //nolint:errcheck // AwaitRedirects gets the same result.
-	if p.Inner, err = Create(filepath.Join(dir, innerPin)); err == nil {
-		if err = p.Outer.Do(p.buildOuter); err == nil {
-			err = p.Inner.Do(buildInner)
-		}
+	if p.Inner, err = Create(filepath.Join(dir, innerPin)); err != nil {
+		return nil, err
 	}
-	if err != nil {
+	if err := p.Outer.Do(p.buildOuter); err != nil {
+		return nil, err
+	}
+	if err := p.Inner.Do(buildInner); err != nil {
+		return nil, err
+	}
+	if err := p.Outer.Do(awaitCarrier); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -175,6 +179,15 @@ func raise(nl *netlink.Handle, link netlink.Link, own, peer netip.Addr, peerMAC 
 	}
 	if err := nl.NeighSet(neighbour); err != nil {
 		return fmt.Errorf("add the neighbour of %s: %w", name, err)
+	}
+	return nil
+}
+
+// awaitCarrier has the outer end ready to send, once both ends are up. The end that was raised first drops packets
+// until a kernel worker has noticed its carrier, and a recent kernel does that work at once when asked for the link.
+func awaitCarrier() error {
+	if _, err := netlink.LinkByName(outerLink); err != nil {
+		return fmt.Errorf("find %s: %w", outerLink, err)
 	}
 	return nil
 }

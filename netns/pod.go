@@ -55,7 +55,10 @@ func SealPod(outer *Namespace) (_ *Pod, err error) {
 	if err := outer.Do(p.buildOuter); err != nil {
 		return nil, err
 	}
-	return p, p.Inner.Do(p.buildInner)
+	if err := p.Inner.Do(p.buildInner); err != nil {
+		return nil, err
+	}
+	return p, outer.Do(awaitCarrier)
 }
 
 // Close releases the inner namespace, which ends with the sandbox and takes the veth along. It can be repeated.
