@@ -119,7 +119,11 @@ func (c *client) serveStream(w http.ResponseWriter, r *http.Request, bound polic
 	defer x.cancel()
 	defer context.AfterFunc(x.ctx, x.interrupt)()
 	if req.HasBody() {
-		x.body = &upload{down: down, src: http2Body{r.Body, &r.Trailer}}
+		body := http2Body{r.Body, &r.Trailer}
+		if req.Length > 0 {
+			body.Reader = &sizedReader{r.Body, req.Length}
+		}
+		x.body = &upload{down: down, src: body}
 		defer x.body.stop()
 	}
 	x.run(bound)
@@ -166,6 +170,21 @@ type http2Body struct {
 func (http2Body) Ready() bool { return false }
 
 func (b http2Body) Trailer() http1.Fields { return fieldsOf(*b.trailer) }
+
+// sizedReader ends a body together with its last byte. Otherwise a quick origin could answer before the upload counts
+// as complete, and its connection would be reset. net/http has checked that the body is no longer than declared.
+type sizedReader struct {
+	r    io.Reader
+	left int64
+}
+
+func (s *sizedReader) Read(p []byte) (int, error) {
+	n, err := s.r.Read(p)
+	if s.left -= int64(n); s.left <= 0 && err == nil {
+		err = io.EOF
+	}
+	return n, err
+}
 
 // http2Stream is the downstream of one HTTP/2 request.
 type http2Stream struct {

@@ -2,6 +2,7 @@ package gateway_test
 
 import (
 	"bytes"
+	"crypto/tls"
 	"io"
 	"net/http"
 	"os"
@@ -78,6 +79,30 @@ func TestAnHTTP2MethodOfSeveralWordsIsRefused(t *testing.T) {
 	assert.Equal(t, audit.Malformed, a.lastRecord().Cause)
 	assert.Empty(t, a.lastRecord().Method)
 	assert.Empty(t, w.dials())
+}
+
+func TestAnUploadIsCompleteAtItsLengthThoughItsStreamEndsLate(t *testing.T) {
+	w := newWorld(t)
+	site := w.https("api.test:443", h1, func(rw http.ResponseWriter, r *http.Request) { _, _ = io.Copy(rw, r.Body) })
+	a := w.actor(withToken)
+	conn := newWire(t, tls.Client(a.dial("api.test:443").Conn, &tls.Config{ServerName: "api.test", RootCAs: w.roots, NextProtos: []string{"h2"}}))
+	c := &framed{wire: conn.send(http2.ClientPreface), framer: http2.NewFramer(conn, conn.r), stream: 1}
+	require.NoError(t, c.framer.WriteSettings())
+	for range 2 {
+		var block bytes.Buffer
+		encoder := hpack.NewEncoder(&block)
+		for _, f := range [][2]string{{":method", "PUT"}, {":scheme", "https"}, {":authority", "api.test"}, {":path", "/"}, {"content-length", "4"}} {
+			require.NoError(t, encoder.WriteField(hpack.HeaderField{Name: f[0], Value: f[1], Sensitive: true}))
+		}
+		c.stream += 2
+		require.NoError(t, c.framer.WriteHeaders(http2.HeadersFrameParam{StreamID: c.stream, BlockFragment: block.Bytes(), EndHeaders: true}))
+		require.NoError(t, c.framer.WriteData(c.stream, false, []byte("body")))
+		c.awaitAnswer()
+		eventually(t, func() bool { return !a.Busy() }, "the request has ended")
+	}
+	seen := site.requests()
+	require.Len(t, seen, 2)
+	assert.Equal(t, seen[0].RemoteAddr, seen[1].RemoteAddr, "the connection to the origin is kept")
 }
 
 func TestAStalledHTTP2HeaderIsRefusedButAnIdleConnectionIsNot(t *testing.T) {
