@@ -144,8 +144,13 @@ func TestSecretValuesChangeWithNoRestart(t *testing.T) {
 	site := w.https("api.test:443", h1, hello)
 	a := w.actor(withToken)
 	conn := a.dialTLS("api.test")
+	change := func(secrets gateway.Secrets) {
+		// Losing the Secret would close the connection of a request that still counts as in flight.
+		eventually(t, func() bool { return !a.Busy() }, "the last request has ended")
+		require.NoError(t, a.Install(a.Policy(), secrets))
+	}
 	for value, want := range map[string]string{"two\n": "two", "three\r\n": "three", "a\nb": "", "a\rb": "", "a\x00": "", "\n": ""} {
-		require.NoError(t, a.Install(a.Policy(), gateway.Secrets{tokenKey: []byte(value)}))
+		change(gateway.Secrets{tokenKey: []byte(value)})
 		before := len(site.requests())
 		r := conn.get("api.test", "/")
 		if want == "" {
@@ -155,7 +160,7 @@ func TestSecretValuesChangeWithNoRestart(t *testing.T) {
 			assert.Equal(t, "Bearer "+want, site.last(t).Header.Get("Authorization"))
 		}
 	}
-	require.NoError(t, a.Install(a.Policy(), nil))
+	change(nil)
 	assert.Contains(t, conn.get("api.test", "/").text, `the key "token" of Secret "api" is missing`)
 	assert.Equal(t, audit.Failed, a.lastRecord().Verdict)
 }
