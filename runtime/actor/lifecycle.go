@@ -217,10 +217,11 @@ func (a *Actor) launch(from origin) (err error) {
 		}
 		return a.launchFailure(reason, err)
 	}
-	a.streams.flow(a.opts, terminal)
+	// Whoever sees the first output may send a signal at once.
 	if a.opts.Started != nil {
 		a.opts.Started(terminal)
 	}
+	a.streams.flow(a.opts, terminal)
 	return nil
 }
 
