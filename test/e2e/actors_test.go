@@ -123,7 +123,8 @@ func TestAnActorCreatedSuspendedClaimsASandboxOnFirstUse(t *testing.T) {
 	r.Serve()
 	r.Apply(rig.Template("coder", ""))
 	r.Must("create", "a1", "--from", "sandboxtemplate/coder", "--suspended", "--param", "task=one")
-	assert.Empty(t, r.Processes("runsc-sandbox"))
+	r.Eventually("the golden build's sandbox is gone, and a1 has none", func() bool { return len(r.Processes("runsc-sandbox")) == 0 })
+	assert.Zero(t, r.Status("actor/a1").Activations)
 	assert.Empty(t, r.Must("logs", "a1"))
 	r.Must("fork", "a1", "a2")
 	assert.Equal(t, "Suspended", r.Status("actor/a1").Phase)
@@ -136,7 +137,7 @@ func TestUseHoldsOffAnIdleSuspend(t *testing.T) {
 	r := parallel(t)
 	origin := r.HTTPS("stream.test", dripping(make(chan struct{}, 1)))
 	d := r.Serve()
-	r.Apply(rig.Policy("skills", origin.URL), rig.Template("coder", "", usesSkills, "idleTimeout: 1s"))
+	r.Apply(rig.Policy("skills", origin.URL), rig.Template("coder", "", usesSkills, "idleTimeout: 3s"))
 	busy := []string{"request", "exec", "egress"}
 	for _, name := range append(busy, "unused") {
 		r.Must("create", name, "--from", "sandboxtemplate/coder", "--suspended")

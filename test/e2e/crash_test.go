@@ -199,8 +199,10 @@ func TestAGoldenBuildThatAKillInterruptedIsRepeated(t *testing.T) {
 	require.NoError(t, s.create("b1", "built"))
 	assert.Equal(t, "skill", inShell(s.Rig, "b1", "cat /skills/SKILL.md"))
 	s.assertWhole()
-	sets, _ := filepath.Glob(filepath.Join(s.StateDir, "snapshots", ".artifacts", "*"))
-	assert.Len(t, sets, 1, "the artifacts of the interrupted builds are gone")
+	s.Eventually("the artifacts of the interrupted builds are gone", func() bool {
+		sets, _ := filepath.Glob(filepath.Join(s.StateDir, "snapshots", ".artifacts", "*"))
+		return len(sets) == 1
+	})
 }
 
 func TestARevocationThatAKillInterruptedHoldsBeforeAnyPacketLeaves(t *testing.T) {

@@ -124,7 +124,7 @@ func TestExecGivesARealTerminal(t *testing.T) {
 		r.Eventually("the screen shows "+want, func() bool { return strings.Contains(readFile(t, screen.Name())[seen:], want) })
 	}
 
-	typeAndSee("", "# ")
+	r.Eventually("the screen shows a prompt", func() bool { return strings.Contains(readFile(t, screen.Name()), "# ") })
 	typeAndSee("test -t 0 -a -t 1 -a -t 2 && echo $TERM $(stty size)\r", "xterm 31 101\r\n")
 	typeAndSee(`sh -c 'trap "stty size" WINCH; echo wait$((1+1)); while sleep 0.05; do :; done'`+"\r", "wait2")
 	require.NoError(t, pty.Setsize(keyboard, &pty.Winsize{Rows: 40, Cols: 120}))

@@ -28,10 +28,14 @@ func TestDeniedThenGrantedThenCloned(t *testing.T) {
 	d := r.Serve()
 	r.Apply(rig.Policy("skills", "https://other.test"), rig.Template("coder", fetching(origin.URL+"/skill"), usesSkills))
 
-	status := r.AwaitReason("sandboxtemplate/coder", "StartupFetchFailed")
+	var status rig.Status
+	r.Eventually("the build has ended, since the fetch may be named before that", func() bool {
+		status = r.AwaitReason("sandboxtemplate/coder", "StartupFetchFailed")
+		return strings.Contains(status.Condition("StartupFetchFailed").Message, "exited with code 3")
+	})
 	failure := status.Condition("StartupFetchFailed")
 	assert.Equal(t, "Denied", failure.Reason)
-	for _, part := range []string{"`- origin: https://skills.test`", "exited with code 3", "cannot load my skill"} {
+	for _, part := range []string{"`- origin: https://skills.test`", "cannot load my skill"} {
 		assert.Contains(t, failure.Message, part)
 	}
 	assert.Contains(t, r.Must("describe", "sandboxtemplate/coder"), failure.Message)

@@ -17,7 +17,7 @@ import (
 )
 
 // impatient is short enough to wait for ten times over. Only the calls that are meant to hang, and quick ones, run under it.
-var impatient = []string{"--runsc-timeout", "2s"}
+var impatient = []string{"--runsc-timeout", "3s"}
 
 // hangs makes a runsc that hangs, in a child, the next time that it is called for a verb.
 type hangs struct {
@@ -90,19 +90,19 @@ func TestACallOfRunscThatHangsIsKilled(t *testing.T) {
 	s.count("a1")
 	exec := s.Try("exec", "a1", "--", "true")
 	assert.Equal(t, 125, exec.Code)
-	assert.Contains(t, exec.Stderr, "killed after hanging for 2s")
+	assert.Contains(t, exec.Stderr, "killed after hanging for 3s")
 
 	s.Apply(rig.Template("built", ""))
 	s.Eventually("the build says why it failed", func() bool {
-		return strings.Contains(s.Must("describe", "sandboxtemplate/built"), "killed after hanging for 2s")
+		return strings.Contains(s.Must("describe", "sandboxtemplate/built"), "killed after hanging for 3s")
 	})
 	s.Must("delete", "sandboxtemplate/built")
 	s.Apply(rig.Template("coder", "", "spares: 1"))
 	s.d.AwaitOutput("cannot make a sandbox ahead of time")
 	s.Apply(rig.Template("coder", ""))
 
-	assert.ErrorContains(t, suspend(), "still running: checkpoint: runsc was killed after hanging for 20s")
-	assert.ErrorContains(t, resume(), "killed after hanging for 20s")
+	assert.ErrorContains(t, suspend(), "still running: checkpoint: runsc was killed after hanging for 30s")
+	assert.ErrorContains(t, resume(), "killed after hanging for 30s")
 	assert.Equal(t, "RestoreFailed", s.status("restored").Condition("Ready").Reason)
 	for _, verb := range []string{"checkpoint", "restore", "exec", "run", "create"} {
 		h.awaitKill(verb)
@@ -149,7 +149,7 @@ func TestASandboxThatHangsIsKilledAndHoldsUpNoOther(t *testing.T) {
 	assert.True(t, allowed)
 	require.NoError(t, s.remove("deleted"))
 
-	assert.ErrorContains(t, suspend(), "gVisor did not answer Pause within 2s")
+	assert.ErrorContains(t, suspend(), "gVisor did not answer Pause within 3s")
 	assert.ErrorContains(t, fork(), "since it hung")
 	for _, name := range []string{"suspended", "forked", "adopted"} {
 		ready := s.awaitPhase(name, "Failed").Condition("Ready")

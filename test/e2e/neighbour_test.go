@@ -48,6 +48,7 @@ func TestAnActorAtALimitHarmsNoOtherAndSaysSo(t *testing.T) {
 	s.d.Get("caller", "/connect?count=1100&address="+url.QueryEscape(s.origin.Host))
 
 	assert.Contains(t, s.awaitLimit("caller", "Gateway").Message, "already has 1024 open connections")
+	assert.Contains(t, s.exit("caller"), "limit of the gateway")
 	inShell(s.Rig, "talker", "cat /dev/zero > /proc/1/fd/1 &")
 	assert.Contains(t, s.awaitLimit("talker", "Output").Message, "made to wait")
 	require.NoError(t, s.remove("talker"))
@@ -58,7 +59,6 @@ func TestAnActorAtALimitHarmsNoOtherAndSaysSo(t *testing.T) {
 	assert.Contains(t, s.Must("describe", "actor/hoarder"), "Warning  LimitReached")
 	assert.NotContains(t, s.exit("liar"), "limit")
 	assert.Empty(t, s.status("liar").Condition("LimitReached").Reason)
-	assert.Contains(t, s.exit("caller"), "limit of the gateway")
 
 	// The next daemon sees the same, and then that it is over.
 	s.restart()

@@ -142,17 +142,17 @@ func TestAWildcardCoversOneLabelAndNeverLiftsTheAddressGuard(t *testing.T) {
 	r := parallel(t)
 	origin := r.HTTPS("a.pkg.test", rig.Text("package"))
 	_, port, _ := strings.Cut(origin.Host, ":")
-	start := func(host string) string {
-		run := r.Start("run", "--allow", "https://*.pkg.test:"+port, "--readyz", "8080/readyz", rig.Image(), "--",
+	start := func(host string) *rig.Process {
+		return r.Start("run", "--allow", "https://*.pkg.test:"+port, "--readyz", "8080/readyz", rig.Image(), "--",
 			"/workload", "-fetch", "https://"+host+":"+port)
-		run.AwaitOutput("ready")
-		return run.Stop(interrupt).Stderr
 	}
-	assert.Empty(t, start("a.pkg.test"))
-	assert.Contains(t, start("b.a.pkg.test"), "StartupFetchFailed (Denied)")
+	covered := start("a.pkg.test")
+	covered.AwaitOutput("ready")
+	assert.Empty(t, covered.Stop(interrupt).Stderr)
+	assert.Contains(t, start("b.a.pkg.test").Wait().Stderr, "StartupFetchFailed (Denied)")
 
 	r.HostFlags = []string{"--resolver", r.Resolver.Addr.String()}
-	assert.Contains(t, start("a.pkg.test"), "AddressRefused")
+	assert.Contains(t, start("a.pkg.test").Wait().Stderr, "AddressRefused")
 	assert.Len(t, origin.Requests(), 1)
 }
 

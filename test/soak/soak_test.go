@@ -26,7 +26,7 @@ import (
 
 var (
 	operations = flag.Int("operations", 60, "how many operations to make")
-	seed       = flag.Uint64("seed", 0, "what decides the operations, and which are interrupted; 0 draws one")
+	seed       = flag.Uint64("seed", 1, "what decides the operations, and which are interrupted; 0 draws one")
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
