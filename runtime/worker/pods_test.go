@@ -167,6 +167,20 @@ func TestAPodsFailedFetchIsReportedUntilItsStartupEnds(t *testing.T) {
 	n.await(func(s *workerv1.ActorStatus) bool { return s.GetFetchFailure() == nil })
 }
 
+func TestAPodThatEndsJustAfterAFailedFetchStillReportsIt(t *testing.T) {
+	n := startNodeWorker(t)
+	shim := n.attach("s1")
+	n.awaitPhase(workerv1.ActorStatus_STARTING)
+	_, err := n.apply(1)
+	require.NoError(t, err)
+	_, err = n.ask("skills.test").ReadMsg()
+	require.NoError(t, err)
+	require.NoError(t, shim.Close())
+	gone := n.awaitPhase(workerv1.ActorStatus_GONE)
+	assert.Contains(t, gone.GetFetchFailure().GetMessage(), "skills.test")
+	assert.NotNil(t, gone.GetPod().GetFailedAt())
+}
+
 func TestANodesWorkerRefusesWhatWouldDisturbItsPods(t *testing.T) {
 	n := startNodeWorker(t)
 	n.attach("s1")

@@ -47,9 +47,13 @@ func (s *podStartup) schedule() {
 func (s *podStartup) review() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.due = false; s.ended {
-		return
+	if s.due = false; !s.ended {
+		s.reportNow()
 	}
+}
+
+// reportNow needs the lock.
+func (s *podStartup) reportNow() {
 	failed, now := s.fetches.Failed(), time.Now()
 	if len(failed) == 0 {
 		s.report(nil, false, nil)
@@ -64,10 +68,14 @@ func (s *podStartup) review() {
 	}
 }
 
-// stop leaves the last report standing, since it may be why the pod has ended. None is made after it returns.
+// stop makes the report that is due and leaves it standing, since it may be why the pod has ended. None is made after
+// it returns.
 func (s *podStartup) stop() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.due && !s.ended {
+		s.reportNow()
+	}
 	s.ended = true
 }
 

@@ -44,7 +44,12 @@ func (w *Worker) forget(e *entry) {
 	defer w.mu.Unlock()
 	if w.entries[e.id] == e {
 		delete(w.entries, e.id)
-		w.publish(e, &workerv1.ActorStatus{Id: e.id, Phase: workerv1.ActorStatus_GONE})
+		gone := &workerv1.ActorStatus{Id: e.id, Phase: workerv1.ActorStatus_GONE}
+		// A watcher may get this status in place of the one before, which says why the pod has ended.
+		if pod := e.status.GetPod(); pod != nil {
+			gone.Pod, gone.FetchFailure = pod, e.status.GetFetchFailure()
+		}
+		w.publish(e, gone)
 	}
 }
 

@@ -113,6 +113,10 @@ func (c *Controller) update(n *node, status *workerv1.ActorStatus) {
 	s, claim := n.sandboxes[status.GetId()], status.GetPod()
 	switch phase := status.GetPhase(); {
 	case s != nil && (phase == workerv1.ActorStatus_GONE || phase == workerv1.ActorStatus_FAILED):
+		if claim != nil {
+			s.status = status
+			c.reports.Add(podKey(claim.GetNamespace(), claim.GetName()))
+		}
 		c.drop(s)
 		return
 	case claim == nil || phase != workerv1.ActorStatus_STARTING && phase != workerv1.ActorStatus_RUNNING:

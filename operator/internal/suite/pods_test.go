@@ -145,6 +145,19 @@ func TestAPodGetsItsPolicyAgainFromARestartedWorker(t *testing.T) {
 	c.True(c.attach("web").Decide("https://a.test").Allowed)
 }
 
+func TestAFailedFetchThatIsFirstReportedAsThePodEndsIsShown(t *testing.T) {
+	c := newCluster(t)
+	c.startPod("web", "")
+	c.worker.Report("web", func(s *workerv1.ActorStatus) {
+		s.Phase = workerv1.ActorStatus_GONE
+		s.FetchFailure = &workerv1.FetchFailure{Reason: v1alpha1.ReasonDenied, Message: "https://a.test was denied"}
+	})
+	c.editPod("web", func(pod *corev1.Pod) {
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 3, Reason: "Error"}}}}
+	})
+	c.warned("web: StartupFetchFailed: https://a.test was denied")
+}
+
 func TestAPodShowsAFailedFetchUntilItSucceedsOrThePodIsReady(t *testing.T) {
 	c := newCluster(t)
 	c.startPod("web", "")

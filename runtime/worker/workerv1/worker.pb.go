@@ -1369,6 +1369,7 @@ type ActorStatus struct {
 	// Set where this is no actor but a pod under the RuntimeClass, whose egress alone the worker provides. It is STARTING,
 	// and none of its containers starts, until its first ApplyPolicy. The same holds, with no egress, after the worker has
 	// restarted. Only ApplyPolicy, Egress and EndStartup apply to it, and it is GONE once its sandbox is.
+	// That status still has this field and `fetch_failure`.
 	Pod *Pod `protobuf:"bytes,11,opt,name=pod,proto3" json:"pod,omitempty"`
 	// Set once it is RUNNING, unless it was adopted. An adopted actor has policy_version 0, and its connections and lookups
 	// are held until its first ApplyPolicy.
