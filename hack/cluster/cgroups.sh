@@ -1,6 +1,7 @@
 # shellcheck shell=bash
-# The cluster's cgroups: one tree in each hierarchy, with a branch for the control plane and one for each node, since
-# two kubelets in one cgroup delete each other's pods. $STATE/cgroups lists "MOUNTPOINT TREE", a hierarchy a line.
+# The cluster's cgroups: one tree in each hierarchy, with a branch for the control plane, one for clients and one for
+# each node, since two kubelets in one cgroup delete each other's pods. $STATE/cgroups lists "MOUNTPOINT TREE", a
+# hierarchy a line.
 
 unified_cgroups() { [ -e /sys/fs/cgroup/cgroup.controllers ]; }
 
@@ -43,7 +44,7 @@ make_cgroups() {
     delegate_controllers "$tree"
     # Compilers run beside the cluster, and must not starve it into failing its probes.
     [ ! -e "$tree/cpu.shares" ] || echo 65536 >"$tree/cpu.shares"
-    for branch in control "${NODES[@]}"; do make_cgroup "$tree/$branch"; done
+    for branch in control clients "${NODES[@]}"; do make_cgroup "$tree/$branch"; done
   done <"$STATE/cgroups"
 }
 

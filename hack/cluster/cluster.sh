@@ -34,6 +34,8 @@ run() {
   require_running
   use_tools
   ! inside || exec "$@"
+  # Outside the cluster's cgroups, a test would get almost no processor time while sandboxes boot.
+  join_cgroup clients
   # No proxy of the machine's can be reached from there.
   unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
   SLUICE_CLUSTER_INSIDE=1 exec nsenter --target "$(<"$STATE/pid")" --net --mount --pid --wdns="$PWD" "$@"
