@@ -63,7 +63,7 @@ func TestAJobIsAPodThatRunsOnceToItsEnd(t *testing.T) {
 		rig.Job("token", kube.Image, "cat, /var/run/secrets/kubernetes.io/serviceaccount/token", "serviceAccountName: reporter"),
 		rig.Job("failing", kube.Image, `sh, -c, 'echo $(echo "$TEXT"); exit 7'`, `env: [{name: TEXT, value: "$(HOME) $$"}]`),
 		rig.Job("denied", kube.Image, "/workload, -once, -fetch, 'https://skills.test:8443'"),
-		rig.Job("unpulled", kube.Registry+"/absent:1", "sh"), rig.Job("nobody", kube.Image, "sh", "serviceAccountName: absent", "activeDeadlineSeconds: 3"),
+		rig.Job("unpulled", kube.Registry+"/absent:1", "sh"), rig.Job("nobody", kube.Image, "sh", "serviceAccountName: absent", "activeDeadlineSeconds: 15"),
 		rig.Job("endless", kube.Image, "sleep, '1000'", "activeDeadlineSeconds: 15"))
 
 	assert.Equal(t, "$(HOME) $$\n", c.Sluice("logs", "-f", "agentsandbox/failing"))

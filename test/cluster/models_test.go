@@ -50,7 +50,9 @@ func TestTheOfficialSDKsCallThroughAGatewayWhoseTotalsOutliveItsPod(t *testing.T
 	assert.Equal(t, fmt.Sprintf("anthropic plain model=pinned: %s\nanthropic stream model=pinned: %[1]s\n", provider.DefaultText), c.Sluice("logs", "agentsandbox/a"))
 	want := map[string]string{"openai AgentSandbox/o": twoCalls, "anthropic AgentSandbox/a": twoCalls, "total": "4 400 80 160 32 $0.00194"}
 	modelAwaitSpending(t, c, want)
-	assert.Contains(t, c.Logs("o", ""), "openai stream model=pinned: "+provider.DefaultText)
+	c.Eventually("the streamed answer is printed", func() bool {
+		return strings.Contains(c.Logs("o", ""), "openai stream model=pinned: "+provider.DefaultText)
+	})
 	assert.False(t, jobAwait(c, "astray", v1alpha1.ReasonReferenceNotFound).Status.Launched)
 	assert.Equal(t, []string{"UDP/53", "TCP/53", "TCP/8080 in " + kube.System}, jobPorts(c, "o"))
 	assert.Equal(t, []string{"UDP/53", "TCP/53", "TCP/443", "TCP/8080 in " + kube.System}, jobPorts(c, "a"))

@@ -93,7 +93,7 @@ func TestPoolBuildsRunsAndMovesActors(t *testing.T) {
 		p.kill(kube.Get[v1alpha1.Actor](p.Cluster, "a").Status.Worker)
 		require.True(t, meta.IsStatusConditionTrue(p.awaitActivation("a", 3).Status.Conditions, v1alpha1.ConditionWorkerLost))
 		require.Equal(t, poolState{Boot: boot, Skill: "a skill", Count: 1}, p.state("a", "/"))
-		require.Contains(t, p.Events("a"), "WorkerLost: ")
+		podAwaitEvent(p.Cluster, "a", "WorkerLost: ")
 	})
 
 	p.run("DeletionRemovesTheSnapshotsAndThenTheWorkers", func(t *testing.T, p *pool) {

@@ -51,8 +51,9 @@ func failingRebuildIsShownAndOutlasted(w *world) {
 	w.loseGoldenSnapshots()
 	w.refuse(standin.Checkpoint, status.Error(codes.Internal, "no space left on device"))
 	w.Contains(w.notReady(w.tryCreate("a1", coder, v1alpha1.StateRunning), v1alpha1.ReasonRestoreFailed), "no space left")
-	w.restart()
+	w.stop()
 	w.worker.Inject(standin.Checkpoint, nil)
+	w.start()
 	w.ready("actor/a1")
 }
 
