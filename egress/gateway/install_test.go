@@ -280,7 +280,12 @@ func TestCloseEndsEverything(t *testing.T) {
 	relayed, silent := a.dial(a.lookup("db.test")+":1"), a.dial("api.test:443")
 	relayed.line()
 	streams := []duplex{a.client(h1).duplex("https://api.test/"), a.client(h2).duplex("https://api.test/")}
-	go func() { _, _ = a.client(h1).Get("https://slow.test/") }() //nolint:bodyclose // there is no response
+	go func() {
+		// The cancelled dial may be answered with a 502 before the connection is reset.
+		if resp, err := a.client(h1).Get("https://slow.test/"); err == nil {
+			_ = resp.Body.Close()
+		}
+	}()
 	eventually(t, func() bool { return len(w.dials()) == 4 }, "the slow dial has begun")
 
 	require.NoError(t, a.Close())
