@@ -13,7 +13,7 @@ import (
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-// podReviewEvery bounds the status updates that a pod can cause, and lets a resolver finish its search list first.
+// podReviewEvery bounds the status updates that a pod can cause.
 const podReviewEvery = 200 * time.Millisecond
 
 // podStartup follows a pod's fetches until the control plane says that the pod has been ready. The worker does not see
@@ -52,15 +52,25 @@ func (s *podStartup) review() {
 	}
 }
 
-// reportNow needs the lock.
+// reportNow needs the lock. While the pod runs, it leaves out lookups from a search that may still be going on.
 func (s *podStartup) reportNow() {
-	failed, now := s.fetches.Failed(), time.Now()
+	now := time.Now()
+	settled := func(records []audit.Record) []audit.Record {
+		return slices.DeleteFunc(records, func(r audit.Record) bool {
+			wait := !s.ended && s.fetches.Unsettled(r, now)
+			if wait {
+				s.schedule()
+			}
+			return wait
+		})
+	}
+	failed := settled(s.fetches.Failed())
 	if len(failed) == 0 {
 		s.report(nil, false, nil)
 		return
 	}
 	failure := &workerv1.FetchFailure{Reason: diagnosis.Reason(failed[0]), Message: printable.Line(diagnosis.Describe(failed))}
-	keepsFailing := len(s.fetches.Failing(now)) > 0
+	keepsFailing := len(settled(s.fetches.Failing(now))) > 0
 	latest := slices.MaxFunc(failed, func(a, b audit.Record) int { return a.Time.Compare(b.Time) })
 	s.report(failure, keepsFailing, timestamppb.New(latest.Time.Truncate(time.Second)))
 	if !keepsFailing && len(s.fetches.Failing(now.Add(diagnosis.StuckAfter))) > 0 {
@@ -73,10 +83,10 @@ func (s *podStartup) reportNow() {
 func (s *podStartup) stop() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.due && !s.ended {
+	due := s.due && !s.ended
+	if s.ended = true; due {
 		s.reportNow()
 	}
-	s.ended = true
 }
 
 // end withdraws the report. None is made after it returns.

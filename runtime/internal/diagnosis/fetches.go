@@ -160,6 +160,14 @@ func (f *Fetches) expansion(r audit.Record) bool {
 	})
 }
 
+// Unsettled reports whether a failed lookup may yet turn out to be an expansion: it is new and ends in a search domain,
+// and a resolver asks for the name that was wanted last.
+func (f *Fetches) Unsettled(r audit.Record, now time.Time) bool {
+	entry := f.failures[fetch{host: r.Host}]
+	return r.Protocol == audit.DNS && entry != nil && now.Sub(entry.first) < StuckAfter &&
+		slices.ContainsFunc(f.SearchDomains, func(domain string) bool { return strings.HasSuffix(r.Host, "."+domain) })
+}
+
 // resolvedAs reports whether the search for name ended well under one of the domains.
 func (f *Fetches) resolvedAs(name string) bool {
 	return slices.ContainsFunc(f.SearchDomains, func(domain string) bool {
