@@ -18,7 +18,7 @@ type NewStore func(testing.TB) store.Store
 // Run runs every test, each on a store of its own and under its function's name.
 func Run(t *testing.T, newStore NewStore) {
 	for group, tests := range map[string][]func(*world){
-		"Grants": grantTests, "Revisions": revisionTests, "Actors": actorTests,
+		"Grants": grantTests, "Pushes": pushTests, "Revisions": revisionTests, "Actors": actorTests,
 		"Recovery": recoveryTests, "Router": routerTests, "Control": controlTests, "Jobs": jobTests, "Spares": spareTests,
 		"Wakes": wakeTests,
 	} {
