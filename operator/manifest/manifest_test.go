@@ -171,7 +171,7 @@ func TestDirectoriesAndLocalImages(t *testing.T) {
 
 func TestDocumentedExamplesAreValid(t *testing.T) {
 	for _, page := range []string{"resources.md", "grants.md"} {
-		text, err := os.ReadFile(filepath.Join("..", "..", "docs", page))
+		text, err := os.ReadFile(filepath.Join("..", "..", "docs", "reference", page))
 		require.NoError(t, err)
 		examples := strings.Split(string(text), "```yaml\n")[1:]
 		require.NotEmpty(t, examples, page)

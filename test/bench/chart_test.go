@@ -20,7 +20,7 @@ type bar struct {
 	baseline bool
 }
 
-// drawChart writes docs/activation.svg: a bar to each median, and a line on to each 95th percentile.
+// drawChart writes docs/reference/activation.svg: a bar to each median, and a line on to each 95th percentile.
 func drawChart(b *testing.B, bars []bar) {
 	const left, span, top, row = 230, 400, 44, 28
 	longest := 0.0
@@ -44,5 +44,5 @@ func drawChart(b *testing.B, bars []bar) {
 `, left-8, y+14, html.EscapeString(each.label), left, y, span*median/longest, colour, left, y+9, end, colour, end+8, y+14, median, tail)
 	}
 	svg.WriteString("</svg>\n")
-	require.NoError(b, os.WriteFile(filepath.Join(rig.Repository(), "docs", "activation.svg"), []byte(svg.String()), 0o644))
+	require.NoError(b, os.WriteFile(filepath.Join(rig.Repository(), "docs", "reference", "activation.svg"), []byte(svg.String()), 0o644))
 }

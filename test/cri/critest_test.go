@@ -62,7 +62,7 @@ func TestCritestFailsOnlyWhereTheManualSays(t *testing.T) {
 	assert.NotZero(t, counts["passed"], "%s", output)
 }
 
-// knownFailures are explained in docs/runtimeclass.md.
+// knownFailures are explained in docs/reference/runtimeclass.md.
 var knownFailures = []string{
 	"runtime should support HostNetwork is true",
 	"runtime should support portforward in host network",

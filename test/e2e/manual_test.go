@@ -55,7 +55,7 @@ func TestGettingStartedWorksAsWritten(t *testing.T) {
 	assert.Regexp(t, "(?s)add `- origin: https://site.test`.*a1 created\nthe page\n"+
 		"actor/a1 suspended\nremembered\nactor/a2 forked from a1\nremembered\n"+
 		"the page\negresspolicy/web deleted\nrefused\n.*denied +lookup of site.test",
-		follow(t, r, "docs/getting-started.md", "## Describe the agent"))
+		follow(t, r, "docs/guides/getting-started.md", "## Describe the agent"))
 }
 
 func TestTheREADMEsTemplateWorksAsWritten(t *testing.T) {
@@ -66,7 +66,7 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 	t.Parallel()
 	tree := os.DirFS(rig.Repository())
 	var pages []string
-	for _, pattern := range []string{"*.md", "docs/*.md", "deploy/examples/*.md", "deploy/examples/*/*.md"} {
+	for _, pattern := range []string{"*.md", "docs/*/*.md", "deploy/examples/*.md", "deploy/examples/*/*.md"} {
 		found, err := fs.Glob(tree, pattern)
 		require.NoError(t, err)
 		pages = append(pages, found...)
