@@ -107,7 +107,7 @@ lint:
 	hack/tool.sh golangci-lint run ./...
 	hack/tool.sh golangci-lint run --build-tags lean --disable unused ./cmd/sluice
 
-## generate: deep copies, the CRDs, the worker's gRPC code and the guest libraries
+## generate: deep copies, the CRDs, the code of both APIs and the guest libraries
 generate:
 	@hack/setup.sh generate
 	hack/generate.sh

@@ -13,3 +13,8 @@ protoc \
   --plugin=protoc-gen-go="$(hack/tool.sh --path protoc-gen-go)" --go_out=. --go_opt=paths=source_relative \
   --plugin=protoc-gen-go-grpc="$(hack/tool.sh --path protoc-gen-go-grpc)" --go-grpc_out=. --go-grpc_opt=paths=source_relative \
   runtime/worker/workerv1/worker.proto
+protoc \
+  --plugin=protoc-gen-go="$(hack/tool.sh --path protoc-gen-go)" --go_out=. --go_opt=paths=source_relative \
+  --plugin=protoc-gen-connect-go="$(hack/tool.sh --path protoc-gen-connect-go)" --connect-go_out=. \
+  --connect-go_opt=paths=source_relative,simple,package_suffix= \
+  operator/api/servicev1/service.proto

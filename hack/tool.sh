@@ -16,6 +16,7 @@ controller-gen) package=sigs.k8s.io/controller-tools/cmd/controller-gen@$CONTROL
 versitygw) package=github.com/versity/versitygw/cmd/versitygw@$VERSITYGW_VERSION ;;
 protoc-gen-go) package=google.golang.org/protobuf/cmd/protoc-gen-go@$PROTOC_GEN_GO_VERSION ;;
 protoc-gen-go-grpc) package=google.golang.org/grpc/cmd/protoc-gen-go-grpc@$PROTOC_GEN_GO_GRPC_VERSION ;;
+protoc-gen-connect-go) package=connectrpc.com/connect/cmd/protoc-gen-connect-go@$PROTOC_GEN_CONNECT_GO_VERSION ;;
 *)
   echo "tool.sh: unknown tool $name" >&2
   exit 2
