@@ -4,21 +4,14 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/peer"
-	"google.golang.org/grpc/status"
 
 	"github.com/sluice-dev/sluice/internal/pki"
 	"github.com/sluice-dev/sluice/runtime/worker"
-	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+	"github.com/sluice-dev/sluice/runtime/workerserver"
 )
 
 type workerFlags struct {
@@ -91,12 +84,7 @@ func (d *daemon) startClusterWorker(ctx context.Context, f *workerFlags) error {
 	}
 	plan.gateway.HopTLS = identity.ModelGatewayTLS
 
-	options := []grpc.ServerOption{
-		grpc.Creds(credentials.NewTLS(identity.ServerTLS(pki.Operator, pki.Router))),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second}),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
-		grpc.UnaryInterceptor(authorizeCall), grpc.StreamInterceptor(authorizeStream),
-	}
+	options := workerserver.MutualTLS(identity)
 	if f.pods {
 		return d.startNodeWorker(plan, extras, listener, options...)
 	}
@@ -114,40 +102,6 @@ func (d *daemon) startClusterWorker(ctx context.Context, f *workerFlags) error {
 	})
 	d.log.Info("serving", slog.String("version", version()), slog.String("listen", listener.Addr().String()))
 	return nil
-}
-
-// routerMethods reach into an actor, and change neither its life nor its policy.
-var routerMethods = []string{
-	workerv1.Worker_Connect_FullMethodName, workerv1.Worker_Exec_FullMethodName,
-	workerv1.Worker_Logs_FullMethodName, workerv1.Worker_Egress_FullMethodName, workerv1.Worker_ListAuditLogs_FullMethodName,
-	workerv1.Worker_DescribeArchive_FullMethodName,
-}
-
-func authorize(ctx context.Context, method string) error {
-	var caller pki.Identity
-	if p, ok := peer.FromContext(ctx); ok {
-		if info, ok := p.AuthInfo.(credentials.TLSInfo); ok {
-			caller, _ = pki.PeerIdentity(info.State) // With no identity it has no role.
-		}
-	}
-	if caller.Role == pki.Operator || caller.Role == pki.Router && slices.Contains(routerMethods, method) {
-		return nil
-	}
-	return status.Errorf(codes.PermissionDenied, "%s may not call %s", caller, method)
-}
-
-func authorizeCall(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-	if err := authorize(ctx, info.FullMethod); err != nil {
-		return nil, err
-	}
-	return handle(ctx, request)
-}
-
-func authorizeStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-	if err := authorize(stream.Context(), info.FullMethod); err != nil {
-		return err
-	}
-	return handle(server, stream)
 }
 
 // registerEnrolment adds the flags by which a pod gets its certificate.
