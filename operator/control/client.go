@@ -88,8 +88,8 @@ func (c *Client) Delete(ctx context.Context, kind v1alpha1.Kind, namespace, name
 }
 
 // Create makes an actor and returns it once it is in the state that it asks for. It waits for a source's first golden
-// build. If the source has no good revision the error is a *NotReadyError and no actor is made. If the actor's own
-// start fails the error is a *NotReadyError too, and the actor stays, with its logs.
+// build. If the source has no good revision the error is a *failure.Error and no actor is made. If the actor's own
+// start fails the error is a *failure.Error too, and the actor stays, with its logs.
 func (c *Client) Create(ctx context.Context, actor *v1alpha1.Actor) (*v1alpha1.Actor, error) {
 	if err := checkText(actor.Spec.Params); err != nil {
 		return nil, err

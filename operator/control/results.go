@@ -18,14 +18,6 @@ func IsNotFound(err error) bool { return apierrors.IsNotFound(err) }
 // IsAlreadyExists reports whether err says that a name is taken.
 func IsAlreadyExists(err error) bool { return apierrors.IsAlreadyExists(err) }
 
-// NotReadyError is a failure that a condition explains.
-type NotReadyError struct {
-	Reason  string
-	Message string
-}
-
-func (e *NotReadyError) Error() string { return e.Reason + ": " + e.Message }
-
 // ApplyOptions changes what Apply does.
 type ApplyOptions struct {
 	// DryRun validates and reports, and stores nothing.

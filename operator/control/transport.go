@@ -13,6 +13,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/internal/wire"
 )
 
@@ -52,16 +53,16 @@ func (c *Client) post(ctx context.Context, name string, request wire.Request) (i
 		return resp.Body, nil
 	}
 	defer resp.Body.Close()
-	var failure wire.Failure
-	switch err := json.NewDecoder(resp.Body).Decode(&failure); {
-	case err != nil || failure.Message == "":
+	var refused wire.Failure
+	switch err := json.NewDecoder(resp.Body).Decode(&refused); {
+	case err != nil || refused.Message == "":
 		return nil, fmt.Errorf("the daemon answered %s with status %d: check that it is the same version of Sluice", name, resp.StatusCode)
-	case failure.NotReady != "":
-		return nil, &NotReadyError{Reason: failure.NotReady, Message: failure.Message}
-	case failure.Status != nil:
-		return nil, &apierrors.StatusError{ErrStatus: *failure.Status}
+	case refused.NotReady != "":
+		return nil, failure.NotReady(refused.NotReady, refused.Message)
+	case refused.Status != nil:
+		return nil, &apierrors.StatusError{ErrStatus: *refused.Status}
 	}
-	return nil, errors.New(failure.Message)
+	return nil, errors.New(refused.Message)
 }
 
 // explain turns a failure to talk to the daemon into what the user should do about it.

@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/orphans"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
@@ -35,7 +34,7 @@ func (c *Controller) laterSnapshot(ctx context.Context, actor *v1alpha1.Actor) s
 		return c.Keeper.Orphans.Find(ctx)
 	})
 	for _, orphan := range found.([]orphans.Orphan) {
-		if orphan.Kind == control.OrphanSnapshot && orphan.Owner.ID == workerid.Actor(actor) && !orphan.Resumed && orphan.Returns {
+		if orphan.IsSnapshot() && orphan.Owner.ID == workerid.Actor(actor) && !orphan.Resumed && orphan.Returns {
 			return orphan.Name
 		}
 	}
@@ -85,7 +84,7 @@ func claimable(r store.Reader, actor *v1alpha1.Actor, orphan orphans.Orphan) boo
 		neighbours := slices.DeleteFunc(r.Select(holders), func(holder v1alpha1.Object) bool { return holder.GetNamespace() != actor.Namespace })
 		return len(neighbours) == r.Count(holders)
 	}
-	return orphan.Kind == control.OrphanSandbox && !workerid.IsBuild(orphan.Name) && !workerid.Referenced(r, orphan.Name)
+	return orphan.IsSandbox() && !workerid.IsBuild(orphan.Name) && !workerid.Referenced(r, orphan.Name)
 }
 
 func (c *Controller) claim(ctx context.Context, actor *v1alpha1.Actor, orphan orphans.Orphan, bound *v1alpha1.Revision) error {
@@ -97,7 +96,7 @@ func (c *Controller) claim(ctx context.Context, actor *v1alpha1.Actor, orphan or
 		if status.RecoveredFrom = orphan.Name; keepsID {
 			status.SandboxID = owner.ID
 		}
-		if orphan.Kind == control.OrphanSandbox {
+		if orphan.IsSandbox() {
 			status.Snapshot = owner.From
 			enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("taking over its sandbox"))
 		} else {

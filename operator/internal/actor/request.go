@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/await"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/store"
@@ -114,7 +114,7 @@ func (r Requester) Suspend(ctx context.Context, key store.Key) (v1alpha1.Suspend
 		// The spec should not go on asking for what was refused. The actor runs on whether or not this is stored.
 		_, _ = r.ask(ctx, actor, v1alpha1.StateRunning)
 	}
-	return outcome, &control.NotReadyError{Reason: v1alpha1.ReasonSuspendFailed, Message: fmt.Sprintf("%s: %s", key, outcome.Error)}
+	return outcome, failure.NotReady(v1alpha1.ReasonSuspendFailed, fmt.Sprintf("%s: %s", key, outcome.Error))
 }
 
 // ask stores a new generation that asks for a state and returns it, or returns 0 if the spec has changed since seen.
@@ -156,14 +156,14 @@ func running(actor *v1alpha1.Actor) bool {
 		(actor.Spec.State != v1alpha1.StateSuspended || settled(actor))
 }
 
-// Failure returns a *control.NotReadyError if waiting for an actor is pointless, and otherwise nil.
+// Failure returns a *failure.Error if waiting for an actor is pointless, and otherwise nil.
 func Failure(actor *v1alpha1.Actor) error {
 	readiness := condition.Of(actor.Status.Conditions)
 	failed := actor.Status.Phase == v1alpha1.ActorFailed && settled(actor)
 	stalled := readiness.Reason == v1alpha1.ReasonWorkerUnavailable || actor.Status.Phase == v1alpha1.ActorStarting &&
 		(readiness.Reason == v1alpha1.ReasonSnapshotStoreUnavailable || readiness.Reason == v1alpha1.ReasonRestoreFailed)
 	if failed || blocked(actor) || unplaced(actor) || stalled || notAdopted(actor) {
-		return &control.NotReadyError{Reason: readiness.Reason, Message: readiness.Message}
+		return failure.NotReady(readiness.Reason, readiness.Message)
 	}
 	return nil
 }

@@ -17,9 +17,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/internal/printable"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/actor"
 	"github.com/sluice-dev/sluice/operator/internal/await"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
@@ -189,11 +189,11 @@ func (r *Router) revisionOf(target *v1alpha1.Actor) *v1alpha1.Revision {
 }
 
 func (r *Router) unavailable(key store.Key, err error) *refusal {
-	var notReady *control.NotReadyError
+	var notReady *failure.Error
 	switch {
 	case apierrors.IsNotFound(err):
 		return &refusal{http.StatusNotFound, "NotFound", err.Error()}
-	case errors.As(err, &notReady):
+	case errors.As(err, &notReady) && notReady.Reason != "":
 		return &refusal{http.StatusServiceUnavailable, notReady.Reason, fmt.Sprintf("%s is not ready: %s", key, notReady.Message)}
 	case errors.Is(err, await.ErrStopped):
 		return &refusal{http.StatusServiceUnavailable, "ShuttingDown", err.Error()}

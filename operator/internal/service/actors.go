@@ -6,6 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/actor"
@@ -54,9 +55,9 @@ func (s *service) awaitRevision(ctx context.Context, key store.Key) error {
 	for ready := false; !ready; {
 		watched := latest()
 		err := s.hub.Until(ctx, func() (bool, error) {
-			revision, failure := actor.RevisionFor(s.store, key)
-			if failure != nil {
-				return false, &control.NotReadyError{Reason: failure.Reason, Message: failure.Message}
+			revision, obstacle := actor.RevisionFor(s.store, key)
+			if obstacle != nil {
+				return false, failure.NotReady(obstacle.Reason, obstacle.Message)
 			}
 			ready = revision != nil
 			return ready || latest() != watched, nil
@@ -80,7 +81,7 @@ func (s *service) awaitCreation(ctx context.Context, created *v1alpha1.Actor) (*
 	if err == nil {
 		return latest, nil
 	}
-	if notReady := new(control.NotReadyError); errors.As(err, &notReady) && latest.Status.Revision == "" {
+	if failure.From(err).Reason != "" && latest.Status.Revision == "" {
 		if s.store.Delete(ctx, key, created.UID) == nil {
 			// The failure is what the caller needs to hear, however this wait ends.
 			_ = s.awaitRemoval(ctx, created)

@@ -12,9 +12,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/sluice-dev/sluice/egress/model"
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/internal/printable"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/actor"
 	"github.com/sluice-dev/sluice/operator/internal/await"
 	"github.com/sluice-dev/sluice/operator/internal/wire"
@@ -95,19 +95,19 @@ func (s *service) read(w http.ResponseWriter, req *http.Request, kind v1alpha1.K
 }
 
 func fail(w http.ResponseWriter, err error) {
-	failure, code := wire.Failure{Message: printable.Text(err.Error())}, http.StatusBadRequest
-	var notReady *control.NotReadyError
+	body, code := wire.Failure{Message: printable.Text(err.Error())}, http.StatusBadRequest
+	var notReady *failure.Error
 	var status *apierrors.StatusError
 	switch {
-	case errors.As(err, &notReady):
-		failure, code = wire.Failure{Message: printable.Text(notReady.Message), NotReady: notReady.Reason}, http.StatusConflict
+	case errors.As(err, &notReady) && notReady.Reason != "":
+		body, code = wire.Failure{Message: printable.Text(notReady.Message), NotReady: notReady.Reason}, http.StatusConflict
 	case errors.As(err, &status):
-		failure.Status, code = new(status.Status()), int(status.Status().Code)
-		failure.Status.Message = failure.Message
+		body.Status, code = new(status.Status()), int(status.Status().Code)
+		body.Status.Message = body.Message
 	case errors.Is(err, await.ErrStopped):
 		code = http.StatusServiceUnavailable
 	}
-	answer(w, code, failure)
+	answer(w, code, body)
 }
 
 func answer[Body any](w http.ResponseWriter, code int, body Body) {

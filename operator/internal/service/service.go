@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-dev/sluice/egress/model"
 	"github.com/sluice-dev/sluice/egress/policy"
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/actor"
@@ -118,9 +119,7 @@ func (s *service) locate(ctx context.Context, request *wire.Request) (string, er
 		if latest := s.revisionOf(obj, obj.SourceStatus().LatestRevision); latest != nil {
 			return workerid.BuildOf(latest), nil
 		}
-		return "", &control.NotReadyError{
-			Reason: wanted.Obstacle.Reason, Message: fmt.Sprintf("%s has had no build: %s", keyOf(request), wanted.Obstacle.Message),
-		}
+		return "", failure.NotReady(wanted.Obstacle.Reason, fmt.Sprintf("%s has had no build: %s", keyOf(request), wanted.Obstacle.Message))
 	}
 	return "", fmt.Errorf("%s has no sandbox: name an actor, an AgentSandbox, a SandboxTemplate, an Agent or a revision", keyOf(request))
 }

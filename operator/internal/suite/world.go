@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
@@ -334,10 +335,10 @@ func (w *world) resume(name string) {
 
 func (w *world) notReady(err error, reason string) string {
 	w.Helper()
-	var failure *control.NotReadyError
-	w.ErrorAs(err, &failure)
-	w.Equal(reason, failure.Reason, failure.Message)
-	return failure.Message
+	var failed *failure.Error
+	w.ErrorAs(err, &failed)
+	w.Equal(reason, failed.Reason, failed.Message)
+	return failed.Message
 }
 
 func (w *world) sandbox(name string) *standin.Sandbox {
