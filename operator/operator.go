@@ -115,12 +115,8 @@ func New(config Config) (*Operator, error) {
 	o := &Operator{store: s, hub: await.NewHub(), unwatch: func() {}}
 	o.pools, _ = worker.(*pools.Set)
 	o.keeper = newKeeper(config, o.pools, log)
-	requester := actor.Requester{Store: s, Hub: o.hub}
-	if o.pools == nil {
-		requester.Expect = func(seen *v1alpha1.Actor, ask func() error) func() { return o.actors.Expect(seen, ask) }
-	}
 	o.router, err = router.New(router.Config{
-		Actors: requester, Worker: worker, Log: log, Metrics: config.Metrics,
+		Actors: actor.Requester{Store: s, Hub: o.hub}, Worker: worker, Log: log, Metrics: config.Metrics,
 		Domain: domain, Token: config.RouterToken,
 	})
 	if err != nil {
@@ -138,8 +134,9 @@ func New(config Config) (*Operator, error) {
 	})
 	o.actors = actor.NewController(actor.Config{
 		Store: s, Worker: worker, WorkerName: config.WorkerName, Pools: o.pools, Fleet: o.fleet, Keeper: o.keeper, Log: log,
-		Issuer: issuer, Drain: o.router.Drain, Started: o.router.Started,
+		Issuer: issuer, Drain: o.router.Drain,
 	})
+	o.router.Actors.Controller = o.actors
 	o.spares = spares.NewController(s, worker, o.pools, log)
 	var runner jobs.Runner = jobs.Machine{Store: s, Worker: worker, Fleet: o.fleet, Issuer: issuer}
 	if config.Jobs != nil {

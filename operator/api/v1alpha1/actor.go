@@ -26,6 +26,9 @@ type Actor struct {
 	Status ActorStatus `json:"status,omitzero"`
 }
 
+// WakeAnnotation asks for a suspended actor to be woken, without changing its spec. The operator removes it once it has.
+const WakeAnnotation = "sluice.dev/wake"
+
 // ActorState is what the user wants of an actor.
 // +kubebuilder:validation:Enum=Running;Suspended
 type ActorState string

@@ -45,12 +45,12 @@ func (c *Controller) adopt(ctx context.Context, actor *v1alpha1.Actor) (found bo
 	if agrees {
 		return false, nil
 	}
-	actor, err = c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+	actor, err = c.move(ctx, actor, FoundRunning, func(status *v1alpha1.ActorStatus) {
 		status.Worker, status.WorkerUID, status.Epoch = home.Worker, home.WorkerUID, home.Epoch
 		status.TrustedRoot = seen.GetTrustedRoot()
 		if !awakeAlready {
 			enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("found running"))
-			c.awake(status, actor)
+			c.enterRunning(status, actor)
 			status.Activations++
 		}
 	})
@@ -58,8 +58,5 @@ func (c *Controller) adopt(ctx context.Context, actor *v1alpha1.Actor) (found bo
 		return true, err
 	}
 	c.Store.Record(actor, corev1.EventTypeNormal, "Started", "its sandbox was found running")
-	if actor.Spec.State == v1alpha1.StateSuspended {
-		return true, c.suspend(ctx, actor, v1alpha1.ReasonRequested)
-	}
 	return true, nil
 }

@@ -46,7 +46,7 @@ func (c *Controller) bind(ctx context.Context, actor *v1alpha1.Actor) error {
 		if ready == nil {
 			return c.keepPending(ctx, actor, failure, "waiting for the golden snapshot of "+key.String())
 		}
-		_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+		_, err := c.move(ctx, actor, Bound, func(status *v1alpha1.ActorStatus) {
 			status.Revision, status.SourceUID = ready.Name, ready.Spec.SourceUID
 			leavePending(status, actor)
 		})
@@ -59,7 +59,7 @@ func (c *Controller) keepPending(ctx context.Context, actor *v1alpha1.Actor, fai
 	if failure == nil {
 		failure = new(condition.Preparing(waiting))
 	}
-	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+	_, err := c.move(ctx, actor, StartedOver, func(status *v1alpha1.ActorStatus) {
 		status.Revision, status.SourceUID = "", ""
 		enter(status, actor.Generation, v1alpha1.ActorPending, *failure)
 	})
@@ -68,8 +68,8 @@ func (c *Controller) keepPending(ctx context.Context, actor *v1alpha1.Actor, fai
 
 func leavePending(status *v1alpha1.ActorStatus, actor *v1alpha1.Actor) {
 	status.PendingSnapshot = nil
-	if actor.Spec.State == v1alpha1.StateSuspended {
-		asleep(status, actor, v1alpha1.ReasonRequested, 0)
+	if suspendWanted(actor) {
+		enterSuspended(status, actor, v1alpha1.ReasonRequested, 0)
 	} else {
 		enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("restoring"))
 	}
@@ -78,7 +78,7 @@ func leavePending(status *v1alpha1.ActorStatus, actor *v1alpha1.Actor) {
 // fork gives a new actor its parent's revision and state. A suspended parent's snapshot is shared, and a running
 // parent has one taken.
 func (c *Controller) fork(ctx context.Context, actor *v1alpha1.Actor) error {
-	if interrupted := pendingName(actor); interrupted != "" {
+	if interrupted := pendingName(&actor.Status); interrupted != "" {
 		return c.resumeFork(ctx, actor, interrupted)
 	}
 	var running *v1alpha1.Actor
@@ -93,7 +93,7 @@ func (c *Controller) fork(ctx context.Context, actor *v1alpha1.Actor) error {
 			running = parent
 		}
 		asked := actor
-		actor, err = c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+		actor, err = c.move(ctx, actor, Bound, func(status *v1alpha1.ActorStatus) {
 			status.Revision, status.SourceUID, status.InheritedParams = parent.Status.Revision, parent.Status.SourceUID, params(parent)
 			status.TrustedRoot = parent.Status.TrustedRoot
 			if running == nil {
@@ -136,7 +136,7 @@ func (c *Controller) snapshotParent(ctx context.Context, actor, parent *v1alpha1
 	// A snapshot that is abandoned could still be published, after its name has been released.
 	call, cancel := context.WithTimeout(context.WithoutCancel(ctx), checkpointTimeout)
 	defer cancel()
-	name := pendingName(actor)
+	name := pendingName(&actor.Status)
 	_, err := c.Worker.Checkpoint(call, &workerv1.CheckpointRequest{
 		Id: workerid.Actor(parent), Snapshot: name, Mode: workerv1.CheckpointRequest_FORK, Owner: c.owner(actor),
 	})
@@ -154,7 +154,7 @@ func (c *Controller) snapshotParent(ctx context.Context, actor, parent *v1alpha1
 	}
 	failure := condition.OfError(v1alpha1.ReasonSnapshotFailed, err)
 	failure.Message = fmt.Sprintf("no snapshot could be taken of %s, which is still running: %s", store.KeyOf(parent), failure.Message)
-	_, err = c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+	_, err = c.move(ctx, actor, ForkFailed, func(status *v1alpha1.ActorStatus) {
 		status.Revision, status.SourceUID, status.PendingSnapshot = "", "", nil
 		enter(status, actor.Generation, v1alpha1.ActorFailed, failure)
 		acknowledge(status, actor.Generation)
@@ -163,7 +163,7 @@ func (c *Controller) snapshotParent(ctx context.Context, actor, parent *v1alpha1
 }
 
 func (c *Controller) commitFork(ctx context.Context, actor *v1alpha1.Actor, snapshot string) error {
-	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+	_, err := c.move(ctx, actor, Bound, func(status *v1alpha1.ActorStatus) {
 		status.Snapshot = snapshot
 		leavePending(status, actor)
 	})

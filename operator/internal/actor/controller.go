@@ -1,14 +1,10 @@
 // Package actor owns an actor's life: binding it to a revision, and starting, suspending, forking and removing it.
 //
 // Each phase that calls the worker is stored before the call, or for a wake beside it, so after any interruption the
-// same step runs again.
+// same step runs again. Moves lists the legal changes of phase.
 //
-//	Pending    → Starting, Suspended   once it has a revision, and a snapshot if it is a fork
-//	Starting   → Running, Failed
-//	Running    → Suspending, Failed, Starting (its worker was lost, or its machine rebooted)
-//	Suspending → Suspended, Running (the snapshot failed or the actor was not idle), Failed
-//	Suspended  → Starting
-//	Failed     → Starting, Pending     when a new generation asks for Running, or by itself after a DNS failure
+// The spec is the user's, and the controller never writes it. Each generation is answered once, so an actor that is
+// suspended for being idle, or woken by a caller, stays so whatever spec.state says.
 //
 // A sandbox that is found running is the actor's state whatever phase is stored, and the actor goes to Running. While
 // its worker keeps one that it could not adopt, the actor takes no step.
@@ -52,8 +48,6 @@ type Config struct {
 	Log    *slog.Logger
 	// Drain gives the requests that an actor is serving a moment to finish.
 	Drain func(ctx context.Context, actor types.UID)
-	// Started hears that an actor is ready, just before that is stored. retract is called if it could not be.
-	Started func(*v1alpha1.Actor) (retract func())
 }
 
 // Controller reconciles actors.
@@ -61,25 +55,28 @@ type Controller struct {
 	Config
 	queue *queue.Queue
 	// bulk bounds the suspends of a shutdown and the resumes after one, which all fall due at once.
-	bulk *semaphore.Weighted
-	// stranded holds the UIDs of the actors that have just failed to leave a draining worker.
-	stranded sync.Map
-	setbacks setbacks
+	bulk    *semaphore.Weighted
+	retries retries
 	// recoveries lets one actor at a time claim an orphan. surveys shares a search for orphans between lost actors.
 	recoveries sync.Mutex
 	surveys    singleflight.Group
-	expected   expectations
+	// wakeCalls holds a *wakeCall by key. stopped is closed once no reconcile will reply to one.
+	wakeCalls sync.Map
+	stopped   chan struct{}
 }
 
 // NewController returns a controller that needs Observe called for each change of the store.
 func NewController(config Config) *Controller {
-	c := &Controller{Config: config, bulk: semaphore.NewWeighted(int64(4 * runtime.NumCPU()))}
+	c := &Controller{Config: config, bulk: semaphore.NewWeighted(int64(4 * runtime.NumCPU())), stopped: make(chan struct{})}
 	c.queue = queue.New("actor", config.Log, c.reconcile)
 	return c
 }
 
 // Run works until ctx ends. Starts in progress are undone, and suspends in progress are finished.
-func (c *Controller) Run(ctx context.Context) { c.queue.Run(ctx) }
+func (c *Controller) Run(ctx context.Context) {
+	context.AfterFunc(ctx, func() { close(c.stopped) })
+	c.queue.Run(ctx)
+}
 
 // Changed is fleet.Hooks.Changed.
 func (c *Controller) Changed(owner store.Key) {
@@ -98,8 +95,7 @@ func (c *Controller) Observe(change store.Change) {
 		c.queueAwaiting(store.Beside(obj, obj.Spec.SourceRef.Kind, obj.Spec.SourceRef.Name))
 		c.queueAwaitingGolden(change)
 	case *v1alpha1.Actor:
-		// An epoch goes back only with the store.
-		if old, _ := change.Old.(*v1alpha1.Actor); !change.SpecChanged() && old.Status.Phase == obj.Status.Phase && old.Status.Epoch <= obj.Status.Epoch {
+		if old, _ := change.Old.(*v1alpha1.Actor); !change.SpecChanged() && !needsStep(old, obj) {
 			return
 		}
 		if obj.DeletionTimestamp != nil && change.SpecChanged() {
@@ -111,6 +107,13 @@ func (c *Controller) Observe(change store.Change) {
 	}
 }
 
+// needsStep reports whether a change that left the spec alone gives the controller something to do.
+func needsStep(old, now *v1alpha1.Actor) bool {
+	// An epoch goes back only with the store.
+	return old.Status.Phase != now.Status.Phase || old.Status.Epoch > now.Status.Epoch ||
+		wakeAnnotated(now) && (asleep(now) || !wakeAnnotated(old))
+}
+
 func (c *Controller) queueAwaiting(key store.Key) {
 	for _, actor := range c.Store.Select(store.ActorsAwaiting(key)) {
 		c.queue.Add(store.KeyOf(actor))
@@ -118,14 +121,15 @@ func (c *Controller) queueAwaiting(key store.Key) {
 }
 
 // reconcile takes one step. A step that changes the phase queues the next.
-func (c *Controller) reconcile(ctx context.Context, key store.Key) error {
+func (c *Controller) reconcile(ctx context.Context, key store.Key) (err error) {
+	callers := c.takeWakeCall(key)
+	defer func() { callers.reply(false, err) }()
 	actor := store.Get[*v1alpha1.Actor](c.Store, key)
 	if actor == nil {
 		return nil
 	}
-	if !slices.Contains(actor.Finalizers, v1alpha1.Finalizer) {
-		var err error
-		if actor, err = store.Mutate(ctx, c.Store, actor, store.Hold); err != nil {
+	if !slices.Contains(actor.Finalizers, v1alpha1.Finalizer) || wakeAnnotated(actor) {
+		if actor, err = store.Mutate(ctx, c.Store, actor, updateMetadata); err != nil {
 			return err
 		}
 	}
@@ -143,13 +147,13 @@ func (c *Controller) reconcile(ctx context.Context, key store.Key) error {
 	}
 	switch actor.Status.Phase {
 	case v1alpha1.ActorStarting:
-		return c.start(ctx, actor)
+		return c.start(ctx, actor, callers)
 	case v1alpha1.ActorRunning:
-		return c.tend(ctx, actor)
+		return c.reconcileRunning(ctx, actor)
 	case v1alpha1.ActorSuspending:
 		return c.checkpoint(ctx, actor)
 	case v1alpha1.ActorSuspended, v1alpha1.ActorFailed:
-		return c.rest(ctx, actor)
+		return c.reconcileStopped(ctx, actor, callers)
 	}
 	if actor.Spec.ForkFrom != "" {
 		return c.fork(ctx, actor)
@@ -167,32 +171,18 @@ func (c *Controller) remove(ctx context.Context, actor *v1alpha1.Actor) error {
 	if err != nil {
 		return err
 	}
-	c.setbacks.forget(actor)
+	c.retries.forget(actor)
 	crash.At(crash.DeleteFreed)
 	c.Keeper.Release(ctx, actor)
 	_, err = store.Mutate(ctx, c.Store, actor, store.Unhold)
 	return err
 }
 
-func pendingName(actor *v1alpha1.Actor) string {
-	if pending := actor.Status.PendingSnapshot; pending != nil {
-		return pending.Name
+func pendingName(status *v1alpha1.ActorStatus) string {
+	if status.PendingSnapshot == nil {
+		return ""
 	}
-	return ""
-}
-
-// write changes the status, and records as discarded each snapshot that the change gives up. It goes ahead after ctx has
-// ended, since it may record what the worker has already done.
-func (c *Controller) write(ctx context.Context, actor *v1alpha1.Actor, change func(*v1alpha1.ActorStatus)) (*v1alpha1.Actor, error) {
-	return store.MutateStatus(context.WithoutCancel(ctx), c.Store, actor, func(actor *v1alpha1.Actor) {
-		had := []string{actor.Status.Snapshot, pendingName(actor)}
-		change(&actor.Status)
-		for _, name := range had {
-			if name != "" && name != actor.Status.Snapshot && name != pendingName(actor) {
-				actor.Status.Discarded = append(actor.Status.Discarded, name)
-			}
-		}
-	})
+	return status.PendingSnapshot.Name
 }
 
 // enter sets the phase and the conditions that go with it, as the answer to a generation.
@@ -214,9 +204,4 @@ func acknowledge(status *v1alpha1.ActorStatus, generation int64) {
 	for i := range status.Conditions {
 		status.Conditions[i].ObservedGeneration = generation
 	}
-}
-
-// settled reports whether the actor's present generation has been carried out, or has failed.
-func settled(actor *v1alpha1.Actor) bool {
-	return actor.Status.ObservedGeneration >= actor.Generation
 }

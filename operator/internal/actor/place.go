@@ -18,9 +18,6 @@ import (
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
-// drainRetry is the wait before another attempt to move an actor whose suspend failed.
-const drainRetry = 5 * time.Second
-
 // place gives a starting actor a worker, and stores that. If it has none, it is queued again when there may be room.
 func (c *Controller) place(ctx context.Context, actor *v1alpha1.Actor, bound *v1alpha1.Revision) (placed bool, err error) {
 	if c.Pools == nil {
@@ -64,10 +61,11 @@ func unplaced(actor *v1alpha1.Actor) bool {
 	return actor.Status.Phase == v1alpha1.ActorStarting && (reason == v1alpha1.ReasonNoCapacity || reason == v1alpha1.ReasonReferenceNotFound)
 }
 
-// vacate suspends a running actor whose worker is draining. It then resumes by itself, on another.
-func (c *Controller) vacate(ctx context.Context, actor *v1alpha1.Actor) error {
+// suspendForDrain suspends a running actor whose worker is draining. It then resumes by itself, on another.
+func (c *Controller) suspendForDrain(ctx context.Context, actor *v1alpha1.Actor) error {
 	key := store.KeyOf(actor)
-	if _, wait := c.stranded.Load(actor.UID); wait {
+	if wait := time.Until(c.retries.of(actor).drain.due); wait > 0 {
+		c.queue.AddAfter(key, wait)
 		return nil
 	}
 	if err := c.bulk.Acquire(ctx, 1); err != nil {
@@ -76,11 +74,7 @@ func (c *Controller) vacate(ctx context.Context, actor *v1alpha1.Actor) error {
 	defer c.bulk.Release(1)
 	err := c.suspend(ctx, actor, v1alpha1.ReasonDrained)
 	if after, _ := store.Latest(c.Store, actor); after.Status.Phase == v1alpha1.ActorRunning {
-		c.stranded.Store(actor.UID, struct{}{})
-		time.AfterFunc(drainRetry, func() {
-			c.stranded.Delete(actor.UID)
-			c.queue.Add(key)
-		})
+		c.queue.AddAfter(key, c.retries.of(actor).drain.postpone(drainBackoff))
 	}
 	return err
 }
@@ -91,8 +85,8 @@ func (c *Controller) rollBack(ctx context.Context, actor *v1alpha1.Actor) error 
 	if c.Pools != nil {
 		cause = fmt.Sprintf("worker %s was lost or restarted", actor.Status.Worker)
 	}
-	message := fmt.Sprintf("%s: the actor resumes from %s, and what it did since is lost", cause, origin(actor))
-	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+	message := fmt.Sprintf("%s: the actor resumes from %s, and what it did since is lost", cause, startingPoint(actor))
+	_, err := c.move(ctx, actor, SandboxLost, func(status *v1alpha1.ActorStatus) {
 		status.Worker, status.WorkerUID, status.PendingSnapshot = "", "", nil
 		enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("restoring"))
 		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionWorkerLost)

@@ -17,8 +17,8 @@ func readinessOf(running *workerv1.ActorStatus) condition.Readiness {
 	return condition.Readiness{Reason: v1alpha1.ReasonReady, Message: "the actor is running"}
 }
 
-// awake sets the status of an actor whose sandbox has gone on running.
-func (c *Controller) awake(status *v1alpha1.ActorStatus, actor *v1alpha1.Actor) {
+// enterRunning sets the status of an actor whose sandbox has gone on running.
+func (c *Controller) enterRunning(status *v1alpha1.ActorStatus, actor *v1alpha1.Actor) {
 	enter(status, actor.Generation, v1alpha1.ActorRunning, readinessOf(c.Fleet.Status(workerid.Actor(actor))))
 }
 
@@ -30,7 +30,7 @@ func (c *Controller) showReadiness(ctx context.Context, actor *v1alpha1.Actor) e
 		return nil
 	}
 	if !last.GetUnready() {
-		c.setbacks.forget(actor)
+		c.retries.forget(actor)
 	}
 	return c.progress(ctx, actor, readiness)
 }

@@ -91,7 +91,7 @@ func (c *Controller) claim(ctx context.Context, actor *v1alpha1.Actor, orphan or
 	owner := orphan.Owner
 	// A sandbox that ran on may be claimed next, and its id is that one's.
 	keepsID := owner.ID != "" && !workerid.Referenced(c.Store, owner.ID) && !orphan.Running
-	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+	_, err := c.move(ctx, actor, Recovered, func(status *v1alpha1.ActorStatus) {
 		status.Revision, status.SourceUID, status.InheritedParams = bound.Name, bound.Spec.SourceUID, owner.Params
 		if status.RecoveredFrom = orphan.Name; keepsID {
 			status.SandboxID = owner.ID
@@ -118,16 +118,16 @@ func (c *Controller) takeBack(ctx context.Context, actor *v1alpha1.Actor, orphan
 			return err
 		}
 	}
-	// Not through write, which would give up any snapshot that the actor named. One that seems gone may only be out of reach.
-	_, err := store.MutateStatus(ctx, c.Store, actor, func(latest *v1alpha1.Actor) {
-		if last := latest.Status.Snapshot; taken && last != "" && last == orphan.Owner.From {
-			latest.Status.Discarded = append(latest.Status.Discarded, last)
+	// Not through move, which would give up any snapshot that the actor named. One that seems gone may only be out of reach.
+	_, err := c.commit(ctx, actor, Recovered, func(status *v1alpha1.ActorStatus) {
+		if last := status.Snapshot; taken && last != "" && last == orphan.Owner.From {
+			status.Discarded = append(status.Discarded, last)
 		}
-		if latest.Status.RecoveredFrom = orphan.Name; taken {
-			latest.Status.Snapshot, latest.Status.TrustedRoot = orphan.Name, ""
+		if status.RecoveredFrom = orphan.Name; taken {
+			status.Snapshot, status.TrustedRoot = orphan.Name, ""
 		}
 		if taken && !orphan.Resumed {
-			asleep(&latest.Status, actor, v1alpha1.ReasonRequested, 0)
+			enterSuspended(status, actor, v1alpha1.ReasonRequested, 0)
 		}
 	})
 	if err != nil {

@@ -3,22 +3,22 @@ package actor
 import (
 	"context"
 	"fmt"
-	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/await"
-	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
-// Requester asks for an actor's state through its spec, and waits for the outcome in its status. It needs only the
-// store, so it need not run beside the Controller.
+// Requester asks for an actor to be woken, resumed or suspended, and waits for the outcome in its status. Resume and
+// Suspend change the spec, as their users ask. A wake never does.
 type Requester struct {
 	Store store.Store
 	Hub   *await.Hub
-	// Expect, unless nil, tells the Controller that ask is storing a wake of seen, so that it can begin meanwhile.
-	Expect func(seen *v1alpha1.Actor, ask func() error) (forget func())
+	// Controller is set where one runs in this process. Without it a wake is asked for through the store.
+	Controller *Controller
 }
 
 // Wake returns an actor once it is running, resuming it if it is suspended. A suspend in progress is left to finish
@@ -41,25 +41,34 @@ func (r Requester) wakeUntil(ctx context.Context, key store.Key, reached func(*v
 		if actor, err = r.get(key); err != nil || reached(actor) {
 			return true, err
 		}
-		if actor.Status.Phase == v1alpha1.ActorSuspended && settled(actor) && !interruptedByShutdown(actor) {
-			return false, r.askToWake(ctx, actor)
+		if _, err := r.BeginWake(ctx, actor); err != nil {
+			return false, err
 		}
 		return false, Failure(actor)
 	}, key)
 	return actor, err
 }
 
-func (r Requester) askToWake(ctx context.Context, seen *v1alpha1.Actor) error {
-	ask := sync.OnceValue(func() error {
-		_, err := r.ask(ctx, seen, v1alpha1.StateRunning)
-		return err
-	})
-	if r.Expect != nil {
-		// A caller that leaves must not undo a restore that has begun.
-		ctx = context.WithoutCancel(ctx)
-		defer r.Expect(seen, ask)()
+// BeginWake asks for an actor to be woken if it is asleep. started means that its sandbox runs already, though no
+// caller may use it until the actor is stored as running.
+func (r Requester) BeginWake(ctx context.Context, seen *v1alpha1.Actor) (started bool, err error) {
+	switch {
+	case !asleep(seen):
+		return false, nil
+	case r.Controller != nil:
+		started, err = r.Controller.askToWake(ctx, store.KeyOf(seen))
+	default:
+		_, err = store.Mutate(ctx, r.Store, seen, func(actor *v1alpha1.Actor) {
+			if asleep(actor) {
+				metav1.SetMetaDataAnnotation(&actor.ObjectMeta, v1alpha1.WakeAnnotation, "true")
+			}
+		})
 	}
-	return ask()
+	if latest, gone := r.get(store.KeyOf(seen)); gone != nil || !asleep(latest) {
+		// The status says how it went, and the controller tries again where that can help.
+		return started, nil
+	}
+	return false, err
 }
 
 // Resume is Wake that also returns a failed actor to its last snapshot.
@@ -68,8 +77,7 @@ func (r Requester) Resume(ctx context.Context, key store.Key) error {
 	if err != nil {
 		return err
 	}
-	// A running actor asks to be suspended only if that failed.
-	if settled(actor) && (actor.Status.Phase == v1alpha1.ActorFailed || actor.Spec.State == v1alpha1.StateSuspended) {
+	if answered(actor) && (actor.Status.Phase == v1alpha1.ActorFailed || actor.Spec.State == v1alpha1.StateSuspended) {
 		if _, err := r.ask(ctx, actor, v1alpha1.StateRunning); err != nil {
 			return err
 		}
@@ -93,15 +101,15 @@ func (r Requester) Suspend(ctx context.Context, key store.Key) (v1alpha1.Suspend
 		case asked > 0 && last != nil && last.Generation >= asked:
 			outcome = *last
 			return true, nil
-		case asked > 0 && !suspended && settled(actor):
+		case asked > 0 && !suspended && answered(actor):
 			return false, fmt.Errorf("%s was resumed before it could be suspended", key)
 		case asked > 0 || Failure(actor) != nil:
 			return false, Failure(actor)
-		case suspended && settled(actor) && actor.Status.Phase == v1alpha1.ActorSuspended:
+		case suspended && asleep(actor):
 			return true, nil
-		case suspended && !settled(actor):
+		case suspended && !answered(actor):
 			asked = actor.Generation
-		case settled(actor):
+		case answered(actor) && actor.Status.Phase != v1alpha1.ActorStarting:
 			asked, err = r.ask(ctx, actor, v1alpha1.StateSuspended)
 		}
 		// A start that is under way is left to finish, since its caller is waiting too.
@@ -123,18 +131,12 @@ func (r Requester) ask(ctx context.Context, seen *v1alpha1.Actor, state v1alpha1
 		if generation = 0; actor.Generation != seen.Generation {
 			return
 		}
-		want(&actor.Spec, state)
-		generation = actor.Generation + 1
+		if actor.Spec.State == state {
+			actor.Spec.Attempt++
+		}
+		actor.Spec.State, generation = state, actor.Generation+1
 	})
 	return generation, err
-}
-
-// want changes a spec, even one that asks for this state already.
-func want(spec *v1alpha1.ActorSpec, state v1alpha1.ActorState) {
-	if spec.State == state {
-		spec.Attempt++
-	}
-	spec.State = state
 }
 
 func (r Requester) get(key store.Key) (*v1alpha1.Actor, error) {
@@ -143,32 +145,4 @@ func (r Requester) get(key store.Key) (*v1alpha1.Actor, error) {
 		return nil, store.NotFound(key)
 	}
 	return actor, nil
-}
-
-// Serving reports whether an actor is ready and not about to be suspended.
-func Serving(actor *v1alpha1.Actor) bool {
-	return running(actor) && condition.Of(actor.Status.Conditions).Reason == v1alpha1.ReasonReady
-}
-
-// running reports whether an actor has a sandbox and is not about to be suspended.
-func running(actor *v1alpha1.Actor) bool {
-	return actor.Status.Phase == v1alpha1.ActorRunning && actor.DeletionTimestamp == nil && !notAdopted(actor) &&
-		(actor.Spec.State != v1alpha1.StateSuspended || settled(actor))
-}
-
-// Failure returns a *failure.Error if waiting for an actor is pointless, and otherwise nil.
-func Failure(actor *v1alpha1.Actor) error {
-	readiness := condition.Of(actor.Status.Conditions)
-	failed := actor.Status.Phase == v1alpha1.ActorFailed && settled(actor)
-	stalled := readiness.Reason == v1alpha1.ReasonWorkerUnavailable || actor.Status.Phase == v1alpha1.ActorStarting &&
-		(readiness.Reason == v1alpha1.ReasonSnapshotStoreUnavailable || readiness.Reason == v1alpha1.ReasonRestoreFailed)
-	if failed || blocked(actor) || unplaced(actor) || stalled || notAdopted(actor) {
-		return failure.NotReady(readiness.Reason, readiness.Message)
-	}
-	return nil
-}
-
-// blocked reports whether an actor is pending on something that is missing or has failed.
-func blocked(actor *v1alpha1.Actor) bool {
-	return actor.Status.Phase == v1alpha1.ActorPending && condition.Of(actor.Status.Conditions).Reason != v1alpha1.ReasonPreparing
 }

@@ -6,90 +6,81 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
+	"github.com/sluice-dev/sluice/internal/backoff"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
-const (
-	firstRetry = 2 * time.Second
-	lastRetry  = 5 * time.Minute
+var (
+	// faultBackoff spaces the tries after a fault that passes without help.
+	faultBackoff = backoff.Policy{First: 2 * time.Second, Max: 5 * time.Minute}
+	// drainBackoff spaces the tries to leave a draining worker. It stays short, since the worker's time is limited.
+	drainBackoff = backoff.Policy{First: 2 * time.Second, Max: 5 * time.Second}
 )
 
-// setbacks remembers the actors whose last step met a fault that passes without help. A restart forgets them, which
-// costs each one more try.
-type setbacks struct {
-	mu     sync.Mutex
-	actors map[types.UID]setback
-}
+// retries holds a *retryState by the actor's UID. A restart forgets them, which costs each actor one more try.
+type retries struct{ actors sync.Map }
 
-type setback struct {
-	// delay is the last wait, and due its end until the try that follows has begun.
-	delay time.Duration
-	due   time.Time
+// retryState needs no lock, because the steps of one actor take turns.
+type retryState struct {
+	fault, drain retryTimer
 	// rebuiltFor is the generation that has waited for a new golden snapshot.
 	rebuiltFor int64
 }
 
-func (s *setbacks) change(actor *v1alpha1.Actor, edit func(*setback)) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.actors == nil {
-		s.actors = map[types.UID]setback{}
+type retryTimer struct {
+	failures int
+	due      time.Time
+}
+
+func (r *retries) of(actor *v1alpha1.Actor) *retryState {
+	state, _ := r.actors.LoadOrStore(actor.UID, &retryState{})
+	return state.(*retryState)
+}
+
+func (r *retries) forget(actor *v1alpha1.Actor) { r.actors.Delete(actor.UID) }
+
+// postpone counts a failure, and returns the wait before the next try.
+func (t *retryTimer) postpone(policy backoff.Policy) time.Duration {
+	t.failures++
+	delay := policy.Delay(t.failures)
+	t.due = time.Now().Add(delay)
+	return delay
+}
+
+// retryDue reports whether the wait after a fault is over, and otherwise queues the actor for then.
+func (c *Controller) retryDue(actor *v1alpha1.Actor) bool {
+	timer := &c.retries.of(actor).fault
+	if timer.due.IsZero() {
+		timer.postpone(faultBackoff)
 	}
-	known := s.actors[actor.UID]
-	edit(&known)
-	s.actors[actor.UID] = known
-}
-
-func (s *setbacks) forget(actor *v1alpha1.Actor) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.actors, actor.UID)
-}
-
-func (s *setback) postpone() {
-	s.delay = min(max(2*s.delay, firstRetry), lastRetry)
-	s.due = time.Now().Add(s.delay)
-}
-
-// retryDue reports whether the wait after a setback is over, and otherwise queues the actor for then.
-func (c *Controller) retryDue(actor *v1alpha1.Actor) (due bool) {
-	c.setbacks.change(actor, func(s *setback) {
-		if s.due.IsZero() {
-			s.postpone()
-		}
-		if due = time.Until(s.due) <= 0; due {
-			s.due = time.Time{}
-		} else {
-			c.queue.AddAfter(store.KeyOf(actor), time.Until(s.due))
-		}
-	})
-	return due
+	if wait := time.Until(timer.due); wait > 0 {
+		c.queue.AddAfter(store.KeyOf(actor), wait)
+		return false
+	}
+	timer.due = time.Time{}
+	return true
 }
 
 // lackedResolver reports whether an actor that should run failed to start because a name did not resolve.
 func lackedResolver(actor *v1alpha1.Actor) bool {
-	return actor.Status.Phase == v1alpha1.ActorFailed && actor.Spec.State != v1alpha1.StateSuspended && actor.Status.Revision != "" &&
+	return actor.Status.Phase == v1alpha1.ActorFailed && !suspendWanted(actor) && actor.Status.Revision != "" &&
 		condition.Of(actor.Status.Conditions).FetchReason == v1alpha1.ReasonDNSFailure
 }
 
 // lackedStore reports whether an actor that should be suspended runs on because the snapshot store was unavailable.
 func lackedStore(actor *v1alpha1.Actor) bool {
-	return actor.Spec.State == v1alpha1.StateSuspended &&
+	return suspendWanted(actor) &&
 		condition.Get(actor.Status.Conditions, v1alpha1.ConditionSuspended).Reason == v1alpha1.ReasonSnapshotStoreUnavailable
 }
 
 // replaceGolden has a golden snapshot rebuilt that an actor could not restore. One request for an actor causes one
 // rebuild at most, so a snapshot that is no better ends in a failure and not in a loop.
 func (c *Controller) replaceGolden(ctx context.Context, actor *v1alpha1.Actor, bound *v1alpha1.Revision, failure condition.Readiness) error {
-	var again bool
-	c.setbacks.change(actor, func(s *setback) { again = s.rebuiltFor == actor.Generation })
-	if again {
-		return c.fail(ctx, actor, blameSnapshot(actor, bound, failure), nil)
+	if c.retries.of(actor).rebuiltFor == actor.Generation {
+		return c.fail(ctx, actor, StartFailed, blameSnapshot(actor, bound, failure), nil)
 	}
 	// The build may need the actor's place on its worker.
 	if _, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { status.Worker, status.WorkerUID = "", "" }); err != nil {
@@ -98,7 +89,7 @@ func (c *Controller) replaceGolden(ctx context.Context, actor *v1alpha1.Actor, b
 	if err := revision.Rebuild(ctx, c.Store, bound, failure.Message); err != nil {
 		return err
 	}
-	c.setbacks.change(actor, func(s *setback) { s.rebuiltFor = actor.Generation })
+	c.retries.of(actor).rebuiltFor = actor.Generation
 	c.queue.Add(store.KeyOf(actor))
 	return nil
 }

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sluice-dev/sluice/internal/crash"
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/fleet"
@@ -22,8 +22,8 @@ import (
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-// rest looks after an actor that has no sandbox.
-func (c *Controller) rest(ctx context.Context, actor *v1alpha1.Actor) error {
+// reconcileStopped looks after an actor that has no sandbox: one that is suspended or has failed.
+func (c *Controller) reconcileStopped(ctx context.Context, actor *v1alpha1.Actor, callers *wakeCall) error {
 	failed := actor.Status.Phase == v1alpha1.ActorFailed
 	if !failed && c.Fleet.Has(workerid.Actor(actor)) {
 		// It is not running, so this is a start whose wake was never stored.
@@ -31,58 +31,51 @@ func (c *Controller) rest(ctx context.Context, actor *v1alpha1.Actor) error {
 			return err
 		}
 	}
-	if ask := c.expected.of(actor); ask != nil && c.wakesEarly(actor) {
-		return c.wakeAhead(ctx, actor, ask)
-	}
 	switch {
-	case actor.Spec.State != v1alpha1.StateSuspended && interruptedByShutdown(actor):
+	case asleep(actor) && (callers != nil || wakeAnnotated(actor)):
+	case resumesByItself(actor) && !suspendWanted(actor):
 		if err := c.bulk.Acquire(ctx, 1); err != nil {
 			return err
 		}
 		defer c.bulk.Release(1)
-	case settled(actor):
+	case answered(actor):
 		if !lackedResolver(actor) || !c.retryDue(actor) {
 			return nil
 		}
 	case failed && actor.Status.Revision == "":
 		return c.keepPending(ctx, actor, nil, "starting over")
-	case actor.Spec.State == v1alpha1.StateSuspended:
+	case suspendWanted(actor):
 		_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
 			if failed {
 				refuseSuspend(status, actor.Generation)
 			} else {
-				asleep(status, actor, v1alpha1.ReasonRequested, 0)
+				enterSuspended(status, actor, v1alpha1.ReasonRequested, 0)
 			}
 		})
 		return err
 	}
-	return c.wake(ctx, actor, func() error { return nil })
-}
-
-func interruptedByShutdown(actor *v1alpha1.Actor) bool {
-	reason := condition.Get(actor.Status.Conditions, v1alpha1.ConditionSuspended).Reason
-	return actor.Status.Phase == v1alpha1.ActorSuspended && (reason == v1alpha1.ReasonShutdown || reason == v1alpha1.ReasonDrained)
+	return c.wake(ctx, actor, callers)
 }
 
 // start restores an actor from its last snapshot, or from the golden one.
-func (c *Controller) start(ctx context.Context, actor *v1alpha1.Actor) error {
+func (c *Controller) start(ctx context.Context, actor *v1alpha1.Actor, callers *wakeCall) error {
 	id := workerid.Actor(actor)
-	if actor.Spec.State == v1alpha1.StateSuspended {
+	if suspendWanted(actor) {
 		// Whatever an earlier try left never had its ingress opened, so the snapshot is still the actor's state.
 		if err := c.Fleet.Terminate(ctx, id); err != nil {
 			return err
 		}
 		c.unplace(id)
-		_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { asleep(status, actor, v1alpha1.ReasonRequested, 0) })
+		_, err := c.move(ctx, actor, StartWithdrawn, func(status *v1alpha1.ActorStatus) { enterSuspended(status, actor, v1alpha1.ReasonRequested, 0) })
 		return err
 	}
 	key := store.Beside(actor, v1alpha1.KindRevision, actor.Status.Revision)
 	bound := store.Get[*v1alpha1.Revision](c.Store, key)
 	if bound == nil {
-		return c.fail(ctx, actor, *missing(key), nil)
+		return c.fail(ctx, actor, StartFailed, *missing(key), nil)
 	}
 	if actor.Status.Snapshot == "" && bound.Spec.Inputs == orphans.UnknownInputs {
-		return c.fail(ctx, actor, condition.Readiness{
+		return c.fail(ctx, actor, StartFailed, condition.Readiness{
 			Reason: v1alpha1.ReasonRestoreFailed, Message: "the actor was recovered without its source, and has no snapshot to start from",
 		}, nil)
 	}
@@ -93,11 +86,11 @@ func (c *Controller) start(ctx context.Context, actor *v1alpha1.Actor) error {
 		return err
 	}
 	crash.At(crash.StartStored)
-	return c.activate(ctx, actor, bound, func() (*v1alpha1.Actor, error) { return actor, nil })
+	return c.activate(ctx, actor, bound, func() (*v1alpha1.Actor, error) { return actor, nil }, callers)
 }
 
 // activate restores an actor and stores the outcome. stored returns the actor once its phase is Starting.
-func (c *Controller) activate(ctx context.Context, actor *v1alpha1.Actor, bound *v1alpha1.Revision, stored func() (*v1alpha1.Actor, error)) error {
+func (c *Controller) activate(ctx context.Context, actor *v1alpha1.Actor, bound *v1alpha1.Revision, stored func() (*v1alpha1.Actor, error), callers *wakeCall) error {
 	restoring, abandon := context.WithCancel(ctx)
 	defer abandon()
 	go func() {
@@ -123,23 +116,21 @@ func (c *Controller) activate(ctx context.Context, actor *v1alpha1.Actor, bound 
 	var retry *fleet.RetryError
 	switch {
 	case err == nil && result.GetPhase() == workerv1.ActorStatus_RUNNING:
-		retract := c.Started(actor)
-		if err = c.markRunning(ctx, actor, result, timingOf(result.GetTiming(), time.Since(began))); err != nil {
-			retract()
-		}
-		return err
+		// The router opens its connections while the phase is stored.
+		callers.reply(true, nil)
+		return c.markRunning(ctx, actor, result, timingOf(result.GetTiming(), time.Since(began)))
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case err == nil && result.GetSnapshotUnusable() && actor.Status.Snapshot == "":
 		return c.replaceGolden(ctx, actor, bound, condition.OfStatus(result))
 	case err == nil:
-		return c.fail(ctx, actor, blameSnapshot(actor, bound, condition.OfStatus(result)), result.ExitCode)
-	case status.Code(err) == codes.Unavailable:
+		return c.fail(ctx, actor, StartFailed, blameSnapshot(actor, bound, condition.OfStatus(result)), result.ExitCode)
+	case failure.Is(err, codes.Unavailable):
 		return errors.Join(err, c.progress(ctx, actor, condition.OfError(v1alpha1.ReasonWorkerUnavailable, err)))
-	case errors.As(err, &retry), status.Code(err) == codes.AlreadyExists, status.Code(err) == codes.ResourceExhausted:
+	case errors.As(err, &retry), failure.Retryable(err), failure.Is(err, codes.AlreadyExists), failure.Is(err, codes.ResourceExhausted):
 		return errors.Join(err, c.progress(ctx, actor, condition.Preparing("trying again: "+err.Error())))
 	}
-	return c.fail(ctx, actor, blameSnapshot(actor, bound, condition.OfError(v1alpha1.ReasonRestoreFailed, err)), nil)
+	return c.fail(ctx, actor, StartFailed, blameSnapshot(actor, bound, condition.OfError(v1alpha1.ReasonRestoreFailed, err)), nil)
 }
 
 func (c *Controller) restore(ctx context.Context, actor *v1alpha1.Actor, bound *v1alpha1.Revision, progress func(*workerv1.ActorStatus)) (*workerv1.ActorStatus, error) {
@@ -166,15 +157,15 @@ func (c *Controller) progress(ctx context.Context, actor *v1alpha1.Actor, readin
 }
 
 // blameSnapshot says which snapshot could not be restored.
-func blameSnapshot(actor *v1alpha1.Actor, bound *v1alpha1.Revision, failure condition.Readiness) condition.Readiness {
+func blameSnapshot(actor *v1alpha1.Actor, bound *v1alpha1.Revision, readiness condition.Readiness) condition.Readiness {
 	switch {
-	case failure.Reason != v1alpha1.ReasonRestoreFailed:
+	case readiness.Reason != v1alpha1.ReasonRestoreFailed:
 	case actor.Status.Snapshot == "":
-		failure.Message = fmt.Sprintf("the golden snapshot of revision %s could not be restored: %s", bound.Name, failure.Message)
+		readiness.Message = fmt.Sprintf("the golden snapshot of revision %s could not be restored: %s", bound.Name, readiness.Message)
 	default:
-		failure.Message = fmt.Sprintf("the actor's snapshot %s could not be restored, and is kept: %s", actor.Status.Snapshot, failure.Message)
+		readiness.Message = fmt.Sprintf("the actor's snapshot %s could not be restored, and is kept: %s", actor.Status.Snapshot, readiness.Message)
 	}
-	return failure
+	return readiness
 }
 
 // timingOf adds, to the worker's steps, what else the call took: the policy, the wire, and the check of the policy after.
@@ -189,7 +180,7 @@ func timingOf(timing *workerv1.Timing, whole time.Duration) *v1alpha1.Activation
 }
 
 func (c *Controller) markRunning(ctx context.Context, actor *v1alpha1.Actor, result *workerv1.ActorStatus, timing *v1alpha1.ActivationTiming) error {
-	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+	_, err := c.move(ctx, actor, Started, func(status *v1alpha1.ActorStatus) {
 		enter(status, actor.Generation, v1alpha1.ActorRunning, readinessOf(result))
 		acknowledge(status, actor.Generation)
 		status.Worker = cmp.Or(c.WorkerName, status.Worker)
@@ -201,14 +192,14 @@ func (c *Controller) markRunning(ctx context.Context, actor *v1alpha1.Actor, res
 		return err
 	}
 	if !result.GetUnready() {
-		c.setbacks.forget(actor)
+		c.retries.forget(actor)
 	}
-	c.Store.Record(actor, corev1.EventTypeNormal, "Started", "restored from "+origin(actor))
+	c.Store.Record(actor, corev1.EventTypeNormal, "Started", "restored from "+startingPoint(actor))
 	return nil
 }
 
-// origin names the snapshot that an actor starts from.
-func origin(actor *v1alpha1.Actor) string {
+// startingPoint names the snapshot that an actor starts from.
+func startingPoint(actor *v1alpha1.Actor) string {
 	if actor.Status.Snapshot == "" {
 		return "the golden snapshot"
 	}
@@ -216,17 +207,17 @@ func origin(actor *v1alpha1.Actor) string {
 }
 
 // fail records that an actor has no sandbox. It answers the present generation, so nothing is tried until the next.
-func (c *Controller) fail(ctx context.Context, actor *v1alpha1.Actor, failure condition.Readiness, exitCode *int32) error {
-	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
-		enter(status, actor.Generation, v1alpha1.ActorFailed, failure)
+func (c *Controller) fail(ctx context.Context, actor *v1alpha1.Actor, why Cause, readiness condition.Readiness, exitCode *int32) error {
+	_, err := c.move(ctx, actor, why, func(status *v1alpha1.ActorStatus) {
+		enter(status, actor.Generation, v1alpha1.ActorFailed, readiness)
 		acknowledge(status, actor.Generation)
 		status.Worker, status.WorkerUID, status.ExitCode, status.PendingSnapshot = "", "", exitCode, nil
-		if actor.Spec.State == v1alpha1.StateSuspended {
+		if suspendWanted(actor) {
 			refuseSuspend(status, actor.Generation)
 		}
 	})
 	if err == nil {
-		c.Store.Record(actor, corev1.EventTypeWarning, failure.Reason, failure.Message)
+		c.Store.Record(actor, corev1.EventTypeWarning, readiness.Reason, readiness.Message)
 	}
 	return err
 }

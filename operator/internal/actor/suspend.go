@@ -34,8 +34,8 @@ var suspendMessages = map[string]string{
 	v1alpha1.ReasonDrained:   "its worker is stopping, and the actor resumes on another",
 }
 
-// tend looks after an actor that was running when last heard of.
-func (c *Controller) tend(ctx context.Context, actor *v1alpha1.Actor) error {
+// reconcileRunning looks after an actor that was running when last heard of.
+func (c *Controller) reconcileRunning(ctx context.Context, actor *v1alpha1.Actor) error {
 	id := workerid.Actor(actor)
 	if last := c.Fleet.Status(id); last.GetPhase() != workerv1.ActorStatus_RUNNING {
 		var err error
@@ -54,8 +54,8 @@ func (c *Controller) tend(ctx context.Context, actor *v1alpha1.Actor) error {
 	if err := c.showReadiness(ctx, actor); err != nil {
 		return err
 	}
-	if !settled(actor) {
-		if actor.Spec.State == v1alpha1.StateSuspended {
+	if !answered(actor) {
+		if suspendWanted(actor) {
 			return c.suspend(ctx, actor, v1alpha1.ReasonRequested)
 		}
 		if _, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { acknowledge(status, actor.Generation) }); err != nil {
@@ -69,7 +69,7 @@ func (c *Controller) tend(ctx context.Context, actor *v1alpha1.Actor) error {
 		return c.suspend(ctx, actor, v1alpha1.ReasonIdle)
 	}
 	if c.Pools != nil && c.Pools.Draining(id) {
-		return c.vacate(ctx, actor)
+		return c.suspendForDrain(ctx, actor)
 	}
 	return nil
 }
@@ -95,18 +95,18 @@ func (c *Controller) markDead(ctx context.Context, actor *v1alpha1.Actor, last *
 		return err
 	} else if later := c.laterSnapshot(ctx, actor); later != "" {
 		failure.Message = fmt.Sprintf("the store is older than the actor's snapshot %s: `sluice recover` returns the actor to that", later)
-		return c.fail(ctx, actor, failure, nil)
-	} else if actor.Spec.State != v1alpha1.StateSuspended {
+		return c.fail(ctx, actor, SandboxEnded, failure, nil)
+	} else if !suspendWanted(actor) {
 		// One that was to be suspended fails instead, or its caller would believe that its memory was kept.
 		return c.rollBack(ctx, actor)
 	}
-	failure.Message += fmt.Sprintf("\n`sluice resume %s` returns it to %s.", actor.Name, origin(actor))
-	return c.fail(ctx, actor, failure, exitCode)
+	failure.Message += fmt.Sprintf("\n`sluice resume %s` returns it to %s.", actor.Name, startingPoint(actor))
+	return c.fail(ctx, actor, SandboxEnded, failure, exitCode)
 }
 
 // suspend records the intent, and carries it out.
 func (c *Controller) suspend(ctx context.Context, actor *v1alpha1.Actor, reason string) error {
-	actor, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+	actor, err := c.move(ctx, actor, SuspendBegan, func(status *v1alpha1.ActorStatus) {
 		status.PendingSnapshot = &v1alpha1.PendingSnapshot{Name: workerid.NewSnapshot(), Reason: reason}
 		enter(status, actor.Generation, v1alpha1.ActorSuspending, condition.Readiness{Reason: v1alpha1.ReasonSuspending, Message: "taking a snapshot"})
 	})
@@ -171,22 +171,22 @@ func (c *Controller) published(ctx context.Context, snapshot string) (bool, erro
 func (c *Controller) markSuspended(ctx context.Context, actor *v1alpha1.Actor, execProcesses uint32) error {
 	c.Fleet.Leave(workerid.Actor(actor))
 	pending := *actor.Status.PendingSnapshot
-	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+	_, err := c.move(ctx, actor, SnapshotTaken, func(status *v1alpha1.ActorStatus) {
 		status.Snapshot, status.PendingSnapshot = pending.Name, nil
-		asleep(status, actor, pending.Reason, int32(execProcesses))
+		enterSuspended(status, actor, pending.Reason, int32(execProcesses))
 	})
 	if err != nil {
 		return err
 	}
-	c.setbacks.forget(actor)
+	c.retries.forget(actor)
 	crash.At(crash.SuspendedStored)
 	c.Store.Record(actor, corev1.EventTypeNormal, v1alpha1.ReasonSuspended, suspendMessages[pending.Reason])
 	return nil
 }
 
-// asleep sets the status of a suspended actor, and answers its generation if that asks for a suspend.
-func asleep(status *v1alpha1.ActorStatus, actor *v1alpha1.Actor, reason string, execProcesses int32) {
-	if actor.Spec.State == v1alpha1.StateSuspended {
+// enterSuspended sets the status of a suspended actor, and answers its generation if that asks for a suspend.
+func enterSuspended(status *v1alpha1.ActorStatus, actor *v1alpha1.Actor, reason string, execProcesses int32) {
+	if suspendWanted(actor) {
 		reason = v1alpha1.ReasonRequested
 		status.LastSuspend = &v1alpha1.SuspendOutcome{Generation: actor.Generation, ExecProcesses: execProcesses}
 		status.ObservedGeneration = actor.Generation
@@ -204,19 +204,16 @@ func (c *Controller) undoSuspend(ctx context.Context, actor *v1alpha1.Actor, ref
 	message := "no snapshot could be taken, and the actor is still running: " + status.Convert(refusal).Message()
 	reason, delay := v1alpha1.ReasonSuspendFailed, idleRetry
 	if cause := condition.OfError("", refusal).Reason; cause == v1alpha1.ReasonSnapshotStoreUnavailable {
-		c.setbacks.change(actor, func(s *setback) {
-			s.postpone()
-			reason, delay = cause, s.delay
-		})
+		reason, delay = cause, c.retries.of(actor).fault.postpone(faultBackoff)
 	}
-	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+	_, err := c.move(ctx, actor, SuspendUndone, func(status *v1alpha1.ActorStatus) {
 		status.PendingSnapshot = nil
-		c.awake(status, actor)
+		c.enterRunning(status, actor)
 		if harmless {
 			return
 		}
 		condition.Set(&status.Conditions, actor.Generation, v1alpha1.ConditionSuspended, false, reason, message)
-		if actor.Spec.State == v1alpha1.StateSuspended {
+		if suspendWanted(actor) {
 			status.LastSuspend = &v1alpha1.SuspendOutcome{Generation: actor.Generation, Error: message}
 			acknowledge(status, actor.Generation)
 		}
@@ -241,7 +238,7 @@ func (c *Controller) SuspendAll(ctx context.Context) error {
 	for i, obj := range actors {
 		if actor := obj.(*v1alpha1.Actor); c.Fleet.Has(workerid.Actor(actor)) {
 			running.Go(func() {
-				if err := c.putAway(ctx, actor); err != nil {
+				if err := c.suspendForShutdown(ctx, actor); err != nil {
 					errs[i] = fmt.Errorf("suspend %s in namespace %s: %w", store.KeyOf(actor), actor.Namespace, err)
 				}
 			})
@@ -251,7 +248,7 @@ func (c *Controller) SuspendAll(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-func (c *Controller) putAway(ctx context.Context, actor *v1alpha1.Actor) error {
+func (c *Controller) suspendForShutdown(ctx context.Context, actor *v1alpha1.Actor) error {
 	if err := c.bulk.Acquire(ctx, 1); err != nil {
 		return err
 	}

@@ -2,40 +2,75 @@ package actor
 
 import (
 	"context"
-	"errors"
 	"sync"
-
-	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/await"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
-var errOvertaken = errors.New("the actor's spec changed while it was being woken")
-
-// expectations are the requests to run that are being stored, by the very object that each was made against.
-type expectations struct{ asks sync.Map }
-
-func (e *expectations) of(actor *v1alpha1.Actor) (ask func() error) {
-	found, _ := e.asks.Load(actor)
-	ask, _ = found.(func() error)
-	return ask
+// wakeCall stands for all the callers in this process that ask for one actor before its next reconcile.
+type wakeCall struct {
+	once sync.Once
+	// done is closed once started and err are set.
+	done    chan struct{}
+	started bool
+	err     error
 }
 
-// Expect is Requester.Expect.
-func (c *Controller) Expect(seen *v1alpha1.Actor, ask func() error) (forget func()) {
-	c.expected.asks.Store(seen, ask)
-	c.queue.Add(store.KeyOf(seen))
-	return func() { c.expected.asks.Delete(seen) }
+// reply releases the callers. Only the first reply counts, and a nil wakeCall has no callers.
+func (w *wakeCall) reply(started bool, err error) {
+	if w != nil {
+		w.once.Do(func() {
+			w.started, w.err = started, err
+			close(w.done)
+		})
+	}
+}
+
+// askToWake returns once the actor's sandbox runs, or its next reconcile has ended without one. The request itself is
+// not stored, since that write would delay the restore: the phase Starting is what outlasts a crash.
+func (c *Controller) askToWake(ctx context.Context, key store.Key) (started bool, err error) {
+	shared, _ := c.wakeCalls.LoadOrStore(key, &wakeCall{done: make(chan struct{})})
+	call := shared.(*wakeCall)
+	c.queue.Add(key)
+	select {
+	case <-call.done:
+		return call.started, call.err
+	case <-c.stopped:
+		return false, await.ErrStopped
+	case <-ctx.Done():
+		return false, ctx.Err()
+	}
+}
+
+// takeWakeCall returns nil if nobody in this process waits for the actor.
+func (c *Controller) takeWakeCall(key store.Key) *wakeCall {
+	shared, _ := c.wakeCalls.LoadAndDelete(key)
+	call, _ := shared.(*wakeCall)
+	return call
+}
+
+// wakeAnnotated reports whether a caller in another process has asked for the actor.
+func wakeAnnotated(actor *v1alpha1.Actor) bool {
+	_, asked := actor.Annotations[v1alpha1.WakeAnnotation]
+	return asked
+}
+
+// updateMetadata adds the finalizer, and removes a request for a wake that has been carried out.
+func updateMetadata(actor *v1alpha1.Actor) {
+	store.Hold(actor)
+	if actor.Status.Phase != v1alpha1.ActorSuspended {
+		delete(actor.Annotations, v1alpha1.WakeAnnotation)
+	}
 }
 
 // wakesEarly reports whether an actor can be restored while its wake is being stored. On a cluster its worker must be
 // stored first. Either way, no caller is let in before all is stored, and a failed write ends the restore.
-func (c *Controller) wakesEarly(actor *v1alpha1.Actor) bool {
-	bound := c.revisionOf(actor)
+func (c *Controller) wakesEarly(actor *v1alpha1.Actor, bound *v1alpha1.Revision) bool {
 	return c.Pools == nil && actor.Status.Phase == v1alpha1.ActorSuspended && bound != nil && !revision.Rebuilding(bound)
 }
 
@@ -43,40 +78,20 @@ func (c *Controller) revisionOf(actor *v1alpha1.Actor) *v1alpha1.Revision {
 	return store.Get[*v1alpha1.Revision](c.Store, store.Beside(actor, v1alpha1.KindRevision, actor.Status.Revision))
 }
 
-// wakeAhead answers the generation that ask is about to store.
-func (c *Controller) wakeAhead(ctx context.Context, seen *v1alpha1.Actor, ask func() error) error {
-	next := seen.DeepCopy()
-	want(&next.Spec, v1alpha1.StateRunning)
-	next.Generation++
-	return c.wake(ctx, next, func() error {
-		if err := ask(); err != nil {
-			return err
-		}
-		latest, err := store.Latest(c.Store, seen)
-		if err == nil && (latest.Generation != next.Generation || !equality.Semantic.DeepEqual(latest.Spec, next.Spec)) {
-			return errOvertaken
-		}
-		return err
-	})
-}
-
-// wake stores that an actor is starting, and starts it. asked returns once the stored spec is the actor's.
-func (c *Controller) wake(ctx context.Context, actor *v1alpha1.Actor, asked func() error) error {
+// wake stores that an actor is starting, and starts it.
+func (c *Controller) wake(ctx context.Context, actor *v1alpha1.Actor, callers *wakeCall) error {
 	stored := sync.OnceValues(func() (*v1alpha1.Actor, error) {
-		if err := asked(); err != nil {
-			return nil, err
-		}
 		defer crash.At(crash.StartStored)
-		return c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+		return c.move(ctx, actor, Woken, func(status *v1alpha1.ActorStatus) {
 			enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("restoring"))
 		})
 	})
-	if bound := c.revisionOf(actor); bound != nil && c.wakesEarly(actor) {
-		return c.activate(ctx, actor, bound, stored)
+	if bound := c.revisionOf(actor); c.wakesEarly(actor, bound) {
+		return c.activate(ctx, actor, bound, stored, callers)
 	}
 	starting, err := stored()
 	if err != nil {
 		return err
 	}
-	return c.start(ctx, starting)
+	return c.start(ctx, starting, callers)
 }

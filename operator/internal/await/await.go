@@ -3,16 +3,17 @@ package await
 
 import (
 	"context"
-	"errors"
 	"sync"
 
+	"google.golang.org/grpc/codes"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
 // ErrStopped ends every wait when the operator stops.
-var ErrStopped = errors.New("the daemon is shutting down")
+var ErrStopped error = failure.New(codes.Unavailable, "the daemon is shutting down")
 
 // Hub wakes only those who wait for the object that changed.
 type Hub struct {

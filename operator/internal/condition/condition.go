@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/internal/printable"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
@@ -78,10 +79,14 @@ func OfStatus(actor *workerv1.ActorStatus) Readiness {
 	return Readiness{Reason: cmp.Or(actor.GetReason(), v1alpha1.ReasonSandboxFailed), Message: actor.GetMessage()}
 }
 
-// OfError returns the readiness after a call to the worker failed. reason serves unless the worker was out of reach
-// or full, or the snapshot store was unavailable.
+// OfError returns the readiness after a call to the worker failed. reason serves unless the failure has its own, the
+// worker was out of reach or full, or the snapshot store was unavailable.
 func OfError(reason string, err error) Readiness {
-	switch status.Code(err) {
+	if err == nil {
+		return Readiness{Reason: reason}
+	}
+	failed := failure.From(err)
+	switch failed.Code {
 	case codes.Unavailable:
 		reason = v1alpha1.ReasonWorkerUnavailable
 	case codes.ResourceExhausted:
@@ -92,7 +97,7 @@ func OfError(reason string, err error) Readiness {
 			reason = v1alpha1.ReasonSnapshotStoreUnavailable
 		}
 	}
-	return Readiness{Reason: reason, Message: status.Convert(err).Message()}
+	return Readiness{Reason: cmp.Or(failed.Reason, reason), Message: failed.Text()}
 }
 
 // Of reads back what Write wrote.

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/grpc/codes"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/sluice-dev/sluice/internal/failure"
@@ -62,8 +63,6 @@ type Router struct {
 	suffix   string
 	proxy    *proxy
 	inFlight *inFlight
-	// waiting counts the requests that wait for an actor to start.
-	waiting  *inFlight
 	requests *prometheus.CounterVec
 }
 
@@ -77,7 +76,6 @@ func New(config Config) (*Router, error) {
 		suffix:   "." + strings.ToLower(strings.Trim(config.Domain, ".")),
 		proxy:    newProxy(config.WorkerOf, config.Log),
 		inFlight: newInFlight(),
-		waiting:  newInFlight(),
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "sluice_router_requests_total",
 			Help: "Requests that an actor answered (Proxied), or that the router answered itself, by reason.",
@@ -89,10 +87,20 @@ func New(config Config) (*Router, error) {
 // Close drops the pooled connections.
 func (r *Router) Close() { r.proxy.closeIdle() }
 
-// refusal is an answer of the router's own.
-type refusal struct {
-	status          int
-	reason, message string
+// refusal returns an answer of the router's own.
+func refusal(code codes.Code, reason, format string, args ...any) *failure.Error {
+	refused := failure.New(code, format, args...)
+	refused.Reason = reason
+	return refused
+}
+
+// statuses has the HTTP status of a refusal. That of any other code is 503.
+var statuses = map[codes.Code]int{
+	codes.Unauthenticated:  http.StatusUnauthorized,
+	codes.PermissionDenied: http.StatusForbidden,
+	codes.NotFound:         http.StatusNotFound,
+	codes.Canceled:         http.StatusRequestTimeout,
+	codes.Internal:         http.StatusBadGateway,
 }
 
 func (r *Router) ServeHTTP(w http.ResponseWriter, req *http.Request) {
@@ -101,31 +109,36 @@ func (r *Router) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		r.requests.WithLabelValues("Proxied").Inc()
 		return
 	}
-	r.requests.WithLabelValues(refused.reason).Inc()
-	w.Header().Set(reasonHeader, refused.reason)
-	if refused.status == http.StatusUnauthorized {
+	r.requests.WithLabelValues(refused.Reason).Inc()
+	w.Header().Set(reasonHeader, refused.Reason)
+	if refused.Code == codes.Unauthenticated {
 		w.Header().Set("WWW-Authenticate", `Bearer realm="sluice"`)
 	}
-	http.Error(w, printable.Text(fmt.Sprintf("sluice: %s: %s", refused.reason, refused.message)), refused.status)
+	http.Error(w, printable.Text(fmt.Sprintf("sluice: %s: %s", refused.Reason, refused.Text())), cmp.Or(statuses[refused.Code], http.StatusServiceUnavailable))
 }
 
-func (r *Router) route(w http.ResponseWriter, original *http.Request) *refusal {
+func (r *Router) route(w http.ResponseWriter, original *http.Request) *failure.Error {
 	req, token := r.takeToken(original)
 	// Hashing first keeps the token's length secret too.
 	if got, want := sha256.Sum256([]byte(token)), sha256.Sum256([]byte(r.Token)); r.Token != "" && subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
-		return &refusal{http.StatusUnauthorized, "Unauthorized", "send the router's token as `" + tokenHeader + ": Bearer TOKEN`"}
+		return refusal(codes.Unauthenticated, "Unauthorized", "send the router's token as `%s: Bearer TOKEN`", tokenHeader)
 	}
 	key, ok := r.actorOf(req.Host)
 	if !ok {
-		return &refusal{http.StatusNotFound, "UnknownHost", fmt.Sprintf("%q names no actor: send `Host: NAME.NAMESPACE%s`", req.Host, r.suffix)}
+		return refusal(codes.NotFound, "UnknownHost", "%q names no actor: send `Host: NAME.NAMESPACE%s`", req.Host, r.suffix)
 	}
 	if refused := r.admit(req, token, key); refused != nil {
 		return refused
 	}
 	waiting, cancel := context.WithTimeout(req.Context(), wakeTimeout)
 	defer cancel()
+	retract, err := r.beginWake(waiting, key)
+	if err != nil {
+		return r.unavailable(key, err)
+	}
+	defer retract()
 	for {
-		target, err := r.wake(waiting, key)
+		target, err := r.Actors.WakeToServe(waiting, key)
 		if err != nil {
 			return r.unavailable(key, err)
 		}
@@ -143,12 +156,31 @@ func (r *Router) route(w http.ResponseWriter, original *http.Request) *refusal {
 	}
 }
 
+// beginWake wakes an actor that is asleep. Where it hears that the sandbox runs, it opens the request's connection while
+// the actor's phase is stored. retract closes that connection if it was not used.
+func (r *Router) beginWake(ctx context.Context, key store.Key) (retract func(), err error) {
+	retract = func() {}
+	target := store.Get[*v1alpha1.Actor](r.Actors.Store, key)
+	if target == nil {
+		return retract, nil
+	}
+	started, err := r.Actors.BeginWake(ctx, target)
+	if started {
+		if port := r.portOf(target); port != 0 {
+			running := *target
+			running.Status.Activations++
+			retract = r.proxy.dialer.dialAhead(address(&running, port))
+		}
+	}
+	return retract, err
+}
+
 // forward sends a request to a running actor. closed means that its ingress was shut and the request is untouched.
-func (r *Router) forward(w http.ResponseWriter, req *http.Request, target *v1alpha1.Actor) (refused *refusal, closed bool) {
+func (r *Router) forward(w http.ResponseWriter, req *http.Request, target *v1alpha1.Actor) (refused *failure.Error, closed bool) {
 	key := store.KeyOf(target)
 	port := r.portOf(target)
 	if port == 0 {
-		return &refusal{http.StatusBadGateway, "NoPort", fmt.Sprintf("%s has no port: set `port` in its template, and create it anew", key)}, false
+		return refusal(codes.Internal, "NoPort", "%s has no port: set `port` in its template, and create it anew", key), false
 	}
 	// Counted before the status is read again, and a suspend stores its phase before it drains: one sees the other.
 	defer r.inFlight.enter(target.UID)()
@@ -160,9 +192,9 @@ func (r *Router) forward(w http.ResponseWriter, req *http.Request, target *v1alp
 		return nil, true
 	case errors.Is(err, errCallerStalled):
 		w.Header().Set("Connection", "close")
-		return &refusal{http.StatusRequestTimeout, "CallerStalled", err.Error()}, false
+		return refusal(codes.Canceled, "CallerStalled", "%w", err), false
 	case err != nil:
-		return &refusal{http.StatusBadGateway, "NoAnswer", fmt.Sprintf("%s gave no answer on port %d: %v", key, port, err)}, false
+		return refusal(codes.Internal, "NoAnswer", "%s gave no answer on port %d: %w", key, port, err), false
 	}
 	return nil, false
 }
@@ -188,20 +220,20 @@ func (r *Router) revisionOf(target *v1alpha1.Actor) *v1alpha1.Revision {
 	return store.Get[*v1alpha1.Revision](r.Actors.Store, store.Beside(target, v1alpha1.KindRevision, target.Status.Revision))
 }
 
-func (r *Router) unavailable(key store.Key, err error) *refusal {
+func (r *Router) unavailable(key store.Key, err error) *failure.Error {
 	var notReady *failure.Error
 	switch {
-	case apierrors.IsNotFound(err):
-		return &refusal{http.StatusNotFound, "NotFound", err.Error()}
+	case apierrors.IsNotFound(err), failure.Is(err, codes.NotFound):
+		return refusal(codes.NotFound, "NotFound", "%w", err)
 	case errors.As(err, &notReady) && notReady.Reason != "":
-		return &refusal{http.StatusServiceUnavailable, notReady.Reason, fmt.Sprintf("%s is not ready: %s", key, notReady.Message)}
+		return refusal(codes.Unavailable, notReady.Reason, "%s is not ready: %s", key, notReady.Text())
 	case errors.Is(err, await.ErrStopped):
-		return &refusal{http.StatusServiceUnavailable, "ShuttingDown", err.Error()}
+		return refusal(codes.Unavailable, "ShuttingDown", "%w", err)
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
 		readiness := condition.Of(v1alpha1.ConditionsOf(r.Actors.Store.Get(key)))
-		return &refusal{http.StatusServiceUnavailable, "WakeTimeout", fmt.Sprintf("%s was not ready in time: %s: %s", key, readiness.Reason, readiness.Message)}
+		return refusal(codes.Unavailable, "WakeTimeout", "%s was not ready in time: %s: %s", key, readiness.Reason, readiness.Message)
 	}
-	return &refusal{http.StatusServiceUnavailable, "WakeFailed", fmt.Sprintf("%s could not be woken: %v", key, err)}
+	return refusal(codes.Unavailable, "WakeFailed", "%s could not be woken: %w", key, err)
 }
 
 // takeToken returns the request without the caller's bearer token, and that token.
@@ -222,7 +254,7 @@ func (r *Router) takeToken(req *http.Request) (*http.Request, string) {
 	return req, strings.TrimSpace(token)
 }
 
-func (r *Router) admit(req *http.Request, token string, key store.Key) *refusal {
+func (r *Router) admit(req *http.Request, token string, key store.Key) *failure.Error {
 	if r.Admit == nil {
 		return nil
 	}
@@ -230,11 +262,11 @@ func (r *Router) admit(req *http.Request, token string, key store.Key) *refusal 
 	case err == nil:
 		return nil
 	case apierrors.IsUnauthorized(err):
-		return &refusal{http.StatusUnauthorized, "Unauthorized", err.Error()}
+		return refusal(codes.Unauthenticated, "Unauthorized", "%w", err)
 	case apierrors.IsForbidden(err):
-		return &refusal{http.StatusForbidden, "Forbidden", err.Error()}
+		return refusal(codes.PermissionDenied, "Forbidden", "%w", err)
 	default:
-		return &refusal{http.StatusServiceUnavailable, "ReviewFailed", err.Error()}
+		return refusal(codes.Unavailable, "ReviewFailed", "%w", err)
 	}
 }
 

@@ -17,6 +17,7 @@ type NewStore func(testing.TB) store.Store
 
 // Run runs every test, each on a store of its own and under its function's name.
 func Run(t *testing.T, newStore NewStore) {
+	t.Run("Moves", func(t *testing.T) { runMoves(t, newStore) })
 	for group, tests := range map[string][]func(*world){
 		"Grants": grantTests, "Pushes": pushTests, "Revisions": revisionTests, "Actors": actorTests,
 		"Recovery": recoveryTests, "Router": routerTests, "Control": controlTests, "Jobs": jobTests, "Spares": spareTests,

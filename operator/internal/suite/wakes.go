@@ -6,14 +6,19 @@ import (
 	"net/http"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/actor"
+	"github.com/sluice-dev/sluice/operator/internal/await"
 	"github.com/sluice-dev/sluice/operator/internal/standin"
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
 var wakeTests = []func(*world){
 	wakeThatCannotBeStoredIsUndone,
-	wakeThatIsOvertakenIsUndone,
+	suspendThatOvertakesAWakeIsCarriedOut,
 	requestIsHeldUntilItsActorIsStoredAsRunning,
+	wakesLeaveTheSpecAlone,
+	wakeFromAnotherProcessOutlastsTheOperator,
+	wokenActorRunsLikeAnyOther,
 }
 
 // slowStore holds the writes of actors that match until they are given an outcome. nil lets one through.
@@ -68,10 +73,10 @@ func (w *world) heldWake(matches func(*v1alpha1.Actor) bool) (outcomes chan<- er
 	return slow.outcomes, answers
 }
 
-func asksToRun(actor *v1alpha1.Actor) bool { return actor.Spec.State == v1alpha1.StateRunning }
+func isStarting(actor *v1alpha1.Actor) bool { return actor.Status.Phase == v1alpha1.ActorStarting }
 
 func wakeThatCannotBeStoredIsUndone(w *world) {
-	outcomes, answered := w.heldWake(asksToRun)
+	outcomes, answered := w.heldWake(isStarting)
 	outcomes <- errors.New("no space left on device")
 	got := <-answered
 	w.Equal(http.StatusServiceUnavailable, got.status)
@@ -83,14 +88,14 @@ func wakeThatCannotBeStoredIsUndone(w *world) {
 	w.count("a1", 2)
 }
 
-func wakeThatIsOvertakenIsUndone(w *world) {
-	outcomes, answered := w.heldWake(asksToRun)
+func suspendThatOvertakesAWakeIsCarriedOut(w *world) {
+	outcomes, answered := w.heldWake(isStarting)
 	restores := w.worker.Calls(standin.Restore)
 	_, err := store.Mutate(w.ctx, w.store, w.actor("a1"), func(actor *v1alpha1.Actor) { actor.Spec.Attempt++ })
 	w.NoError(err)
 	close(outcomes)
 	w.Equal(answer{http.StatusOK, "a1 2"}, <-answered)
-	w.Equal(restores+1, w.worker.Calls(standin.Restore), "the first restore answered a spec that was never stored")
+	w.Equal(restores+1, w.worker.Calls(standin.Restore), "the actor is suspended as asked, and woken again for its caller")
 }
 
 func requestIsHeldUntilItsActorIsStoredAsRunning(w *world) {
@@ -100,4 +105,73 @@ func requestIsHeldUntilItsActorIsStoredAsRunning(w *world) {
 	outcomes <- errors.New("no space left on device")
 	close(outcomes)
 	w.Equal(answer{http.StatusOK, "a1 2"}, <-answered)
+}
+
+// createdSuspended is the manifest of a1.
+var createdSuspended = document(v1alpha1.KindActor, "a1", "spec: {sourceRef: {kind: SandboxTemplate, name: coder}, state: Suspended}")
+
+func (w *world) withSuspended() {
+	w.withCoder()
+	w.apply(createdSuspended)
+	w.awaitPhase("a1", v1alpha1.ActorSuspended)
+}
+
+// wakeThroughTheStore wakes a1 as a cluster's router does.
+func (w *world) wakeThroughTheStore() error {
+	hub := await.NewHub()
+	defer w.store.Watch(hub.Notify)()
+	_, err := actor.Requester{Store: w.store, Hub: hub}.WakeToServe(w.ctx, w.key("actor/a1"))
+	return err
+}
+
+func wakesLeaveTheSpecAlone(w *world) {
+	w.withSuspended()
+	created := w.actor("a1")
+	w.count("a1", 1)
+	w.worker.SetIdle("a1", true)
+	w.await("actor/a1", v1alpha1.ConditionSuspended, v1alpha1.ReasonIdle)
+	w.NoError(w.wakeThroughTheStore())
+	w.eventually("the request for the wake is removed", func() bool { return len(w.actor("a1").Annotations) == 0 })
+	w.apply(createdSuspended)
+	w.count("a1", 2)
+	woken := w.actor("a1")
+	w.Equal(created.Spec, woken.Spec)
+	w.Equal(created.Generation, woken.Generation)
+	w.EqualValues(2, woken.Status.Activations, "the unchanged manifest suspended nothing")
+
+	w.suspend("a1")
+	w.Nil(w.worker.Sandbox("a1"))
+	w.count("a1", 3)
+	w.editSpec(func(spec *v1alpha1.ActorSpec) { spec.Attempt++ })
+	w.await("actor/a1", v1alpha1.ConditionSuspended, v1alpha1.ReasonRequested)
+}
+
+func wakeFromAnotherProcessOutlastsTheOperator(w *world) {
+	w.withSuspended()
+	w.stop()
+	var waits []func()
+	for range 5 {
+		waits = append(waits, w.background(w.wakeThroughTheStore))
+	}
+	w.eventually("the wake is stored", func() bool { return w.actor("a1").Annotations[v1alpha1.WakeAnnotation] != "" })
+	w.start()
+	for _, wait := range waits {
+		wait()
+	}
+	w.Equal(1, w.worker.Calls(standin.Restore))
+}
+
+// Its spec still says Suspended, which must not keep it from coming back.
+func wokenActorRunsLikeAnyOther(w *world) {
+	w.withSuspended()
+	w.count("a1", 1)
+	w.NoError(w.operator.Load().Shutdown(w.ctx))
+	w.start()
+	w.ready("actor/a1")
+	w.count("a1", 2)
+
+	w.worker.Reboot()
+	w.await("actor/a1", v1alpha1.ConditionWorkerLost, v1alpha1.ReasonRolledBack)
+	w.ready("actor/a1")
+	w.EqualValues(1, w.actor("a1").Generation)
 }

@@ -8,7 +8,7 @@ kind: ClusterRole
 metadata:
   name: sluice-router
 rules:
-  # It writes to an actor in order to wake it.
+  # It wakes an actor by setting the annotation sluice.dev/wake.
   - apiGroups: [sluice.dev]
     resources: [actors]
     verbs: [list, watch, patch]

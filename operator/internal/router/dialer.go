@@ -5,29 +5,7 @@ import (
 	"net"
 	"sync"
 	"time"
-
-	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/store"
 )
-
-// wake is Actors.WakeToServe, which lets Started know that a request is waiting.
-func (r *Router) wake(ctx context.Context, key store.Key) (*v1alpha1.Actor, error) {
-	if target := store.Get[*v1alpha1.Actor](r.Actors.Store, key); target != nil && target.Status.Phase != v1alpha1.ActorRunning {
-		defer r.waiting.enter(target.UID)()
-	}
-	return r.Actors.WakeToServe(ctx, key)
-}
-
-// Started is actor.Config.Started. It opens a connection for a waiting request while the actor's phase is stored.
-func (r *Router) Started(target *v1alpha1.Actor) (retract func()) {
-	port := r.portOf(target)
-	if port == 0 || r.waiting.of(target.UID) == nil {
-		return func() {}
-	}
-	running := *target
-	running.Status.Activations++
-	return r.proxy.dialer.dialAhead(address(&running, port))
-}
 
 // dialer opens connections to actors, some before they are asked for.
 type dialer struct {
