@@ -3,161 +3,90 @@ package snapshot
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
-	"path"
 	"path/filepath"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice-dev/sluice/snapshot/internal/catalog"
+	"github.com/sluice-dev/sluice/snapshot/internal/format"
 )
 
-// download makes a local copy of a snapshot, without its base, and has place give it its name.
-func (s *Store) download(ctx context.Context, name string, place func(e *entry, dir string) error) error {
-	dir := s.stagingPath()
+// download makes a local copy of a snapshot, without its base, and calls add to put it in the catalog.
+func (s *Store) download(ctx context.Context, name string, add func(e *catalog.Entry, dir string) error) error {
+	dir := s.staging.NewPath()
 	e, err := s.fetch(ctx, name, dir)
 	if err == nil {
-		if err = place(e, dir); errors.Is(err, ErrExists) {
+		if err = add(e, dir); errors.Is(err, ErrExists) {
 			err = nil
 		}
 	}
-	// Copies that could not be trimmed are no reason to fail this one.
-	_ = s.trimCopies()
-	return errors.Join(err, s.discard(dir))
+	_ = s.catalog.TrimCopies(s.copyLimit) // A failure to trim is no reason to fail the download.
+	return errors.Join(err, s.artifacts.RemoveOwner(dir))
 }
 
-// replace is install over a damaged copy, which stays unless the new one is right.
-func (s *Store) replace(e *entry, dir string) error {
-	stored, files := e.manifest.stored()
-	if _, err := verifyIn(dir, stored, files, e.checked); err != nil {
-		return err
-	}
-	// If the name has been used again, what had it may still be a base.
-	if err := s.deleteLocal(e.name, func(old *entry) bool { return old.id != "" && old.id != e.id }); err != nil {
-		return err
-	}
-	s.mu.Lock()
-	damaged, err := s.condemn(s.path(e.name))
-	if err != nil {
-		s.mu.Unlock()
-		return err
-	}
-	if err = os.Rename(dir, s.path(e.name)); err == nil {
-		s.enter(e)
-	}
-	s.mu.Unlock()
-	return errors.Join(err, s.discard(damaged))
-}
-
-func (s *Store) fetch(ctx context.Context, name, dir string) (*entry, error) {
-	remote := path.Join(sharedSnapshots, name)
-	m, digest, err := s.fetchManifest(ctx, remote, dir)
+func (s *Store) fetch(ctx context.Context, name, dir string) (*catalog.Entry, error) {
+	m, digest, err := s.bucket.FetchManifest(ctx, name, dir)
 	if err != nil {
 		return nil, err
 	}
-	stored, files := m.stored()
-	s.freeDisk(sizeOf(files))
-	var checked []stamp
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.Go(func() error { return s.fetchArtifacts(groupCtx, name, dir) })
+	_, files := m.Stored()
+	s.images.FreeDisk(format.SizeOf(files))
+	var verified []format.Stamp
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.fetchArtifacts(ctx, name, dir) })
 	group.Go(func() (err error) {
-		if !m.whole() {
-			return s.bucket.getFolder(groupCtx, remote, dir, stored, files)
-		}
-		checked, err = s.fetchImage(groupCtx, newBaseID(name, digest), dir, m.Files)
+		verified, err = s.bucket.FetchFiles(ctx, format.NewID(name, digest), m, dir)
 		return err
 	})
-	if err = group.Wait(); errors.Is(err, ErrNotFound) {
-		return nil, fmt.Errorf("%w: %s", ErrDamaged, err.Error())
-	}
-	if err == nil {
-		err = os.WriteFile(filepath.Join(dir, copyMark), nil, 0o600)
-	}
-	if err != nil {
+	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	e := newEntry(name, dir, digest, m, manifestStamps(dir))
-	e.checked = checked
-	return e, nil
+	if err := catalog.MarkCopy(dir); err != nil {
+		return nil, err
+	}
+	return catalog.NewEntry(name, digest, dir, m, verified), nil
 }
 
-// fetchManifest makes dir anew, with a manifest and its digest.
-func (s *Store) fetchManifest(ctx context.Context, remote, dir string) (m *Manifest, digest string, err error) {
-	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
-		return nil, "", err
-	}
-	if err := s.bucket.getFile(ctx, path.Join(remote, manifestFile), filepath.Join(dir, manifestFile)); err != nil {
-		return nil, "", err
-	}
-	missing := s.bucket.getFile(ctx, path.Join(remote, digestFile), filepath.Join(dir, digestFile))
-	if m, digest, err = readManifestIn(dir); missing != nil && !errors.Is(err, ErrNewerFormat) {
-		return nil, "", missing
-	}
-	return m, digest, err
-}
-
-// fetchImage brings a base's image into dir, and checks it.
-func (s *Store) fetchImage(ctx context.Context, id baseID, dir string, files []File) (checked []stamp, err error) {
-	err = commons{s.bucket, path.Join(sharedBases, string(id))}.read(ctx, func(remote string) (err error) {
-		if err := os.RemoveAll(filepath.Join(dir, imageDir)); err != nil {
-			return err
-		}
-		if err = s.bucket.getFolder(ctx, remote, dir, imageDir, files); err == nil {
-			checked, err = verifyIn(dir, imageDir, files, nil)
-		}
+// fetchArtifacts has owner refer to the artifacts of a snapshot in the bucket, and downloads them unless they are here.
+func (s *Store) fetchArtifacts(ctx context.Context, name, owner string) error {
+	id, err := s.bucket.ArtifactsID(ctx, name)
+	if id == "" {
 		return err
-	})
-	return checked, err
+	}
+	if dir, err := s.artifacts.Retain(s.artifacts.Path(id), owner); dir != "" || err != nil {
+		return err
+	}
+	work := s.staging.NewPath()
+	defer os.RemoveAll(work)
+	if err := s.bucket.FetchArtifacts(ctx, id, work); err != nil {
+		return err
+	}
+	return s.artifacts.Add(id, filepath.Join(work, id), owner)
 }
 
-// downloadBase brings a base that is missing or damaged here. The caller holds it.
-func (s *Store) downloadBase(ctx context.Context, id baseID) error {
-	_, err, _ := s.flights.Do("base "+string(id), func() (any, error) {
-		// While it has its name, one copy serves both its deltas and its own clones.
-		digest, err := s.bucket.getText(ctx, path.Join(sharedSnapshots, id.name(), digestFile))
+// downloadBase fetches a base that is missing or damaged here. The caller retains it.
+func (s *Store) downloadBase(ctx context.Context, id format.ID) error {
+	_, err, _ := s.baseDownloads.Do(string(id), func() (any, error) {
+		// If the base still has its name, load it by that, so that one copy serves as a base and for its own restores.
+		digest, err := s.bucket.Digest(ctx, id.Name())
 		if errors.Is(err, ErrUnavailable) {
 			return nil, err
 		}
-		if strings.TrimSpace(digest) == id.digest() {
-			snap, err := s.Load(ctx, id.name())
-			// A hidden copy is preferred to a named one, so if there is one, it is the one to replace.
-			if err == nil && snap.base == id && !exists(s.hiddenPath(id)) || errors.Is(err, ErrUnavailable) {
+		if digest == id.Digest() {
+			snap, err := s.Load(ctx, id.Name())
+			// OpenBase prefers a hidden copy. So if there is one, it is the damaged one and must be replaced.
+			if err == nil && snap.base == id && !s.catalog.HasHidden(id) || errors.Is(err, ErrUnavailable) {
 				return nil, err
 			}
 		}
-		return nil, s.downloadHidden(ctx, id)
+		dir := s.staging.NewPath()
+		defer os.RemoveAll(dir)
+		verified, err := s.bucket.FetchBase(ctx, id, dir, s.images.FreeDisk)
+		if err != nil {
+			return nil, err
+		}
+		return nil, s.catalog.AddHidden(id, dir, verified)
 	})
 	return err
-}
-
-func (s *Store) downloadHidden(ctx context.Context, id baseID) error {
-	dir, e := s.stagingPath(), &entry{id: id, whole: true}
-	defer os.RemoveAll(dir)
-	err := commons{s.bucket, path.Join(sharedBases, string(id))}.read(ctx, func(remote string) error {
-		m, digest, err := s.fetchManifest(ctx, remote, dir)
-		if err != nil {
-			return err
-		}
-		if digest != id.digest() {
-			return fmt.Errorf("%w: %s is another snapshot's", ErrDamaged, manifestFile)
-		}
-		s.freeDisk(m.Size())
-		if err = s.bucket.getFolder(ctx, remote, dir, imageDir, m.Files); err == nil {
-			e.checked, err = verifyIn(dir, imageDir, m.Files, nil)
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	s.mu.Lock()
-	damaged, err := s.condemn(s.hiddenPath(id))
-	if err == nil {
-		err = os.Rename(dir, s.hiddenPath(id))
-	}
-	if err == nil {
-		s.hidden[id] = e
-	}
-	s.mu.Unlock()
-	return errors.Join(err, os.RemoveAll(damaged))
 }

@@ -1,12 +1,9 @@
 package snapshot
 
-// LoadSlowly stands for a load of a name that has done its work and lost its image, and that others can join until land.
-func (s *Store) LoadSlowly(name string, land <-chan struct{}) {
-	s.flights.DoChan("load "+name, func() (any, error) {
-		<-land
-		return &Snapshot{Name: name, image: s.imagePath(name)}, nil
+// LoadSlowly stands for a load that has done its work and whose image was evicted. Others can wait for it until done closes.
+func (s *Store) LoadSlowly(name string, done <-chan struct{}) {
+	s.loads.DoChan(name, func() (any, error) {
+		<-done
+		return &Snapshot{Name: name, image: s.images.Path(name)}, nil
 	})
 }
-
-// OpenBucketThrough is OpenBucket with a proxy of the test's own.
-var OpenBucketThrough = openBucket

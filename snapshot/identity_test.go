@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sluice-dev/sluice/internal/blob"
 	"github.com/sluice-dev/sluice/snapshot"
 	"github.com/sluice-dev/sluice/test/fixture/cloudmock"
 	"github.com/sluice-dev/sluice/test/fixture/s3server"
@@ -21,7 +22,7 @@ import (
 const googleLocation = "s3://state/team/a?endpoint=https://storage.googleapis.com"
 
 func shareIn(t *testing.T, mock *cloudmock.Cloud, location string) *snapshot.Store {
-	bucket, err := snapshot.OpenBucketThrough(location, mock.RootPEM, http.ProxyURL(mock.Proxy))
+	bucket, err := blob.OpenS3(location, blob.S3Options{ExtraRoots: mock.RootPEM, Proxy: http.ProxyURL(mock.Proxy)})
 	require.NoError(t, err)
 	store := open(t, t.TempDir())
 	store.Share(bucket, 1<<20)

@@ -3,15 +3,20 @@ package snapshot
 import (
 	"context"
 	"errors"
-	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"time"
+
+	"github.com/sluice-dev/sluice/snapshot/internal/catalog"
+	"github.com/sluice-dev/sluice/snapshot/internal/format"
 )
 
-// loadTimeout bounds work that goes on after its callers have given up.
-const loadTimeout = time.Hour
+const (
+	// loadTimeout bounds work that goes on after its callers have given up.
+	loadTimeout = time.Hour
+	// loadLease keeps an image that Load returned, for a restore that is about to open it.
+	loadLease = time.Minute
+)
 
 // Snapshot is a verified snapshot.
 type Snapshot struct {
@@ -19,7 +24,7 @@ type Snapshot struct {
 	// Manifest is shared between callers, and must not be changed.
 	Manifest   *Manifest
 	dir, image string
-	base       baseID
+	base       format.ID
 }
 
 // ImageDir is where runsc restores from.
@@ -37,11 +42,7 @@ func (s *Store) Load(ctx context.Context, name string) (*Snapshot, error) {
 		return nil, err
 	}
 	defer release()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if image := s.images[name]; image != nil {
-		image.leased = time.Now().Add(loadLease)
-	}
+	s.images.Lease(name, loadLease)
 	return snap, nil
 }
 
@@ -51,7 +52,7 @@ func (s *Store) Acquire(ctx context.Context, name string) (snap *Snapshot, relea
 	if err := ValidateName(name); err != nil {
 		return nil, nil, err
 	}
-	release = s.pin(name)
+	release = s.catalog.Pin(name)
 	for err == nil {
 		if snap = s.unchanged(name); snap == nil {
 			snap, err = s.await(ctx, name)
@@ -64,12 +65,13 @@ func (s *Store) Acquire(ctx context.Context, name string) (snap *Snapshot, relea
 	return nil, nil, err
 }
 
-// await prepares a snapshot. Callers that want the same one share the work, and any may give up on it alone. One that
-// joined another's work gets no snapshot and must look again: the image may have been evicted before it was pinned.
+// await prepares a snapshot. Concurrent callers share the work, and each may stop waiting without ending it. A caller that
+// waited for another's work gets no snapshot and must look again, because the image may have been evicted before that
+// caller pinned it.
 func (s *Store) await(ctx context.Context, name string) (*Snapshot, error) {
 	var own *Snapshot
-	result := s.flights.DoChan("load "+name, func() (_ any, err error) {
-		defer s.pin(name)()
+	result := s.loads.DoChan(name, func() (_ any, err error) {
+		defer s.catalog.Pin(name)()
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), loadTimeout)
 		defer cancel()
 		own, err = s.prepare(ctx, name)
@@ -83,53 +85,26 @@ func (s *Store) await(ctx context.Context, name string) (*Snapshot, error) {
 	}
 }
 
-// pin notes a use of a snapshot, and keeps its cached image and its local copy until the result is called.
-func (s *Store) pin(name string) (unpin func()) {
-	now := time.Now()
-	s.mu.Lock()
-	s.pins[name]++
-	if image := s.images[name]; image != nil {
-		image.used = now
-	}
-	e := s.entries[name]
-	copied := e != nil && !e.copied.IsZero()
-	if copied {
-		e.copied = now
-	}
-	s.mu.Unlock()
-	if copied {
-		_ = os.Chtimes(filepath.Join(s.path(name), copyMark), time.Time{}, now) // Only the order of eviction rests on it.
-	}
-	return sync.OnceFunc(func() {
-		s.mu.Lock()
-		decrement(s.pins, name)
-		over := s.imageBytes > s.imageLimit
-		s.mu.Unlock()
-		if over {
-			s.trimImages(0)
-		}
-	})
-}
-
-func (s *Store) snapshotOf(e *entry, m *Manifest) *Snapshot {
-	snap := &Snapshot{Name: e.name, Manifest: m, dir: s.path(e.name), image: s.imagePath(e.name), base: e.base}
-	if e.whole {
-		snap.image, snap.base = filepath.Join(snap.dir, imageDir), e.id
+func (s *Store) snapshotOf(e *catalog.Entry, m *Manifest) *Snapshot {
+	snap := &Snapshot{Name: e.Name, Manifest: m, dir: s.catalog.Path(e.Name), image: s.images.Path(e.Name), base: e.Base}
+	if e.Whole {
+		snap.image, snap.base = filepath.Join(snap.dir, format.ImageDir), e.ID
 	}
 	return snap
 }
 
-// unchanged returns a snapshot that is as it was when last checked, for one stat of each file, and otherwise nil.
+// unchanged is the fast path, and costs one stat for each file. It returns nil unless the snapshot is as it was when last
+// verified.
 func (s *Store) unchanged(name string) *Snapshot {
-	e, m, checked := s.recall(name)
-	if checked == nil {
+	e, m, verified := s.catalog.Cached(name)
+	if verified == nil {
 		return nil
 	}
 	snap := s.snapshotOf(e, m)
-	if stamps, err := stampsOf(os.Stat, snap.image, m.Files); err != nil || !slices.Equal(stamps, checked) {
+	if stamps, err := format.Stamps(snap.image, m.Files); err != nil || !slices.Equal(stamps, verified) {
 		return nil
 	}
-	if _, err := s.presentSet(snap.dir); err != nil {
+	if _, err := s.artifacts.Verify(snap.dir); err != nil {
 		return nil
 	}
 	return snap
@@ -142,14 +117,14 @@ func (s *Store) prepare(ctx context.Context, name string) (*Snapshot, error) {
 		return snap, err
 	}
 	switch {
-	case errors.Is(err, ErrDamaged) && !errors.As(err, new(baseError)) && exists(filepath.Join(s.path(name), copyMark)):
-		failure := s.download(ctx, name, s.replace)
-		if errors.Is(failure, ErrNotFound) {
+	case errors.Is(err, ErrDamaged) && !errors.As(err, new(baseError)) && s.catalog.IsCopy(name):
+		downloadErr := s.download(ctx, name, s.catalog.Replace)
+		if errors.Is(downloadErr, ErrNotFound) {
 			return nil, err
 		}
-		err = failure
+		err = downloadErr
 	case errors.Is(err, ErrNotFound):
-		err = s.download(ctx, name, s.install)
+		err = s.download(ctx, name, s.catalog.Add)
 	default:
 		return snap, err
 	}
@@ -160,34 +135,22 @@ func (s *Store) prepare(ctx context.Context, name string) (*Snapshot, error) {
 }
 
 func (s *Store) prepareLocal(ctx context.Context, name string) (*Snapshot, error) {
-	e, m, err := s.lookUp(name)
+	e, m, err := s.catalog.Lookup(name)
 	if err != nil {
 		return nil, err
 	}
 	snap := s.snapshotOf(e, m)
-	if _, err := s.presentSet(snap.dir); err != nil {
+	if _, err := s.artifacts.Verify(snap.dir); err != nil {
 		return nil, err
 	}
-	err = s.recheck(e, func(trusted []stamp) ([]stamp, error) {
-		return verifyIn(filepath.Dir(snap.image), filepath.Base(snap.image), m.Files, trusted)
+	err = s.catalog.Verify(e, func(trusted []format.Stamp) ([]format.Stamp, error) {
+		return format.VerifyIn(filepath.Dir(snap.image), filepath.Base(snap.image), m.Files, trusted)
 	})
-	if !e.whole && errors.Is(err, ErrDamaged) {
+	if !e.Whole && errors.Is(err, ErrDamaged) {
 		err = s.expand(ctx, e, m)
 	}
 	if err != nil {
 		return nil, err
 	}
 	return snap, nil
-}
-
-// recheck verifies an entry's image, and notes the stamps that spare the next call the reading.
-func (s *Store) recheck(e *entry, verify func(trusted []stamp) ([]stamp, error)) error {
-	s.mu.Lock()
-	trusted := e.checked
-	s.mu.Unlock()
-	stamps, err := verify(trusted)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	e.checked = stamps
-	return err
 }

@@ -1,97 +1,81 @@
+// Package snapshot owns the store of snapshots: a local directory and, where several workers share them, a bucket.
+//
+// A Store only orders the steps of each operation. The packages under internal do one job each:
+//
+//	format      what a snapshot's directory holds, and its verification
+//	staging     making a directory appear or disappear whole
+//	catalog     the local snapshots, their bases, and when to remove them
+//	imagecache  the checkpoints that were rebuilt from deltas
+//	artifacts   the local sets of artifacts, and their reference counts
+//	bucket      the layout in a blob.Store, and sharing data there without locks
 package snapshot
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
+	"maps"
+	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 	"sync"
 
 	"golang.org/x/sync/singleflight"
+
+	"github.com/sluice-dev/sluice/internal/blob"
+	"github.com/sluice-dev/sluice/snapshot/internal/artifacts"
+	"github.com/sluice-dev/sluice/snapshot/internal/bucket"
+	"github.com/sluice-dev/sluice/snapshot/internal/catalog"
+	"github.com/sluice-dev/sluice/snapshot/internal/format"
+	"github.com/sluice-dev/sluice/snapshot/internal/imagecache"
+	"github.com/sluice-dev/sluice/snapshot/internal/staging"
 )
 
-// Errors of a Store.
-var (
-	ErrNotFound = errors.New("it does not exist")
-	ErrExists   = errors.New("it already exists")
-	// ErrUnavailable means that the bucket did not answer as it should, which may pass.
-	ErrUnavailable = errors.New("the snapshot store is unavailable")
-	ErrDamaged     = errors.New("it is damaged")
-	// ErrNewerFormat means that a later release wrote the snapshot. It is neither read nor changed nor deleted.
-	ErrNewerFormat = errors.New("it is too new")
-	// ErrOutdated means that a golden snapshot lacks something that this release gives a workload at its boot.
-	ErrOutdated = errors.New("another release made it")
-)
+// DefaultImageCacheBytes bounds the cached images unless CacheImages is called.
+const DefaultImageCacheBytes = 10 << 30
 
-// Names that begin with a dot are the store's own.
+// The store's own directories begin with a dot, as no snapshot's name does.
 const (
 	stagingDir   = ".staging"
 	artifactsDir = ".artifacts"
-	// basesDir hides the whole snapshots that have been deleted, or never had a name here, and that deltas need.
-	basesDir  = ".bases"
-	imagesDir = ".images"
+	basesDir     = ".bases"
+	imagesDir    = ".images"
 )
 
-var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
+// logsDir is where workers keep copies of their logs in the bucket.
+const logsDir = "logs"
 
-// ValidateName reports a name that is unfit for a directory.
-func ValidateName(name string) error {
-	if !validName.MatchString(name) || len(name) > 128 {
-		return fmt.Errorf("%q is not 1 to 128 letters, digits, dots, dashes and underscores that begin with a letter or digit", name)
-	}
-	return nil
-}
-
-// Store is a directory of snapshots, used by one process at a time. A snapshot appears and disappears by a rename, so
-// a crash leaves each one whole or absent.
+// Store is a directory of snapshots, used by one process at a time. A crash leaves each snapshot whole or absent.
 type Store struct {
-	dir string
-	// bucket is nil unless the store is shared.
-	bucket                *Bucket
-	copyLimit, imageLimit int64
-	flights               singleflight.Group
-	// artifacts orders taking a hold on artifacts against collecting them.
-	artifacts sync.Mutex
+	dir       string
+	staging   staging.Area
+	catalog   *catalog.Catalog
+	images    *imagecache.Cache
+	artifacts *artifacts.Sets
+	// loads and baseDownloads let concurrent callers share one piece of work, by a snapshot's name and by a base's ID.
+	loads, baseDownloads singleflight.Group
 
-	// mu guards what follows, and is held across the rename that each change stands for.
-	mu      sync.Mutex
-	entries map[string]*entry
-	hidden  map[baseID]*entry
-	// needed counts the snapshots and the work in progress that rest on each base.
-	needed map[baseID]int
-	// opaque counts the entries that are.
-	opaque int
-	// parsed are the entries that have their manifests.
-	parsed     []*entry
-	pins       map[string]int
-	images     map[string]*cachedImage
-	imageBytes int64
+	// blobs and bucket are nil unless the store is shared.
+	blobs     blob.Store
+	bucket    *bucket.Bucket
+	copyLimit int64
 }
 
 // Open opens the store in dir, and discards what an earlier process had not published or not finished deleting. It
 // reads every manifest.
 func Open(dir string) (*Store, error) {
-	s := &Store{
-		dir: dir, imageLimit: DefaultImageCacheBytes, entries: map[string]*entry{}, hidden: map[baseID]*entry{},
-		needed: map[baseID]int{}, pins: map[string]int{}, images: map[string]*cachedImage{},
+	s := &Store{dir: dir}
+	var err error
+	if s.staging, err = staging.Open(filepath.Join(dir, stagingDir)); err == nil {
+		s.artifacts, err = artifacts.Open(filepath.Join(dir, artifactsDir), s.staging)
 	}
-	err := os.RemoveAll(filepath.Join(dir, stagingDir))
-	for _, own := range []string{stagingDir, artifactsDir, basesDir, imagesDir} {
-		err = errors.Join(err, os.MkdirAll(filepath.Join(dir, own), 0o700))
+	if err == nil {
+		s.images, err = imagecache.Open(filepath.Join(dir, imagesDir), s.staging, DefaultImageCacheBytes)
 	}
-	for _, step := range []func() error{s.scan, s.scanBases, s.scanImages, s.collectBases} {
-		if err == nil {
-			err = step()
-		}
-	}
-	// A snapshot that cannot be read may keep artifacts in a way that is not known here.
-	if err == nil && s.opaque == 0 {
-		err = s.collectArtifacts()
+	if err == nil {
+		s.catalog, err = catalog.Open(catalog.Config{
+			Dir: dir, BasesDir: filepath.Join(dir, basesDir), Staging: s.staging, Images: s.images, Artifacts: s.artifacts,
+		})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open the snapshot store: %w", err)
@@ -99,23 +83,44 @@ func Open(dir string) (*Store, error) {
 	return s, nil
 }
 
-func (s *Store) path(name string) string { return filepath.Join(s.dir, name) }
-
-func (s *Store) stagingPath() string { return filepath.Join(s.dir, stagingDir, rand.Text()) }
-
-// install gives a finished directory its name.
-func (s *Store) install(e *entry, dir string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	err := os.Rename(dir, s.path(e.name))
-	if errors.Is(err, os.ErrExist) {
-		return ErrExists
-	}
-	if err == nil {
-		s.enter(e)
-	}
-	return err
+// OpenBucket opens a location for Share, as blob.OpenS3 does. extraRoots are PEM certificates to trust besides the system's.
+func OpenBucket(location string, extraRoots []byte) (*blob.S3, error) {
+	return blob.OpenS3(location, blob.S3Options{ExtraRoots: extraRoots})
 }
+
+// Share keeps the snapshots in blobs, which other workers may use too. Call it before the store is first used. The
+// directory then holds copies, and the least recently used are deleted once they take more than cacheBytes.
+func (s *Store) Share(blobs blob.Store, cacheBytes int64) {
+	s.blobs, s.bucket, s.copyLimit = blobs, bucket.New(blobs, s.staging), cacheBytes
+}
+
+// Logs returns the part of the bucket that is for one installation's logs, or nil unless the store is shared.
+func (s *Store) Logs(installation string) blob.Store {
+	if s.blobs == nil {
+		return nil
+	}
+	return blob.Sub(s.blobs, path.Join(logsDir, installation))
+}
+
+// CacheImages bounds the ready-to-restore images of snapshots that are stored as deltas. The least recently used are
+// evicted first, and one that is in use stays whatever the bound.
+func (s *Store) CacheImages(bytes int64) { s.images.SetLimit(bytes) }
+
+// DropImages evicts every cached image that is not in use, to free a full disk, and reports whether there was one.
+func (s *Store) DropImages() bool { return s.images.Clear() }
+
+// KeepBase keeps the bytes of a Snapshot.Base on this machine until release, for a sandbox whose next snapshot is to be
+// stored against it. It does not touch the disk, though release, which can be repeated, may remove files.
+func (s *Store) KeepBase(base string) (release func()) {
+	s.catalog.RetainBase(format.ID(base))
+	return sync.OnceFunc(func() { s.catalog.ReleaseBase(format.ID(base)) })
+}
+
+// RunscBuilds names the runsc versions that the local snapshots need. With an error the list may be incomplete.
+func (s *Store) RunscBuilds() ([]string, error) { return s.catalog.RunscBuilds() }
+
+// ListLocal names the snapshots that are on this machine.
+func (s *Store) ListLocal() ([]string, error) { return s.catalog.Names() }
 
 // List names the published snapshots.
 func (s *Store) List(ctx context.Context) ([]string, error) {
@@ -125,42 +130,42 @@ func (s *Store) List(ctx context.Context) ([]string, error) {
 
 // ListAll is List, and also names those whose upload or deletion is under way or was cut short. Delete removes them.
 func (s *Store) ListAll(ctx context.Context) (published, incomplete []string, err error) {
-	if published, err = s.ListLocal(); err != nil || s.bucket == nil {
-		return published, nil, err
+	local, err := s.catalog.Names()
+	if err != nil || s.bucket == nil {
+		return local, nil, err
 	}
-	objects, err := s.bucket.list(ctx, sharedSnapshots)
+	complete, err := s.bucket.List(ctx)
 	if err != nil {
 		return nil, nil, fmt.Errorf("list snapshots: %w", err)
 	}
-	for _, object := range objects {
-		if name, file, _ := strings.Cut(object, "/"); file == digestFile {
+	for _, name := range local {
+		complete[name] = true
+	}
+	for _, name := range slices.Sorted(maps.Keys(complete)) {
+		if complete[name] {
 			published = append(published, name)
-		} else if ValidateName(name) == nil {
+		} else {
 			incomplete = append(incomplete, name)
 		}
 	}
-	slices.Sort(published)
-	slices.Sort(incomplete)
-	published = slices.Compact(published)
-	return published, slices.DeleteFunc(slices.Compact(incomplete), func(name string) bool {
-		_, found := slices.BinarySearch(published, name)
-		return found
-	}), nil
+	return published, incomplete, nil
 }
 
-// ListLocal names the snapshots that are on this machine.
-func (s *Store) ListLocal() ([]string, error) {
-	entries, err := os.ReadDir(s.dir)
-	if err != nil {
-		return nil, fmt.Errorf("list snapshots: %w", err)
+// Describe returns a snapshot's manifest, and neither fetches nor verifies the rest. It also answers for an incomplete
+// upload. The manifest must not be changed.
+func (s *Store) Describe(ctx context.Context, name string) (m *Manifest, err error) {
+	defer wrap(&err, "snapshot", name)
+	if err := ValidateName(name); err != nil {
+		return nil, err
 	}
-	var names []string
-	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), ".") {
-			names = append(names, entry.Name())
-		}
+	_, m, localErr := s.catalog.Lookup(name)
+	if localErr == nil || s.bucket == nil {
+		return m, localErr
 	}
-	return names, nil
+	if m, err = s.bucket.Describe(ctx, name); errors.Is(err, ErrNotFound) {
+		return nil, localErr
+	}
+	return m, err
 }
 
 // Delete removes a snapshot and frees its name. The bytes of a base stay until the last snapshot that needs them goes.
@@ -170,63 +175,15 @@ func (s *Store) Delete(ctx context.Context, name string) (err error) {
 	if err := ValidateName(name); err != nil {
 		return err
 	}
-	if _, _, err := s.lookUp(name); errors.Is(err, ErrNewerFormat) {
+	if _, _, err := s.catalog.Lookup(name); errors.Is(err, ErrNewerFormat) {
 		return err
 	}
 	if s.bucket != nil {
-		if err := s.deleteShared(ctx, name); err != nil {
+		if err := s.bucket.Delete(ctx, name); err != nil {
 			return err
 		}
 	}
-	return s.deleteLocal(name, anyEntry)
-}
-
-func anyEntry(*entry) bool { return true }
-
-// deleteLocal removes a snapshot from this machine if may, which is called under s.mu, agrees.
-func (s *Store) deleteLocal(name string, may func(*entry) bool) error {
-	if _, _, err := s.lookUp(name); errors.Is(err, ErrNewerFormat) {
-		return err
-	}
-	s.mu.Lock()
-	e := s.entries[name]
-	if e == nil || !may(e) {
-		s.mu.Unlock()
-		return nil
-	}
-	hidden, gone := s.hideAs(e), s.stagingPath()
-	if hidden != "" {
-		gone = s.hiddenPath(hidden)
-	}
-	if err := os.Rename(s.path(name), gone); err != nil {
-		s.mu.Unlock()
-		return err
-	}
-	if hidden != "" {
-		s.hidden[hidden] = e
-	}
-	image, err := s.evict(name)
-	s.leave(name)
-	s.mu.Unlock()
-
-	if hidden != "" {
-		// Deltas hold the artifacts themselves.
-		return errors.Join(err, s.ReleaseArtifacts(gone))
-	}
-	return errors.Join(err, os.RemoveAll(image), s.discard(gone), s.collectBases())
-}
-
-// condemn moves a directory, if it exists, to where it can be removed at leisure and no crash leaves part of it.
-func (s *Store) condemn(dir string) (doomed string, err error) {
-	doomed = s.stagingPath()
-	if err := os.Rename(dir, doomed); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return "", err
-	}
-	return doomed, nil
-}
-
-func (s *Store) discard(dir string) error {
-	return errors.Join(s.ReleaseArtifacts(dir), os.RemoveAll(dir))
+	return s.catalog.Delete(name)
 }
 
 func wrap(err *error, action, name string) {

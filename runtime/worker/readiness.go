@@ -3,15 +3,13 @@ package worker
 import (
 	"time"
 
+	"github.com/sluice-dev/sluice/internal/backoff"
 	"github.com/sluice-dev/sluice/runtime/actor"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-// The pauses between looks at why an actor is not ready. They bound the status updates that a workload can cause.
-const (
-	firstReadinessCheck = 250 * time.Millisecond
-	lastReadinessCheck  = 5 * time.Second
-)
+// readinessChecks paces the checks of why an actor is not ready, which bounds the status updates that a workload can cause.
+var readinessChecks = backoff.Policy{First: 250 * time.Millisecond, Max: 5 * time.Second}
 
 // withReadiness makes a running actor's status say whether it is ready. why is from Actor.Unready, which must not be
 // called under the worker's lock: the actor takes that lock to report a fetch.
@@ -25,12 +23,12 @@ func withReadiness(s *workerv1.ActorStatus, why *actor.Failure) *workerv1.ActorS
 
 // followReadiness keeps the status of an actor that is not ready current, until it is ready or done.
 func (w *Worker) followReadiness(e *entry) {
-	for pause, unready := firstReadinessCheck, true; unready; pause = min(2*pause, lastReadinessCheck) {
+	for pauses, unready := readinessChecks.Start(), true; unready; {
 		select {
 		case <-e.actor.Done():
 			return
 		case <-e.actor.Ready():
-		case <-time.After(pause):
+		case <-time.After(pauses.NextBackOff()):
 		}
 		why := e.actor.Unready()
 		unready = w.update(e, func(s *workerv1.ActorStatus) {

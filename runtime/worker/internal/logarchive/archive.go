@@ -25,6 +25,7 @@ import (
 	"time"
 
 	"github.com/sluice-dev/sluice/egress/auditlog"
+	"github.com/sluice-dev/sluice/internal/blob"
 	"github.com/sluice-dev/sluice/snapshot"
 )
 
@@ -51,7 +52,7 @@ type Log struct {
 
 // Config is what an Archive works with.
 type Config struct {
-	Bucket *snapshot.Logs
+	Bucket blob.Store
 	// Dir is the worker's records directory.
 	Dir  string
 	Logs func() ([]Log, error)
@@ -107,14 +108,14 @@ func ownerKey(o auditlog.Owner) string {
 func stampName(t time.Time) string { return strconv.FormatInt(t.UnixNano(), 10) }
 
 // writerOf returns the writer of a copy.
-func writerOf(object snapshot.LogObject) string {
-	name := path.Base(object.Name)
+func writerOf(object blob.Info) string {
+	name := path.Base(object.Key)
 	return name[strings.LastIndex(name, ".")+1:]
 }
 
 // timeOf returns the CREATED of a copy of audit records, or the TIME of a deletion.
-func timeOf(object snapshot.LogObject) time.Time {
-	stamp, _, _ := strings.Cut(path.Base(object.Name), ".")
+func timeOf(object blob.Info) time.Time {
+	stamp, _, _ := strings.Cut(path.Base(object.Key), ".")
 	nanoseconds, err := strconv.ParseInt(stamp, 10, 64)
 	if err != nil {
 		return object.Modified
@@ -123,53 +124,43 @@ func timeOf(object snapshot.LogObject) time.Time {
 }
 
 // ownerKeyOf returns the NAME/UID of a copy of audit records, or of a deletion.
-func ownerKeyOf(object snapshot.LogObject) string {
-	_, key, _ := strings.Cut(path.Dir(object.Name), "/")
+func ownerKeyOf(object blob.Info) string {
+	_, key, _ := strings.Cut(path.Dir(object.Key), "/")
 	return key
 }
 
 // Purge deletes every writer's copy of an id's output, and starts the retention of its audit records.
 func (a *Archive) Purge(ctx context.Context, id string) error {
-	if err := a.removeAll(ctx, path.Join(outputDir, id)); err != nil {
+	if err := blob.DeleteAll(ctx, a.Bucket, path.Join(outputDir, id)); err != nil {
 		return err
 	}
 	dir := path.Join(idsDir, id)
-	links, err := a.Bucket.List(ctx, dir)
+	links, err := blob.ListAll(ctx, a.Bucket, dir)
 	for _, link := range links {
-		if err := a.markDeleted(ctx, strings.TrimPrefix(link.Name, dir+"/"), time.Now()); err != nil {
+		if err := a.markDeleted(ctx, strings.TrimPrefix(link.Key, dir+"/"), time.Now()); err != nil {
 			return err
 		}
-		err = errors.Join(err, a.Bucket.Remove(ctx, link.Name))
+		err = errors.Join(err, a.Bucket.Delete(ctx, link.Key))
 	}
 	return err
 }
 
 func (a *Archive) markDeleted(ctx context.Context, key string, when time.Time) error {
-	return a.Bucket.Put(ctx, path.Join(deletedDir, key, stampName(when)), nil)
+	return blob.Write(ctx, a.Bucket, path.Join(deletedDir, key, stampName(when)), nil)
 }
 
 // expire removes the audit records whose retention has ended.
 func (a *Archive) expire(ctx context.Context) error {
-	marks, err := a.Bucket.List(ctx, deletedDir)
+	marks, err := blob.ListAll(ctx, a.Bucket, deletedDir)
 	for _, mark := range marks {
 		if time.Since(timeOf(mark)) < a.Retention {
 			continue
 		}
 		// The mark goes last, so that a removal which is cut short is taken up again.
-		if err := a.removeAll(ctx, path.Join(auditDir, ownerKeyOf(mark))); err != nil {
+		if err := blob.DeleteAll(ctx, a.Bucket, path.Join(auditDir, ownerKeyOf(mark))); err != nil {
 			return err
 		}
-		err = errors.Join(err, a.Bucket.Remove(ctx, mark.Name))
-	}
-	return err
-}
-
-func (a *Archive) removeAll(ctx context.Context, dir string) error {
-	objects, err := a.Bucket.List(ctx, dir)
-	for _, object := range objects {
-		if err := a.Bucket.Remove(ctx, object.Name); err != nil {
-			return err
-		}
+		err = errors.Join(err, a.Bucket.Delete(ctx, mark.Key))
 	}
 	return err
 }

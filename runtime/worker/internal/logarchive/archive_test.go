@@ -16,19 +16,20 @@ import (
 
 	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/egress/auditlog"
+	"github.com/sluice-dev/sluice/internal/blob"
 	"github.com/sluice-dev/sluice/snapshot"
 	"github.com/sluice-dev/sluice/test/fixture/s3server"
 )
 
 var a1 = auditlog.Owner{Namespace: "team", Kind: "Actor", Name: "a1", UID: "uid"}
 
-func startBucket(t *testing.T) *snapshot.Logs { return startStore(t).Logs("ours") }
+func startBucket(t *testing.T) blob.Store { return startStore(t).Logs("ours") }
 
 func TestInstallationsOnOnePrefixDoNotSeeEachOthersLogs(t *testing.T) {
 	store := startStore(t)
-	require.NoError(t, store.Logs("ours").Put(t.Context(), "audit/a1", []byte("record")))
+	require.NoError(t, blob.Write(t.Context(), store.Logs("ours"), "audit/a1", []byte("record")))
 	for installation, want := range map[string]int{"ours": 1, "theirs": 0} {
-		found, err := store.Logs(installation).List(t.Context(), "audit")
+		found, err := blob.ListAll(t.Context(), store.Logs(installation), "audit")
 		require.NoError(t, err)
 		assert.Len(t, found, want, installation)
 	}
@@ -57,7 +58,7 @@ type writer struct {
 	gone   bool
 }
 
-func newWriter(t *testing.T, bucket *snapshot.Logs, isAudit bool, records ...audit.Record) *writer {
+func newWriter(t *testing.T, bucket blob.Store, isAudit bool, records ...audit.Record) *writer {
 	w, dir, created := &writer{records: records}, t.TempDir(), time.Now()
 	log := Log{ID: "a1", Audit: isAudit, Files: []string{filepath.Join(dir, "log")}}
 	log.Read = func(_ context.Context, each func([]byte) error) (auditlog.Owner, time.Time, error) {
@@ -103,7 +104,7 @@ func TestCopiesAreMergedByTimeAndADamagedOneHidesNoOther(t *testing.T) {
 	first, second := newWriter(t, bucket, false, one, three), newWriter(t, bucket, false, two)
 	require.NoError(t, first.Close())
 	require.NoError(t, second.Close())
-	require.NoError(t, bucket.Put(t.Context(), "output/a1/DAMAGED", []byte("not compressed")))
+	require.NoError(t, blob.Write(t.Context(), bucket, "output/a1/DAMAGED", []byte("not compressed")))
 	assert.Equal(t, []audit.Record{one, two, three}, collect(t, first.Except(nil).Output))
 	assert.Equal(t, []audit.Record{two}, collect(t, first.Except([]string{first.Writer}).Output))
 }

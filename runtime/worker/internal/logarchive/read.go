@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice-dev/sluice/egress/auditlog"
-	"github.com/sluice-dev/sluice/snapshot"
+	"github.com/sluice-dev/sluice/internal/blob"
 )
 
 const (
@@ -50,7 +50,7 @@ func (r Reader) Audit(ctx context.Context, id string, each func(line []byte) err
 	}
 	var dirs []string
 	for _, link := range links {
-		dirs = append(dirs, path.Join(auditDir, strings.TrimPrefix(link.Name, dir+"/")))
+		dirs = append(dirs, path.Join(auditDir, strings.TrimPrefix(link.Key, dir+"/")))
 	}
 	return r.read(ctx, dirs, each)
 }
@@ -100,15 +100,15 @@ func (r Reader) List(ctx context.Context, owner auditlog.Owner) (entries []audit
 	return entries, err
 }
 
-func (r Reader) list(ctx context.Context, dir string) ([]snapshot.LogObject, error) {
+func (r Reader) list(ctx context.Context, dir string) ([]blob.Info, error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	return r.archive.Bucket.List(ctx, dir)
+	return blob.ListAll(ctx, r.archive.Bucket, dir)
 }
 
 func (r Reader) read(ctx context.Context, dirs []string, each func([]byte) error) error {
 	// A log that has changed its owner, as one that two revisions share does, is all in its writer's last copy.
-	latest := map[string]snapshot.LogObject{}
+	latest := map[string]blob.Info{}
 	for _, dir := range dirs {
 		copies, err := r.list(ctx, dir)
 		if err != nil {
@@ -151,7 +151,7 @@ func (c *cursor) advance() error {
 }
 
 // merge calls each for the lines of the copies, oldest first. A damaged copy ends at the damage, and hides no other.
-func (a *Archive) merge(ctx context.Context, copies []snapshot.LogObject, each func([]byte) error) error {
+func (a *Archive) merge(ctx context.Context, copies []blob.Info, each func([]byte) error) error {
 	skip := func(c *cursor, err error) {
 		if err != nil {
 			a.Logger.Error("a copy of a log in the snapshot store is damaged", "object", c.name, "error", err)
@@ -161,11 +161,11 @@ func (a *Archive) merge(ctx context.Context, copies []snapshot.LogObject, each f
 	downloads, ctx := errgroup.WithContext(ctx)
 	downloads.SetLimit(parallelDownloads)
 	for i, object := range copies {
-		c := &cursor{name: object.Name}
+		c := &cursor{name: object.Key}
 		cursors[i] = c
 		downloads.Go(func() error {
-			content, err := a.Bucket.Get(ctx, c.name)
-			if errors.Is(err, snapshot.ErrNotFound) {
+			content, err := blob.Read(ctx, a.Bucket, c.name)
+			if errors.Is(err, blob.ErrNotFound) {
 				return nil
 			} else if err != nil {
 				return err

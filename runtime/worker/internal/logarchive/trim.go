@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/sluice-dev/sluice/egress/auditlog"
-	"github.com/sluice-dev/sluice/snapshot"
+	"github.com/sluice-dev/sluice/internal/blob"
 )
 
 // leastOutputBytes is what the smallest copy of output counts for, which bounds their number too.
@@ -13,15 +13,15 @@ const leastOutputBytes = 64 << 10
 
 // trimOutput removes the copies that were uploaded longest ago, until the rest fit.
 func (a *Archive) trimOutput(ctx context.Context, dir string) error {
-	copies, err := a.Bucket.List(ctx, dir)
-	slices.SortFunc(copies, func(x, y snapshot.LogObject) int { return x.Modified.Compare(y.Modified) })
+	copies, err := blob.ListAll(ctx, a.Bucket, dir)
+	slices.SortFunc(copies, func(x, y blob.Info) int { return x.Modified.Compare(y.Modified) })
 	excess := -a.outputLimit
 	for _, c := range copies {
 		excess += max(c.Size, leastOutputBytes)
 	}
 	for _, c := range copies {
 		if excess > 0 && err == nil && writerOf(c) != a.Writer {
-			excess, err = excess-max(c.Size, leastOutputBytes), a.Bucket.Remove(ctx, c.Name)
+			excess, err = excess-max(c.Size, leastOutputBytes), a.Bucket.Delete(ctx, c.Key)
 		}
 	}
 	return err
@@ -30,8 +30,8 @@ func (a *Archive) trimOutput(ctx context.Context, dir string) error {
 // trimAudit condenses the oldest copies until all fit. It removes none, since a flood on one worker must not take away
 // the protected records of another. The condensed copies share the bounds of one log's protected records.
 func (a *Archive) trimAudit(ctx context.Context, dir string) error {
-	copies, err := a.Bucket.List(ctx, dir)
-	slices.SortFunc(copies, func(x, y snapshot.LogObject) int { return timeOf(x).Compare(timeOf(y)) })
+	copies, err := blob.ListAll(ctx, a.Bucket, dir)
+	slices.SortFunc(copies, func(x, y blob.Info) int { return timeOf(x).Compare(timeOf(y)) })
 	excess := -a.auditLimit
 	for _, c := range copies {
 		excess += c.Size
@@ -47,9 +47,9 @@ func (a *Archive) trimAudit(ctx context.Context, dir string) error {
 	return err
 }
 
-func (a *Archive) condense(ctx context.Context, c snapshot.LogObject, firsts *auditlog.Firsts) (saved int64, err error) {
+func (a *Archive) condense(ctx context.Context, c blob.Info, firsts *auditlog.Firsts) (saved int64, err error) {
 	var lines [][]byte
-	if err := a.merge(ctx, []snapshot.LogObject{c}, func(line []byte) error {
+	if err := a.merge(ctx, []blob.Info{c}, func(line []byte) error {
 		lines = append(lines, line)
 		return nil
 	}); err != nil {
@@ -70,5 +70,5 @@ func (a *Archive) condense(ctx context.Context, c snapshot.LogObject, firsts *au
 	if err != nil {
 		return 0, err
 	}
-	return c.Size - int64(len(content)), a.Bucket.Put(ctx, c.Name, content)
+	return c.Size - int64(len(content)), blob.Write(ctx, a.Bucket, c.Key, content)
 }

@@ -16,6 +16,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice-dev/sluice/egress/auditlog"
+	"github.com/sluice-dev/sluice/internal/backoff"
+	"github.com/sluice-dev/sluice/internal/blob"
 )
 
 const (
@@ -23,9 +25,11 @@ const (
 	parallelUploads = 4
 	// lastUploadTimeout bounds how long a worker that is stopping tries to reach the bucket.
 	lastUploadTimeout = 2 * time.Minute
-	lastUploadRetry   = time.Second
 	expiryInterval    = time.Hour
 )
+
+// lastUploadRetry does not grow, because a stopping worker may be killed at any moment.
+var lastUploadRetry = backoff.Policy{First: time.Second, Max: time.Second}
 
 func (a *Archive) run(ctx context.Context) {
 	defer close(a.stopped)
@@ -52,18 +56,17 @@ func (a *Archive) Close() error {
 	<-a.stopped
 	ctx, cancel := context.WithTimeout(context.Background(), lastUploadTimeout)
 	defer cancel()
-	for {
+	err := lastUploadRetry.Retry(ctx, func() error {
 		err := a.uploadChanges(ctx)
-		if err == nil {
-			return nil
+		if err != nil {
+			a.Logger.Warn("the last upload of the logs has failed", "error", err)
 		}
-		a.Logger.Warn("the last upload of the logs has failed", "error", err)
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("the newest logs are not in the snapshot store, and go with this worker's disk: %w", err)
-		case <-time.After(lastUploadRetry):
-		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("the newest logs are not in the snapshot store, and go with this worker's disk: %w", err)
 	}
+	return nil
 }
 
 // uploadChanges is one round. It returns the first error, and one log's failure holds up no other.
@@ -145,7 +148,7 @@ func (a *Archive) upload(ctx context.Context, log Log) error {
 		return err
 	case !log.Audit:
 		dir := path.Join(outputDir, log.ID)
-		if err := a.Bucket.Put(ctx, path.Join(dir, a.Writer), content); err != nil {
+		if err := blob.Write(ctx, a.Bucket, path.Join(dir, a.Writer), content); err != nil {
 			return err
 		}
 		return a.trimOutput(ctx, dir)
@@ -155,12 +158,12 @@ func (a *Archive) upload(ctx context.Context, log Log) error {
 	// What leads to the copy's removal comes first.
 	key := ownerKey(owner)
 	if log.ID != "" {
-		err = a.Bucket.Put(ctx, path.Join(idsDir, log.ID, key), nil)
+		err = blob.Write(ctx, a.Bucket, path.Join(idsDir, log.ID, key), nil)
 	} else {
 		err = a.markDeleted(ctx, key, log.Deleted)
 	}
 	if err == nil {
-		err = a.Bucket.Put(ctx, path.Join(auditDir, key, stampName(created)+"."+a.Writer), content)
+		err = blob.Write(ctx, a.Bucket, path.Join(auditDir, key, stampName(created)+"."+a.Writer), content)
 	}
 	if err != nil {
 		return err

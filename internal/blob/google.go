@@ -1,4 +1,4 @@
-package snapshot
+package blob
 
 import (
 	"fmt"
@@ -19,7 +19,7 @@ func isGoogle(u *url.URL) bool {
 	return u.Scheme == "https" && strings.HasSuffix(strings.ToLower(u.Hostname()), ".googleapis.com")
 }
 
-// googleTransport reaches Google Cloud Storage. It takes requests that have no signature, and never sends one on so.
+// googleTransport reaches Google Cloud Storage. It gives an unsigned request an OAuth token, or else fails it.
 type googleTransport struct {
 	next     http.RoundTripper
 	identity *cloud.Identity

@@ -1,9 +1,8 @@
-// Package snapshot owns the format of a snapshot and the store that keeps them, in a directory and,
-// where several workers share them, in an S3 bucket.
+// Package format owns what a snapshot's directory holds, and how that is written, read and verified.
 //
-// A snapshot is a directory: manifest.json, its digest in manifest.sha256, and either runsc's checkpoint, whole, under
-// image/, or its compressed difference from a whole one, the base, under delta/.
-package snapshot
+// The directory has manifest.json and its digest in manifest.sha256. A whole snapshot has runsc's checkpoint under
+// image/. Any other has, under delta/, the checkpoint's compressed difference from a whole snapshot, called its base.
+package format
 
 import (
 	"cmp"
@@ -24,19 +23,19 @@ import (
 	"github.com/sluice-dev/sluice/readyz"
 )
 
-// FormatVersion is the format that this release writes, and the newest that it reads.
-// Version 3 adds Container.Added, without which version 2 would restore a broken actor.
-const FormatVersion = 3
+// Version is the format that this release writes, and the newest that it reads.
+// Version 3 adds Container.Added. A release that reads only version 2 would ignore it, and restore a broken actor.
+const Version = 3
 
-// OldestFormatVersion is the format of the first release.
-const OldestFormatVersion = 2
+// OldestVersion is the format of the first release.
+const OldestVersion = 2
 
+// The entries of a snapshot's directory.
 const (
-	manifestFile = "manifest.json"
-	digestFile   = "manifest.sha256"
-	imageDir     = "image"
-	deltaDir     = "delta"
-	deltaSuffix  = ".zst"
+	ManifestFile = "manifest.json"
+	DigestFile   = "manifest.sha256"
+	ImageDir     = "image"
+	DeltaDir     = "delta"
 )
 
 // Manifest describes a snapshot.
@@ -51,7 +50,7 @@ type Manifest struct {
 	Containers  []Container `json:"containers"`
 	// Params are the names of the actor's parameters. It may hold their files open, so a restore must find them all.
 	Params []string `json:"params,omitempty"`
-	// Owner is whatever text its maker would know it again by.
+	// Owner is any text by which the control plane recognises the snapshot.
 	Owner string `json:"owner,omitempty"`
 	// Files are the checkpoint's.
 	Files []File `json:"files"`
@@ -98,45 +97,38 @@ type File struct {
 }
 
 // Size is the checkpoint's size in bytes.
-func (m *Manifest) Size() int64 { return sizeOf(m.Files) }
+func (m *Manifest) Size() int64 { return SizeOf(m.Files) }
 
-func sizeOf(files []File) (size int64) {
+// SizeOf adds up the sizes of files.
+func SizeOf(files []File) (size int64) {
 	for _, file := range files {
 		size += file.Size
 	}
 	return size
 }
 
-func (m *Manifest) whole() bool { return len(m.Deltas) == 0 }
+// Whole reports whether the snapshot stores its checkpoint as it is, and so can be a base.
+func (m *Manifest) Whole() bool { return len(m.Deltas) == 0 }
 
-// stored returns the files that the snapshot keeps, and the directory that has them.
-func (m *Manifest) stored() (dir string, files []File) {
-	if m.whole() {
-		return imageDir, m.Files
+// Stored returns the files that the snapshot keeps, and the directory that has them.
+func (m *Manifest) Stored() (dir string, files []File) {
+	if m.Whole() {
+		return ImageDir, m.Files
 	}
-	return deltaDir, m.Deltas
-}
-
-// unfitError is an error of CheckHost.
-type unfitError struct{ error }
-
-// Unusable reports whether an error of Load or CheckHost is the snapshot's own, so that trying again here is pointless.
-func Unusable(err error) bool {
-	return errors.Is(err, ErrNotFound) || errors.Is(err, ErrDamaged) || errors.Is(err, ErrNewerFormat) ||
-		errors.Is(err, ErrOutdated) || errors.As(err, new(unfitError))
+	return DeltaDir, m.Deltas
 }
 
 // CheckHost reports why a machine with this runsc build and these CPU features cannot restore the snapshot.
 func (m *Manifest) CheckHost(runsc string, cpuFeatures []string) error {
 	if m.Architecture != runtime.GOARCH {
-		return unfitError{fmt.Errorf("it was made on %s, and this machine is %s", m.Architecture, runtime.GOARCH)}
+		return hostError{fmt.Errorf("it was made on %s, and this machine is %s", m.Architecture, runtime.GOARCH)}
 	}
 	if m.Runsc != runsc {
-		return unfitError{fmt.Errorf("it was made by runsc %s, and this is runsc %s: pass that build with --runsc", m.Runsc, runsc)}
+		return hostError{fmt.Errorf("it was made by runsc %s, and this is runsc %s: pass that build with --runsc", m.Runsc, runsc)}
 	}
 	missing := slices.DeleteFunc(slices.Clone(m.CPUFeatures), func(f string) bool { return slices.Contains(cpuFeatures, f) })
 	if len(missing) > 0 {
-		return unfitError{fmt.Errorf("it needs CPU features that this machine lacks: %s", strings.Join(missing, ", "))}
+		return hostError{fmt.Errorf("it needs CPU features that this machine lacks: %s", strings.Join(missing, ", "))}
 	}
 	return nil
 }
@@ -146,57 +138,59 @@ func digestOf(text []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// writeManifest returns the manifest's digest, and the bytes written.
-func writeManifest(dir string, m *Manifest) (digest string, size int64, err error) {
+// WriteManifest writes a manifest and its digest without syncing them. It returns the digest, and the bytes written.
+func WriteManifest(dir string, m *Manifest) (digest string, size int64, err error) {
 	text, err := json.MarshalIndent(m, "", "  ")
 	if err != nil {
 		return "", 0, err
 	}
-	if err := os.WriteFile(filepath.Join(dir, manifestFile), text, 0o600); err != nil {
+	if err := os.WriteFile(filepath.Join(dir, ManifestFile), text, 0o600); err != nil {
 		return "", 0, err
 	}
 	digest = digestOf(text)
-	return digest, int64(len(text) + len(digest) + 1), os.WriteFile(filepath.Join(dir, digestFile), []byte(digest+"\n"), 0o600)
+	return digest, int64(len(text) + len(digest) + 1), os.WriteFile(filepath.Join(dir, DigestFile), []byte(digest+"\n"), 0o600)
 }
 
-// checkFormat looks at nothing but the version, since a newer format may lay out everything else differently.
-func checkFormat(manifest []byte) error {
+// CheckVersion refuses the text of a newer format's manifest. It reads only the version, since all else may differ.
+func CheckVersion(manifest []byte) error {
 	var header struct {
 		FormatVersion int `json:"formatVersion"`
 	}
-	if json.Unmarshal(manifest, &header) == nil && header.FormatVersion > FormatVersion {
+	if json.Unmarshal(manifest, &header) == nil && header.FormatVersion > Version {
 		return fmt.Errorf("%w: it has format version %d, and this release reads up to %d: upgrade Sluice",
-			ErrNewerFormat, header.FormatVersion, FormatVersion)
+			ErrNewerFormat, header.FormatVersion, Version)
 	}
 	return nil
 }
 
-func readManifest(dir *os.Root) (m *Manifest, digest string, err error) {
-	text, err := dir.ReadFile(manifestFile)
+// ReadManifest reads the manifest of a snapshot's directory, and verifies it against its digest.
+func ReadManifest(dir *os.Root) (m *Manifest, digest string, err error) {
+	text, err := dir.ReadFile(ManifestFile)
 	if err != nil {
 		return nil, "", damagedIfMissing(err)
 	}
 	m = &Manifest{}
 	malformed := json.Unmarshal(text, m)
-	if malformed != nil || m.FormatVersion > FormatVersion {
-		if err := checkFormat(text); err != nil {
+	if malformed != nil || m.FormatVersion > Version {
+		if err := CheckVersion(text); err != nil {
 			return nil, "", err
 		}
 	}
-	recorded, err := dir.ReadFile(digestFile)
+	recorded, err := dir.ReadFile(DigestFile)
 	if err != nil {
 		return nil, "", damagedIfMissing(err)
 	}
 	if digest = digestOf(text); strings.TrimSpace(string(recorded)) != digest {
-		return nil, "", fmt.Errorf("%w: %s does not match its checksum", ErrDamaged, manifestFile)
+		return nil, "", fmt.Errorf("%w: %s does not match its checksum", ErrDamaged, ManifestFile)
 	}
-	if err := cmp.Or(malformed, m.validate()); err != nil {
-		return nil, "", fmt.Errorf("%w: %s: %w", ErrDamaged, manifestFile, err)
+	if err := cmp.Or(malformed, m.Validate()); err != nil {
+		return nil, "", fmt.Errorf("%w: %s: %w", ErrDamaged, ManifestFile, err)
 	}
 	return m, digest, nil
 }
 
-func readManifestIn(dir string) (m *Manifest, digest string, err error) {
+// ReadManifestIn is ReadManifest for a path. It returns ErrNotFound if the directory is missing.
+func ReadManifestIn(dir string) (m *Manifest, digest string, err error) {
 	root, err := os.OpenRoot(dir)
 	if errors.Is(err, os.ErrNotExist) {
 		err = ErrNotFound
@@ -205,15 +199,15 @@ func readManifestIn(dir string) (m *Manifest, digest string, err error) {
 		return nil, "", err
 	}
 	defer root.Close()
-	return readManifest(root)
+	return ReadManifest(root)
 }
 
-// validate checks what becomes a path or an index.
-func (m *Manifest) validate() error {
-	if m.FormatVersion < OldestFormatVersion {
+// Validate checks the fields that are used as paths or indexes.
+func (m *Manifest) Validate() error {
+	if m.FormatVersion < OldestVersion {
 		return fmt.Errorf("it has format version %d, which no release wrote", m.FormatVersion)
 	}
-	if !m.whole() && len(m.Deltas) != len(m.Files) {
+	if !m.Whole() && len(m.Deltas) != len(m.Files) {
 		return fmt.Errorf("it has %d files and %d deltas", len(m.Files), len(m.Deltas))
 	}
 	for _, file := range slices.Concat(m.Files, m.Deltas) {
@@ -221,7 +215,7 @@ func (m *Manifest) validate() error {
 			return err
 		}
 	}
-	if m.Base != "" && !baseID(m.Base).valid() {
+	if m.Base != "" && !ID(m.Base).Valid() {
 		return fmt.Errorf("%q names no base", m.Base)
 	}
 	return nil

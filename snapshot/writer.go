@@ -1,0 +1,222 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice-dev/sluice/snapshot/internal/bucket"
+	"github.com/sluice-dev/sluice/snapshot/internal/catalog"
+	"github.com/sluice-dev/sluice/snapshot/internal/format"
+	"github.com/sluice-dev/sluice/snapshot/internal/staging"
+)
+
+// Draft makes one snapshot: fill ImageDir, call Seal, and then Publish or Discard. The snapshot is not visible before Publish.
+type Draft struct {
+	store *Store
+	snap  Snapshot
+	// diff is set if deltas are stored in place of the image. base is open from Seal on, if against is present and intact.
+	diff    bool
+	against format.ID
+	base    *catalog.Base
+
+	digest      string
+	stamps      []format.Stamp
+	storedBytes int64
+}
+
+// Begin starts a snapshot, which refers to artifacts unless that is nil.
+func (s *Store) Begin(name string, artifacts *Artifacts) (_ *Draft, err error) {
+	defer wrap(&err, "begin snapshot", name)
+	if err := ValidateName(name); err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(s.catalog.Path(name)); err == nil {
+		return nil, ErrExists
+	}
+	s.images.Trim(0)
+	w := &Draft{store: s, snap: Snapshot{Name: name, dir: s.staging.NewPath()}}
+	if err = os.Mkdir(w.snap.dir, 0o700); err == nil {
+		w.snap.image = filepath.Join(w.snap.dir, format.ImageDir)
+		err = os.Mkdir(w.snap.image, 0o700)
+	}
+	if err == nil && artifacts != nil {
+		_, err = s.artifacts.Retain(artifacts.owner, w.snap.dir)
+	}
+	if err != nil {
+		return nil, errors.Join(err, w.Discard())
+	}
+	return w, nil
+}
+
+// ImageDir is the empty directory for runsc's checkpoint.
+func (w *Draft) ImageDir() string { return w.snap.ImageDir() }
+
+// DiffAgainst has Seal store the snapshot as its compressed difference from a Snapshot.Base. If that is "", gone or
+// damaged, it is only compressed. Without this call it is stored whole, and can be a base.
+func (w *Draft) DiffAgainst(base string) { w.diff, w.against = true, format.ID(base) }
+
+// StoredBytes is what the sealed snapshot takes in the store, without its base and its cached image.
+func (w *Draft) StoredBytes() int64 { return w.storedBytes }
+
+// Seal completes the manifest with the checksums of what was written, and makes it all durable. The result can be
+// restored from, as a test, until Publish.
+func (w *Draft) Seal(m Manifest) (_ *Snapshot, err error) {
+	defer wrap(&err, "write snapshot", w.snap.Name)
+	entries, err := os.ReadDir(w.ImageDir())
+	if err != nil {
+		return nil, err
+	}
+	m.FormatVersion, m.Created, m.Architecture = FormatVersion, time.Now().UTC(), runtime.GOARCH
+	m.Files, m.Deltas, m.Base = make([]File, len(entries)), nil, ""
+	var group errgroup.Group
+	if w.diff && len(entries) > 0 {
+		if err := w.separateImage(); err != nil {
+			return nil, err
+		}
+		group.Go(func() error { return w.writeDeltas(&m, entries) })
+	} else {
+		group.Go(func() error { return staging.SyncTree(w.ImageDir()) })
+	}
+	for i, entry := range entries {
+		group.Go(func() (err error) {
+			m.Files[i], err = format.Measure(filepath.Join(w.ImageDir(), entry.Name()))
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	if err := m.Validate(); err != nil {
+		return nil, err
+	}
+	if w.digest, w.storedBytes, err = format.WriteManifest(w.snap.dir, &m); err != nil {
+		return nil, err
+	}
+	for _, name := range []string{format.ManifestFile, format.DigestFile, "."} {
+		group.Go(func() error { return staging.Sync(filepath.Join(w.snap.dir, name)) })
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	_, stored := m.Stored()
+	w.storedBytes += format.SizeOf(stored)
+	if w.snap.Manifest, w.snap.base = &m, format.ID(m.Base); m.Whole() {
+		w.snap.base = format.NewID(w.snap.Name, w.digest)
+	}
+	w.stamps, err = format.Stamps(w.ImageDir(), m.Files)
+	return &w.snap, err
+}
+
+// separateImage moves the checkpoint out of the snapshot's directory. Publish makes it the cached image.
+func (w *Draft) separateImage() error {
+	moved := w.store.staging.NewPath()
+	if err := os.Rename(w.snap.image, moved); err != nil {
+		return err
+	}
+	w.snap.image = moved
+	return nil
+}
+
+func (w *Draft) writeDeltas(m *Manifest, entries []os.DirEntry) error {
+	// This may be an actor's only snapshot, so it must not depend on a base that fails verification.
+	if base, err := w.store.catalog.OpenBase(w.against); err == nil {
+		if base.Verify() == nil {
+			w.base, m.Base = base, string(base.ID)
+		} else {
+			base.Close()
+		}
+	}
+	dir := filepath.Join(w.snap.dir, format.DeltaDir)
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	m.Deltas = make([]File, len(entries))
+	var group errgroup.Group
+	for i, entry := range entries {
+		group.Go(func() (err error) {
+			if m.Deltas[i], err = format.EncodeDelta(dir, filepath.Join(w.ImageDir(), entry.Name()), w.baseDir()); err != nil {
+				return err
+			}
+			return staging.Sync(filepath.Join(dir, m.Deltas[i].Name))
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return staging.Sync(dir)
+}
+
+// baseDir is nil if the snapshot has no base.
+func (w *Draft) baseDir() *os.Root {
+	if w.base == nil {
+		return nil
+	}
+	return w.base.Dir
+}
+
+// Publish gives the sealed snapshot its name, durably, and in the bucket first if there is one.
+func (w *Draft) Publish(ctx context.Context) (err error) {
+	defer wrap(&err, "publish snapshot", w.snap.Name)
+	s, m := w.store, w.snap.Manifest
+	if s.bucket != nil {
+		if err := w.upload(ctx); err != nil {
+			return err
+		}
+		// A failure to trim is no reason to fail a snapshot that is safely stored.
+		defer func() { _ = s.catalog.TrimCopies(s.copyLimit) }()
+	}
+	var verified []format.Stamp
+	if m.Whole() {
+		verified = w.stamps
+	}
+	e := catalog.NewEntry(w.snap.Name, w.digest, w.snap.dir, m, verified)
+	if err := s.catalog.Add(e, w.snap.dir); err != nil {
+		return err
+	}
+	if err := staging.Sync(s.dir); err != nil {
+		return errors.Join(err, s.catalog.Delete(e.Name))
+	}
+	if !m.Whole() {
+		_ = s.catalog.CacheImage(e, w.snap.image, w.stamps) // If this fails, the first load rebuilds the image.
+		s.images.Trim(0)
+	}
+	_ = w.Discard() // Open removes what this leaves.
+	return nil
+}
+
+func (w *Draft) upload(ctx context.Context) (err error) {
+	local := bucket.Local{Name: w.snap.Name, Manifest: w.snap.Manifest, Base: w.snap.base, BaseDir: w.baseDir()}
+	if local.ArtifactsDir, err = w.store.artifacts.Of(w.snap.dir); err != nil {
+		return err
+	}
+	if local.Dir, err = os.OpenRoot(w.snap.dir); err != nil {
+		return err
+	}
+	defer local.Dir.Close()
+	if local.Manifest.Whole() {
+		local.BaseDir = local.Dir
+	}
+	if err := w.store.bucket.Upload(ctx, local); err != nil {
+		return err
+	}
+	// The marker is written before the commit, so that a full disk fails while the snapshot is still unpublished.
+	if err := catalog.MarkCopy(w.snap.dir); err != nil {
+		return err
+	}
+	return w.store.bucket.Commit(ctx, local)
+}
+
+// Discard removes what has been written. After Publish it does nothing.
+func (w *Draft) Discard() error {
+	if w.base != nil {
+		w.base.Close()
+		w.base = nil
+	}
+	return errors.Join(os.RemoveAll(w.snap.image), w.store.artifacts.RemoveOwner(w.snap.dir))
+}
