@@ -23,14 +23,14 @@ func (s *Store) NewArtifacts(owner string) (*Artifacts, error) {
 	return artifactsIn(dir, owner), err
 }
 
-// HoldArtifacts has owner refer to a snapshot's artifacts. It returns nil if the snapshot has none.
-func (s *Store) HoldArtifacts(snap *Snapshot, owner string) (*Artifacts, error) {
+// RetainArtifacts has owner refer to a snapshot's artifacts. It returns nil if the snapshot has none.
+func (s *Store) RetainArtifacts(snap *Snapshot, owner string) (*Artifacts, error) {
 	dir, err := s.artifacts.Retain(snap.dir, owner)
 	return artifactsIn(dir, owner), err
 }
 
-// HeldArtifacts returns the set that owner already refers to, or nil.
-func (s *Store) HeldArtifacts(owner string) (*Artifacts, error) {
+// ArtifactsOf returns the set that owner already refers to, or nil.
+func (s *Store) ArtifactsOf(owner string) (*Artifacts, error) {
 	dir, err := s.artifacts.Of(owner)
 	return artifactsIn(dir, owner), err
 }

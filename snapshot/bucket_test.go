@@ -59,9 +59,9 @@ func TestASnapshotMovesBetweenWorkersWithItsArtifacts(t *testing.T) {
 	require.NoError(t, second.Delete(ctx, "golden"))
 	snap, err := second.Load(ctx, "actor")
 	require.NoError(t, err)
-	held, err := second.HoldArtifacts(snap, t.TempDir())
+	retained, err := second.RetainArtifacts(snap, t.TempDir())
 	require.NoError(t, err)
-	skill, err := os.ReadFile(filepath.Join(held.Dir, "skill"))
+	skill, err := os.ReadFile(filepath.Join(retained.Dir, "skill"))
 	require.NoError(t, err)
 	assert.Equal(t, "juggling", string(skill))
 

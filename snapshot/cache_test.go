@@ -40,11 +40,11 @@ func TestJoiningALoadWhoseImageWasEvictedMakesItAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := uncached(open(t, t.TempDir()))
 		publish(t, store, "a1", "abc", "")
-		land := make(chan struct{})
-		store.LoadSlowly("a1", land)
+		done := make(chan struct{})
+		store.LoadSlowly("a1", done)
 		go func() {
 			synctest.Wait()
-			close(land)
+			close(done)
 		}()
 		assertHolds(t, store, "a1", "abc")
 	})

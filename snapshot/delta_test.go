@@ -26,28 +26,28 @@ func pages(letters string) []byte {
 	return data
 }
 
-// draftOf seals a snapshot of pages. With a base, even "", it is stored as a difference.
-func draftOf(store *snapshot.Store, name, letters string, base ...string) (*snapshot.Draft, *snapshot.Snapshot, error) {
-	draft, err := store.Begin(name, nil)
+// sealPages seals a snapshot of pages. With a base, even "", it is stored as a difference.
+func sealPages(store *snapshot.Store, name, letters string, base ...string) (*snapshot.Writer, *snapshot.Snapshot, error) {
+	writer, err := store.Begin(name, nil)
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := os.WriteFile(filepath.Join(draft.ImageDir(), "pages.img"), pages(letters), 0o600); err != nil {
+	if err := os.WriteFile(filepath.Join(writer.ImageDir(), "pages.img"), pages(letters), 0o600); err != nil {
 		return nil, nil, err
 	}
 	for _, base := range base {
-		draft.DiffAgainst(base)
+		writer.DiffAgainst(base)
 	}
-	snap, err := draft.Seal(snapshot.Manifest{Runsc: "r-" + name})
-	return draft, snap, err
+	snap, err := writer.Seal(snapshot.Manifest{Runsc: "r-" + name})
+	return writer, snap, err
 }
 
 // publish returns the snapshot's Base.
 func publish(t *testing.T, store *snapshot.Store, name, letters string, base ...string) string {
 	t.Helper()
-	draft, snap, err := draftOf(store, name, letters, base...)
+	writer, snap, err := sealPages(store, name, letters, base...)
 	require.NoError(t, err)
-	require.NoError(t, draft.Publish(t.Context()))
+	require.NoError(t, writer.Publish(t.Context()))
 	return snap.Base()
 }
 
@@ -91,10 +91,10 @@ func flip(t *testing.T, path string, offset int) {
 func TestADifferenceStoresOnlyWhatIsNewAndKeepsItsLineage(t *testing.T) {
 	store := uncached(open(t, t.TempDir()))
 	golden := publish(t, store, "golden", "abcdefgh")
-	draft, snap, err := draftOf(store, "a1", "hgXabcdd", golden)
+	writer, snap, err := sealPages(store, "a1", "hgXabcdd", golden)
 	require.NoError(t, err)
-	require.NoError(t, draft.Publish(t.Context()))
-	assert.InDelta(t, pageBytes+500, draft.StoredBytes(), 500)
+	require.NoError(t, writer.Publish(t.Context()))
+	assert.InDelta(t, pageBytes+500, writer.StoredBytes(), 500)
 	assert.Equal(t, golden, snap.Base())
 	assertHolds(t, store, "a1", "hgXabcdd")
 
@@ -108,7 +108,7 @@ func TestADifferenceStoresOnlyWhatIsNewAndKeepsItsLineage(t *testing.T) {
 	assert.Equal(t, []string{"r-a1", "r-golden"}, builds)
 }
 
-func TestNothingRestsOnABaseThatCannotServe(t *testing.T) {
+func TestNothingDependsOnAMissingOrDamagedBase(t *testing.T) {
 	dir := t.TempDir()
 	store := uncached(open(t, dir))
 	gone, damaged, replaced := publish(t, store, "gone", "ab"), publish(t, store, "damaged", "ab"), publish(t, store, "replaced", "ab")
@@ -149,13 +149,13 @@ func TestADeletedBaseIsHiddenUntilTheLastThatNeedsItGoes(t *testing.T) {
 	assert.Empty(t, namesIn(t, dir, ".bases"))
 }
 
-func TestADraftKeepsItsBase(t *testing.T) {
+func TestAWriterKeepsItsBase(t *testing.T) {
 	dir, ctx := t.TempDir(), t.Context()
 	store := uncached(open(t, dir))
 	golden := publish(t, store, "golden", "abc")
-	kept, _, err := draftOf(store, "kept", "abX", golden)
+	kept, _, err := sealPages(store, "kept", "abX", golden)
 	require.NoError(t, err)
-	dropped, _, err := draftOf(store, "dropped", "abY", golden)
+	dropped, _, err := sealPages(store, "dropped", "abY", golden)
 	require.NoError(t, err)
 	require.NoError(t, store.Delete(ctx, "golden"))
 	require.NoError(t, kept.Publish(ctx))
@@ -166,7 +166,7 @@ func TestADraftKeepsItsBase(t *testing.T) {
 	assert.Empty(t, namesIn(t, dir, ".staging"))
 }
 
-func TestDamageIsNamedAndMendingItRestoresTheSnapshot(t *testing.T) {
+func TestDamageIsNamedAndRepairingItRestoresTheSnapshot(t *testing.T) {
 	for want, file := range map[string]string{
 		"snapshot a1: it is damaged: pages.img.zst does not match its checksum": "a1/delta/pages.img.zst",
 		"snapshot a1: it is damaged: manifest.json does not match its checksum": "a1/manifest.json",
@@ -210,11 +210,11 @@ func TestDamageToWhatADifferenceDoesNotUseIsHarmless(t *testing.T) {
 func TestTheCheckpointBecomesTheCachedImageAndABadOneIsRemade(t *testing.T) {
 	dir := t.TempDir()
 	store := open(t, dir)
-	draft, snap, err := draftOf(store, "a1", "abX", publish(t, store, "golden", "abc"))
+	writer, snap, err := sealPages(store, "a1", "abX", publish(t, store, "golden", "abc"))
 	require.NoError(t, err)
 	written, err := os.Stat(filepath.Join(snap.ImageDir(), "pages.img"))
 	require.NoError(t, err)
-	require.NoError(t, draft.Publish(t.Context()))
+	require.NoError(t, writer.Publish(t.Context()))
 	path := assertHolds(t, open(t, dir), "a1", "abX")
 	cached, err := os.Stat(path)
 	require.NoError(t, err)
@@ -265,9 +265,9 @@ func TestActorsComeAndGoWhileTheirBaseIsDeleted(t *testing.T) {
 		group.Go(func() error {
 			for round := range 5 {
 				name, letters := fmt.Sprint("a", actor, "-", round), fmt.Sprint("dca", actor, round)
-				draft, _, err := draftOf(store, name, letters, golden)
+				writer, _, err := sealPages(store, name, letters, golden)
 				require.NoError(t, err)
-				require.NoError(t, draft.Publish(ctx))
+				require.NoError(t, writer.Publish(ctx))
 				if actor == 0 && round == 1 {
 					require.NoError(t, store.Delete(ctx, "golden"))
 				}

@@ -32,9 +32,9 @@ func assertIsFixtureActor(t *testing.T, store *snapshot.Store) *snapshot.Snapsho
 	}, contents(t, snap.ImageDir()))
 	assert.Equal(t, []string{"/app"}, snap.Manifest.Containers[0].Spec.Process.Args)
 	assert.Equal(t, []string{"user"}, snap.Manifest.Params)
-	held, err := store.HoldArtifacts(snap, t.TempDir())
+	retained, err := store.RetainArtifacts(snap, t.TempDir())
 	require.NoError(t, err)
-	assert.Equal(t, "juggling", contents(t, held.Dir)["skill"])
+	assert.Equal(t, "juggling", contents(t, retained.Dir)["skill"])
 	return snap
 }
 
@@ -61,15 +61,15 @@ func TestEveryFormatVersionIsReadAndServesAsABase(t *testing.T) {
 			snap := assertIsFixtureActor(t, store)
 			assert.Equal(t, version, snap.Manifest.FormatVersion)
 
-			draft, err := store.Begin("next", nil)
+			writer, err := store.Begin("next", nil)
 			require.NoError(t, err)
 			next := bytes.Repeat([]byte("a"), 2*pageBytes)
-			require.NoError(t, os.WriteFile(filepath.Join(draft.ImageDir(), "pages.img"), next, 0o600))
-			draft.DiffAgainst(snap.Base())
-			sealed, err := draft.Seal(snapshot.Manifest{})
+			require.NoError(t, os.WriteFile(filepath.Join(writer.ImageDir(), "pages.img"), next, 0o600))
+			writer.DiffAgainst(snap.Base())
+			sealed, err := writer.Seal(snapshot.Manifest{})
 			require.NoError(t, err)
 			assert.Equal(t, snap.Base(), sealed.Manifest.Base)
-			require.NoError(t, draft.Publish(t.Context()))
+			require.NoError(t, writer.Publish(t.Context()))
 			require.NoError(t, store.Delete(t.Context(), "actor"))
 			loaded, err := open(t, dir).Load(t.Context(), "next")
 			require.NoError(t, err)

@@ -68,7 +68,7 @@ func TestTheLayoutOnDiskAndInTheBucket(t *testing.T) {
 func BenchmarkAcquire(b *testing.B) {
 	store, err := snapshot.Open(b.TempDir())
 	require.NoError(b, err)
-	writer, _, err := draftOf(store, "a1", "abc", "")
+	writer, _, err := sealPages(store, "a1", "abc", "")
 	require.NoError(b, err)
 	require.NoError(b, writer.Publish(b.Context()))
 	for b.Loop() {

@@ -37,7 +37,7 @@ func TestABaseThatIsDamagedInTheBucketIsUploadedAgainAndCostsNoDelta(t *testing.
 	assertHolds(t, second, "a1", "abX")
 }
 
-func TestAnOfferWithoutItsFilesIsNotBelieved(t *testing.T) {
+func TestACopyMarkedReadyWithoutItsFilesIsNotUsed(t *testing.T) {
 	server := startS3(t)
 	store := share(t, server, t.TempDir(), 1<<20)
 	golden := publish(t, store, "golden", "abc")
@@ -46,18 +46,18 @@ func TestAnOfferWithoutItsFilesIsNotBelieved(t *testing.T) {
 	assertHolds(t, share(t, server, t.TempDir(), 1<<20), "a1", "abX")
 }
 
-func TestASnapshotThatIsDeletedDuringTheUploadOfItsBaseOffersNothing(t *testing.T) {
+func TestASnapshotThatIsDeletedDuringTheUploadOfItsBaseLeavesNothing(t *testing.T) {
 	for _, object := range []string{"/pages.img", "/offered"} {
 		var hook interceptor
 		server, dir, ctx := startS3Behind(t, hook.wrap), t.TempDir(), t.Context()
 		golden := publish(t, open(t, dir), "golden", "abc")
 		collector := share(t, server, t.TempDir(), 1<<20)
-		draft, _, err := draftOf(share(t, server, dir, 1<<20), "a1", "abX", golden)
+		writer, _, err := sealPages(share(t, server, dir, 1<<20), "a1", "abX", golden)
 		require.NoError(t, err)
 		hook.before.Store(new(func(_ http.ResponseWriter, r *http.Request) bool {
 			return r.Method != http.MethodPut || !strings.HasSuffix(r.URL.Path, object) || assert.NoError(t, collector.Delete(ctx, "a1"))
 		}))
-		require.ErrorContains(t, draft.Publish(ctx), "deleted during its upload")
+		require.ErrorContains(t, writer.Publish(ctx), "deleted during its upload")
 		require.NoError(t, collector.Delete(ctx, "a1"))
 		assert.Empty(t, objects(t, server, ""), object)
 	}
@@ -71,11 +71,11 @@ func TestSuspendsAtOnceUploadTheirBaseOnce(t *testing.T) {
 	var group errgroup.Group
 	sealed.Add(1)
 	for _, name := range []string{"a", "b", "c", "d", "e", "f"} {
-		draft, _, err := draftOf(store, name, "ab"+name, golden)
+		writer, _, err := sealPages(store, name, "ab"+name, golden)
 		require.NoError(t, err)
 		group.Go(func() error {
 			sealed.Wait()
-			return draft.Publish(t.Context())
+			return writer.Publish(t.Context())
 		})
 	}
 	sealed.Done()
@@ -103,7 +103,7 @@ func TestADamagedCopyStaysUntilARightOneHasArrived(t *testing.T) {
 	assert.Empty(t, namesIn(t, dir, ".staging"))
 }
 
-func TestMissingArtifactsAreDamageThatTheBucketMends(t *testing.T) {
+func TestMissingArtifactsAreDamageThatTheBucketRepairs(t *testing.T) {
 	server, ctx := startS3(t), t.Context()
 	lose := func(store *snapshot.Store) (skill string) {
 		artifacts, err := store.NewArtifacts(t.TempDir())

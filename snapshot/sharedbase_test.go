@@ -65,14 +65,14 @@ func TestAPublishAtAnyStepOfACollectionKeepsItsBase(t *testing.T) {
 	var hook interceptor
 	server, ctx := startS3Behind(t, hook.wrap), t.Context()
 	for step, reached := 0, true; reached; step++ {
-		joiner, collector := share(t, server, t.TempDir(), 1<<20), share(t, server, t.TempDir(), 1<<20)
-		draft, _, err := draftOf(joiner, "a1", "abX", publish(t, joiner, "golden", "abc"))
+		publisher, collector := share(t, server, t.TempDir(), 1<<20), share(t, server, t.TempDir(), 1<<20)
+		writer, _, err := sealPages(publisher, "a1", "abX", publish(t, publisher, "golden", "abc"))
 		require.NoError(t, err)
-		join := sync.OnceValue(func() error { return draft.Publish(ctx) })
-		done := hook.at(step, func(http.ResponseWriter) bool { return join() == nil })
+		publishOnce := sync.OnceValue(func() error { return writer.Publish(ctx) })
+		done := hook.at(step, func(http.ResponseWriter) bool { return publishOnce() == nil })
 		require.NoError(t, collector.Delete(ctx, "golden"))
 		reached = done()
-		require.NoError(t, join())
+		require.NoError(t, publishOnce())
 
 		assertHolds(t, collector, "a1", "abX")
 		require.NoError(t, collector.Delete(ctx, "a1"))
@@ -84,10 +84,10 @@ func TestACollectionAtAnyStepOfAPublishKeepsItsBase(t *testing.T) {
 	var hook interceptor
 	server, ctx := startS3Behind(t, hook.wrap), t.Context()
 	for step, reached := 0, true; reached; step++ {
-		joiner, collector := share(t, server, t.TempDir(), 1<<20), share(t, server, t.TempDir(), 1<<20)
-		golden := publish(t, joiner, "golden", "abc")
+		publisher, collector := share(t, server, t.TempDir(), 1<<20), share(t, server, t.TempDir(), 1<<20)
+		golden := publish(t, publisher, "golden", "abc")
 		done := hook.at(step, func(http.ResponseWriter) bool { return assert.NoError(t, collector.Delete(ctx, "golden")) })
-		publish(t, joiner, "a1", "abX", golden)
+		publish(t, publisher, "a1", "abX", golden)
 		reached = done()
 
 		require.NoError(t, collector.Delete(ctx, "golden"))
@@ -108,16 +108,16 @@ func TestDeleteClearsAPublishAndADeleteThatWereCutShortAtAnyStep(t *testing.T) {
 		dir := t.TempDir()
 		golden := publish(t, open(t, dir), "golden", "abc")
 		store := share(t, server, dir, 1<<20)
-		draft, _, err := draftOf(store, "a1", "abX", golden)
+		writer, _, err := sealPages(store, "a1", "abX", golden)
 		require.NoError(t, err)
 		done := hook.at(step, refuse)
-		if err = draft.Publish(ctx); err == nil {
+		if err = writer.Publish(ctx); err == nil {
 			err = store.Delete(ctx, "a1")
 		}
 		if reached = done(); reached {
 			require.ErrorIs(t, err, snapshot.ErrUnavailable)
 		}
-		require.NoError(t, draft.Discard())
+		require.NoError(t, writer.Discard())
 		require.NoError(t, store.Delete(ctx, "a1"))
 		require.Empty(t, objects(t, server, ""), "step %d", step)
 	}

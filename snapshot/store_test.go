@@ -19,25 +19,25 @@ func open(t *testing.T, dir string) *snapshot.Store {
 	return store
 }
 
-func seal(t *testing.T, store *snapshot.Store, name string, artifacts *snapshot.Artifacts) *snapshot.Draft {
+func seal(t *testing.T, store *snapshot.Store, name string, artifacts *snapshot.Artifacts) *snapshot.Writer {
 	t.Helper()
-	draft, err := store.Begin(name, artifacts)
+	writer, err := store.Begin(name, artifacts)
 	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(filepath.Join(draft.ImageDir(), "pages.img"), []byte("abc"), 0o600))
-	_, err = draft.Seal(snapshot.Manifest{Runsc: "r1", CPUFeatures: []string{"avx", "sse"}})
+	require.NoError(t, os.WriteFile(filepath.Join(writer.ImageDir(), "pages.img"), []byte("abc"), 0o600))
+	_, err = writer.Seal(snapshot.Manifest{Runsc: "r1", CPUFeatures: []string{"avx", "sse"}})
 	require.NoError(t, err)
-	return draft
+	return writer
 }
 
 func TestASnapshotExistsOnlyOncePublished(t *testing.T) {
 	dir := t.TempDir()
 	store := open(t, dir)
-	draft := seal(t, store, "golden", nil)
+	writer := seal(t, store, "golden", nil)
 	_, err := store.Load(t.Context(), "golden")
 	require.ErrorIs(t, err, snapshot.ErrNotFound)
 
-	require.NoError(t, draft.Publish(t.Context()))
-	require.NoError(t, draft.Discard())
+	require.NoError(t, writer.Publish(t.Context()))
+	require.NoError(t, writer.Discard())
 	abandoned := seal(t, store, "abandoned", nil)
 
 	store = open(t, dir)
@@ -98,7 +98,7 @@ func TestNamesStayInsideTheStore(t *testing.T) {
 	}
 }
 
-func TestArtifactsLiveUntilTheirLastHolderLetsGo(t *testing.T) {
+func TestArtifactsLiveUntilTheirLastReferenceIsReleased(t *testing.T) {
 	dir, builder, clone := t.TempDir(), t.TempDir(), t.TempDir()
 	store := open(t, dir)
 	artifacts, err := store.NewArtifacts(builder)
@@ -114,11 +114,11 @@ func TestArtifactsLiveUntilTheirLastHolderLetsGo(t *testing.T) {
 	store = open(t, dir)
 	snap, err := store.Load(t.Context(), "golden")
 	require.NoError(t, err)
-	held, err := store.HoldArtifacts(snap, clone)
+	retained, err := store.RetainArtifacts(snap, clone)
 	require.NoError(t, err)
 	require.NoError(t, store.Delete(t.Context(), "golden"))
 	require.NoError(t, store.Delete(t.Context(), "golden"))
-	assert.DirExists(t, held.Dir)
+	assert.DirExists(t, retained.Dir)
 
 	require.NoError(t, store.ReleaseArtifacts(clone))
 	assert.NoDirExists(t, artifacts.Dir)

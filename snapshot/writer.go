@@ -16,8 +16,8 @@ import (
 	"github.com/sluice-dev/sluice/snapshot/internal/staging"
 )
 
-// Draft makes one snapshot: fill ImageDir, call Seal, and then Publish or Discard. The snapshot is not visible before Publish.
-type Draft struct {
+// Writer makes one snapshot: fill ImageDir, call Seal, and then Publish or Discard. The snapshot is not visible before Publish.
+type Writer struct {
 	store *Store
 	snap  Snapshot
 	// diff is set if deltas are stored in place of the image. base is open from Seal on, if against is present and intact.
@@ -31,7 +31,7 @@ type Draft struct {
 }
 
 // Begin starts a snapshot, which refers to artifacts unless that is nil.
-func (s *Store) Begin(name string, artifacts *Artifacts) (_ *Draft, err error) {
+func (s *Store) Begin(name string, artifacts *Artifacts) (_ *Writer, err error) {
 	defer wrap(&err, "begin snapshot", name)
 	if err := ValidateName(name); err != nil {
 		return nil, err
@@ -40,7 +40,7 @@ func (s *Store) Begin(name string, artifacts *Artifacts) (_ *Draft, err error) {
 		return nil, ErrExists
 	}
 	s.images.Trim(0)
-	w := &Draft{store: s, snap: Snapshot{Name: name, dir: s.staging.NewPath()}}
+	w := &Writer{store: s, snap: Snapshot{Name: name, dir: s.staging.NewPath()}}
 	if err = os.Mkdir(w.snap.dir, 0o700); err == nil {
 		w.snap.image = filepath.Join(w.snap.dir, format.ImageDir)
 		err = os.Mkdir(w.snap.image, 0o700)
@@ -55,18 +55,18 @@ func (s *Store) Begin(name string, artifacts *Artifacts) (_ *Draft, err error) {
 }
 
 // ImageDir is the empty directory for runsc's checkpoint.
-func (w *Draft) ImageDir() string { return w.snap.ImageDir() }
+func (w *Writer) ImageDir() string { return w.snap.ImageDir() }
 
 // DiffAgainst has Seal store the snapshot as its compressed difference from a Snapshot.Base. If that is "", gone or
 // damaged, it is only compressed. Without this call it is stored whole, and can be a base.
-func (w *Draft) DiffAgainst(base string) { w.diff, w.against = true, format.ID(base) }
+func (w *Writer) DiffAgainst(base string) { w.diff, w.against = true, format.ID(base) }
 
 // StoredBytes is what the sealed snapshot takes in the store, without its base and its cached image.
-func (w *Draft) StoredBytes() int64 { return w.storedBytes }
+func (w *Writer) StoredBytes() int64 { return w.storedBytes }
 
 // Seal completes the manifest with the checksums of what was written, and makes it all durable. The result can be
 // restored from, as a test, until Publish.
-func (w *Draft) Seal(m Manifest) (_ *Snapshot, err error) {
+func (w *Writer) Seal(m Manifest) (_ *Snapshot, err error) {
 	defer wrap(&err, "write snapshot", w.snap.Name)
 	entries, err := os.ReadDir(w.ImageDir())
 	if err != nil {
@@ -114,7 +114,7 @@ func (w *Draft) Seal(m Manifest) (_ *Snapshot, err error) {
 }
 
 // separateImage moves the checkpoint out of the snapshot's directory. Publish makes it the cached image.
-func (w *Draft) separateImage() error {
+func (w *Writer) separateImage() error {
 	moved := w.store.staging.NewPath()
 	if err := os.Rename(w.snap.image, moved); err != nil {
 		return err
@@ -123,7 +123,7 @@ func (w *Draft) separateImage() error {
 	return nil
 }
 
-func (w *Draft) writeDeltas(m *Manifest, entries []os.DirEntry) error {
+func (w *Writer) writeDeltas(m *Manifest, entries []os.DirEntry) error {
 	// This may be an actor's only snapshot, so it must not depend on a base that fails verification.
 	if base, err := w.store.catalog.OpenBase(w.against); err == nil {
 		if base.Verify() == nil {
@@ -153,7 +153,7 @@ func (w *Draft) writeDeltas(m *Manifest, entries []os.DirEntry) error {
 }
 
 // baseDir is nil if the snapshot has no base.
-func (w *Draft) baseDir() *os.Root {
+func (w *Writer) baseDir() *os.Root {
 	if w.base == nil {
 		return nil
 	}
@@ -161,7 +161,7 @@ func (w *Draft) baseDir() *os.Root {
 }
 
 // Publish gives the sealed snapshot its name, durably, and in the bucket first if there is one.
-func (w *Draft) Publish(ctx context.Context) (err error) {
+func (w *Writer) Publish(ctx context.Context) (err error) {
 	defer wrap(&err, "publish snapshot", w.snap.Name)
 	s, m := w.store, w.snap.Manifest
 	if s.bucket != nil {
@@ -190,7 +190,7 @@ func (w *Draft) Publish(ctx context.Context) (err error) {
 	return nil
 }
 
-func (w *Draft) upload(ctx context.Context) (err error) {
+func (w *Writer) upload(ctx context.Context) (err error) {
 	local := bucket.Local{Name: w.snap.Name, Manifest: w.snap.Manifest, Base: w.snap.base, BaseDir: w.baseDir()}
 	if local.ArtifactsDir, err = w.store.artifacts.Of(w.snap.dir); err != nil {
 		return err
@@ -213,7 +213,7 @@ func (w *Draft) upload(ctx context.Context) (err error) {
 }
 
 // Discard removes what has been written. After Publish it does nothing.
-func (w *Draft) Discard() error {
+func (w *Writer) Discard() error {
 	if w.base != nil {
 		w.base.Close()
 		w.base = nil

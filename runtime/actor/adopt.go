@@ -188,7 +188,7 @@ func (s *site) reoccupy(found survivor) (err error) {
 			s.host.Logger.Warn("an adopted actor's image is missing", "actor", found.record.Name, "error", err)
 		}
 	}
-	if s.artifacts, err = s.host.Snapshots.HeldArtifacts(s.dir.path); err != nil {
+	if s.artifacts, err = s.host.Snapshots.ArtifactsOf(s.dir.path); err != nil {
 		return err
 	}
 	if s.network, err = netns.OpenPair(s.dir.runtime()); err != nil {

@@ -102,7 +102,7 @@ func hung(err error) *Failure {
 	return &Failure{Reason: SandboxFailed, Message: "the sandbox was killed, since it hung: " + strings.ReplaceAll(err.Error(), "\n", "; ")}
 }
 
-func (a *Actor) save(ctx context.Context, draft *snapshot.Draft, opts CheckpointOptions) (Checkpointed, error) {
+func (a *Actor) save(ctx context.Context, draft *snapshot.Writer, opts CheckpointOptions) (Checkpointed, error) {
 	build, err := a.runsc.Build()
 	if err != nil {
 		return Checkpointed{}, err

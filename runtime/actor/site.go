@@ -90,7 +90,7 @@ func (s *site) occupy(dir *workDir) {
 		crash.At(crash.Destroyed)
 		if store := s.host.Snapshots; store != nil {
 			// A hold that cannot be read ends with its file, and the store collects the artifacts when it is next opened.
-			if _, err := store.HeldArtifacts(s.dir.path); err != nil {
+			if _, err := store.ArtifactsOf(s.dir.path); err != nil {
 				return s.dir.remove()
 			}
 		}
@@ -178,7 +178,7 @@ func (s *site) mountContainers(from origin) (err error) {
 		s.containers = append(s.containers, c)
 	}
 	if from.snapshot != nil {
-		if s.artifacts, err = s.host.Snapshots.HoldArtifacts(from.snapshot, s.dir.path); err != nil {
+		if s.artifacts, err = s.host.Snapshots.RetainArtifacts(from.snapshot, s.dir.path); err != nil {
 			return &Failure{Reason: RestoreFailed, Message: err.Error()}
 		}
 	}
