@@ -95,7 +95,7 @@ func copyIn(ctx context.Context, g *globals, name string, start *workerv1.ExecRe
 	return err
 }
 
-func waitForCopy(p *process, name string, stdout io.Writer) error {
+func waitForCopy(p *execProcess, name string, stdout io.Writer) error {
 	var complaint strings.Builder
 	code, err := p.wait(stdout, &complaint)
 	if err == nil && code != 0 {

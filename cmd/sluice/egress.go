@@ -75,25 +75,12 @@ or else the last one that had it. --list shows all that had it, and --uid reads 
 	return command
 }
 
-// destinationOf is what a record asked for, or "" where that could not be read.
-func destinationOf(r audit.Record) string {
-	switch {
-	case r.Host == "":
-		return ""
-	case r.Protocol == audit.DNS:
-		return "lookup of " + r.Host
-	case r.MethodOverride != "":
-		r.Method += " as " + r.MethodOverride
-	}
-	return strings.TrimSpace(r.Method + " " + policy.OriginOf(r) + r.Path)
-}
-
 func recordLine(r audit.Record) string {
 	line, since := fmt.Sprintf("%s  %-7s  ", timeText(r.Time), r.Verdict), timeText(r.Since)
 	if r.Verdict == audit.Gap {
 		return printable.Line(fmt.Sprintf("%s%d records are missing since %s  %s: %s", line, r.Omitted, since, r.Cause, r.Detail))
 	}
-	if line += destinationOf(r); r.Summary && r.Host == "" {
+	if line += policy.DestinationOf(r); r.Summary && r.Host == "" {
 		line += "other hosts"
 	}
 	add := func(present bool, text string) {

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
+	"github.com/sluice-dev/sluice/internal/process"
 	"github.com/sluice-dev/sluice/internal/terminal"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/store"
@@ -69,8 +70,8 @@ func windowOf(size terminal.Size) *workerv1.ExecRequest_WindowSize {
 	return &workerv1.ExecRequest_WindowSize{Rows: uint32(size.Rows), Columns: uint32(size.Columns)}
 }
 
-// process is the client's side of an Exec call.
-type process struct {
+// execProcess is the client's side of an Exec call.
+type execProcess struct {
 	stream  grpc.BidiStreamingClient[workerv1.ExecRequest, workerv1.ExecResponse]
 	sending sync.Mutex
 }
@@ -92,7 +93,7 @@ func locate(ctx context.Context, g *globals, t target, stream stream, follow boo
 	return workerv1.NewWorkerClient(conn), id, err
 }
 
-func startProcess(ctx context.Context, g *globals, name string, start *workerv1.ExecRequest_Start) (*process, error) {
+func startProcess(ctx context.Context, g *globals, name string, start *workerv1.ExecRequest_Start) (*execProcess, error) {
 	worker, id, err := locate(ctx, g, target{v1alpha1.KindActor, name}, execStream, false)
 	if err != nil {
 		return nil, err
@@ -102,38 +103,38 @@ func startProcess(ctx context.Context, g *globals, name string, start *workerv1.
 		return nil, workerError(err)
 	}
 	start.Id = id
-	p := &process{stream: stream}
+	p := &execProcess{stream: stream}
 	p.send(&workerv1.ExecRequest{Request: &workerv1.ExecRequest_Start_{Start: start}})
 	return p, nil
 }
 
 // send reports whether the call is still open. If it is not, wait says why.
-func (p *process) send(message *workerv1.ExecRequest) bool {
+func (p *execProcess) send(message *workerv1.ExecRequest) bool {
 	p.sending.Lock()
 	defer p.sending.Unlock()
 	return p.stream.Send(message) == nil
 }
 
-func (p *process) Write(data []byte) (int, error) {
+func (p *execProcess) Write(data []byte) (int, error) {
 	if !p.send(&workerv1.ExecRequest{Request: &workerv1.ExecRequest_Stdin{Stdin: bytes.Clone(data)}}) {
 		return 0, io.ErrClosedPipe
 	}
 	return len(data), nil
 }
 
-func (p *process) closeStdin() {
+func (p *execProcess) closeStdin() {
 	p.send(&workerv1.ExecRequest{Request: &workerv1.ExecRequest_CloseStdin{CloseStdin: true}})
 }
 
 // attach joins the process to this one's streams, terminal and signals, until it exits.
-func (p *process) attach(interactive, tty bool) (int, error) {
+func (p *execProcess) attach(interactive, tty bool) (int, error) {
 	if tty {
 		defer takeTerminal(interactive, func(size terminal.Size) {
 			p.send(&workerv1.ExecRequest{Request: &workerv1.ExecRequest_Resize{Resize: windowOf(size)}})
 		})()
 	}
 	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, stopSignals(syscall.SIGQUIT)...)
+	signal.Notify(signals, process.StopSignals(syscall.SIGQUIT)...)
 	go func() {
 		// A second signal ends this process, and with it the call and the command.
 		received, _ := (<-signals).(syscall.Signal)
@@ -151,7 +152,7 @@ func (p *process) attach(interactive, tty bool) (int, error) {
 	return p.wait(os.Stdout, os.Stderr)
 }
 
-func (p *process) wait(stdout, stderr io.Writer) (int, error) {
+func (p *execProcess) wait(stdout, stderr io.Writer) (int, error) {
 	for {
 		message, err := p.stream.Recv()
 		if errors.Is(err, io.EOF) {

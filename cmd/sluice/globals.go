@@ -16,27 +16,10 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"github.com/sluice-dev/sluice/internal/statedir"
 	"github.com/sluice-dev/sluice/internal/unixsock"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
-)
-
-// What the state directory holds.
-const (
-	controlSocket = "sluice.sock"
-	workerSocket  = "worker.sock"
-	storeFile     = "store.db"
-	authorityDir  = "authority"
-	trustDir      = "trust"
-	imagesDir     = "images"
-	snapshotsDir  = "snapshots"
-	buildsDir     = "gvisor-builds"
-	recordsDir    = "records"
-	// The daemon's sandboxes are apart from those of `sluice run`, so that each collects only its own orphans.
-	sandboxesDir = "sandboxes"
-	runsDir      = "runs"
-	// selfCheckDir is doctor's. Its name is as long as that of sandboxesDir, so that paths in it meet the same limits.
-	selfCheckDir = "selfcheck"
 )
 
 // globals are the flags of every command.
@@ -75,14 +58,16 @@ func (g *globals) control() *control.Client {
 	if g.cluster != nil {
 		return g.cluster.Control
 	}
-	return control.Dial(g.path(controlSocket))
+	return control.Dial(g.path(statedir.ControlSocket))
 }
 
 // maxMessageBytes leaves room for a policy with many large Secrets, and for the list of every snapshot.
 const maxMessageBytes = 64 << 20
 
 func (g *globals) dialWorker() (*grpc.ClientConn, error) {
-	dial := func(ctx context.Context, _ string) (net.Conn, error) { return unixsock.Dial(ctx, g.path(workerSocket)) }
+	dial := func(ctx context.Context, _ string) (net.Conn, error) {
+		return unixsock.Dial(ctx, g.path(statedir.WorkerSocket))
+	}
 	return grpc.NewClient("passthrough:///localhost", grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes)))
 }

@@ -1,18 +1,13 @@
 package main
 
 import (
-	"cmp"
-	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
-	"github.com/sluice-dev/sluice/hack"
+	"github.com/sluice-dev/sluice/runtime/runsc"
 )
 
 func installRunscCommand() *cobra.Command {
@@ -33,7 +28,7 @@ DIR. It needs Go, gcc and bash, and takes about four minutes. Root is needed onl
 					return err
 				}
 			}
-			if err := installRunsc(command.Context(), dir); err != nil {
+			if err := runsc.Install(command.Context(), dir, os.Stderr); err != nil {
 				return err
 			}
 			fmt.Println("installed", filepath.Join(dir, "runsc"))
@@ -43,37 +38,4 @@ DIR. It needs Go, gcc and bash, and takes about four minutes. Root is needed onl
 			return nil
 		},
 	}
-}
-
-func installRunsc(ctx context.Context, dir string) error {
-	const elsewhere = "name another directory, as in `sluice install-runsc DIR`"
-	for _, tool := range []string{"go", cmp.Or(os.Getenv("CC"), "gcc"), "bash"} {
-		if _, err := exec.LookPath(tool); err != nil {
-			return fmt.Errorf("building runsc needs %s on PATH: install it, and leave out sudo, which resets PATH", tool)
-		}
-	}
-	if err := cmp.Or(os.MkdirAll(dir, 0o755), unix.Access(dir, unix.W_OK)); err != nil {
-		return fmt.Errorf("cannot write to %s (%w): %s", dir, err, elsewhere)
-	}
-	present := filepath.Join(dir, "runsc")
-	if _, err := os.Lstat(present); err == nil {
-		if banner, _ := exec.CommandContext(ctx, present, "--version").Output(); !strings.HasPrefix(string(banner), "runsc version sluice-") {
-			return fmt.Errorf("%s is not Sluice's, and something else may be using it: remove it, or %s", present, elsewhere)
-		}
-	}
-
-	scripts, err := os.MkdirTemp("", "sluice-runsc-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(scripts)
-	if err := os.CopyFS(scripts, hack.Scripts); err != nil {
-		return err
-	}
-	build := exec.CommandContext(ctx, "bash", filepath.Join(scripts, hack.RunscBuilder), dir)
-	build.Dir, build.Stdout, build.Stderr = scripts, os.Stderr, os.Stderr
-	if err := build.Run(); err != nil {
-		return fmt.Errorf("build runsc: %w", err)
-	}
-	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice-dev/sluice/cmd/internal/flags"
 	"github.com/sluice-dev/sluice/egress/gateway"
 	"github.com/sluice-dev/sluice/operator/cluster"
 )
@@ -26,7 +27,7 @@ It gets its certificate from the operator, and serves workers alone, over mutual
 			if config.Name == "" || config.Enroll.URL == "" {
 				return errors.New("a model gateway needs --name NAME and --operator URL")
 			}
-			egress, err := f.host.gatewayConfig()
+			egress, err := f.egress.Config()
 			if err != nil {
 				return err
 			}
@@ -40,8 +41,8 @@ It gets its certificate from the operator, and serves workers alone, over mutual
 		},
 	}
 	command.Flags().StringVar(&config.Name, "name", "", "the `NAME` of the gateway's Secret, ConfigMap and Lease")
-	registerEnrolment(command.Flags(), &config.Enroll.URL, &config.Enroll.CAFile, &config.Enroll.TokenFile)
-	f.host.registerEgress(command.Flags())
+	flags.Enrolment(command.Flags(), &config.Enroll.URL, &config.Enroll.CAFile, &config.Enroll.TokenFile)
+	f.egress.Register(command.Flags())
 	f.register(command.Flags(), ":8080")
 	return command
 }

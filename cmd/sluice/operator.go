@@ -13,7 +13,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
@@ -21,13 +20,16 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
+	shared "github.com/sluice-dev/sluice/cmd/internal/flags"
+	"github.com/sluice-dev/sluice/internal/process"
 	"github.com/sluice-dev/sluice/operator"
 	"github.com/sluice-dev/sluice/operator/cluster"
 )
 
 // planeFlags are what operator, router and model-gateway share.
 type planeFlags struct {
-	daemonFlags
+	config process.Config
+	egress shared.Egress
 	listen string
 	// listeners are those that runInPod has opened.
 	listeners []netip.AddrPort
@@ -35,39 +37,37 @@ type planeFlags struct {
 
 func (f *planeFlags) register(flags *pflag.FlagSet, listen string) {
 	flags.StringVar(&f.listen, "listen", listen, "the `ADDRESS` to serve at")
-	f.registerMonitoring(flags)
+	shared.Monitoring(flags, &f.config)
 }
 
 // runInPod gives run a listener and the pod's own credentials. A signal ends run's context.
 func (f *planeFlags) runInPod(run func(context.Context, cluster.Process) error) error {
-	log, err := newLogger(f.logFormat, f.logLevel)
+	d, err := process.New(f.config)
 	if err != nil {
 		return err
 	}
-	process := cluster.Process{Namespace: os.Getenv("POD_NAMESPACE"), Logger: log}
+	process := cluster.Process{Namespace: os.Getenv("POD_NAMESPACE"), Logger: d.Log}
 	if process.API, err = rest.InClusterConfig(); err != nil || process.Namespace == "" {
 		return fmt.Errorf("this command runs in a pod of the Helm chart: %w", cmp.Or(err, errors.New("POD_NAMESPACE is not set")))
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	d := &daemon{flags: &f.daemonFlags, log: log, registry: prometheus.NewRegistry(), failed: make(chan error, 1)}
-	context.AfterFunc(ctx, func() { d.ready.Store(false) })
-	process.Metrics, process.Ready = d.registry, func() {
-		d.ready.Store(true)
-		log.Info("serving", "version", version(), "listen", f.listen)
+	context.AfterFunc(ctx, func() { d.SetReady(false) })
+	process.Metrics, process.Ready = d.Registry, func() {
+		d.SetReady(true)
+		d.Log.Info("serving", "version", version(), "listen", f.listen)
 	}
-	var extras hostExtras
-	if process.Listener, err = d.listenTCP("--listen", f.listen, &extras); err == nil {
-		_, err = d.serveMonitoring(&extras)
+	if process.Listener, err = d.ListenTCP("--listen", f.listen); err == nil {
+		_, err = d.ServeMonitoring()
 	}
-	if f.listeners = extras.listeners; err == nil {
+	if f.listeners = d.Listeners(); err == nil {
 		err = run(ctx, process)
 	}
 	if err != nil {
 		// Nothing is wound down: a leader that has lost its lease must not act for another moment.
 		return err
 	}
-	return d.stops.Run()
+	return d.Stop()
 }
 
 func operatorCommand() *cobra.Command {
@@ -88,7 +88,7 @@ Every replica issues certificates, and the elected one reconciles. Actors and po
 			if err != nil {
 				return err
 			}
-			egress, err := f.host.gatewayConfig()
+			egress, err := f.egress.Config()
 			if err != nil {
 				return err
 			}
@@ -113,7 +113,7 @@ Every replica issues certificates, and the elected one reconciles. Actors and po
 	flags := command.Flags()
 	flags.StringVar(&templateFile, "worker-template", "", "a `FILE` with the PodTemplateSpec of a pool's workers")
 	flags.StringVar(&gatewayFile, "model-gateway-template", "", "a `FILE` with the PodTemplateSpec of a ModelGateway's pod")
-	flags.StringVar(&f.host.upstreamProxy, "upstream-proxy", "", "the `URL` of the workers' proxy, whose port each job's NetworkPolicy admits")
+	flags.StringVar(&f.egress.UpstreamProxy, "upstream-proxy", "", "the `URL` of the workers' proxy, whose port each job's NetworkPolicy admits")
 	flags.StringVar(&secretLabel, "secret-label", "", "use only the Secrets with the label `KEY=VALUE`")
 	flags.StringVar(&config.RuntimeClass, "runtime-class", "sluice", "the `NAME` of Sluice's RuntimeClass")
 	f.register(flags, ":7443")
@@ -163,7 +163,7 @@ It sends HTTPS requests to actors on any worker, and wakes them, for callers who
 		},
 	}
 	flags := command.Flags()
-	registerEnrolment(flags, &config.OperatorURL, &config.OperatorCAFile, &config.TokenFile)
+	shared.Enrolment(flags, &config.OperatorURL, &config.OperatorCAFile, &config.TokenFile)
 	flags.StringVar(&config.Domain, "domain", operator.DefaultDomain, "actors answer at NAME.NAMESPACE.`DOMAIN`")
 	flags.StringVar(&config.CertFile, "tls-cert", "", "a `FILE` with the certificate for actors' names (default: one from the operator)")
 	flags.StringVar(&config.KeyFile, "tls-key", "", "a `FILE` with its key")

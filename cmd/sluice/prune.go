@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-dev/sluice/internal/printable"
+	"github.com/sluice-dev/sluice/internal/statedir"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/runtime/image"
+	"github.com/sluice-dev/sluice/runtime/machine"
 )
 
 func pruneCommand(g *globals) *cobra.Command {
@@ -43,18 +42,11 @@ sluice doctor lists them, and sluice recover makes actors of them.`,
 }
 
 func pruneImages(ctx context.Context, g *globals) error {
-	if _, err := os.Stat(g.path(imagesDir)); errors.Is(err, fs.ErrNotExist) {
+	removed, err := machine.PruneImages(statedir.Dir(g.stateDir), func() ([]string, error) { return imagesOfSnapshots(ctx, g) })
+	if errors.Is(err, machine.ErrNoImages) {
 		tell("there are no images in " + g.stateDir)
 		return nil
 	}
-	if err := checkRoot(); err != nil {
-		return err
-	}
-	images, err := image.Open(g.path(imagesDir), image.Options{})
-	if err != nil {
-		return err
-	}
-	removed, err := images.Prune(func() ([]string, error) { return imagesOfSnapshots(ctx, g) })
 	for _, name := range removed {
 		fmt.Println("removed", printable.Line(name))
 	}
@@ -65,9 +57,6 @@ func pruneImages(ctx context.Context, g *globals) error {
 }
 
 func imagesOfSnapshots(ctx context.Context, g *globals) (images []string, _ error) {
-	if _, err := os.Stat(g.path(snapshotsDir)); errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
 	// The orphans come first, since one that is recovered meanwhile has a revision afterwards.
 	orphans, err := g.control().Orphans(ctx)
 	var revisions []v1alpha1.Object

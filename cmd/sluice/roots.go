@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-dev/sluice/internal/printable"
+	"github.com/sluice-dev/sluice/internal/statedir"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/roots"
 )
@@ -51,7 +52,7 @@ Sandboxes trust the gateway root. The parts of a cluster know each other by the 
 
 func (c *rootsClient) run(do func(context.Context, roots.Status, []string) error) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, args []string) (err error) {
-		if c.rootsAccess = machineRoots(c.g.path(authorityDir)); c.g.cluster != nil {
+		if c.rootsAccess = machineRoots(c.g.path(statedir.Authority)); c.g.cluster != nil {
 			if c.rootsAccess, err = c.g.cluster.Roots(c.systemNamespace); err != nil {
 				return err
 			}

@@ -54,19 +54,3 @@ func (dir machineRoots) Ask(_ context.Context, request roots.Request) error {
 }
 
 func (machineRoots) Pods(context.Context) ([]metav1.ObjectMeta, error) { return nil, nil }
-
-// followRoots has a retirement reach the daemon's running sandboxes, and its memory, even if it starts no other.
-func (d *daemon) followRoots(authority *trust.Authority) {
-	ctx, stop := context.WithCancel(context.Background())
-	d.stops.Push(func() error { stop(); return nil })
-	go func() {
-		for ticks := time.Tick(time.Second); ; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticks:
-				_ = authority.Reload() // The next start of a sandbox logs it.
-			}
-		}
-	}()
-}

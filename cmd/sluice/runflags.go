@@ -4,27 +4,23 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
-	"github.com/google/uuid"
 	"github.com/spf13/pflag"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/sluice-dev/sluice/egress/gateway"
 	"github.com/sluice-dev/sluice/egress/policy"
-	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/manifest"
 	"github.com/sluice-dev/sluice/readyz"
 	"github.com/sluice-dev/sluice/runtime/actor"
+	"github.com/sluice-dev/sluice/runtime/foreground"
 )
 
 type runFlags struct {
-	host                                hostFlags
+	machine                             machineFlags
 	allow, files, env, volumes, publish []string
 	readyz                              string
 	readyzTimeout                       time.Duration
@@ -52,7 +48,29 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringVarP(&f.workdir, "workdir", "w", "", "start in this `DIR` in place of the image's")
 	flags.StringVar(&f.learn, "learn", "", "allow every public destination, and write those used as an EgressPolicy to `OUT.yaml`")
 	flags.StringVar(&f.report, "report", "", "write the conditions and the audit records to `OUT.json` at exit")
-	f.host.register(flags)
+	f.machine.register(flags)
+}
+
+func (f *runFlags) config(g *globals, image string, args []string) (config foreground.Config, err error) {
+	config = foreground.Config{
+		Namespace: g.namespace, Interactive: f.interactive, ReportFile: f.report, LearnFile: f.learn, EncodeLearned: manifest.Learned,
+		Tell: tell, TakeTerminal: func(master *os.File) func() { return attachTerminal(master, f.interactive) },
+	}
+	if config.Container, err = f.container(image, args); err != nil {
+		return config, err
+	}
+	if config.Policy, config.Secrets, err = f.policy(g.namespace); err != nil {
+		return config, err
+	}
+	for _, text := range f.publish {
+		mapping, err := foreground.ParsePortMapping(text)
+		if err != nil {
+			return config, fmt.Errorf("-p %s: %w", text, err)
+		}
+		config.Publish = append(config.Publish, mapping)
+	}
+	config.Machine, err = f.machine.config(g)
+	return config, err
 }
 
 func (f *runFlags) container(image string, args []string) (c actor.Container, err error) {
@@ -64,14 +82,19 @@ func (f *runFlags) container(image string, args []string) (c actor.Container, er
 		return c, err
 	}
 	for _, text := range f.volumes {
-		volume, err := parseVolume(text)
+		volume, err := foreground.ParseVolume(text)
 		if err != nil {
 			return c, fmt.Errorf("-v %s: %w", text, err)
 		}
 		c.Volumes = append(c.Volumes, volume)
 	}
-	if c.Readyz, err = f.probe(); err != nil {
-		return c, err
+	if f.readyzTimeout <= 0 {
+		return c, errors.New("--readyz-timeout must be longer than zero")
+	}
+	if f.readyz != "" {
+		if c.Readyz, err = foreground.ParseProbe(f.readyz, f.readyzTimeout); err != nil {
+			return c, fmt.Errorf("--readyz takes PORT[/PATH], such as 8080/readyz: %w", err)
+		}
 	}
 	if c.Resources, err = f.resources(); err != nil {
 		return c, err
@@ -92,47 +115,6 @@ func parseEnv(pairs []string) ([]string, error) {
 		env = append(env, key+"="+value)
 	}
 	return env, nil
-}
-
-func parseVolume(text string) (volume actor.Volume, err error) {
-	parts := strings.Split(text, ":")
-	if len(parts) == 3 && (parts[2] == "ro" || parts[2] == "rw") {
-		volume.ReadOnly, parts = parts[2] == "ro", parts[:2]
-	}
-	if len(parts) != 2 || parts[0] == "" {
-		return volume, errors.New("write it as HOST:GUEST or HOST:GUEST:ro")
-	}
-	volume.Target = parts[1]
-	if volume.Source, err = filepath.Abs(parts[0]); err == nil {
-		volume.Source, err = filepath.EvalSymlinks(volume.Source)
-	}
-	return volume, err
-}
-
-func parsePort(text string) (uint16, error) {
-	port, err := strconv.ParseUint(text, 10, 16)
-	if err != nil || port == 0 {
-		return 0, fmt.Errorf("%q is not a port from 1 to 65535", text)
-	}
-	return uint16(port), nil
-}
-
-func (f *runFlags) probe() (*readyz.Probe, error) {
-	if f.readyzTimeout <= 0 {
-		return nil, errors.New("--readyz-timeout must be longer than zero")
-	}
-	if f.readyz == "" {
-		return nil, nil
-	}
-	text, path, isHTTP := strings.Cut(f.readyz, "/")
-	port, err := parsePort(text)
-	if err != nil {
-		return nil, fmt.Errorf("--readyz takes PORT[/PATH], such as 8080/readyz: %w", err)
-	}
-	if isHTTP {
-		return &readyz.Probe{HTTP: &readyz.HTTPGet{Port: port, Path: "/" + path}, Timeout: f.readyzTimeout}, nil
-	}
-	return &readyz.Probe{TCP: &readyz.TCPSocket{Port: port}, Timeout: f.readyzTimeout}, nil
 }
 
 func (f *runFlags) resources() (r actor.Resources, err error) {
@@ -158,53 +140,27 @@ func parseBytes(flag, text string) (int64, error) {
 	return quantity.Value(), nil
 }
 
-func (f *runFlags) options(namespace string) (opts actor.Options, err error) {
-	uid := uuid.NewString()
-	opts.Identity = actor.Identity{Name: "run-" + uid[:8], Namespace: namespace, UID: uid}
-	opts.Learn = f.learn != ""
+func (f *runFlags) policy(namespace string) (_ *policy.Policy, _ gateway.Secrets, err error) {
 	if f.interactive && slices.Contains(f.files, "-") {
-		return opts, errors.New("-i and `-f -` both read standard input: put the policies in a file")
+		return nil, nil, errors.New("-i and `-f -` both read standard input: put the policies in a file")
 	}
-	rules, secrets, err := readPolicies(f.files, namespace)
+	var documents []manifest.Document
+	if len(f.files) > 0 {
+		if documents, err = manifest.Read(f.files, os.Stdin, namespace); err != nil {
+			return nil, nil, err
+		}
+	}
+	rules, secrets, err := manifest.Policies(documents)
 	if err != nil {
-		return opts, err
+		return nil, nil, err
 	}
 	for _, text := range f.allow {
 		origin, err := policy.ParseAllow(text)
 		if err != nil {
-			return opts, fmt.Errorf("--allow: %w", err)
+			return nil, nil, fmt.Errorf("--allow: %w", err)
 		}
 		rules = append(rules, policy.Rule{Origin: origin.String(), Source: "--allow " + origin.String()})
 	}
-	opts.Secrets = secrets
-	opts.Policy, err = policy.New(1, rules)
-	return opts, err
-}
-
-func readPolicies(files []string, namespace string) (rules []policy.Rule, secrets gateway.Secrets, err error) {
-	if len(files) == 0 {
-		return nil, nil, nil
-	}
-	documents, err := manifest.Read(files, os.Stdin, namespace)
-	if err != nil {
-		return nil, nil, err
-	}
-	secrets = gateway.Secrets{}
-	for _, doc := range documents {
-		if doc.Object.GetNamespace() != documents[0].Object.GetNamespace() {
-			return nil, nil, fmt.Errorf("%s:%d: a run's policies and Secrets must all be in one namespace", doc.File, doc.Line)
-		}
-		switch obj := doc.Object.(type) {
-		case *v1alpha1.EgressPolicy:
-			rules = append(rules, obj.Rules()...)
-		case *corev1.Secret:
-			for key, value := range obj.Data {
-				secrets[policy.SecretKey{Name: obj.Name, Key: key}] = value
-			}
-		default:
-			return nil, nil, fmt.Errorf("%s:%d: run takes EgressPolicies and Secrets: give %s to `sluice apply`",
-				doc.File, doc.Line, targetOf(obj))
-		}
-	}
-	return rules, secrets, nil
+	p, err := policy.New(1, rules)
+	return p, secrets, err
 }

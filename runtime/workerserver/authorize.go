@@ -15,8 +15,8 @@ import (
 	"github.com/sluice-dev/sluice/internal/pki"
 )
 
-// MutualTLS admits the operator to every method, and routers to routerMethods.
-func MutualTLS(identity *pki.Credentials) []grpc.ServerOption {
+// mutualTLS admits the operator to every method, and routers to routerMethods.
+func mutualTLS(identity *pki.Credentials) []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.Creds(credentials.NewTLS(identity.ServerTLS(pki.Operator, pki.Router))),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second}),

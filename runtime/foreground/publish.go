@@ -1,4 +1,4 @@
-package main
+package foreground
 
 import (
 	"context"
@@ -7,11 +7,11 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/sluice-dev/sluice/internal/halfclose"
+	"github.com/sluice-dev/sluice/internal/process"
 	"github.com/sluice-dev/sluice/runtime/actor"
 )
 
@@ -25,45 +25,23 @@ type publishedPort struct {
 type publishedPorts []*publishedPort
 
 // listenOnPorts takes the host's ports before anything starts. Callers wait in the backlog until the actor is ready.
-func listenOnPorts(specs []string) (ports publishedPorts, err error) {
-	for _, spec := range specs {
-		port, err := listenOnPort(spec)
+func listenOnPorts(mappings []PortMapping) (ports publishedPorts, err error) {
+	for _, mapping := range mappings {
+		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(mapping.host))
 		if err != nil {
 			ports.close()
-			return nil, fmt.Errorf("-p %s: %w", spec, err)
+			return nil, fmt.Errorf("-p %s: %w", mapping.text, err)
 		}
-		ports = append(ports, port)
+		ports = append(ports, &publishedPort{listener: listener, port: mapping.port})
 	}
 	return ports, nil
 }
 
-func listenOnPort(spec string) (*publishedPort, error) {
-	host, guest, ok := strings.CutLast(spec, ":")
-	if !strings.Contains(host, ":") {
-		host = "127.0.0.1:" + host
-	}
-	address, err := netip.ParseAddrPort(host)
-	if !ok || err != nil || address.Port() == 0 {
-		return nil, errors.New("write it as HOSTPORT:PORT or IP:HOSTPORT:PORT, with ports from 1 to 65535")
-	}
-	p := &publishedPort{}
-	if p.port, err = parsePort(guest); err != nil {
-		return nil, err
-	}
-	p.listener, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address))
-	return p, err
-}
-
 func (ports publishedPorts) addresses() (addresses []netip.AddrPort) {
 	for _, p := range ports {
-		addresses = append(addresses, addressOf(p.listener))
+		addresses = append(addresses, process.AddressOf(p.listener))
 	}
 	return addresses
-}
-
-func addressOf(listener net.Listener) netip.AddrPort {
-	address := listener.Addr().(*net.TCPAddr).AddrPort()
-	return netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
 }
 
 func (ports publishedPorts) serve(a *actor.Actor) {
@@ -84,8 +62,8 @@ func (ports publishedPorts) serve(a *actor.Actor) {
 	}
 }
 
-// lastWords is how long a caller has to take what an actor sent before it ended.
-const lastWords = time.Second
+// drainTime is how long a caller has to take what an actor sent before it ended.
+const drainTime = time.Second
 
 func (p *publishedPort) relay(caller *net.TCPConn, a *actor.Actor) {
 	defer caller.Close()
@@ -100,7 +78,7 @@ func (p *publishedPort) relay(caller *net.TCPConn, a *actor.Actor) {
 		select {
 		case <-a.Done():
 			_ = caller.SetReadDeadline(time.Now())
-			_ = caller.SetWriteDeadline(time.Now().Add(lastWords))
+			_ = caller.SetWriteDeadline(time.Now().Add(drainTime))
 		case <-finished:
 		}
 	}()

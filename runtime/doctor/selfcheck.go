@@ -1,4 +1,4 @@
-package main
+package doctor
 
 import (
 	"context"
@@ -8,31 +8,27 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"time"
 
-	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice-dev/sluice/internal/statedir"
 	"github.com/sluice-dev/sluice/internal/undo"
 	"github.com/sluice-dev/sluice/internal/unixsock"
 	"github.com/sluice-dev/sluice/readyz"
 	"github.com/sluice-dev/sluice/runtime/actor"
+	"github.com/sluice-dev/sluice/runtime/machine"
 	"github.com/sluice-dev/sluice/snapshot"
 )
 
-// idleCommand is the workload of the self-check.
-func idleCommand() *cobra.Command {
-	return &cobra.Command{Use: "idle", Hidden: true, Run: func(*cobra.Command, []string) { time.Sleep(time.Hour) }}
-}
-
 // selfCheck does in the state directory what the daemon does: it serves a socket, and boots, probes, suspends and
 // restores an actor, which runs this program. That tries namespaces, NAT, overlayfs, cgroups and gVisor.
-func selfCheck(ctx context.Context, g *globals, flags *hostFlags, static bool) (err error) {
-	plan, err := flags.check()
+func selfCheck(ctx context.Context, config machine.Config, static bool) (err error) {
+	config.Gateway.Logger = slog.New(slog.DiscardHandler)
+	m, err := machine.Prepare(config)
 	if err != nil {
 		return err
 	}
-	host, err := plan.build(g, hostExtras{dir: selfCheckDir, logger: slog.New(slog.DiscardHandler)})
+	host, err := m.NewHost(statedir.SelfCheck)
 	if err != nil {
 		return err
 	}
@@ -40,13 +36,13 @@ func selfCheck(ctx context.Context, g *globals, flags *hostFlags, static bool) (
 	defer func() { err = errors.Join(err, steps.Run()) }()
 
 	// Checks take turns, so that each can remove what a killed one left.
-	turn, err := os.Open(g.stateDir)
+	turn, err := os.Open(string(m.StateDir))
 	if err != nil {
 		return err
 	}
 	steps.Push(turn.Close)
 	if err := unix.Flock(int(turn.Fd()), unix.LOCK_EX); err != nil {
-		return fmt.Errorf("lock %s: %w", g.stateDir, err)
+		return fmt.Errorf("lock %s: %w", m.StateDir, err)
 	}
 	if err := host.Open(); err != nil {
 		return err
@@ -60,10 +56,10 @@ func selfCheck(ctx context.Context, g *globals, flags *hostFlags, static bool) (
 	if err := errors.Join(os.RemoveAll(scratch), os.MkdirAll(image, 0o700), copySelf(filepath.Join(image, "sluice"))); err != nil {
 		return err
 	}
-	if host.Snapshots, err = snapshot.Open(filepath.Join(scratch, snapshotsDir)); err != nil {
+	if host.Snapshots, err = snapshot.Open(filepath.Join(scratch, statedir.Snapshots)); err != nil {
 		return err
 	}
-	if err := trySocket(ctx, filepath.Join(scratch, controlSocket)); err != nil {
+	if err := trySocket(ctx, filepath.Join(scratch, statedir.ControlSocket)); err != nil {
 		return err
 	}
 	return tryActor(ctx, host, "dir:"+image, static)

@@ -1,26 +1,23 @@
-package main
+package foreground
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/yaml"
 
 	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/egress/auditlog"
 	"github.com/sluice-dev/sluice/egress/policy"
-	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/runtime/actor"
 )
 
@@ -32,6 +29,7 @@ const (
 
 // runReport gathers what a run says at its end: its denials, and the files of --report and --learn.
 type runReport struct {
+	config Config
 	// Each file is nil unless it was asked for.
 	reportFile, learnFile *os.File
 	learner               *policy.Learner
@@ -54,16 +52,16 @@ type denial struct {
 
 // newRunReport opens the files before the workload runs, so that a run is not wasted, and so that a workload which has
 // their directory as a volume cannot redirect the writes.
-func newRunReport(reportPath, learnPath string) (r *runReport, err error) {
-	r = &runReport{learner: policy.NewLearner(), records: []audit.Record{}}
-	if r.reportFile, err = openOutput(reportPath); err == nil {
-		r.learnFile, err = openOutput(learnPath)
+func newRunReport(config Config, umask fs.FileMode) (r *runReport, err error) {
+	r = &runReport{config: config, learner: policy.NewLearner(), records: []audit.Record{}}
+	if r.reportFile, err = openOutput(config.ReportFile, umask); err == nil {
+		r.learnFile, err = openOutput(config.LearnFile, umask)
 	}
 	return r, err
 }
 
 // openOutput returns nil for no path. It keeps the old content until there is new.
-func openOutput(path string) (*os.File, error) {
+func openOutput(path string, umask fs.FileMode) (*os.File, error) {
 	if path == "" {
 		return nil, nil
 	}
@@ -71,7 +69,7 @@ func openOutput(path string) (*os.File, error) {
 	if !isDevice(path) {
 		how |= os.O_CREATE | unix.O_NOFOLLOW
 	}
-	file, err := os.OpenFile(path, how, userMode(0o644))
+	file, err := os.OpenFile(path, how, 0o644&^umask)
 	if errors.Is(err, unix.ELOOP) {
 		return nil, fmt.Errorf("cannot write %s: it is a symbolic link, which an earlier workload may have left", path)
 	}
@@ -114,7 +112,7 @@ func (r *runReport) observe(record audit.Record) {
 	if record.Verdict != audit.Denied {
 		return
 	}
-	d := denial{what: cmp.Or(destinationOf(record), "a connection") + " (" + string(record.Cause) + ")", remedy: record.Detail}
+	d := denial{what: cmp.Or(policy.DestinationOf(record), "a connection") + " (" + string(record.Cause) + ")", remedy: record.Detail}
 	if line := policy.Suggest(record); line != "" {
 		d.remedy = "to allow it: " + line
 	}
@@ -141,39 +139,46 @@ func (r *runReport) finish(ready bool, end error) error {
 		if r.unlisted > 0 {
 			fmt.Fprintf(&list, "\n  and %d more", r.unlisted)
 		}
-		tell(list.String())
+		r.config.Tell(list.String())
 	}
 	failure, _ := errors.AsType[*actor.Failure](end)
 	return errors.Join(r.writeReport(conditionsOf(ready, failure)), r.writeLearned())
 }
 
-func conditionsOf(ready bool, failure *actor.Failure) []metav1.Condition {
-	condition := func(kind string, status metav1.ConditionStatus, reason, message string) metav1.Condition {
-		return metav1.Condition{Type: kind, Status: status, Reason: reason, Message: message, LastTransitionTime: metav1.Now()}
-	}
-	readiness := condition(v1alpha1.ConditionReady, metav1.ConditionFalse, v1alpha1.ReasonPreparing, "the start was interrupted")
-	fetch := condition(v1alpha1.ConditionStartupFetchFailed, metav1.ConditionFalse, v1alpha1.ReasonNoFailedFetch, "")
+// condition has the JSON form, the types and the reasons of an Actor's conditions.
+type condition struct {
+	Type               string    `json:"type"`
+	Status             string    `json:"status"`
+	LastTransitionTime time.Time `json:"lastTransitionTime"`
+	Reason             string    `json:"reason"`
+	Message            string    `json:"message"`
+}
+
+func conditionsOf(ready bool, failure *actor.Failure) []condition {
+	now := time.Now().UTC().Truncate(time.Second)
+	readiness := condition{"Ready", "False", now, "Preparing", "the start was interrupted"}
+	fetch := condition{"StartupFetchFailed", "False", now, "NoFailedFetch", ""}
 	switch {
 	case ready:
-		readiness = condition(readiness.Type, metav1.ConditionTrue, v1alpha1.ReasonReady, "")
+		readiness.Status, readiness.Reason, readiness.Message = "True", "Ready", ""
 	case failure != nil:
 		readiness.Reason, readiness.Message = string(failure.Reason), failure.Message
 		if failure.Fetch != nil {
-			fetch = condition(fetch.Type, metav1.ConditionTrue, failure.Fetch.Reason, failure.Fetch.Message)
+			fetch.Status, fetch.Reason, fetch.Message = "True", failure.Fetch.Reason, failure.Fetch.Message
 		}
 	}
-	return []metav1.Condition{readiness, fetch}
+	return []condition{readiness, fetch}
 }
 
-func (r *runReport) writeReport(conditions []metav1.Condition) error {
+func (r *runReport) writeReport(conditions []condition) error {
 	if r.reportFile == nil {
 		return nil
 	}
 	r.records = slices.Concat(r.protected, r.records)
 	slices.SortStableFunc(r.records, func(a, b audit.Record) int { return a.Time.Compare(b.Time) })
 	text, err := json.MarshalIndent(struct {
-		Conditions []metav1.Condition `json:"conditions"`
-		Egress     []audit.Record     `json:"egress"`
+		Conditions []condition    `json:"conditions"`
+		Egress     []audit.Record `json:"egress"`
 		// EgressDropped counts the oldest records, which did not fit. None of them was a first.
 		EgressDropped int `json:"egressDropped,omitempty"`
 	}{conditions, r.records, r.dropped}, "", "  ")
@@ -191,24 +196,13 @@ func (r *runReport) writeLearned() error {
 	if len(origins) == 0 {
 		// A policy needs a destination. This one is reserved never to exist, so the file applies and grants nothing.
 		origins = []string{"https://nothing.invalid"}
-		tell("the workload used no destination, so " + r.learnFile.Name() + " allows only a name that cannot exist")
+		r.config.Tell("the workload used no destination, so " + r.learnFile.Name() + " allows only a name that cannot exist")
 	} else {
-		tell(fmt.Sprintf("writing %d learned destinations to %s: review them before use", len(origins), r.learnFile.Name()))
+		r.config.Tell(fmt.Sprintf("writing %d learned destinations to %s: review them before use", len(origins), r.learnFile.Name()))
 	}
-	var documents [][]byte
-	for chunk := range slices.Chunk(origins, v1alpha1.MaxDestinations) {
-		learned := v1alpha1.KindEgressPolicy.New().(*v1alpha1.EgressPolicy)
-		if learned.Name = "learned"; len(documents) > 0 {
-			learned.Name += "-" + strconv.Itoa(len(documents)+1)
-		}
-		for _, origin := range chunk {
-			learned.Spec.Destinations = append(learned.Spec.Destinations, v1alpha1.Destination{Origin: origin})
-		}
-		text, err := yaml.Marshal(learned)
-		if err != nil {
-			return err
-		}
-		documents = append(documents, text)
+	text, err := r.config.EncodeLearned(origins)
+	if err != nil {
+		return err
 	}
-	return writeOutput(r.learnFile, bytes.Join(documents, []byte("---\n")))
+	return writeOutput(r.learnFile, text)
 }

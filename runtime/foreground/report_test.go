@@ -1,4 +1,4 @@
-package main
+package foreground
 
 import (
 	"encoding/json"
@@ -14,7 +14,7 @@ import (
 
 func TestNoFloodPushesAFirstOutOfARunsReport(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "report.json")
-	report, err := newRunReport(path, "")
+	report, err := newRunReport(Config{ReportFile: path}, 0o022)
 	require.NoError(t, err)
 	report.observe(audit.Record{Verdict: audit.Allowed, Host: "first.test"})
 	for range maxReportRecords + 5 {

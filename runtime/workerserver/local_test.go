@@ -1,4 +1,4 @@
-package main
+package workerserver
 
 import (
 	"context"
@@ -25,7 +25,7 @@ func (w stuckWorker) ApplyPolicy(_ context.Context, req *workerv1.ApplyPolicyReq
 
 func TestALocalPolicyUpdateEndsWithItsContext(t *testing.T) {
 	stuck := stuckWorker{release: make(chan struct{})}
-	client, req := localWorker{server: stuck}, &workerv1.ApplyPolicyRequest{Policy: &workerv1.Policy{Version: 7}}
+	client, req := &Local{server: stuck}, &workerv1.ApplyPolicyRequest{Policy: &workerv1.Policy{Version: 7}}
 	overdue, cancel := context.WithTimeout(t.Context(), 0)
 	defer cancel()
 	_, err := client.ApplyPolicy(overdue, req)

@@ -1,0 +1,139 @@
+// Package daemon assembles `sluice serve`: a worker, the model gateways, the router and the operator, in one process on
+// an embedded store.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"syscall"
+
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/sluice-dev/sluice/internal/process"
+	"github.com/sluice-dev/sluice/internal/statedir"
+	"github.com/sluice-dev/sluice/operator"
+	"github.com/sluice-dev/sluice/operator/store/embedded"
+	"github.com/sluice-dev/sluice/runtime/workerserver"
+)
+
+// Config describes a daemon.
+type Config struct {
+	Worker workerserver.Config
+	// Ingress is the router's address. Off loopback it needs a TokenFile.
+	Ingress, Domain, TokenFile string
+	// ModelGateway is the loopback address of the model gateways.
+	ModelGateway string
+	// SuspendOnExit suspends the actors at every shutdown, and not only on SIGINT and SIGUSR1.
+	SuspendOnExit bool
+}
+
+// Start starts the daemon's parts in p, which stops them in the opposite order.
+func Start(p *process.Process, config Config) error {
+	server, err := workerserver.New(p, config.Worker)
+	if err != nil {
+		return err
+	}
+	// The store's lock makes this the only daemon, so it comes before anything is bound or collected.
+	dir := config.Worker.StateDir
+	if err := dir.Create(); err != nil {
+		return err
+	}
+	store, err := embedded.Open(dir.Path(statedir.Store))
+	if err != nil {
+		return err
+	}
+	p.OnStop(store.Close)
+
+	ingress, token, err := listenForIngress(p, config)
+	if err != nil {
+		return err
+	}
+	metrics, err := p.ServeMonitoring()
+	if err != nil {
+		return err
+	}
+	modelListener, err := p.ListenTCP("--model-gateway", config.ModelGateway)
+	if err != nil {
+		return err
+	}
+	models, err := startModels(p, dir, server.GatewayConfig(), modelListener)
+	if err != nil {
+		return err
+	}
+	worker, err := server.StartLocal()
+	if err != nil {
+		return err
+	}
+
+	name, _ := os.Hostname() // The name is only shown.
+	op, err := operator.New(operator.Config{
+		Store: store, Worker: worker, WorkerName: name, Logger: p.Log, Metrics: p.Registry,
+		Domain: config.Domain, RouterToken: token, Models: models, Deletions: store, Root: worker.Authority.FirstPEM(),
+	})
+	if err != nil {
+		return err
+	}
+	if err := op.Start(context.Background()); err != nil {
+		return err
+	}
+	p.OnStop(func() error {
+		if by := p.StoppedBy(); config.SuspendOnExit || by == syscall.SIGINT || by == syscall.SIGUSR1 {
+			err := op.Shutdown(context.Background())
+			// An actor that could not be suspended keeps its memory by running on.
+			worker.TerminateAtStop = err == nil
+			return err
+		}
+		op.Stop()
+		return nil
+	})
+	p.Serve(ingress, op.Router())
+
+	// The socket comes last, so that a daemon which answers is a whole one.
+	socket, err := p.ListenUnix(dir.Path(statedir.ControlSocket))
+	if err != nil {
+		return err
+	}
+	p.SetReady(true)
+	p.Serve(socket, op.Control())
+	p.Log.Info("serving", "version", p.Version, "ingress", ingress.Addr().String(), "metrics", metrics, "modelGateway", models.Listener.String())
+	// With this, `systemctl start` returns only once the socket answers.
+	if _, err := systemd.SdNotify(true, systemd.SdNotifyReady); err != nil {
+		p.Log.Warn("cannot tell systemd that the daemon is ready", "error", err)
+	}
+	return nil
+}
+
+// listenForIngress binds the router's address only once it is known that callers there can be trusted or checked.
+func listenForIngress(p *process.Process, c Config) (_ net.Listener, token string, err error) {
+	address, err := net.ResolveTCPAddr("tcp", c.Ingress)
+	if err != nil {
+		return nil, "", fmt.Errorf("%w: choose another address with --ingress HOST:PORT", err)
+	}
+	if token, err = c.routerToken(address.IP); err != nil {
+		return nil, "", err
+	}
+	listener, err := p.ListenTCP("--ingress", address.String())
+	return listener, token, err
+}
+
+func (c Config) routerToken(ingress net.IP) (string, error) {
+	if c.TokenFile == "" {
+		if !ingress.IsLoopback() {
+			return "", fmt.Errorf("--ingress %s is not on loopback, so callers must authenticate: add --ingress-token-file", c.Ingress)
+		}
+		return "", nil
+	}
+	text, err := os.ReadFile(c.TokenFile)
+	token := strings.TrimSpace(string(text))
+	if err == nil && token == "" {
+		err = errors.New("the file is empty")
+	}
+	if err != nil {
+		return "", fmt.Errorf("--ingress-token-file: %w", err)
+	}
+	return token, nil
+}

@@ -1,0 +1,95 @@
+package workerserver
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+
+	"github.com/sluice-dev/sluice/egress/trust"
+	"github.com/sluice-dev/sluice/internal/statedir"
+	"github.com/sluice-dev/sluice/internal/unixsock"
+	"github.com/sluice-dev/sluice/runtime/worker"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+// Local is the client of a worker in this process.
+type Local struct {
+	workerv1.WorkerClient
+	// Authority is the state directory's.
+	Authority *trust.Authority
+	// TerminateAtStop is read when the process stops. Without it the sandboxes run on, for the next process to adopt.
+	TerminateAtStop bool
+
+	server workerv1.WorkerServer
+}
+
+// StartLocal starts the worker of one machine, on a socket in the state directory.
+func (s *Server) StartLocal() (*Local, error) {
+	authority, err := trust.LoadOrCreate(s.config.StateDir.Path(statedir.Authority))
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	s.process.Defer(stop)
+	go followRoots(ctx, authority)
+
+	w, err := s.newWorker(authority, worker.Config{})
+	if err != nil {
+		return nil, err
+	}
+	path := s.config.StateDir.Path(statedir.WorkerSocket)
+	socket, err := s.process.ListenUnix(path)
+	if err != nil {
+		return nil, err
+	}
+	local := &Local{Authority: authority, server: w}
+	s.serve(w, func() error {
+		if local.TerminateAtStop {
+			return w.Close()
+		}
+		return w.Detach()
+	}, socket)
+
+	dial := func(ctx context.Context, _ string) (net.Conn, error) { return unixsock.Dial(ctx, path) }
+	conn, err := grpc.NewClient("passthrough:///localhost", grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes)))
+	if err != nil {
+		return nil, err
+	}
+	s.process.OnStop(conn.Close)
+	local.WorkerClient = workerv1.NewWorkerClient(conn)
+	return local, nil
+}
+
+// followRoots has a root's retirement reach the running sandboxes, and this process's memory, even if no sandbox starts.
+func followRoots(ctx context.Context, authority *trust.Authority) {
+	for ticks := time.Tick(time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+			_ = authority.Reload() // The next start of a sandbox logs it.
+		}
+	}
+}
+
+// ApplyPolicy skips the socket, which would be a quarter of the cost of a revocation.
+func (l *Local) ApplyPolicy(ctx context.Context, req *workerv1.ApplyPolicyRequest, _ ...grpc.CallOption) (*workerv1.ApplyPolicyResponse, error) {
+	var response *workerv1.ApplyPolicyResponse
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		response, err = l.server.ApplyPolicy(ctx, req)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return response, err
+	case <-ctx.Done():
+		return nil, status.FromContextError(ctx.Err()).Err()
+	}
+}
