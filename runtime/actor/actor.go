@@ -12,7 +12,6 @@ import (
 	"github.com/sluice-dev/sluice/egress/gateway"
 	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/internal/crash"
-	"github.com/sluice-dev/sluice/internal/undo"
 	"github.com/sluice-dev/sluice/runtime/image"
 )
 
@@ -53,12 +52,8 @@ type Options struct {
 	Stdin io.Reader
 }
 
-// Actor is one sandbox's life:
-//
-//	new ─ Run or Restore ─▶ running ─ exit, Terminate, or a Checkpoint that ends it ─▶ done
-//	        └─ failure or Terminate ──────────────────────────────────────────────────▶ done
-//
-// An actor that is resumed, or adopted after Detach or its process's death, is a new Actor. All methods are safe for concurrent use.
+// Actor is one sandbox's life, whose phases are in moves. It puts the operations on the sandbox in order, and leaves each
+// job to one of its parts. All methods are safe for concurrent use.
 type Actor struct {
 	host *Host
 	opts Options
@@ -66,17 +61,15 @@ type Actor struct {
 	// life is cancelled by Terminate, which interrupts a start.
 	life    context.Context
 	endLife context.CancelCauseFunc
-	done    chan struct{}
-	// outcome is set before done is closed.
-	outcome *Failure
 
-	// turn is held throughout a start, a checkpoint and the teardown. It guards ended, remains and the site's undo. The
-	// rest of the site, and the fields below it, are written by the start alone, and can be read by anyone once ingress has opened.
-	turn  sync.Mutex
-	ended bool
-	// remains is what a failed teardown has left to the host, or nil.
-	remains *remains
-	*site
+	// operation is held throughout a start, an adoption, a checkpoint and the teardown. It guards status and leftover.
+	operation sync.Mutex
+	status    status
+	// leftover is what a failed teardown has left to the host, or nil.
+	leftover *pendingTeardown
+
+	// These are written by the start or the adoption alone, and can be read by anyone once ingress has opened.
+	sandbox *sandbox
 	// params are the names of the files under /run/sluice/params.
 	params []string
 	// base is what the actor's snapshots are stored as differences from.
@@ -85,10 +78,7 @@ type Actor struct {
 	adoptedRunsc string
 	timing       Timing
 
-	// saving keeps the start of a process apart from a checkpoint, since a pause does not stop gVisor from changing its
-	// state for one.
-	saving sync.RWMutex
-
+	// Each of these has a lock of its own.
 	egress    egress
 	ingress   ingress
 	startup   startup
@@ -99,8 +89,8 @@ type Actor struct {
 
 // NewActor returns an actor that holds nothing yet, so that it can be given policies and terminated while it starts.
 func (h *Host) NewActor(opts Options) *Actor {
-	a := &Actor{host: h, site: h.newSite(), opts: opts, done: make(chan struct{}), tools: newTools()}
-	a.readiness.ready = make(chan struct{})
+	a := &Actor{host: h, sandbox: h.newSandbox(), opts: opts, status: newStatus(), tools: newTools()}
+	a.readiness.ready, a.readiness.onReady = make(chan struct{}), a.endStartup
 	a.life, a.endLife = context.WithCancelCause(context.Background())
 	a.egress.policy, a.egress.secrets = opts.Policy, opts.Secrets
 	if opts.Policy == nil {
@@ -114,80 +104,83 @@ func (h *Host) NewActor(opts Options) *Actor {
 func (a *Actor) IsJob() bool { return a.opts.Job }
 
 // Done is closed once the sandbox is gone, for whatever reason.
-func (a *Actor) Done() <-chan struct{} { return a.done }
+func (a *Actor) Done() <-chan struct{} { return a.status.done }
 
 // Outcome says why, once Done is closed. It is nil where the caller ended the actor.
-func (a *Actor) Outcome() *Failure { return a.outcome }
+func (a *Actor) Outcome() *Failure { return a.status.outcome }
 
 // Terminate kills the sandbox and removes all that it had. After an error the host goes on trying, and so does a
 // repeated call.
 func (a *Actor) Terminate() error {
 	a.endLife(ErrTerminated)
-	a.turn.Lock()
-	defer a.turn.Unlock()
-	if a.remains != nil {
-		return a.remains.remove()
+	a.operation.Lock()
+	defer a.operation.Unlock()
+	if a.leftover != nil {
+		return a.leftover.remove()
 	}
 	return a.teardown(nil)
 }
 
 // Signal sends a signal to the first container's process, once Options.Started has been called.
-func (a *Actor) Signal(signal syscall.Signal) error { return a.sandbox.Signal(0, signal) }
+func (a *Actor) Signal(signal syscall.Signal) error { return a.sandbox.gvisor.Signal(0, signal) }
 
 // teardown undoes the start. The failure, if any, is completed once the containers' last output is in.
 func (a *Actor) teardown(failure *Failure) error {
-	a.ingress.shut()
-	a.startup.stop()
-	a.readiness.stop()
-	err := a.undo.Run()
+	a.stopServing()
+	err := a.sandbox.undo.Run()
 	if err != nil {
-		a.remains, a.undo = a.dispose(a.undo), undo.Stack{}
+		a.leftover = a.dispose()
 	}
-	a.finish(failure)
+	a.finish(phaseEnded, failure)
 	return err
 }
 
-func (a *Actor) finish(failure *Failure) {
-	if !a.ended {
-		a.ended = true
-		a.outcome = a.explain(failure)
-		a.endLife(ErrTerminated)
-		close(a.done)
-	}
+func (a *Actor) stopServing() {
+	a.ingress.shut()
+	a.startup.stop()
+	a.readiness.stop()
 }
 
-// retire is teardown for a paused sandbox, and waits only until that can do nothing more and its output is in.
-func (a *Actor) retire() {
-	if a.dir.forget() != nil {
+// finish moves to a final phase. It does nothing for an actor that is in one.
+func (a *Actor) finish(final phase, failure *Failure) {
+	a.endLife(ErrTerminated)
+	a.status.move(final, failure.withDetails())
+}
+
+// endAfterCheckpoint is teardown for a paused sandbox, and waits only until that can do nothing more and its output is in.
+func (a *Actor) endAfterCheckpoint() {
+	if a.sandbox.dir.removeRecord() != nil {
 		_ = a.teardown(nil) // Logged there, and retried.
 		return
 	}
 	crash.At(crash.Forgotten)
-	a.sandbox.Kill()
-	a.leave(func(steps undo.Stack) { a.dispose(steps) })
+	a.sandbox.gvisor.Kill()
+	a.disconnect()
+	a.dispose()
+	a.finish(phaseEnded, nil)
 }
 
-// leave ends the actor's side of its sandbox, and passes on the steps that would remove the rest.
-func (a *Actor) leave(heir func(undo.Stack)) {
-	a.ingress.shut()
-	a.startup.stop()
-	a.readiness.stop()
-	if err := errors.Join(a.egress.close(), a.streams.drain()); err != nil {
-		a.host.Logger.Error("teardown is incomplete", "actor", a.opts.Identity.Name, "error", err)
+// disconnect ends this process's side of the sandbox, and changes nothing of the sandbox itself.
+func (a *Actor) disconnect() {
+	a.stopServing()
+	// With no listener, the kernel refuses whatever the sandbox sends.
+	err := errors.Join(a.egress.close(), a.sandbox.network.takeListeners().Close())
+	if streams := a.sandbox.streams; streams != nil {
+		err = errors.Join(err, streams.drain())
 	}
-	heir(a.undo)
-	a.undo = undo.Stack{}
-	a.finish(nil)
+	if err != nil {
+		a.host.Logger.Error("could not let go of a sandbox", "actor", a.opts.Identity.Name, "sandbox", a.sandbox.dir.id, "error", err)
+	}
 }
 
 // supervise ends a running actor when one of its containers exits.
 func (a *Actor) supervise() {
 	select {
-	case <-a.done:
-	case <-a.sandbox.Exited():
-		a.turn.Lock()
-		defer a.turn.Unlock()
-		if !a.ended {
+	case <-a.status.done:
+	case <-a.sandbox.gvisor.Exited():
+		a.operation.Lock()
+		defer a.operation.Unlock()
+		if !a.status.phase.final() {
 			_ = a.teardown(a.endFailure()) // Logged there, and retried.
 		}
 	}

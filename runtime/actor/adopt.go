@@ -13,16 +13,15 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/sluice-dev/sluice/internal/crash"
-	"github.com/sluice-dev/sluice/internal/undo"
 	"github.com/sluice-dev/sluice/netns"
 	"github.com/sluice-dev/sluice/runtime/image"
 	"github.com/sluice-dev/sluice/runtime/runsc"
 	"github.com/sluice-dev/sluice/snapshot"
 )
 
-// survivor is the sandbox of an actor that an earlier process left running.
-type survivor struct {
-	dir    *workDir
+// foundSandbox is the sandbox of an actor that an earlier process left running.
+type foundSandbox struct {
+	dir    *sandboxDir
 	record *record
 }
 
@@ -35,7 +34,7 @@ const leaseTimeout = 10 * time.Second
 func (h *Host) Adopt(unknownPrefix string, options func(Tenancy) Options) (actors []*Actor) {
 	var adoptions sync.WaitGroup
 	taken := map[string]bool{}
-	for _, found := range newestFirst(h.survivors) {
+	for _, found := range newestFirst(h.found) {
 		r := found.record
 		if r.fault != nil && h.expendable(found) {
 			h.destroyOrphan(found.dir)
@@ -54,19 +53,19 @@ func (h *Host) Adopt(unknownPrefix string, options func(Tenancy) Options) (actor
 		adoptions.Go(func() { a.adopt(found) })
 	}
 	adoptions.Wait()
-	h.survivors = nil
+	h.found = nil
 	return actors
 }
 
 // newestFirst sorts by when each sandbox's directory was last changed, which is at its start.
-func newestFirst(all []survivor) []survivor {
-	changed := map[*workDir]time.Time{}
+func newestFirst(all []foundSandbox) []foundSandbox {
+	changed := map[*sandboxDir]time.Time{}
 	for _, found := range all {
 		if info, err := os.Stat(found.dir.path); err == nil {
 			changed[found.dir] = info.ModTime()
 		}
 	}
-	slices.SortStableFunc(all, func(a, b survivor) int { return changed[b.dir].Compare(changed[a.dir]) })
+	slices.SortStableFunc(all, func(a, b foundSandbox) int { return changed[b.dir].Compare(changed[a.dir]) })
 	return all
 }
 
@@ -79,16 +78,16 @@ func (a *Actor) Describe() (id Identity, base string, containers []snapshot.Cont
 	id = a.opts.Identity
 	id.Params = map[string]string{}
 	for _, key := range a.params {
-		if value, err := os.ReadFile(a.dir.runtime(sourceGuest, "params", key)); err == nil {
+		if value, err := os.ReadFile(a.sandbox.dir.runtime(sourceGuest, "params", key)); err == nil {
 			id.Params[key] = string(value)
 		}
 	}
-	return id, a.base, a.planned()
+	return id, a.base, a.sandbox.containerRecords()
 }
 
 // RunscVersions names the builds that the sandboxes which wait for Adopt are running. With an error the list is short.
 func (h *Host) RunscVersions() (versions []string, err error) {
-	for _, found := range h.survivors {
+	for _, found := range h.found {
 		if found.record.fault == nil {
 			versions = append(versions, found.record.Runsc)
 		} else if !h.expendable(found) {
@@ -98,42 +97,43 @@ func (h *Host) RunscVersions() (versions []string, err error) {
 	return versions, err
 }
 
-func (a *Actor) adopt(found survivor) {
-	a.turn.Lock()
+func (a *Actor) adopt(found foundSandbox) {
+	a.operation.Lock()
+	a.status.move(phaseAdopting, nil)
 	a.params, a.base, a.adoptedRunsc = found.record.Params, found.record.Base, found.record.Runsc
 	a.keepBase()
-	a.occupy(found.dir)
+	a.sandbox.ownDir(found.dir)
 	err := found.record.fault
 	if err == nil {
-		err = a.reoccupy(found)
+		err = a.sandbox.reopen(found)
 	}
 	gone := errors.Is(err, runsc.ErrGone)
 	if err != nil && !gone {
-		defer a.turn.Unlock()
+		defer a.operation.Unlock()
 		a.failAdoption(found, err)
 		return
 	}
 	crash.At(crash.Reoccupied)
-	defer func() { go a.carryOnAdopted(found) }()
-	a.undo.Push(a.egress.close)
+	defer func() { go a.finishAdoption(found) }()
+	a.sandbox.undo.Push(a.egress.close)
 	// The record goes first in a teardown, since a later process could not adopt half a sandbox.
-	a.undo.Push(a.dir.forget)
-	a.streams.flow(a.opts, nil)
+	a.sandbox.undo.Push(a.sandbox.dir.removeRecord)
+	a.sandbox.streams.startRelays(a.opts, nil)
 	if gone {
 		_ = a.teardown(a.exitFailure()) // Logged there, and retried by Terminate.
 		return
 	}
 	// A sandbox that an earlier release started has no tenant file.
-	a.nameTenant()
+	a.writeTenantFile()
 	a.egress.adopted = true
 	a.adoptReadiness()
 	a.ingress.open()
 }
 
-// failAdoption needs the turn.
-func (a *Actor) failAdoption(found survivor, cause error) {
-	if a.sandbox == nil {
-		a.sandbox = a.host.handleOf(a.dir)
+// failAdoption needs the operation lock.
+func (a *Actor) failAdoption(found foundSandbox, cause error) {
+	if a.sandbox.gvisor == nil {
+		a.sandbox.gvisor = a.host.handleOf(a.sandbox.dir)
 	}
 	if a.host.expendable(found) {
 		_ = a.teardown(nil) // Logged there, and retried.
@@ -142,17 +142,19 @@ func (a *Actor) failAdoption(found survivor, cause error) {
 	}
 }
 
-// carryOnAdopted ends a pause that the last process left, and then gives up the turn. It may have to wait for a
+// finishAdoption ends a pause that the last process left, and then gives up the operation lock. It may have to wait for a
 // checkpoint that gVisor is still writing, or for a sandbox that hangs, and the other actors must not.
-func (a *Actor) carryOnAdopted(found survivor) {
+func (a *Actor) finishAdoption(found foundSandbox) {
 	if err := a.endPause(); err != nil {
 		a.failAdoption(found, err)
 	}
-	a.turn.Unlock()
+	// This is refused if the adoption has ended the actor.
+	a.status.move(phaseRunning, nil)
+	a.operation.Unlock()
 	a.supervise()
 }
 
-// unpause needs the turn, and ends a pause that was left behind. Limits calls it again until it has succeeded.
+// unpause needs the operation lock, and ends a pause that was left behind. Limits calls it again until it has succeeded.
 func (a *Actor) unpause() {
 	if err := a.endPause(); err != nil {
 		_ = a.teardown(hung(err)) // Logged there, and retried.
@@ -161,21 +163,21 @@ func (a *Actor) unpause() {
 
 // endPause fails only for a sandbox that hangs.
 func (a *Actor) endPause() error {
-	if a.ended || !a.sandbox.MayBePaused() {
+	if a.status.phase.final() || !a.sandbox.gvisor.MayBePaused() {
 		return nil
 	}
-	err := a.sandbox.Recover()
+	err := a.sandbox.gvisor.Recover()
 	if errors.Is(err, runsc.ErrHung) {
 		return err
 	}
-	if err != nil && a.sandbox.Alive() {
+	if err != nil && a.sandbox.gvisor.Alive() {
 		a.host.Logger.Error("an actor may still be paused, and will be tried again", "actor", a.opts.Identity.Name, "error", err)
 	}
 	return nil
 }
 
-// reoccupy opens what the earlier process made.
-func (s *site) reoccupy(found survivor) (err error) {
+// reopen opens what the earlier process made.
+func (s *sandbox) reopen(found foundSandbox) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), leaseTimeout)
 	defer cancel()
 	var running []specs.Spec
@@ -191,26 +193,28 @@ func (s *site) reoccupy(found survivor) (err error) {
 	if s.artifacts, err = s.host.Snapshots.ArtifactsOf(s.dir.path); err != nil {
 		return err
 	}
-	if s.network, err = netns.OpenPair(s.dir.runtime()); err != nil {
+	if err := s.network.open(netns.OpenPair, s.dir, &s.undo); err != nil {
 		return err
 	}
-	s.undo.Push(s.network.Close)
 	s.runsc = s.host.runscFor(found.record.Runsc)
-	if err := errors.Join(s.listen(), s.enclose(false)); err != nil {
+	if err := errors.Join(s.network.listen(&s.undo), s.openStreamsAndHandle(false)); err != nil {
 		return err
 	}
-	return s.sandbox.Attach(running)
+	return s.gvisor.Attach(running)
 }
 
 // Detach is done with an actor. One that is ready and has a Tenancy goes on running, with no egress, for the next
 // process to Adopt. Any other is terminated. The caller's process is expected to exit.
 func (a *Actor) Detach() error {
 	a.endLife(ErrTerminated)
-	a.turn.Lock()
-	defer a.turn.Unlock()
-	if a.ended || a.sandbox == nil || a.opts.Tenancy == nil {
+	a.operation.Lock()
+	defer a.operation.Unlock()
+	if a.status.phase != phaseRunning || a.opts.Tenancy == nil {
 		return a.teardown(nil)
 	}
-	a.leave(func(undo.Stack) {})
+	a.disconnect()
+	// What would remove the sandbox is dropped, so that a later Terminate leaves it alone.
+	a.sandbox.takeUndo()
+	a.finish(phaseDetached, nil)
 	return nil
 }

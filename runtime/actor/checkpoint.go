@@ -38,72 +38,74 @@ type Checkpointed struct {
 
 // Checkpoint writes a snapshot of a running actor. After an error nothing is published, and the actor runs as before.
 func (a *Actor) Checkpoint(ctx context.Context, name string, opts CheckpointOptions) (Checkpointed, error) {
-	a.turn.Lock()
-	defer a.turn.Unlock()
+	a.operation.Lock()
+	defer a.operation.Unlock()
 	result, err := a.checkpoint(ctx, name, opts)
 	// The size of a checkpoint is not known ahead, so the cache may hold the room that it needs. runsc's errors are text.
-	if err != nil && !a.ended && strings.Contains(err.Error(), syscall.ENOSPC.Error()) && a.host.Snapshots.DropImages() {
+	if err != nil && !a.status.phase.final() && strings.Contains(err.Error(), syscall.ENOSPC.Error()) && a.host.Snapshots.DropImages() {
 		return a.checkpoint(ctx, name, opts)
 	}
 	return result, err
 }
 
 func (a *Actor) checkpoint(ctx context.Context, name string, opts CheckpointOptions) (_ Checkpointed, err error) {
-	if a.ended || a.sandbox == nil {
+	if !a.status.move(phaseCheckpointing, nil) {
 		return Checkpointed{}, ErrNotRunning
 	}
-	defer a.host.stock.yield()()
-	draft, err := a.host.Snapshots.Begin(name, a.artifacts)
+	// This is refused if the checkpoint has ended the actor.
+	defer a.status.move(phaseRunning, nil)
+	defer a.host.warmPool.yield()()
+	writer, err := a.host.Snapshots.Begin(name, a.sandbox.artifacts)
 	if err != nil {
 		return Checkpointed{}, err
 	}
 	defer func() {
 		if err != nil {
-			err = errors.Join(err, draft.Discard())
+			err = errors.Join(err, writer.Discard())
 		}
 	}()
 	if !opts.KeepRunning {
-		if err := a.holdIngress(opts.IdleTimeout); err != nil {
+		if err := a.ingress.hold(opts.IdleTimeout, a.activity()); err != nil {
 			return Checkpointed{}, err
 		}
 		a.ingress.awaitQuiet(opts.Grace)
 		a.tools.end()
 	}
-	release, err := a.excludeTools(ctx)
+	release, err := a.tools.exclude(ctx, a.life)
 	if err != nil {
 		a.ingress.open()
 		return Checkpointed{}, err
 	}
 	defer release()
-	result, err := a.save(ctx, draft, opts)
+	result, err := a.save(ctx, writer, opts)
 	if err != nil {
-		return Checkpointed{}, a.carryOn(err)
+		return Checkpointed{}, a.runOnAfter(err)
 	}
 	crash.At(crash.Published)
 	if !opts.KeepRunning {
-		a.retire()
+		a.endAfterCheckpoint()
 	}
 	return result, nil
 }
 
-// carryOn lets the actor run after a checkpoint that failed. A sandbox that does not answer is of no more use.
-func (a *Actor) carryOn(cause error) error {
-	stuck := a.sandbox.Recover()
+// runOnAfter lets the actor run after a checkpoint that failed. A sandbox that does not answer is of no more use.
+func (a *Actor) runOnAfter(cause error) error {
+	stuck := a.sandbox.gvisor.Recover()
 	err := a.preferExit(errors.Join(cause, stuck))
 	if !errors.Is(stuck, runsc.ErrHung) || errors.Is(err, ErrNotRunning) {
 		a.ingress.open()
 		return err
 	}
 	_ = a.teardown(hung(err)) // Logged there.
-	return fmt.Errorf("%w: %s", ErrNotRunning, a.outcome.Message)
+	return fmt.Errorf("%w: %s", ErrNotRunning, a.status.outcome.Message)
 }
 
 func hung(err error) *Failure {
 	return &Failure{Reason: SandboxFailed, Message: "the sandbox was killed, since it hung: " + strings.ReplaceAll(err.Error(), "\n", "; ")}
 }
 
-func (a *Actor) save(ctx context.Context, draft *snapshot.Writer, opts CheckpointOptions) (Checkpointed, error) {
-	build, err := a.runsc.Build()
+func (a *Actor) save(ctx context.Context, writer *snapshot.Writer, opts CheckpointOptions) (Checkpointed, error) {
+	build, err := a.sandbox.runsc.Build()
 	if err != nil {
 		return Checkpointed{}, err
 	}
@@ -111,15 +113,15 @@ func (a *Actor) save(ctx context.Context, draft *snapshot.Writer, opts Checkpoin
 		return Checkpointed{}, fmt.Errorf("it runs under runsc %s, which is no longer installed and alone could restore it: "+
 			"start the daemon once with that build as --runsc", a.adoptedRunsc)
 	}
-	manifest := snapshot.Manifest{Runsc: build.Version, CPUFeatures: build.CPUFeatures, Params: a.params, Containers: a.planned(), Owner: opts.Owner}
-	execs, err := a.writeImage(ctx, draft.ImageDir(), opts.KeepRunning)
+	manifest := snapshot.Manifest{Runsc: build.Version, CPUFeatures: build.CPUFeatures, Params: a.params, Containers: a.sandbox.containerRecords(), Owner: opts.Owner}
+	execs, err := a.sandbox.writeImage(ctx, writer.ImageDir(), opts.KeepRunning)
 	if err != nil {
 		return Checkpointed{}, err
 	}
 	if !opts.TestRestore {
-		draft.DiffAgainst(a.base)
+		writer.DiffAgainst(a.base)
 	}
-	snap, err := draft.Seal(manifest)
+	snap, err := writer.Seal(manifest)
 	if err != nil {
 		return Checkpointed{}, err
 	}
@@ -132,29 +134,29 @@ func (a *Actor) save(ctx context.Context, draft *snapshot.Writer, opts Checkpoin
 	if err := context.Cause(ctx); err != nil {
 		return Checkpointed{}, err
 	}
-	return Checkpointed{SizeBytes: snap.Manifest.Size(), StoredBytes: draft.StoredBytes(), ExecProcesses: execs}, draft.Publish(ctx)
+	return Checkpointed{SizeBytes: snap.Manifest.Size(), StoredBytes: writer.StoredBytes(), ExecProcesses: execs}, writer.Publish(ctx)
 }
 
 // writeImage has gVisor write a checkpoint, and counts the processes from Exec that end with the actor. An actor that is
 // to end stays paused, so that it does nothing which the snapshot would forget.
-func (a *Actor) writeImage(ctx context.Context, dir string, keepRunning bool) (execs int, err error) {
-	a.saving.Lock()
-	defer a.saving.Unlock()
-	if err := a.sandbox.PauseToSave(); err != nil {
+func (s *sandbox) writeImage(ctx context.Context, dir string, keepRunning bool) (execs int, err error) {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	if err := s.gvisor.PauseToSave(); err != nil {
 		return 0, err
 	}
 	if !keepRunning {
 		// The count is only news, and a workload that spoils it must not be able to keep itself from being suspended.
-		if execs, err = a.sandbox.ExecProcesses(ctx); err != nil {
-			a.host.Logger.Warn("cannot count the processes started by exec", "actor", a.opts.Identity.Name, "error", err)
+		if execs, err = s.gvisor.ExecProcesses(ctx); err != nil {
+			s.host.Logger.Warn("cannot count the processes started by exec", "sandbox", s.dir.id, "error", err)
 		}
 	}
-	if err := a.sandbox.Checkpoint(dir); err != nil {
+	if err := s.gvisor.Checkpoint(dir); err != nil {
 		return 0, fmt.Errorf("checkpoint: %w", err)
 	}
 	crash.At(crash.Checkpointed)
 	if keepRunning {
-		return 0, a.sandbox.Resume()
+		return 0, s.gvisor.Resume()
 	}
 	return execs, nil
 }
@@ -164,19 +166,19 @@ func (a *Actor) writeImage(ctx context.Context, dir string, keepRunning bool) (e
 func (a *Actor) testRestore(ctx context.Context, snap *snapshot.Snapshot) error {
 	trial := a.host.NewActor(Options{Identity: a.opts.Identity, Pull: a.opts.Pull})
 	err := trial.start(ctx, func(ctx context.Context) error {
-		from := origin{snapshot: snap, runsc: a.runsc}
-		if err := trial.furnish(ctx, from, a.opts.Pull, a.opts.Identity.keeping(a.params)); err != nil {
+		from := source{snapshot: snap, runsc: a.sandbox.runsc}
+		if err := trial.sandbox.prepare(ctx, from, a.opts.Pull, a.opts.Identity.keeping(a.params)); err != nil {
 			return err
 		}
 		if err := trial.launch(from); err != nil {
 			return err
 		}
 		crash.At(crash.TestRestored)
-		return trial.preferExit(trial.sandbox.WaitRestored())
+		return trial.preferExit(trial.sandbox.gvisor.WaitRestored())
 	})
 	if err == nil {
 		select {
-		case <-trial.sandbox.Exited():
+		case <-trial.sandbox.gvisor.Exited():
 			err = trial.exitFailure()
 		default:
 		}
@@ -193,7 +195,7 @@ func (a *Actor) preferExit(err error) error {
 		return nil
 	}
 	select {
-	case <-a.sandbox.Exited():
+	case <-a.sandbox.gvisor.Exited():
 		return fmt.Errorf("%w: %s", ErrNotRunning, a.exitFailure().Message)
 	case <-time.After(exitGrace):
 		return err

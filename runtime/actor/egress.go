@@ -55,15 +55,15 @@ func (a *Actor) ApplyPolicy(p *policy.Policy, secrets gateway.Secrets) (uint64, 
 }
 
 func (a *Actor) openEgress() error {
-	a.undo.Push(a.egress.close)
+	a.sandbox.undo.Push(a.egress.close)
 	a.egress.mu.Lock()
 	defer a.egress.mu.Unlock()
 	return a.serveEgress()
 }
 
-// serveEgress gives the site's listeners to the gateway. It needs the egress's lock.
+// serveEgress gives the sandbox's listeners to the gateway. It needs the egress's lock.
 func (a *Actor) serveEgress() (err error) {
-	e, listeners := &a.egress, a.takeListeners()
+	e, listeners := &a.egress, a.sandbox.network.takeListeners()
 	e.session, err = a.host.Gateway.Under(a.TrustedRoot()).Open(gateway.SessionConfig{
 		Name: a.opts.Identity.Namespace + "/" + a.opts.Identity.Name,
 		TCP:  listeners.TCP, DNSUDP: listeners.DNSUDP, DNSTCP: listeners.DNSTCP, OriginalDst: netns.OriginalDst,
@@ -125,15 +125,15 @@ func (a *Actor) fetchArtifacts(ctx context.Context, artifacts []Artifact) (err e
 	if len(artifacts) == 0 {
 		return nil
 	}
-	if a.artifacts, err = a.host.Snapshots.NewArtifacts(a.dir.path); err != nil {
+	if a.sandbox.artifacts, err = a.host.Snapshots.NewArtifacts(a.sandbox.dir.path); err != nil {
 		return err
 	}
 	for i, each := range artifacts {
-		if err := a.fetchArtifact(ctx, each, filepath.Join(a.artifacts.Dir, strconv.Itoa(i))); err != nil {
+		if err := a.fetchArtifact(ctx, each, filepath.Join(a.sandbox.artifacts.Dir, strconv.Itoa(i))); err != nil {
 			return err
 		}
 	}
-	return a.artifacts.Sync()
+	return a.sandbox.artifacts.Sync()
 }
 
 func (a *Actor) fetchArtifact(ctx context.Context, wanted Artifact, dest string) (err error) {

@@ -1,14 +1,12 @@
 package actor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path"
-	"slices"
 	"sync"
 	"syscall"
 
@@ -73,10 +71,10 @@ func (a *Actor) execAsCaller(ctx context.Context, c Command) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	index, err := a.containerIndex(c.Container)
+	index, err := a.sandbox.containerIndex(c.Container)
 	var p *Process
 	if err == nil {
-		p, err = a.exec(ctx, index, c)
+		p, err = a.sandbox.exec(ctx, index, c)
 	}
 	if err != nil {
 		leave()
@@ -97,23 +95,12 @@ func (a *Actor) User(container string) (uid, gid uint32, err error) {
 		return 0, 0, err
 	}
 	defer leave()
-	index, err := a.containerIndex(container)
+	index, err := a.sandbox.containerIndex(container)
 	if err != nil {
 		return 0, 0, err
 	}
-	user := a.containers[index].Spec.Process.User
+	user := a.sandbox.containers[index].Spec.Process.User
 	return user.UID, user.GID, nil
-}
-
-func (a *Actor) containerIndex(name string) (int, error) {
-	var names []string
-	for _, c := range a.containers {
-		names = append(names, c.Name)
-	}
-	if index := slices.Index(names, cmp.Or(name, names[0])); index >= 0 {
-		return index, nil
-	}
-	return 0, fmt.Errorf("there is no container %q: the actor has %q", name, names)
 }
 
 func (c Command) spec(base specs.Process) (specs.Process, error) {
@@ -133,8 +120,8 @@ func (c Command) spec(base specs.Process) (specs.Process, error) {
 	return base, validateEnv(c.Env)
 }
 
-func (a *Actor) exec(ctx context.Context, index int, c Command) (*Process, error) {
-	spec, err := c.spec(*a.containers[index].Spec.Process)
+func (s *sandbox) exec(ctx context.Context, index int, c Command) (*Process, error) {
+	spec, err := c.spec(*s.containers[index].Spec.Process)
 	if err != nil {
 		return nil, err
 	}
@@ -142,9 +129,9 @@ func (a *Actor) exec(ctx context.Context, index int, c Command) (*Process, error
 	if err != nil {
 		return nil, fmt.Errorf("open the process's streams: %w", err)
 	}
-	a.saving.RLock()
-	process, err := a.sandbox.Exec(runsc.Command{Container: index, Process: spec, Stdio: given, Program: c.Tool})
-	a.saving.RUnlock()
+	s.saving.RLock()
+	process, err := s.gvisor.Exec(runsc.Command{Container: index, Process: spec, Stdio: given, Program: c.Tool})
+	s.saving.RUnlock()
 	closeStdio([]runsc.Stdio{given})
 	if err != nil {
 		closeStdio([]runsc.Stdio{ours})

@@ -77,8 +77,8 @@ func (a *Actor) diagnose(err error) *Failure {
 	failure, ok := errors.AsType[*Failure](err)
 	switch timeout, isTimeout := errors.AsType[*readyz.TimeoutError](err); {
 	case isTimeout:
-		index := slices.IndexFunc(a.containers, func(c *container) bool { return c.Name == timeout.Container })
-		failure = &Failure{Reason: ReadyzTimeout, Message: timeout.Error(), container: a.containers[index]}
+		index := slices.IndexFunc(a.sandbox.containers, func(c *container) bool { return c.Name == timeout.Container })
+		failure = &Failure{Reason: ReadyzTimeout, Message: timeout.Error(), container: a.sandbox.containers[index]}
 	case errors.Is(err, errExited) && a.opts.Job:
 		if failure = a.exitFailure(); failure.ExitCode != nil && *failure.ExitCode == 0 {
 			return failure
@@ -107,21 +107,21 @@ func (a *Actor) diagnose(err error) *Failure {
 
 // endFailure says why an actor that had started has ended.
 func (a *Actor) endFailure() *Failure {
-	if a.opts.Job || !a.isReady() {
+	if a.opts.Job || !a.readiness.isReady() {
 		return a.diagnose(errExited)
 	}
 	return a.exitFailure()
 }
 
 func (a *Actor) exitFailure() *Failure {
-	exit := a.sandbox.Exit()
-	c := a.containers[exit.Container]
+	exit := a.sandbox.gvisor.Exit()
+	c := a.sandbox.containers[exit.Container]
 	failure := &Failure{Reason: ContainerExited, ExitCode: &exit.Code, OutOfMemory: exit.OutOfMemory, container: c}
 	switch {
 	case exit.OutOfMemory:
 		failure.Message = fmt.Sprintf("container %q exited with code %d, out of memory at the sandbox's limit of %d MiB",
-			c.Name, exit.Code, a.memoryLimit()>>20)
-		failure.Limit = &LimitReached{LimitMemory, fmt.Sprintf("the actor ran out of memory at its limit of %d MiB", a.memoryLimit()>>20)}
+			c.Name, exit.Code, a.sandbox.memoryLimit()>>20)
+		failure.Limit = &LimitReached{LimitMemory, fmt.Sprintf("the actor ran out of memory at its limit of %d MiB", a.sandbox.memoryLimit()>>20)}
 	case exit.Unseen:
 		failure.Reason, failure.ExitCode = SandboxFailed, nil
 		failure.Message = "the sandbox ended while no daemon was running, or was killed since, so its exit code is unknown"
@@ -131,16 +131,14 @@ func (a *Actor) exitFailure() *Failure {
 	default:
 		failure.Message = fmt.Sprintf("container %q exited with code %d", c.Name, exit.Code)
 		if exit.Code != 0 {
-			failure.Limit = a.limitsAtExit()
+			failure.Limit = a.usage.limitsAtExit(a.sandbox)
 		}
 	}
 	return failure
 }
 
-func (a *Actor) memoryLimit() int64 { return *a.containers[0].Spec.Linux.Resources.Memory.Limit }
-
 // launchFailure puts runsc's error in the user's terms where it is one that they can mend.
-func (a *Actor) launchFailure(reason Reason, err error) *Failure {
+func (s *sandbox) launchFailure(reason Reason, err error) *Failure {
 	start, ok := errors.AsType[*runsc.StartError](err)
 	if !ok {
 		return &Failure{Reason: SandboxFailed, Message: err.Error()}
@@ -153,7 +151,7 @@ func (a *Actor) launchFailure(reason Reason, err error) *Failure {
 	if reason == ContainerExited {
 		reason = SandboxFailed
 	}
-	if limit := a.memoryLimit(); limit < 64<<20 {
+	if limit := s.memoryLimit(); limit < 64<<20 {
 		text += fmt.Sprintf("; the memory limit of %d MiB includes gVisor's own and may be too low", limit>>20)
 	}
 	return &Failure{Reason: reason, Message: fmt.Sprintf("gVisor did not start container %q: %s", start.Container, text)}
@@ -169,22 +167,23 @@ func loadError(text string) string {
 	return text
 }
 
-// explain completes a failure with the container's last output, which is quoted and never interpreted.
-func (a *Actor) explain(failure *Failure) *Failure {
-	if failure == nil {
+// withDetails completes a failure, which may be nil, with its limit and with
+// the container's last output, which is quoted and never interpreted.
+func (f *Failure) withDetails() *Failure {
+	if f == nil {
 		return nil
 	}
-	if failure.Limit != nil && !failure.OutOfMemory {
-		failure.Message += "; " + failure.Limit.Message
+	if f.Limit != nil && !f.OutOfMemory {
+		f.Message += "; " + f.Limit.Message
 	}
-	if failure.container != nil {
-		if output := failure.container.tail.String(); output != "" {
-			failure.Message += fmt.Sprintf("; its last output was %q", output)
+	if f.container != nil {
+		if output := f.container.tail.String(); output != "" {
+			f.Message += fmt.Sprintf("; its last output was %q", output)
 		}
 	}
-	failure.Message = printable.Line(failure.Message)
-	if failure.Fetch != nil {
-		failure.Fetch = &FetchFailure{Reason: failure.Fetch.Reason, Message: failure.Message}
+	f.Message = printable.Line(f.Message)
+	if f.Fetch != nil {
+		f.Fetch = &FetchFailure{Reason: f.Fetch.Reason, Message: f.Message}
 	}
-	return failure
+	return f
 }

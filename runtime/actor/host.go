@@ -2,6 +2,7 @@
 package actor
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -41,13 +42,13 @@ type Host struct {
 	Logger             *slog.Logger
 
 	group    *runsc.Group
-	stock    *stock
-	restores turnstile
-	// survivors wait for Adopt.
-	survivors []survivor
+	warmPool *warmPool
+	restores startSemaphore
+	// found are the sandboxes that wait for Adopt.
+	found     []foundSandbox
 	teardowns teardowns
-	// passing counts the sites that are being disposed of or made ahead of time.
-	passing atomic.Int32
+	// transient counts the sandboxes that are being disposed of or made ahead of time.
+	transient atomic.Int32
 
 	artifactFailures artifact.Failures
 }
@@ -70,11 +71,12 @@ func (h *Host) Open() error {
 		sum := sha256.Sum256(fmt.Append(nil, dir.Dev, dir.Ino))
 		h.group = &runsc.Group{Name: "sluice-" + hex.EncodeToString(sum[:idBytes])}
 	}
-	h.stock, h.restores, h.teardowns.closing = newStock(h), newTurnstile(), make(chan struct{})
+	h.warmPool, h.restores = newWarmPool(h), newStartSemaphore()
+	h.teardowns.open, h.teardowns.stop = context.WithCancel(context.Background())
 	orphans, err := claimOrphans(h.Dir)
 	for _, orphan := range orphans {
-		if found := orphan.recall(); found != nil {
-			h.survivors = append(h.survivors, survivor{orphan, found})
+		if found := orphan.readRecord(); found != nil {
+			h.found = append(h.found, foundSandbox{orphan, found})
 		} else {
 			h.Logger.Warn("destroying a sandbox that a dead process left", "sandbox", orphan.id)
 			h.destroyOrphan(orphan)
@@ -85,18 +87,18 @@ func (h *Host) Open() error {
 
 // Close removes what was made ahead of time, and waits for the teardowns that nobody else waits for.
 func (h *Host) Close() {
-	h.stock.close()
+	h.warmPool.close()
 	h.teardowns.close()
 }
 
-// Settle waits, for a few seconds at most, until no site is on its way in or out. Those hold their images.
+// Settle waits, for a few seconds at most, until no sandbox is on its way in or out. Those hold their images.
 func (h *Host) Settle() {
-	for deadline := time.Now().Add(5 * time.Second); h.passing.Load() > 0 && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(5 * time.Second); h.transient.Load() > 0 && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 	}
 }
 
-func (h *Host) removeWorkDir(dir *workDir) error {
+func (h *Host) removeSandboxDir(dir *sandboxDir) error {
 	if h.Snapshots != nil {
 		if err := h.Snapshots.ReleaseArtifacts(dir.path); err != nil {
 			return err

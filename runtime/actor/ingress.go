@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// ingress admits callers to a running actor, and knows when it was last in use.
+// ingress admits callers to a running actor, and knows when it was last in use. mu guards all of it.
 type ingress struct {
 	mu       sync.Mutex
 	admitted bool
@@ -91,18 +91,22 @@ func (c *Conn) sever() {
 
 // Dial connects to a port of the actor. It fails with ErrNotRunning unless the actor is ready.
 func (a *Actor) Dial(ctx context.Context, port uint16) (*Conn, error) {
-	if !a.isReady() {
+	if !a.readiness.isReady() {
 		return nil, ErrNotRunning
-	}
-	in := &a.ingress
-	leave, err := in.enter()
-	if err != nil {
-		return nil, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(a.life, cancel)()
-	tcp, err := a.network.Dial(ctx, port)
+	return a.ingress.dial(ctx, &a.sandbox.network, port)
+}
+
+// dial admits one connection. One that is made while ingress closes is refused too.
+func (in *ingress) dial(ctx context.Context, to *network, port uint16) (*Conn, error) {
+	leave, err := in.enter()
+	if err != nil {
+		return nil, err
+	}
+	tcp, err := to.Dial(ctx, port)
 
 	in.mu.Lock()
 	admitted := in.admitted
@@ -137,33 +141,39 @@ func (a *Actor) Dial(ctx context.Context, port uint16) (*Conn, error) {
 
 // Idle reports whether the actor has gone this long with no connection, no process from Exec and no egress. Egress is
 // noticed when this is called, so call it regularly.
-func (a *Actor) Idle(timeout time.Duration) bool {
-	busy, traffic := a.activity()
-	a.ingress.mu.Lock()
-	defer a.ingress.mu.Unlock()
-	return a.ingress.idle(timeout, busy, traffic)
+func (a *Actor) Idle(timeout time.Duration) bool { return a.ingress.idle(timeout, a.activity()) }
+
+// activity is what an actor does besides serving callers.
+type activity struct {
+	busy bool
+	// traffic grows with what passes the gateway.
+	traffic uint64
 }
 
 // activity is that of the actor's egress. An actor is also busy while it has time left to become ready.
-func (a *Actor) activity() (busy bool, traffic uint64) {
-	busy, traffic = a.egress.activity()
-	return busy || a.readiness.starting(), traffic
+func (a *Actor) activity() activity {
+	busy, traffic := a.egress.activity()
+	return activity{busy || a.readiness.starting(), traffic}
 }
 
-func (in *ingress) idle(timeout time.Duration, busy bool, traffic uint64) bool {
-	if busy || traffic != in.traffic {
-		in.traffic, in.lastUsed = traffic, time.Now()
+func (in *ingress) idle(timeout time.Duration, now activity) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.idleLocked(timeout, now)
+}
+
+func (in *ingress) idleLocked(timeout time.Duration, now activity) bool {
+	if now.busy || now.traffic != in.traffic {
+		in.traffic, in.lastUsed = now.traffic, time.Now()
 	}
 	return in.admitted && in.users == 0 && time.Since(in.lastUsed) >= timeout
 }
 
-// holdIngress refuses new callers, until ingress is opened again. With a time-out, it does so only if the actor is idle.
-func (a *Actor) holdIngress(idleTimeout time.Duration) error {
-	busy, traffic := a.activity()
-	in := &a.ingress
+// hold refuses new callers, until ingress is opened again. With a time-out, it does so only if the actor is idle.
+func (in *ingress) hold(idleTimeout time.Duration, now activity) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if idleTimeout > 0 && !in.idle(idleTimeout, busy, traffic) {
+	if idleTimeout > 0 && !in.idleLocked(idleTimeout, now) {
 		return ErrNotIdle
 	}
 	in.admitted = false

@@ -3,9 +3,7 @@ package actor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
-	"os"
 	"slices"
 
 	"github.com/sluice-dev/sluice/internal/crash"
@@ -25,7 +23,7 @@ func (a *Actor) Run(ctx context.Context, w Workload) error {
 		if err != nil {
 			return err
 		}
-		return a.activate(ctx, origin{workload: w, runsc: a.host.Runsc, root: root})
+		return a.activate(ctx, source{workload: w, runsc: a.host.Runsc, root: root})
 	})
 }
 
@@ -46,7 +44,7 @@ func (a *Actor) Restore(ctx context.Context, name string) error {
 }
 
 // activate is the lifecycle. Each step pushes its own undo.
-func (a *Actor) activate(ctx context.Context, from origin) error {
+func (a *Actor) activate(ctx context.Context, from source) error {
 	// 1. Prepare, or take what was prepared ahead of time.
 	built, err := a.claim(ctx, from)
 	if err != nil {
@@ -76,7 +74,7 @@ func (a *Actor) activate(ctx context.Context, from origin) error {
 	built()
 	a.timing.lap("launch")
 	crash.At(crash.Launched)
-	ctx, stop := a.untilExit(ctx)
+	ctx, stop := a.sandbox.untilExit(ctx)
 	defer stop()
 
 	// 4. Hooks and readiness.
@@ -96,41 +94,42 @@ func (a *Actor) activate(ctx context.Context, from origin) error {
 }
 
 // requireReady fails unless the hooks and probes pass in time.
-func (a *Actor) requireReady(ctx context.Context, from origin) error {
+func (a *Actor) requireReady(ctx context.Context, from source) error {
 	if from.snapshot != nil {
-		defer a.closeProbeConns()
-		if err := a.callAfterRestore(ctx); err != nil {
+		defer a.sandbox.closeProbeConns()
+		if err := a.sandbox.callAfterRestore(ctx); err != nil {
 			return err
 		}
 		a.timing.lap("afterRestore")
 	}
-	if err := readyz.WaitAll(ctx, a.readyzChecks()); err != nil {
+	if err := readyz.WaitAll(ctx, a.sandbox.readyzChecks()); err != nil {
 		return err
 	}
 	a.timing.lap("readyz")
-	a.becomeReady()
+	a.readiness.markReady()
 	return nil
 }
 
-// claim takes a site from the stock. A restore that must build its own sandbox waits its turn, which built ends.
-func (a *Actor) claim(ctx context.Context, from origin) (built func(), err error) {
-	switch made := a.host.stock.take(from.snapshot); {
+// claim takes a sandbox from the warm pool. A restore that must build its own sandbox waits for the semaphore,
+// which built releases.
+func (a *Actor) claim(ctx context.Context, from source) (built func(), err error) {
+	switch made := a.host.warmPool.take(from.snapshot); {
 	case made == nil:
-	case made.head != NoHead && a.host.rootOf(made.planned()) != from.root:
-		// The root was retired after the site was made, or the actor has moved on from its golden snapshot's.
+	case made.head != NoHead && a.host.rootOf(made.containerRecords()) != from.root:
+		// The root was retired after the sandbox was made, or the actor has moved on from its golden snapshot's.
 		a.host.dispose(made.undo)
 	default:
-		a.site = made
+		a.sandbox = made
 	}
-	if a.head != NoHead || from.snapshot == nil {
+	if a.sandbox.head != NoHead || from.snapshot == nil {
 		return func() {}, nil
 	}
 	defer a.timing.lap("queue")
 	return a.host.restores.enter(ctx)
 }
 
-// prepare completes the actor's site, with its identity files.
-func (a *Actor) prepare(ctx context.Context, from origin) error {
+// prepare completes the actor's sandbox, with its identity files.
+func (a *Actor) prepare(ctx context.Context, from source) error {
 	identity := a.opts.Identity
 	if err := identity.Validate(); err != nil {
 		return err
@@ -140,18 +139,18 @@ func (a *Actor) prepare(ctx context.Context, from origin) error {
 	}
 	a.params = slices.Sorted(maps.Keys(identity.Params))
 	a.keepBase()
-	if a.timing.Head = a.head; a.head == NoHead {
+	if a.timing.Head = a.sandbox.head; a.sandbox.head == NoHead {
 		runsc.ExpectStart()
-		return a.furnish(ctx, from, a.opts.Pull, identity)
+		return a.sandbox.prepare(ctx, from, a.opts.Pull, identity)
 	}
-	return identity.write(a.dir.runtime(sourceGuest))
+	return identity.write(a.sandbox.dir.runtime(sourceGuest))
 }
 
-// keepBase has the base of the actor's next snapshot stay on this machine for as long as its site does.
+// keepBase has the base of the actor's next snapshot stay on this machine for as long as its sandbox does.
 func (a *Actor) keepBase() {
 	if a.base != "" {
 		release := a.host.Snapshots.KeepBase(a.base)
-		a.undo.Push(func() error {
+		a.sandbox.undo.Push(func() error {
 			release()
 			return nil
 		})
@@ -160,7 +159,7 @@ func (a *Actor) keepBase() {
 
 // openIngress first makes sure that the actor would be adopted, since its callers' work then lives in it alone.
 func (a *Actor) openIngress() error {
-	if err := a.remember(); err != nil {
+	if err := a.writeRecord(); err != nil {
 		return err
 	}
 	crash.At(crash.Recorded)
@@ -170,19 +169,19 @@ func (a *Actor) openIngress() error {
 
 // start runs steps once, and tears down after their failure.
 func (a *Actor) start(ctx context.Context, steps func(context.Context) error) error {
-	a.turn.Lock()
-	defer a.turn.Unlock()
-	if a.ended {
+	a.operation.Lock()
+	defer a.operation.Unlock()
+	if a.status.phase.final() {
 		return ErrTerminated
 	}
-	if a.dir != nil {
+	if !a.status.move(phaseStarting, nil) {
 		return errors.New("the actor has been started before")
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(a.life, func() { cancel(ErrTerminated) })()
 
-	defer a.host.stock.yield()()
+	defer a.host.warmPool.yield()()
 	a.timing.start()
 	err := steps(ctx)
 	switch {
@@ -190,93 +189,34 @@ func (a *Actor) start(ctx context.Context, steps func(context.Context) error) er
 		return errors.Join(context.Cause(ctx), a.teardown(nil))
 	case err != nil:
 		_ = a.teardown(a.diagnose(err)) // Logged there, and retried.
-		return a.outcome
+		return a.status.outcome
 	}
+	a.status.move(phaseRunning, nil)
 	go a.supervise()
 	return nil
 }
 
-var errExited = errors.New("a container exited")
-
-func (a *Actor) untilExit(ctx context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	go func() {
-		select {
-		case <-a.sandbox.Exited():
-			cancel(errExited)
-		case <-ctx.Done():
-		}
-	}()
-	return ctx, func() { cancel(nil) }
-}
-
-// launch starts, restores or thaws the containers.
-func (a *Actor) launch(from origin) (err error) {
-	if a.head == NoHead {
-		if err := a.enclose(a.opts.Stdin != nil); err != nil {
+// launch has the containers run, and their output delivered.
+func (a *Actor) launch(from source) error {
+	if a.sandbox.head == NoHead {
+		if err := a.sandbox.openStreamsAndHandle(a.opts.Stdin != nil); err != nil {
 			return err
 		}
-		if err := a.addGenerators(from); err != nil {
-			return err
+		// A snapshot has what its boot was given, and a job or a run is never cloned.
+		if from.snapshot == nil && !a.opts.Job && a.opts.Tenancy != nil {
+			if err := a.sandbox.addGenerators(); err != nil {
+				return err
+			}
 		}
 	}
-	image, reason := "", ContainerExited
-	if from.snapshot != nil {
-		image, reason = from.snapshot.ImageDir(), RestoreFailed
-	}
-	var terminal *os.File
-	switch {
-	case a.head == Spare:
-		err = a.sandbox.Resume()
-	case a.head == NoHead && image != "" && runsc.NeedsCreate(a.bound()[0], image):
-		if err = a.sandbox.Create(a.bound()[0], a.network); err == nil {
-			a.sandbox.Prioritize()
-			terminal, err = a.sandbox.Start(a.bound(), image)
-		}
-	default:
-		terminal, err = a.sandbox.Start(a.bound(), image)
-	}
+	terminal, err := a.sandbox.launch(from)
 	if err != nil {
-		if terminal != nil {
-			terminal.Close()
-		}
-		// Neither the workload nor its snapshot is to blame for the machine's network.
-		if err := a.network.AwaitRedirects(); err != nil {
-			return err
-		}
-		return a.launchFailure(reason, err)
+		return err
 	}
 	// Whoever sees the first output may send a signal at once.
 	if a.opts.Started != nil {
 		a.opts.Started(terminal)
 	}
-	a.streams.flow(a.opts, terminal)
+	a.sandbox.streams.startRelays(a.opts, terminal)
 	return nil
-}
-
-func (a *Actor) callAfterRestore(ctx context.Context) error {
-	for i, c := range a.containers {
-		if c.AfterRestore == nil {
-			continue
-		}
-		err := readyz.Call(ctx, readyz.Check{Probe: *c.AfterRestore, Target: a.hookTarget(i)})
-		if err != nil && !errors.Is(err, errExited) {
-			message := fmt.Sprintf("the afterRestore hook of container %q, %s, failed: %v", c.Name, c.AfterRestore, err)
-			return &Failure{Reason: RestoreFailed, Message: message, container: c}
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (a *Actor) readyzChecks() []readyz.Check {
-	var checks []readyz.Check
-	for i, c := range a.containers {
-		if c.Readyz != nil {
-			checks = append(checks, readyz.Check{Probe: *c.Readyz, Target: a.probeTarget(i)})
-		}
-	}
-	return checks
 }

@@ -39,11 +39,12 @@ const (
 
 // usage is what was last seen of a sandbox.
 type usage struct {
-	// The actor's turn guards these. tasks were counted when the sandbox had used countedAt of processor time.
+	// The actor's operation lock guards these. tasks were counted when the sandbox had used countedAt of processor time.
 	tasks      int
 	countedAt  time.Duration
 	backedUpAt time.Time
 
+	// mu guards the rest.
 	mu sync.Mutex
 	// filledAt is when each container's disk was last seen full.
 	filledAt [maxContainers]time.Time
@@ -73,81 +74,85 @@ func overlayName(container int) string { return "files-" + strconv.Itoa(containe
 // Limits says which limits a running actor has reached, or nil. It is not known while the actor is being saved or ended.
 // It also undoes what a checkpoint has left behind: a pause, or a memory limit that is too high.
 func (a *Actor) Limits() (reached *LimitReached, known bool) {
-	if !a.turn.TryLock() {
+	if !a.operation.TryLock() {
 		return nil, false
 	}
-	defer a.turn.Unlock()
-	if a.sandbox == nil {
+	defer a.operation.Unlock()
+	if a.status.phase != phaseRunning {
 		return nil, false
 	}
-	if a.unpause(); a.ended {
+	if a.unpause(); a.status.phase.final() {
 		return nil, false
 	}
-	if err := a.sandbox.ReclaimMemory(); err != nil && a.sandbox.Alive() {
+	if err := a.sandbox.gvisor.ReclaimMemory(); err != nil && a.sandbox.gvisor.Alive() {
 		a.host.Logger.Warn("an actor has more memory than its limit", "actor", a.opts.Identity.Name, "error", err)
 	}
-	u := &a.usage
-	if a.streams.backedUp() {
-		u.backedUpAt = time.Now()
-	}
-	if used := a.sandbox.CPUTime(); used-u.countedAt >= recountAfter || full(int64(u.tasks), maxTasks) {
-		var err error
-		if u.tasks, err = a.sandbox.UserTasks(countTimeout); err == nil {
-			u.countedAt = used
-		} else {
-			// Endless forks can keep gVisor too busy to answer.
-			u.tasks, _ = a.sandbox.HostTasks()
-		}
-	}
-	return a.limitsReached(u.tasks, time.Now()), true
-}
-
-// limitsAtExit is Limits for a sandbox that can no longer be asked.
-func (a *Actor) limitsAtExit() *LimitReached {
-	_, peak := a.sandbox.HostTasks()
-	return a.limitsReached(max(a.usage.tasks, peak), time.Now().Add(-2*LimitsInterval))
-}
-
-// measureDisks notes which containers have filled theirs.
-func (a *Actor) measureDisks() {
-	a.usage.mu.Lock()
-	defer a.usage.mu.Unlock()
-	for i, c := range a.containers {
-		if full(a.sandbox.DiskBytes(overlayName(i)), c.DiskBytes) {
-			a.usage.filledAt[i] = time.Now()
-		}
-	}
+	return a.usage.measure(a.sandbox), true
 }
 
 // measuringDisks wraps Options.Output. A container's files go when it exits, which after a failed write may be at once,
 // and its complaint is then the last chance to see them. What it says is not read.
 func (a *Actor) measuringDisks(deliver func(Output)) func(Output) {
 	return func(output Output) {
-		if a.measureDisks(); deliver != nil {
+		if a.usage.measureDisks(a.sandbox); deliver != nil {
 			deliver(output)
 		}
 	}
 }
 
-func (a *Actor) limitsReached(tasks int, filledSince time.Time) *LimitReached {
-	a.measureDisks()
+// measure needs the operation lock.
+func (u *usage) measure(s *sandbox) *LimitReached {
+	if s.streams.backedUp() {
+		u.backedUpAt = time.Now()
+	}
+	if used := s.gvisor.CPUTime(); used-u.countedAt >= recountAfter || full(int64(u.tasks), maxTasks) {
+		var err error
+		if u.tasks, err = s.gvisor.UserTasks(countTimeout); err == nil {
+			u.countedAt = used
+		} else {
+			// Endless forks can keep gVisor too busy to answer.
+			u.tasks, _ = s.gvisor.HostTasks()
+		}
+	}
+	return u.limitsReached(s, u.tasks, time.Now())
+}
+
+// limitsAtExit is Limits for a sandbox that can no longer be asked.
+func (u *usage) limitsAtExit(s *sandbox) *LimitReached {
+	_, peak := s.gvisor.HostTasks()
+	return u.limitsReached(s, max(u.tasks, peak), time.Now().Add(-2*LimitsInterval))
+}
+
+// measureDisks notes which containers have filled theirs.
+func (u *usage) measureDisks(s *sandbox) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for i, c := range s.containers {
+		if full(s.gvisor.DiskBytes(overlayName(i)), c.DiskBytes) {
+			u.filledAt[i] = time.Now()
+		}
+	}
+}
+
+func (u *usage) limitsReached(s *sandbox, tasks int, filledSince time.Time) *LimitReached {
+	u.measureDisks(s)
 	var reasons, messages []string
 	add := func(reason, message string) { reasons, messages = append(reasons, reason), append(messages, message) }
 	if full(int64(tasks), maxTasks) {
 		add(LimitProcesses, fmt.Sprintf("the actor reached its limit of %d processes and threads, past which a fork fails", maxTasks))
 	}
-	a.usage.mu.Lock()
-	defer a.usage.mu.Unlock()
-	for i, c := range a.containers {
-		if !a.usage.filledAt[i].Before(filledSince) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for i, c := range s.containers {
+		if !u.filledAt[i].Before(filledSince) {
 			add(LimitDisk, fmt.Sprintf("container %q filled its %d MiB of ephemeral-storage, past which a write fails", c.Name, c.DiskBytes>>20))
 		}
 	}
-	if time.Since(a.usage.backedUpAt) < floodLinger {
+	if time.Since(u.backedUpAt) < floodLinger {
 		add(LimitOutput, "the actor wrote output faster than it may be stored, and was made to wait")
 	}
-	if time.Since(a.usage.refusedAt) < floodLinger {
-		add(LimitGateway, "the actor reached a limit of the gateway: "+a.usage.refusal)
+	if time.Since(u.refusedAt) < floodLinger {
+		add(LimitGateway, "the actor reached a limit of the gateway: "+u.refusal)
 	}
 	if len(reasons) == 0 {
 		return nil

@@ -29,7 +29,8 @@ const (
 	tailLines = 5
 )
 
-// streams are the containers' standard streams.
+// streams are the containers' standard streams. They need no lock: the sandbox's owner opens them, starts the relays and
+// drains them, in that order, and each relay has a stream to itself.
 type streams struct {
 	containers []*container
 	// given are the sandbox's ends and read are ours, by container.
@@ -42,7 +43,7 @@ type streams struct {
 }
 
 // openStreams opens the streams in a sandbox's directory, and makes them if they are not there.
-func openStreams(dir *workDir, containers []*container, stdin bool) (_ *streams, err error) {
+func openStreams(dir *sandboxDir, containers []*container, stdin bool) (_ *streams, err error) {
 	n := len(containers)
 	s := &streams{containers: containers, given: make([]runsc.Stdio, n), read: make([]runsc.Stdio, n), ended: make(chan struct{})}
 	s.drain = sync.OnceValue(s.close)
@@ -76,18 +77,18 @@ func openFIFO(path string) (given, read *os.File, err error) {
 	return given, read, err
 }
 
-// flow begins to deliver output. It is not called after a failed launch, when the streams hold only runsc's complaint.
-func (s *streams) flow(opts Options, terminal *os.File) {
+// startRelays begins to deliver output. It is not called after a failed launch, when the streams hold only runsc's complaint.
+func (s *streams) startRelays(opts Options, terminal *os.File) {
 	closeStdio(s.given)
 	relay := func(c *container, from *os.File, stderr bool) {
-		s.relays.Go(func() { relayUntil(outlet{opts.Output, c, stderr}, from, s.ended) })
+		s.relays.Go(func() { relayUntil(outputWriter{opts.Output, c, stderr}, from, s.ended) })
 	}
 	for i, c := range s.containers {
 		relay(c, s.read[i].Out, false)
 		relay(c, s.read[i].Err, true)
 	}
 	if terminal != nil {
-		s.relays.Go(func() { relayUntilExit(outlet{opts.Output, s.containers[0], false}, terminal, s.ended) })
+		s.relays.Go(func() { relayUntilExit(outputWriter{opts.Output, s.containers[0], false}, terminal, s.ended) })
 	}
 	if stdin := s.read[0].In; stdin != nil {
 		go func() {
@@ -122,14 +123,14 @@ func (s *streams) close() error {
 	return nil
 }
 
-// outlet is where one stream of a container goes.
-type outlet struct {
+// outputWriter is where one stream of a container goes.
+type outputWriter struct {
 	deliver   func(Output)
 	container *container
 	stderr    bool
 }
 
-func (o outlet) Write(data []byte) (int, error) {
+func (o outputWriter) Write(data []byte) (int, error) {
 	if o.deliver != nil {
 		o.deliver(Output{Container: o.container.Name, Stderr: o.stderr, Data: data})
 	}

@@ -14,14 +14,9 @@ import (
 	"github.com/sluice-dev/sluice/snapshot"
 )
 
-// addGenerators gives enclosed containers that are about to boot the variables and files that keep their clones' random numbers
-// apart. It reads their own configuration, which may be in an artifact. A snapshot has what its boot was
-// given, and a job or a run is never cloned.
-func (a *Actor) addGenerators(from origin) error {
-	s := a.site
-	if from.snapshot != nil || a.opts.Job || a.opts.Tenancy == nil {
-		return nil
-	}
+// addGenerators gives containers that are about to boot the variables and files that keep their clones' random numbers
+// apart. It reads their own configuration, which may be in an artifact.
+func (s *sandbox) addGenerators() error {
 	for i, c := range s.containers {
 		env, files, err := random.Plan(i, s.bind(i, c).Spec)
 		if err == nil {
@@ -36,7 +31,7 @@ func (a *Actor) addGenerators(from origin) error {
 }
 
 // addFiles writes a container's added files, once its root is mounted.
-func (s *site) addFiles(c *container) error {
+func (s *sandbox) addFiles(c *container) error {
 	for _, file := range c.Added {
 		root, name := c.rootFS, file.Path
 		if rest, shared := strings.CutPrefix(name, guestDir+"/"); shared {

@@ -25,7 +25,10 @@ const unreadyFile = "unready"
 type readiness struct {
 	// ready is closed once all have passed, for any actor.
 	ready chan struct{}
+	// onReady is called just before that.
+	onReady func()
 
+	// mu guards the rest.
 	mu       sync.Mutex
 	nextHook int
 	pending  []*pendingCheck
@@ -48,9 +51,9 @@ func (p *pendingCheck) overdue() bool { return time.Since(p.since) >= p.Probe.Li
 // Ready is closed once the actor's hooks and probes have passed.
 func (a *Actor) Ready() <-chan struct{} { return a.readiness.ready }
 
-func (a *Actor) isReady() bool {
+func (r *readiness) isReady() bool {
 	select {
-	case <-a.readiness.ready:
+	case <-r.ready:
 		return true
 	default:
 		return false
@@ -59,7 +62,7 @@ func (a *Actor) isReady() bool {
 
 // Unready says why a running actor is not ready. It is nil once the actor is.
 func (a *Actor) Unready() *Failure {
-	if a.isReady() {
+	if a.readiness.isReady() {
 		return nil
 	}
 	why := a.readiness.obstacle()
@@ -114,39 +117,41 @@ func (a *Actor) awaitResume(ctx context.Context) error {
 		}
 		a.timing.lap(step)
 	}
-	await("afterRestore", a.probeInBackground())
+	await("afterRestore", a.readiness.probeInBackground(a.life, a.sandbox))
 	await("readyz", a.Ready())
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return a.keepUnreadyFile()
+	return a.readiness.keepFile(a.sandbox.dir)
 }
 
 // probeInBackground calls the hooks that have yet to pass, and then the probes, until they pass or the actor ends.
-func (a *Actor) probeInBackground() (hooksPassed <-chan struct{}) {
-	r, passed := &a.readiness, make(chan struct{})
-	ctx, cancel := a.untilExit(a.life)
+func (r *readiness) probeInBackground(life context.Context, s *sandbox) (hooksPassed <-chan struct{}) {
+	passed := make(chan struct{})
+	ctx, cancel := s.untilExit(life)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.cancel = cancel
 	go func(first int) {
 		defer cancel()
-		defer a.closeProbeConns()
-		for i := first; i < len(a.containers); i++ {
-			if hook := a.containers[i].AfterRestore; hook != nil {
-				if r.await(ctx, readyz.Check{Probe: *hook, Target: a.hookTarget(i)}, true); ctx.Err() != nil {
+		defer s.closeProbeConns()
+		for i := first; i < len(s.containers); i++ {
+			if hook := s.containers[i].AfterRestore; hook != nil {
+				if r.await(ctx, readyz.Check{Probe: *hook, Target: s.hookTarget(i)}, true); ctx.Err() != nil {
 					return
 				}
-				a.hookPassed(i)
+				if err := r.hookPassed(i); err != nil {
+					s.host.Logger.Warn("the next daemon may repeat a hook", "sandbox", s.dir.id, "error", err)
+				}
 			}
 		}
 		close(passed)
 		var probes sync.WaitGroup
-		for _, check := range a.readyzChecks() {
+		for _, check := range s.readyzChecks() {
 			probes.Go(func() { r.await(ctx, check, false) })
 		}
 		if probes.Wait(); ctx.Err() == nil {
-			a.becomeReady()
+			r.markReady()
 		}
 	}(r.nextHook)
 	return passed
@@ -172,22 +177,23 @@ func (r *readiness) await(ctx context.Context, check readyz.Check, hook bool) {
 	r.pending = slices.DeleteFunc(r.pending, func(other *pendingCheck) bool { return other == p })
 }
 
-func (a *Actor) hookPassed(container int) {
-	r := &a.readiness
+func (r *readiness) hookPassed(container int) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.nextHook = container + 1
-	if err := r.writeFile(); err != nil {
-		a.host.Logger.Warn("the next daemon may repeat a hook", "actor", a.opts.Identity.Name, "error", err)
-	}
+	return r.writeFile()
 }
 
-func (a *Actor) becomeReady() {
+// endStartup is called when the actor becomes ready. A job's start-up lasts as long as it runs.
+func (a *Actor) endStartup() {
 	if !a.opts.Job {
 		a.startup.stop()
 	}
 	a.ingress.touch()
-	r := &a.readiness
+}
+
+func (r *readiness) markReady() {
+	r.onReady()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.file != "" {
@@ -196,13 +202,12 @@ func (a *Actor) becomeReady() {
 	close(r.ready)
 }
 
-// keepUnreadyFile comes before the record, so that no process adopts the actor as a ready one.
-func (a *Actor) keepUnreadyFile() error {
-	r := &a.readiness
+// keepFile comes before the record, so that no process adopts the actor as a ready one.
+func (r *readiness) keepFile(dir *sandboxDir) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !a.isReady() {
-		r.file = a.dir.runtime(unreadyFile)
+	if !r.isReady() {
+		r.file = dir.runtime(unreadyFile)
 	}
 	return r.writeFile()
 }
@@ -224,21 +229,21 @@ func (r *readiness) writeFile() error {
 
 // adoptReadiness goes on from where the last process left an actor.
 func (a *Actor) adoptReadiness() {
-	file := a.dir.runtime(unreadyFile)
+	file := a.sandbox.dir.runtime(unreadyFile)
 	text, err := os.ReadFile(file)
 	if errors.Is(err, os.ErrNotExist) {
-		a.becomeReady()
+		a.readiness.markReady()
 		return
 	}
 	// If the file cannot be read, every hook is called.
 	next, _ := strconv.ParseUint(string(text), 10, 8)
 	a.readiness.file, a.readiness.nextHook = file, int(next)
 	go func() {
-		// The adoption keeps the turn until a checkpoint that the last process began is over.
-		a.turn.Lock()
-		defer a.turn.Unlock()
-		if !a.ended {
-			a.probeInBackground()
+		// The adoption keeps the operation lock until a checkpoint that the last process began is over.
+		a.operation.Lock()
+		defer a.operation.Unlock()
+		if !a.status.phase.final() {
+			a.readiness.probeInBackground(a.life, a.sandbox)
 		}
 	}()
 }

@@ -58,61 +58,53 @@ type tenant struct {
 	Job        bool   `json:"job,omitempty"`
 }
 
-// remember writes the record of an actor that has a tenancy.
-func (a *Actor) remember() error {
+// writeRecord writes the record of an actor that has a tenancy.
+func (a *Actor) writeRecord() error {
 	if a.opts.Tenancy == nil {
 		return nil
 	}
-	build, err := a.runsc.Build()
+	build, err := a.sandbox.runsc.Build()
 	if err != nil {
 		return err
 	}
 	id := a.opts.Identity
 	text, err := json.Marshal(record{
 		Version: recordVersion, Tenancy: *a.opts.Tenancy, Name: id.Name, Namespace: id.Namespace, UID: id.UID,
-		Job: a.opts.Job, Runsc: build.Version, Base: a.base, Params: a.params, Containers: a.planned(),
+		Job: a.opts.Job, Runsc: build.Version, Base: a.base, Params: a.params, Containers: a.sandbox.containerRecords(),
 	})
-	draft := a.dir.runtime(recordFile + ".new")
+	draft := a.sandbox.dir.runtime(recordFile + ".new")
 	if err == nil {
 		err = os.WriteFile(draft, text, 0o600)
 	}
 	if err == nil {
-		err = os.Rename(draft, a.dir.runtime(recordFile))
+		err = os.Rename(draft, a.sandbox.dir.runtime(recordFile))
 	}
 	if err != nil {
 		return fmt.Errorf("record the actor: %w", err)
 	}
-	a.undo.Push(a.dir.forget)
-	a.nameTenant()
+	a.sandbox.undo.Push(a.sandbox.dir.removeRecord)
+	a.writeTenantFile()
 	return nil
 }
 
-// nameTenant writes the tenant file unless there is one. It follows the record, since alone it means a lost record.
-func (a *Actor) nameTenant() {
-	file, err := os.OpenFile(a.dir.tenantPath(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+// writeTenantFile writes the tenant file unless there is one. It follows the record, since alone it means a lost record.
+func (a *Actor) writeTenantFile() {
+	file, err := os.OpenFile(a.sandbox.dir.tenantPath(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err == nil {
 		t := a.opts.Tenancy
 		err = errors.Join(json.NewEncoder(file).Encode(tenant{ID: t.ID, Epoch: t.Epoch, Disposable: t.Disposable, Job: a.opts.Job}), file.Close())
 	}
 	// A full disk must not keep an actor from starting.
 	if err != nil && !errors.Is(err, os.ErrExist) {
-		a.host.Logger.Warn("only its record says whose a sandbox is", "sandbox", a.dir.id, "error", err)
+		a.host.Logger.Warn("only its record says whose a sandbox is", "sandbox", a.sandbox.dir.id, "error", err)
 	}
 }
 
-func (w *workDir) tenantPath() string { return filepath.Join(w.path, tenantFile) }
+func (d *sandboxDir) tenantPath() string { return filepath.Join(d.path, tenantFile) }
 
-func (s *site) planned() []snapshot.Container {
-	all := make([]snapshot.Container, len(s.containers))
-	for i, c := range s.containers {
-		all[i] = c.Container
-	}
-	return all
-}
-
-// forget makes the sandbox an orphan to any later process.
-func (w *workDir) forget() error {
-	for _, path := range []string{w.tenantPath(), w.runtime(recordFile)} {
+// removeRecord makes the sandbox an orphan to any later process.
+func (d *sandboxDir) removeRecord() error {
+	for _, path := range []string{d.tenantPath(), d.runtime(recordFile)} {
 		if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
 			return err
 		}
@@ -120,37 +112,37 @@ func (w *workDir) forget() error {
 	return nil
 }
 
-// recall returns the directory's record, or nil if the sandbox is nobody's or has been discarded. What is wrong with a
+// readRecord returns the directory's record, or nil if the sandbox is nobody's or has been discarded. What is wrong with a
 // record is its fault, since it concerns one sandbox alone.
-func (w *workDir) recall() *record {
+func (d *sandboxDir) readRecord() *record {
 	var named tenant
 	found := &record{}
-	tenantErr, err := readJSON(w.tenantPath(), &named), readJSON(w.runtime(recordFile), found)
+	tenantErr, err := readJSON(d.tenantPath(), &named), readJSON(d.runtime(recordFile), found)
 	switch {
-	case w.discarded(), errors.Is(err, os.ErrNotExist) && errors.Is(tenantErr, os.ErrNotExist):
+	case d.discarded(), errors.Is(err, os.ErrNotExist) && errors.Is(tenantErr, os.ErrNotExist):
 		return nil
-	case errors.Is(err, os.ErrNotExist) && !w.mounted():
-		err = fmt.Errorf("its file system is not mounted at %s, as when the last daemon had a mount namespace of its own", w.runtime())
+	case errors.Is(err, os.ErrNotExist) && !d.mounted():
+		err = fmt.Errorf("its file system is not mounted at %s, as when the last daemon had a mount namespace of its own", d.runtime())
 	case found.Version > recordVersion:
 		err = fmt.Errorf("its record has format version %d, and this release reads up to %d, so it needs a later release", found.Version, recordVersion)
 	case err != nil:
 	case !validID(found.Tenancy.ID) || validID(named.ID) && named.ID != found.Tenancy.ID:
-		err = fmt.Errorf("%s names another actor", w.runtime(recordFile))
+		err = fmt.Errorf("%s names another actor", d.runtime(recordFile))
 	case len(found.Containers) == 0 || slices.ContainsFunc(found.Containers, lacksProcess) || !hasMemoryLimit(found.Containers[0]):
-		err = fmt.Errorf("%s lacks its containers", w.runtime(recordFile))
+		err = fmt.Errorf("%s lacks its containers", d.runtime(recordFile))
 	default:
 		return found
 	}
 	if !validID(named.ID) {
-		named = tenant{ID: w.salvageID(), Epoch: found.Tenancy.Epoch, Job: found.Job}
+		named = tenant{ID: d.salvageID(), Epoch: found.Tenancy.Epoch, Job: found.Job}
 	}
 	return &record{Tenancy: Tenancy{ID: named.ID, Epoch: named.Epoch, Disposable: named.Disposable}, Job: named.Job, fault: err}
 }
 
 // salvageID returns the id at the start of a record that may be damaged further on, or "". A sandbox that an earlier
 // release started has nothing else that names it.
-func (w *workDir) salvageID() string {
-	text, _ := os.ReadFile(w.runtime(recordFile)) // The caller has reported the error.
+func (d *sandboxDir) salvageID() string {
+	text, _ := os.ReadFile(d.runtime(recordFile)) // The caller has reported the error.
 	_, rest, _ := strings.Cut(string(text), `"tenancy":{"id":"`)
 	if id, _, whole := strings.Cut(rest, `"`); whole && validID(id) {
 		return id

@@ -7,6 +7,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/sluice-dev/sluice/internal/backoff"
 )
 
 const (
@@ -14,34 +16,35 @@ const (
 	refillPause = 100 * time.Millisecond
 	// longestYield keeps a slow start, or a steady stream of them, from stopping the refills.
 	longestYield = 2 * time.Second
-	// stockCheck is how often memory is checked, and dead sites are replaced.
-	stockCheck      = time.Second
-	lastRefillRetry = 5 * time.Minute
+	// poolCheck is how often memory is checked, and dead sandboxes are replaced.
+	poolCheck = time.Second
 )
+
+var refillBackoff = backoff.Policy{First: time.Second, Max: 5 * time.Minute}
 
 var errNoMemory = errors.New("it would leave too little memory")
 
-// order is one site to make. shelf is nil for a network.
-type order struct {
-	shelf *shelf
-	want  Want
-	head  Head
+// refill is one sandbox to make. set is nil for a network.
+type refill struct {
+	set  *warmSet
+	want Want
+	head Head
 }
 
-func (s *stock) startRefills() (stop func()) {
+func (p *warmPool) startRefills() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
 		for ctx.Err() == nil {
-			next, wait := s.review()
+			next, wait := p.review()
 			if next != nil {
-				s.fill(ctx, *next)
+				p.fill(ctx, *next)
 				continue
 			}
 			select {
 			case <-ctx.Done():
-			case <-s.wake:
+			case <-p.wake:
 				// Looking would take the processor from the very work that the refill must yield to.
 				time.Sleep(refillPause)
 			case <-time.After(wait):
@@ -55,145 +58,145 @@ func (s *stock) startRefills() (stop func()) {
 }
 
 // review removes what must go, and returns what to make now or else how long to wait.
-func (s *stock) review() (next *order, wait time.Duration) {
-	s.mu.Lock()
-	roomOf := s.room
-	s.mu.Unlock()
+func (p *warmPool) review() (next *refill, wait time.Duration) {
+	p.mu.Lock()
+	roomOf := p.room
+	p.mu.Unlock()
 	room := math.MaxInt
 	if roomOf != nil {
 		room = max(roomOf(), 0)
 	}
 	available := availableMemory(0)
 
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.low = available < lowMemory || s.low && available < enoughMemory
-	// The emptiest shelf comes first, so that every snapshot has one spare before any has two.
-	shelves := slices.SortedFunc(maps.Values(s.shelves), func(a, b *shelf) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.low = available < lowMemory || p.low && available < enoughMemory
+	// The emptiest set comes first, so that every snapshot has one spare before any has two.
+	sets := slices.SortedFunc(maps.Values(p.sets), func(a, b *warmSet) int {
 		return len(a.spares) + len(a.empties) - len(b.spares) - len(b.empties)
 	})
 	full := room == 0
-	for _, sh := range shelves {
-		if spare, empty := s.dropDead(&sh.spares), s.dropDead(&sh.empties); spare || empty {
-			sh.backOff()
+	for _, set := range sets {
+		if spare, empty := p.dropDead(&set.spares), p.dropDead(&set.empties); spare || empty {
+			set.backOff()
 		}
-		if s.low {
-			s.giveWay(sh)
+		if p.low {
+			p.evict(set)
 		}
 		if full {
-			s.clear(sh)
+			p.clear(set)
 		}
-		s.cut(&sh.spares, room)
-		room -= len(sh.spares)
+		p.cut(&set.spares, room)
+		room -= len(set.spares)
 	}
-	if !s.low && !full {
-		next = s.lacking(shelves, room > 0)
+	if !p.low && !full {
+		next = p.lacking(sets, room > 0)
 	}
-	if next != nil && (s.busy > 0 || time.Since(s.lastBusy) < refillPause) {
-		if s.yieldingSince.IsZero() {
-			s.yieldingSince = time.Now()
+	if next != nil && (p.busy > 0 || time.Since(p.lastBusy) < refillPause) {
+		if p.yieldingSince.IsZero() {
+			p.yieldingSince = time.Now()
 		}
-		if time.Since(s.yieldingSince) < longestYield {
+		if time.Since(p.yieldingSince) < longestYield {
 			return nil, refillPause
 		}
 	}
-	s.yieldingSince = time.Time{}
-	return next, stockCheck
+	p.yieldingSince = time.Time{}
+	return next, poolCheck
 }
 
-// lacking returns the first site that the shelves lack, or nil. It needs the lock.
-func (s *stock) lacking(shelves []*shelf, room bool) *order {
-	for _, sh := range shelves {
+// lacking returns the first sandbox that the sets lack, or nil. It needs the lock.
+func (p *warmPool) lacking(sets []*warmSet, room bool) *refill {
+	for _, set := range sets {
 		now := time.Now()
-		spare := len(sh.spares) < sh.Spares && room && now.After(sh.retrySpare)
-		switch empty := len(sh.empties) < sh.wantedEmpties(); {
-		case now.Before(sh.retry):
-		case spare && (!empty || len(sh.spares) <= len(sh.empties)):
-			return &order{sh, sh.Want, Spare}
+		spare := len(set.spares) < set.Spares && room && now.After(set.retrySpare)
+		switch empty := len(set.empties) < set.wantedEmpties(); {
+		case now.Before(set.retry):
+		case spare && (!empty || len(set.spares) <= len(set.empties)):
+			return &refill{set, set.Want, Spare}
 		case empty:
-			return &order{sh, sh.Want, EmptySandbox}
+			return &refill{set, set.Want, EmptySandbox}
 		}
 	}
-	if len(shelves) > 0 && len(s.networks) < maxNetworks {
-		return &order{head: NoHead}
+	if len(sets) > 0 && len(p.networks) < maxNetworks {
+		return &refill{head: NoHead}
 	}
 	return nil
 }
 
-func (s *stock) giveWay(sh *shelf) {
-	if len(sh.spares)+len(sh.empties) > 0 {
-		s.host.Logger.Warn("memory is low, so spares give way", "snapshot", sh.Snapshot)
+func (p *warmPool) evict(set *warmSet) {
+	if len(set.spares)+len(set.empties) > 0 {
+		p.host.Logger.Warn("memory is low, so spares give way", "snapshot", set.Snapshot)
 	}
-	s.clear(sh)
+	p.clear(set)
 }
 
-func (sh *shelf) backOff() {
-	sh.retry = time.Now().Add(min(time.Second<<min(sh.failures, 16), lastRefillRetry))
-	sh.failures++
+func (set *warmSet) backOff() {
+	set.failures++
+	set.retry = time.Now().Add(refillBackoff.Delay(set.failures))
 }
 
-// fill makes one site, and shelves it if it is still wanted.
-func (s *stock) fill(ctx context.Context, o order) {
-	s.host.passing.Add(1)
-	defer s.host.passing.Add(-1)
-	made := s.host.newSite()
-	base, err := s.make(ctx, made, o)
+// fill makes one sandbox, and adds it to the pool if it is still wanted.
+func (p *warmPool) fill(ctx context.Context, r refill) {
+	p.host.transient.Add(1)
+	defer p.host.transient.Add(-1)
+	made := p.host.newSandbox()
+	base, err := p.make(ctx, made, r)
 	if err != nil && ctx.Err() == nil && !errors.Is(err, errNoMemory) {
-		s.host.Logger.Warn("cannot make a sandbox ahead of time", "snapshot", o.want.Snapshot, "error", err)
+		p.host.Logger.Warn("cannot make a sandbox ahead of time", "snapshot", r.want.Snapshot, "error", err)
 	}
-	if !s.shelve(made, base, o, err) {
-		s.host.dispose(made.undo)
+	if !p.add(made, base, r, err) {
+		p.host.dispose(made.undo)
 	}
-	if err != nil && o.shelf == nil {
-		time.Sleep(stockCheck)
+	if err != nil && r.set == nil {
+		time.Sleep(poolCheck)
 	}
 }
 
-func (s *stock) make(ctx context.Context, made *site, o order) (base string, err error) {
-	if o.shelf == nil {
-		if err := made.lay(func() error { return nil }); err != nil {
+func (p *warmPool) make(ctx context.Context, made *sandbox, r refill) (base string, err error) {
+	if r.set == nil {
+		if err := made.makeDirAndNetwork(func() error { return nil }); err != nil {
 			return "", err
 		}
 		return "", made.network.AwaitRedirects()
 	}
-	from, release, err := s.host.openSnapshot(ctx, o.want.Snapshot, true)
+	from, release, err := p.host.openSnapshot(ctx, r.want.Snapshot, true)
 	if err != nil {
 		return "", err
 	}
 	defer release()
-	if o.head == Spare && availableMemory(from.snapshot.Manifest.Size()) < enoughMemory {
+	if r.head == Spare && availableMemory(from.snapshot.Manifest.Size()) < enoughMemory {
 		return "", errNoMemory
 	}
-	if err := made.boot(ctx, from, o.want.Pull); err != nil {
+	if err := made.boot(ctx, from, r.want.Pull); err != nil {
 		return "", err
 	}
-	if o.head == Spare {
+	if r.head == Spare {
 		if err := made.freeze(ctx, from.snapshot); err != nil {
 			return "", err
 		}
 	}
-	made.sandbox.Prioritize()
+	made.gvisor.Prioritize()
 	return from.snapshot.Base(), nil
 }
 
-func (s *stock) shelve(made *site, base string, o order, failure error) (kept bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch sh := o.shelf; {
+func (p *warmPool) add(made *sandbox, base string, r refill, failure error) (kept bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch set := r.set; {
 	case errors.Is(failure, errNoMemory):
-		sh.retrySpare = time.Now().Add(5 * stockCheck)
-	case failure != nil && sh != nil:
-		sh.backOff()
-	case failure != nil || len(s.shelves) == 0:
-	case sh == nil:
-		s.networks = append(s.networks, made)
+		set.retrySpare = time.Now().Add(5 * poolCheck)
+	case failure != nil && set != nil:
+		set.backOff()
+	case failure != nil || len(p.sets) == 0:
+	case set == nil:
+		p.networks = append(p.networks, made)
 		return true
-	case s.shelves[sh.Snapshot] == sh:
-		if sh.base != base {
-			s.clear(sh)
+	case p.sets[set.Snapshot] == set:
+		if set.base != base {
+			p.clear(set)
 		}
-		sh.base, sh.failures, *sh.of(o.head) = base, 0, append(*sh.of(o.head), made)
-		s.cut(&sh.spares, sh.Spares)
+		set.base, set.failures, *set.of(r.head) = base, 0, append(*set.of(r.head), made)
+		p.cut(&set.spares, set.Spares)
 		return true
 	}
 	return false

@@ -34,7 +34,7 @@ func mountRootFS(dir, image, workingDir string) (string, error) {
 	if err := mountOverlay(root, image, upper, work); err != nil {
 		return "", fmt.Errorf("mount an overlay on %s, for which the kernel needs overlayfs: %w", image, err)
 	}
-	return root, furnish(root, workingDir)
+	return root, prepareRoot(root, workingDir)
 }
 
 // mountOverlay names the layers by descriptors, since a mount's options hold one page and give commas and colons a meaning.
@@ -51,8 +51,8 @@ func mountOverlay(target, lower, upper, work string) error {
 	return unix.Mount("sluice", target, "overlay", 0, strings.Join(options, ","))
 }
 
-// furnish adds what programs expect of any container.
-func furnish(root, workingDir string) error {
+// prepareRoot adds what programs expect of any container.
+func prepareRoot(root, workingDir string) error {
 	if _, err := ensureDir(root, "/tmp", os.ModeSticky|0o777); err != nil {
 		return err
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/sluice-dev/sluice/runtime/internal/diagnosis"
 )
 
-// startup follows the workload's fetches until it is ready.
+// startup follows the workload's fetches until it is ready. mu guards all but report, and is held while that is called.
 type startup struct {
 	report func(*FetchFailure)
 

@@ -1,33 +1,33 @@
 package actor
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/sluice-dev/sluice/internal/backoff"
 	"github.com/sluice-dev/sluice/internal/undo"
 	"github.com/sluice-dev/sluice/runtime/runsc"
 )
 
-// The pauses between the attempts at a teardown.
-const (
-	firstTeardownRetry = 100 * time.Millisecond
-	lastTeardownRetry  = 30 * time.Second
-)
+var teardownBackoff = backoff.Policy{First: 100 * time.Millisecond, Max: 30 * time.Second}
 
 // teardowns are those that the host goes on with in the background, each until it has succeeded.
 type teardowns struct {
 	running sync.WaitGroup
-	// closing ends the retries. What is left then goes when the next process opens the host.
-	closing chan struct{}
+	// stop ends open, and so the retries. What is left then goes when the next process opens the host.
+	open context.Context
+	stop context.CancelFunc
 
+	// mu guards pending.
 	mu      sync.Mutex
-	pending []*remains
+	pending []*pendingTeardown
 }
 
-// remains are the steps that are left of one sandbox's teardown.
-type remains struct {
+// pendingTeardown is the steps that are left of one sandbox's teardown.
+type pendingTeardown struct {
 	// tenant is the ID of the actor's Tenancy, or empty.
 	tenant string
 
@@ -35,18 +35,18 @@ type remains struct {
 	steps undo.Stack
 }
 
-func (r *remains) remove() error {
+func (r *pendingTeardown) remove() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.steps.Run()
 }
 
 // dispose tears down, in the background, a sandbox that is no actor's.
-func (h *Host) dispose(steps undo.Stack) { h.removeInBackground(&remains{steps: steps}) }
+func (h *Host) dispose(steps undo.Stack) { h.removeInBackground(&pendingTeardown{steps: steps}) }
 
 // dispose hands what is left of the actor's teardown to its host.
-func (a *Actor) dispose(steps undo.Stack) *remains {
-	r := &remains{steps: steps}
+func (a *Actor) dispose() *pendingTeardown {
+	r := &pendingTeardown{steps: a.sandbox.takeUndo()}
 	if a.opts.Tenancy != nil {
 		r.tenant = a.opts.Tenancy.ID
 	}
@@ -54,27 +54,27 @@ func (a *Actor) dispose(steps undo.Stack) *remains {
 	return r
 }
 
-func (h *Host) removeInBackground(r *remains) {
+func (h *Host) removeInBackground(r *pendingTeardown) {
 	t := &h.teardowns
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.pending = append(t.pending, r)
-	h.passing.Add(1)
+	h.transient.Add(1)
 	t.running.Go(func() {
-		err := r.remove()
-		h.passing.Add(-1)
-		for pause := firstTeardownRetry; err != nil; pause = min(2*pause, lastTeardownRetry) {
-			h.Logger.Error("teardown is incomplete, and will be tried again", "actor", r.tenant, "error", err)
-			select {
-			case <-t.closing:
-				return
-			case <-time.After(pause):
-				err = r.remove()
+		triedOnce := sync.OnceFunc(func() { h.transient.Add(-1) })
+		err := teardownBackoff.Retry(t.open, func() error {
+			err := r.remove()
+			if triedOnce(); err != nil {
+				h.Logger.Error("teardown is incomplete, and will be tried again", "actor", r.tenant, "error", err)
 			}
+			return err
+		})
+		if err != nil {
+			return
 		}
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.pending = slices.DeleteFunc(t.pending, func(other *remains) bool { return other == r })
+		t.pending = slices.DeleteFunc(t.pending, func(other *pendingTeardown) bool { return other == r })
 	})
 }
 
@@ -94,25 +94,21 @@ func (h *Host) FinishTeardowns(id string) (err error) {
 // close waits for the attempts that are under way, and allows no more.
 func (t *teardowns) close() {
 	t.mu.Lock()
-	select {
-	case <-t.closing:
-	default:
-		close(t.closing)
-	}
+	t.stop()
 	t.mu.Unlock()
 	t.running.Wait()
 }
 
 // handleOf returns what can destroy a sandbox that another process started.
-func (h *Host) handleOf(dir *workDir) *runsc.Sandbox {
+func (h *Host) handleOf(dir *sandboxDir) *runsc.Sandbox {
 	return h.Runsc.NewSandbox(dir.id, dir.runtime(), h.group)
 }
 
 // destroyOrphan removes a sandbox that a dead process left. If that fails, it goes on in the background.
-func (h *Host) destroyOrphan(dir *workDir) {
-	orphan := h.newSite()
-	orphan.sandbox = h.handleOf(dir)
-	orphan.occupy(dir)
+func (h *Host) destroyOrphan(dir *sandboxDir) {
+	orphan := h.newSandbox()
+	orphan.gvisor = h.handleOf(dir)
+	orphan.ownDir(dir)
 	if orphan.undo.Run() != nil {
 		h.dispose(orphan.undo)
 	}

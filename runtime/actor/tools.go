@@ -17,15 +17,16 @@ var errToolEnded = errors.New("the actor was suspended during the copy")
 
 // tools keeps checkpoints apart from Commands with a Tool, since gVisor cannot save a process that maps a host's file.
 type tools struct {
-	// turns has one share taken by each tool, and all of them by a checkpoint.
-	turns *semaphore.Weighted
+	// shares has one taken by each tool, and all by a checkpoint.
+	shares *semaphore.Weighted
 
+	// mu guards running.
 	mu      sync.Mutex
 	running map[context.Context]context.CancelCauseFunc
 }
 
 func newTools() *tools {
-	return &tools{turns: semaphore.NewWeighted(math.MaxInt64), running: map[context.Context]context.CancelCauseFunc{}}
+	return &tools{shares: semaphore.NewWeighted(math.MaxInt64), running: map[context.Context]context.CancelCauseFunc{}}
 }
 
 // admit waits out a checkpoint. It returns the context to run a tool in, and what to call once the tool has exited.
@@ -40,13 +41,13 @@ func (t *tools) admit(ctx context.Context) (_ context.Context, exited func(), er
 		delete(t.running, ctx)
 		cancel(nil)
 	}
-	if t.turns.Acquire(ctx, 1) != nil {
+	if t.shares.Acquire(ctx, 1) != nil {
 		defer forget()
 		return nil, nil, context.Cause(ctx)
 	}
 	return ctx, func() {
 		forget()
-		t.turns.Release(1)
+		t.shares.Release(1)
 	}, nil
 }
 
@@ -59,13 +60,13 @@ func (t *tools) end() {
 	}
 }
 
-// excludeTools waits until no tool is running, and admits none until release is called.
-func (a *Actor) excludeTools(ctx context.Context) (release func(), err error) {
+// exclude waits until no tool is running or the actor's life ends, and admits none until release is called.
+func (t *tools) exclude(ctx, life context.Context) (release func(), err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, toolGrace, errors.New("files are being copied: try again once that is done"))
 	defer cancel()
-	defer context.AfterFunc(a.life, cancel)()
-	if a.tools.turns.Acquire(ctx, math.MaxInt64) != nil {
+	defer context.AfterFunc(life, cancel)()
+	if t.shares.Acquire(ctx, math.MaxInt64) != nil {
 		return nil, context.Cause(ctx)
 	}
-	return func() { a.tools.turns.Release(math.MaxInt64) }, nil
+	return func() { t.shares.Release(math.MaxInt64) }, nil
 }

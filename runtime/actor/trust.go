@@ -20,7 +20,7 @@ import (
 var errReplacedRoot = errors.New("it trusts a root that has been replaced")
 
 // TrustedRoot names the root that a started actor's sandbox was given.
-func (a *Actor) TrustedRoot() trust.RootID { return a.host.rootOf(a.planned()) }
+func (a *Actor) TrustedRoot() trust.RootID { return a.host.rootOf(a.sandbox.containerRecords()) }
 
 // rootOf returns the root that containers were given.
 func (h *Host) rootOf(containers []snapshot.Container) trust.RootID {

@@ -10,8 +10,8 @@ import (
 	"github.com/sluice-dev/sluice/snapshot"
 )
 
-// origin is where a start comes from: a workload, or else a snapshot.
-type origin struct {
+// source is where a start comes from: a workload, or else a snapshot.
+type source struct {
 	workload Workload
 	snapshot *snapshot.Snapshot
 	runsc    *runsc.Binary
@@ -19,7 +19,7 @@ type origin struct {
 	root trust.RootID
 }
 
-func (o origin) images() (references []string) {
+func (o source) images() (references []string) {
 	for _, c := range o.workload.Containers {
 		references = append(references, c.Image)
 	}
@@ -39,12 +39,12 @@ func (h *Host) runscFor(version string) *runsc.Binary {
 }
 
 // openSnapshot returns a snapshot that is whole and that this machine can restore, whose image stays until release.
-func (h *Host) openSnapshot(ctx context.Context, name string, golden bool) (_ origin, release func(), err error) {
+func (h *Host) openSnapshot(ctx context.Context, name string, golden bool) (_ source, release func(), err error) {
 	snap, release, err := h.Snapshots.Acquire(ctx, name)
 	if err != nil {
-		return origin{}, nil, err
+		return source{}, nil, err
 	}
-	from := origin{snapshot: snap, runsc: h.Runsc}
+	from := source{snapshot: snap, runsc: h.Runsc}
 	if !golden {
 		from.runsc = h.runscFor(snap.Manifest.Runsc)
 	}
@@ -60,7 +60,7 @@ func (h *Host) openSnapshot(ctx context.Context, name string, golden bool) (_ or
 	}
 	if err != nil {
 		release()
-		return origin{}, nil, fmt.Errorf("snapshot %s: %w", name, err)
+		return source{}, nil, fmt.Errorf("snapshot %s: %w", name, err)
 	}
 	return from, release, nil
 }

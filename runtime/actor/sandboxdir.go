@@ -13,11 +13,11 @@ import (
 	"github.com/sluice-dev/sluice/internal/crash"
 )
 
-// workDir is a sandbox's directory, which is locked for as long as its process lives.
+// sandboxDir is a sandbox's directory, which is locked (flock) for as long as its process lives. Its fields do not change.
 //
 // On disk it holds only gVisor's unnamed files for what the containers write. Everything else, mounts included, is in
 // a tmpfs below it, so one unmount removes it all, a full disk does not disturb it, and a reboot leaves none of it.
-type workDir struct {
+type sandboxDir struct {
 	id   string
 	path string
 	lock *os.File
@@ -25,8 +25,8 @@ type workDir struct {
 
 const idBytes = 8
 
-func (w *workDir) runtime(elem ...string) string {
-	return filepath.Join(w.path, "run", filepath.Join(elem...))
+func (d *sandboxDir) runtime(elem ...string) string {
+	return filepath.Join(d.path, "run", filepath.Join(elem...))
 }
 
 func lockDir(path string, how int) (*os.File, error) {
@@ -40,7 +40,7 @@ func lockDir(path string, how int) (*os.File, error) {
 	return dir, nil
 }
 
-func newWorkDir(parent string) (_ *workDir, err error) {
+func newSandboxDir(parent string) (_ *sandboxDir, err error) {
 	// The parent's lock keeps claimOrphans from seeing the directory before it has its own.
 	parentLock, err := lockDir(parent, unix.LOCK_SH)
 	if err != nil {
@@ -50,52 +50,62 @@ func newWorkDir(parent string) (_ *workDir, err error) {
 
 	id := make([]byte, idBytes)
 	_, _ = rand.Read(id) // Never fails.
-	w := &workDir{id: hex.EncodeToString(id)}
-	w.path = filepath.Join(parent, w.id)
-	if err = os.MkdirAll(w.runtime(), 0o700); err == nil {
-		w.lock, err = lockDir(w.path, unix.LOCK_EX)
+	d := &sandboxDir{id: hex.EncodeToString(id)}
+	d.path = filepath.Join(parent, d.id)
+	if err = os.MkdirAll(d.runtime(), 0o700); err == nil {
+		d.lock, err = lockDir(d.path, unix.LOCK_EX)
 	}
 	crash.At(crash.DirectoryMade)
 	if err == nil {
-		err = os.NewSyscallError("mount tmpfs", unix.Mount("sluice", w.runtime(), "tmpfs", 0, "mode=0700,size=64m"))
+		err = os.NewSyscallError("mount tmpfs", unix.Mount("sluice", d.runtime(), "tmpfs", 0, "mode=0700,size=64m"))
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("make a sandbox's directory: %w", err), w.remove())
+		return nil, errors.Join(fmt.Errorf("make a sandbox's directory: %w", err), d.remove())
 	}
-	return w, nil
+	return d, nil
 }
 
 // claimOrphans locks and returns the directories that nobody holds.
-func claimOrphans(parent string) ([]*workDir, error) {
+func claimOrphans(parent string) ([]*sandboxDir, error) {
 	parentLock, err := lockDir(parent, unix.LOCK_EX)
 	if err != nil {
 		return nil, fmt.Errorf("look for orphaned sandboxes: %w", err)
 	}
 	defer parentLock.Close()
 	ids, err := parentLock.Readdirnames(0)
-	var orphans []*workDir
+	var orphans []*sandboxDir
 	for _, id := range ids {
 		if raw, err := hex.DecodeString(id); err != nil || len(raw) != idBytes {
 			continue
 		}
-		w := &workDir{id: id, path: filepath.Join(parent, id)}
-		if lock, err := lockDir(w.path, unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			w.lock = lock
-			orphans = append(orphans, w)
+		d := &sandboxDir{id: id, path: filepath.Join(parent, id)}
+		if lock, err := lockDir(d.path, unix.LOCK_EX|unix.LOCK_NB); err == nil {
+			d.lock = lock
+			orphans = append(orphans, d)
 		}
 	}
 	return orphans, err
 }
 
 // remove can be repeated.
-func (w *workDir) remove() error {
-	err := unix.Unmount(w.runtime(), unix.MNT_DETACH)
+func (d *sandboxDir) remove() error {
+	err := unix.Unmount(d.runtime(), unix.MNT_DETACH)
 	if err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
-		return fmt.Errorf("unmount %s: %w", w.runtime(), err)
+		return fmt.Errorf("unmount %s: %w", d.runtime(), err)
 	}
-	if err := os.RemoveAll(w.path); err != nil {
+	if err := os.RemoveAll(d.path); err != nil {
 		return err
 	}
-	w.lock.Close()
+	d.lock.Close()
 	return nil
+}
+
+func (d *sandboxDir) discarded() bool {
+	_, err := os.Lstat(filepath.Join(d.path, discardFile))
+	return err == nil
+}
+
+func (d *sandboxDir) mounted() bool {
+	var outer, inner unix.Stat_t
+	return unix.Stat(d.path, &outer) == nil && unix.Stat(d.runtime(), &inner) == nil && outer.Dev != inner.Dev
 }
