@@ -142,7 +142,7 @@ func (a *Actor) failAdoption(found foundSandbox, cause error) {
 	}
 }
 
-// finishAdoption ends a pause that the last process left, and then gives up the operation lock. It may have to wait for a
+// finishAdoption ends a pause that the last process left, and then unlocks. It may have to wait for a
 // checkpoint that gVisor is still writing, or for a sandbox that hangs, and the other actors must not.
 func (a *Actor) finishAdoption(found foundSandbox) {
 	if err := a.endPause(); err != nil {

@@ -91,8 +91,8 @@ func (h *Host) Close() {
 	h.teardowns.close()
 }
 
-// Settle waits, for a few seconds at most, until no sandbox is on its way in or out. Those hold their images.
-func (h *Host) Settle() {
+// AwaitTransient waits, for a few seconds at most, until no sandbox is on its way in or out. Those hold their images.
+func (h *Host) AwaitTransient() {
 	for deadline := time.Now().Add(5 * time.Second); h.transient.Load() > 0 && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 	}

@@ -115,13 +115,13 @@ func (a *Actor) requireReady(ctx context.Context, from source) error {
 func (a *Actor) claim(ctx context.Context, from source) (built func(), err error) {
 	switch made := a.host.warmPool.take(from.snapshot); {
 	case made == nil:
-	case made.head != NoHead && a.host.rootOf(made.containerRecords()) != from.root:
+	case made.headStart != NoHeadStart && a.host.rootOf(made.containerRecords()) != from.root:
 		// The root was retired after the sandbox was made, or the actor has moved on from its golden snapshot's.
 		a.host.dispose(made.undo)
 	default:
 		a.sandbox = made
 	}
-	if a.sandbox.head != NoHead || from.snapshot == nil {
+	if a.sandbox.headStart != NoHeadStart || from.snapshot == nil {
 		return func() {}, nil
 	}
 	defer a.timing.lap("queue")
@@ -139,7 +139,7 @@ func (a *Actor) prepare(ctx context.Context, from source) error {
 	}
 	a.params = slices.Sorted(maps.Keys(identity.Params))
 	a.keepBase()
-	if a.timing.Head = a.sandbox.head; a.sandbox.head == NoHead {
+	if a.timing.HeadStart = a.sandbox.headStart; a.sandbox.headStart == NoHeadStart {
 		runsc.ExpectStart()
 		return a.sandbox.prepare(ctx, from, a.opts.Pull, identity)
 	}
@@ -198,7 +198,7 @@ func (a *Actor) start(ctx context.Context, steps func(context.Context) error) er
 
 // launch has the containers run, and their output delivered.
 func (a *Actor) launch(from source) error {
-	if a.sandbox.head == NoHead {
+	if a.sandbox.headStart == NoHeadStart {
 		if err := a.sandbox.openStreamsAndHandle(a.opts.Stdin != nil); err != nil {
 			return err
 		}

@@ -26,9 +26,9 @@ var errNoMemory = errors.New("it would leave too little memory")
 
 // refill is one sandbox to make. set is nil for a network.
 type refill struct {
-	set  *warmSet
-	want Want
-	head Head
+	set       *warmSet
+	want      Want
+	headStart HeadStart
 }
 
 func (p *warmPool) startRefills() (stop func()) {
@@ -118,7 +118,7 @@ func (p *warmPool) lacking(sets []*warmSet, room bool) *refill {
 		}
 	}
 	if len(sets) > 0 && len(p.networks) < maxNetworks {
-		return &refill{head: NoHead}
+		return &refill{headStart: NoHeadStart}
 	}
 	return nil
 }
@@ -164,13 +164,13 @@ func (p *warmPool) make(ctx context.Context, made *sandbox, r refill) (base stri
 		return "", err
 	}
 	defer release()
-	if r.head == Spare && availableMemory(from.snapshot.Manifest.Size()) < enoughMemory {
+	if r.headStart == Spare && availableMemory(from.snapshot.Manifest.Size()) < enoughMemory {
 		return "", errNoMemory
 	}
 	if err := made.boot(ctx, from, r.want.Pull); err != nil {
 		return "", err
 	}
-	if r.head == Spare {
+	if r.headStart == Spare {
 		if err := made.freeze(ctx, from.snapshot); err != nil {
 			return "", err
 		}
@@ -195,7 +195,7 @@ func (p *warmPool) add(made *sandbox, base string, r refill, failure error) (kep
 		if set.base != base {
 			p.clear(set)
 		}
-		set.base, set.failures, *set.of(r.head) = base, 0, append(*set.of(r.head), made)
+		set.base, set.failures, *set.of(r.headStart) = base, 0, append(*set.of(r.headStart), made)
 		p.cut(&set.spares, set.Spares)
 		return true
 	}

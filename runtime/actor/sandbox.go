@@ -15,17 +15,17 @@ import (
 	"github.com/sluice-dev/sluice/snapshot"
 )
 
-// Head says how much of a sandbox had been made ahead of time.
-type Head string
+// HeadStart says how much of a sandbox had been made ahead of time.
+type HeadStart string
 
 // The head starts, from least to most.
 const (
-	// NoHead is a sandbox of which nothing, or only the network, was ready.
-	NoHead Head = "None"
+	// NoHeadStart is a sandbox of which nothing, or only the network, was ready.
+	NoHeadStart HeadStart = "None"
 	// EmptySandbox had booted gVisor, and waited for a snapshot.
-	EmptySandbox Head = "EmptySandbox"
+	EmptySandbox HeadStart = "EmptySandbox"
 	// Spare had been restored and frozen.
-	Spare Head = "Spare"
+	Spare HeadStart = "Spare"
 )
 
 // sandbox is what one gVisor sandbox takes on the host. Nothing in it says whose it is, so it can be made ahead of time.
@@ -35,8 +35,8 @@ const (
 type sandbox struct {
 	host *Host
 	// undo removes all of it, in the reverse order of its making.
-	undo undo.Stack
-	head Head
+	undo      undo.Stack
+	headStart HeadStart
 
 	dir     *sandboxDir
 	network network
@@ -56,7 +56,7 @@ type sandbox struct {
 }
 
 func (h *Host) newSandbox() *sandbox {
-	s := &sandbox{host: h, head: NoHead}
+	s := &sandbox{host: h, headStart: NoHeadStart}
 	s.undo.Push(func() error {
 		for _, img := range s.images {
 			img.Release()
@@ -93,7 +93,7 @@ func (s *sandbox) ownDir(dir *sandboxDir) {
 	})
 }
 
-// makeDirAndNetwork makes the directory and the network, unless the sandbox has them, and calls meanwhile once there is a directory.
+// makeDirAndNetwork makes them, unless the sandbox has them, and calls meanwhile once there is a directory.
 func (s *sandbox) makeDirAndNetwork(meanwhile func() error) error {
 	if s.dir != nil {
 		return meanwhile()
@@ -153,9 +153,9 @@ func (s *sandbox) launch(from source) (terminal *os.File, err error) {
 		image, reason = from.snapshot.ImageDir(), RestoreFailed
 	}
 	switch {
-	case s.head == Spare:
+	case s.headStart == Spare:
 		err = s.gvisor.Resume()
-	case s.head == NoHead && image != "" && runsc.NeedsCreate(s.runscContainers()[0], image):
+	case s.headStart == NoHeadStart && image != "" && runsc.NeedsCreate(s.runscContainers()[0], image):
 		if err = s.gvisor.Create(s.runscContainers()[0], s.network.Pair); err == nil {
 			s.gvisor.Prioritize()
 			terminal, err = s.gvisor.Start(s.runscContainers(), image)

@@ -19,7 +19,7 @@ func (s *sandbox) boot(ctx context.Context, from source, pull image.PullOptions)
 	if err := s.openStreamsAndHandle(false); err != nil {
 		return err
 	}
-	s.head = EmptySandbox
+	s.headStart = EmptySandbox
 	return s.gvisor.Create(s.runscContainers()[0], s.network.Pair)
 }
 
@@ -29,7 +29,7 @@ func (s *sandbox) freeze(ctx context.Context, snap *snapshot.Snapshot) error {
 	if _, err := s.gvisor.Start(s.runscContainers(), snap.ImageDir()); err != nil {
 		return err
 	}
-	s.head = Spare
+	s.headStart = Spare
 	s.warm(ctx)
 	// The pages go on loading while it is paused.
 	if err := s.gvisor.Pause(); err != nil {

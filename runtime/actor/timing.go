@@ -4,8 +4,8 @@ import "time"
 
 // Timing says where the time of a start went.
 type Timing struct {
-	Head  Head
-	Steps []Step
+	HeadStart HeadStart
+	Steps     []Step
 
 	mark time.Time
 }

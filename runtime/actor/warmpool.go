@@ -108,24 +108,24 @@ func (h *Host) DropSpares(name string) {
 	}
 }
 
-// Stocked counts the sandboxes that are ready, by how much of them is.
-func (h *Host) Stocked(head Head) (count int) {
+// CountWarm counts the sandboxes that are ready, by how much of them is.
+func (h *Host) CountWarm(headStart HeadStart) (count int) {
 	p := h.warmPool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if head == NoHead {
+	if headStart == NoHeadStart {
 		return len(p.networks)
 	}
 	for _, set := range p.sets {
-		count += len(*set.of(head))
+		count += len(*set.of(headStart))
 	}
 	return count
 }
 
 func (set *warmSet) wantedEmpties() int { return min(set.Spares, maxEmpties) }
 
-func (set *warmSet) of(head Head) *[]*sandbox {
-	if head == Spare {
+func (set *warmSet) of(headStart HeadStart) *[]*sandbox {
+	if headStart == Spare {
 		return &set.spares
 	}
 	return &set.empties

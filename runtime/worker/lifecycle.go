@@ -294,7 +294,7 @@ func optionsOf(req *workerv1.Activation) (actor.Options, error) {
 }
 
 func timingOf(t actor.Timing) *workerv1.Timing {
-	timing := &workerv1.Timing{HeadStart: string(t.Head)}
+	timing := &workerv1.Timing{HeadStart: string(t.HeadStart)}
 	for _, step := range t.Steps {
 		timing.Steps = append(timing.Steps, &workerv1.Timing_Step{Name: step.Name, Took: durationpb.New(step.Took)})
 	}

@@ -52,16 +52,16 @@ func (m *metrics) observe(operation string, begun time.Time, err error) {
 
 func (m *metrics) observeSteps(operation string, timing actor.Timing) {
 	for _, step := range timing.Steps {
-		m.steps.WithLabelValues(operation, string(timing.Head), step.Name).Observe(step.Took.Seconds())
+		m.steps.WithLabelValues(operation, string(timing.HeadStart), step.Name).Observe(step.Took.Seconds())
 	}
 }
 
 func (m *metrics) countStock(host *actor.Host) {
-	for kind, head := range map[string]actor.Head{"spare": actor.Spare, "empty_sandbox": actor.EmptySandbox, "network": actor.NoHead} {
+	for kind, head := range map[string]actor.HeadStart{"spare": actor.Spare, "empty_sandbox": actor.EmptySandbox, "network": actor.NoHeadStart} {
 		m.factory.NewGaugeFunc(prometheus.GaugeOpts{
 			Name:        "sluice_worker_stock",
 			Help:        "What has been made ahead of time and is ready to be claimed.",
 			ConstLabels: prometheus.Labels{"kind": kind},
-		}, func() float64 { return float64(host.Stocked(head)) })
+		}, func() float64 { return float64(host.CountWarm(head)) })
 	}
 }

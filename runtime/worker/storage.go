@@ -38,7 +38,7 @@ func (w *Worker) ResolveImage(ctx context.Context, req *workerv1.ResolveImageReq
 func (w *Worker) RemoveImage(_ context.Context, req *workerv1.RemoveImageRequest) (*workerv1.RemoveImageResponse, error) {
 	err := w.host.Images.Remove(req.GetPinned())
 	if errors.Is(err, image.ErrInUse) {
-		w.host.Settle()
+		w.host.AwaitTransient()
 		err = w.host.Images.Remove(req.GetPinned())
 	}
 	return &workerv1.RemoveImageResponse{}, rpcError(err, codes.Internal)
