@@ -3,7 +3,6 @@ package e2e_test
 import (
 	"io/fs"
 	"os"
-	"os/exec"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -13,53 +12,53 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sluice-dev/sluice/test/fixture/guide"
 	"github.com/sluice-dev/sluice/test/fixture/rig"
 )
 
 var (
-	// codeBlock has the file that the text before it says to save it as, if any, its language and its content.
-	codeBlock = regexp.MustCompile("(?s)(?:as `([\\w.]+)`:\n\n)?```(\\w*)\n(.*?)```")
-	link      = regexp.MustCompile(`\]\(([^):#]*)(#[^)]*)?\)`)
-	heading   = regexp.MustCompile(`(?m)^#+ (.*)$`)
+	link    = regexp.MustCompile(`\]\(([^):#]*)(#[^)]*)?\)`)
+	heading = regexp.MustCompile(`(?m)^#+ (.*)$`)
 )
 
-// follow does what a page says, from a phrase on, with stand-ins for the image and the site. It returns all the output.
-func follow(t *testing.T, r *rig.Rig, page, from string) string {
-	site, d, dir := r.HTTPS("site.test", rig.Text("the page\n")), r.Serve(), t.TempDir()
-	_, text, found := strings.Cut(readFile(t, filepath.Join(rig.Repository(), page)), from)
-	require.True(t, found, from)
-	text = strings.NewReplacer(
-		"python:3.13", rig.ClientsImage(t), "https://example.com", site.URL, ":8000/", ":"+portIn(d.Ingress)+"/", "sudo ", "",
-	).Replace(text)
-
-	var output strings.Builder
-	for _, block := range codeBlock.FindAllStringSubmatch(text, -1) {
-		file, language, content := block[1], block[2], block[3]
-		if language != "sh" {
-			require.NoError(t, os.WriteFile(filepath.Join(dir, file), []byte(content), 0o644))
-			continue
-		}
-		shell := exec.Command("sh", "-ec", content)
-		shell.Dir = dir
-		shell.Env = r.Command("version").Env
-		shell.Env = append(shell.Env, "PATH="+filepath.Dir(r.Program)+":"+os.Getenv("PATH"), "no_proxy=*")
-		result := r.Launch(shell).Wait()
-		require.Zero(t, result.Code, "%s\n%s%s", content, result.Stdout, result.Stderr)
-		output.WriteString(result.Stdout)
-	}
-	return output.String()
-}
-
-func TestGettingStartedWorksAsWritten(t *testing.T) {
-	r := parallel(t)
-	assert.Regexp(t, "(?s)add `- origin: https://site.test`.*a1 created\nthe page\n"+
-		"actor/a1 suspended\nremembered\nactor/a2 forked from a1\nremembered\n"+
-		"the page\negresspolicy/web deleted\nrefused\n.*denied +lookup of site.test",
-		follow(t, r, "docs/guides/getting-started.md", "## Describe the agent"))
-}
-
 func TestTheREADMEsTemplateWorksAsWritten(t *testing.T) {
-	assert.Contains(t, follow(t, parallel(t), "README.md", "To run many actors"), "Directory listing")
+	r := parallel(t)
+	g := guide.On(t, "README.md", r)
+	g.Replace("python:3.13", rig.ClientsImage(t))
+	g.Replace(":8000/", ":"+portIn(r.Serve().Ingress)+"/")
+	g.SkipTo("To run many actors")
+	assert.Contains(t, g.Run(), "Directory listing")
+}
+
+func TestEveryGuideHasATest(t *testing.T) {
+	t.Parallel()
+	// The commands of these pages change the machine or print what differs each time, so tests do the same in their own way.
+	coveredBy := map[string][]string{
+		"docs/guides/install.md": {
+			"TestInstallAndDist", "TestAfterGoInstallDoctorSaysHowToGetRunsc", "TestTheShippedUnitStartsAndActorsLiveThroughARestart",
+		},
+		"docs/guides/rotation.md": {
+			"TestNewSandboxesGetOnlyTheNewRootAndRetiringDeletesTheOldKey", "TestActorsAndPodsSurviveTheRotationOfBothRoots",
+		},
+	}
+	tree := os.DirFS(rig.Repository())
+	files, err := fs.Glob(tree, "test/*/*_test.go")
+	require.NoError(t, err)
+	var tests strings.Builder
+	for _, file := range files {
+		tests.WriteString(readFile(t, filepath.Join(rig.Repository(), file)))
+	}
+	pages, err := fs.Glob(tree, "docs/guides/*.md")
+	require.NoError(t, err)
+	require.NotEmpty(t, pages)
+	for _, page := range pages {
+		followed := regexp.MustCompile(`guide\.(On|Open)\(t, "` + regexp.QuoteMeta(page) + `"`).MatchString(tests.String())
+		assert.True(t, followed || coveredBy[page] != nil, "no test follows %s: write one with test/fixture/guide", page)
+		for _, name := range coveredBy[page] {
+			found := strings.Contains(tests.String(), "\nfunc "+name+"(")
+			assert.True(t, found, "%s, which covered %s, is gone", name, page)
+		}
+	}
 }
 
 func TestTheManualsLinksLeadSomewhere(t *testing.T) {
