@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"connectrpc.com/connect"
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -65,6 +66,8 @@ type Config struct {
 	Pods     *pods.Controller
 	Jobs     ClusterJobs
 	Gateways gateways.Host
+	// Platform is a service.Machine unless it is set.
+	Platform service.Platform
 }
 
 // Operator reconciles one store against one worker. It is started once and stopped once.
@@ -81,7 +84,7 @@ type Operator struct {
 	jobs      *jobs.Controller
 	gateways  *gateways.Controller
 	router    *router.Router
-	control   http.Handler
+	service   service.Config
 	// pools and pods are nil on one machine.
 	pools *pools.Set
 	pods  *pods.Controller
@@ -123,7 +126,6 @@ func New(config Config) (*Operator, error) {
 		return nil, fmt.Errorf("register the router's metrics: %w", err)
 	}
 	o.life, o.end = context.WithCancel(context.Background())
-	o.control = service.NewHandler(s, o.hub, config.Models.Ledger, o.keeper.Orphans)
 	o.fleet = fleet.New(worker, log, metrics, cmp.Or(config.PolicyTimeout, 5*time.Second))
 	o.isolator = orphans.NewIsolator(o.keeper.Orphans, o.fleet, log)
 	issuer, retry := config.Models.issuer(), cmp.Or(config.BuildRetry, time.Second)
@@ -137,6 +139,14 @@ func New(config Config) (*Operator, error) {
 		Issuer: issuer, Drain: o.router.Drain,
 	})
 	o.router.Actors.Controller = o.actors
+	o.service = service.Config{
+		Store: s, Hub: o.hub, Actors: o.router.Actors, Orphans: o.keeper.Orphans, Workers: o.keeper.Orphans.Workers,
+		WorkerOf: func(string) string { return config.WorkerName },
+		Platform: cmp.Or[service.Platform](config.Platform, service.Machine{Store: s, Workers: o.keeper.Orphans.Workers, Ledger: config.Models.Ledger}),
+	}
+	if o.pools != nil {
+		o.service.WorkerOf = o.pools.WorkerOf
+	}
 	o.spares = spares.NewController(s, worker, o.pools, log)
 	var runner jobs.Runner = jobs.Machine{Store: s, Worker: worker, Fleet: o.fleet, Issuer: issuer}
 	if config.Jobs != nil {
@@ -175,9 +185,11 @@ func newKeeper(config Config, set *pools.Set, log *slog.Logger) *retain.Keeper {
 // Router returns the handler that sends requests to actors. Serve it once Start has returned.
 func (o *Operator) Router() http.Handler { return o.router }
 
-// Control returns the handler that control.Client talks to. It does not authenticate, so serve it only on a socket
-// that root alone can open, once Start has returned.
-func (o *Operator) Control() http.Handler { return o.control }
+// Control returns a handler of the service. Serve it once Start has returned. Without an interceptor that refuses calls,
+// serve it only on a socket that root alone can open.
+func (o *Operator) Control(interceptors ...connect.Interceptor) http.Handler {
+	return service.NewHandler(o.service, interceptors...)
+}
 
 // Start returns once the worker's sandboxes are known and every object is queued for replay. ctx bounds only that:
 // the operator runs until Shutdown or Stop.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 )
 
@@ -59,14 +60,9 @@ func createCommand(g *globals) *cobra.Command {
 			if err != nil || !source.kind.IsSource() {
 				return errors.New("--from takes sandboxtemplate/NAME or agent/NAME")
 			}
-			actor := v1alpha1.KindActor.New().(*v1alpha1.Actor)
-			actor.Namespace, actor.Name = g.namespace, name
-			actor.Spec = v1alpha1.ActorSpec{SourceRef: v1alpha1.SourceRef{Kind: source.kind, Name: source.name}, State: v1alpha1.StateRunning}
-			if suspended {
-				actor.Spec.State = v1alpha1.StateSuspended
-			}
-			if actor.Spec.Params, err = parseParams(params); err == nil {
-				_, err = g.control().Create(ctx, actor)
+			request := &servicev1.CreateActorRequest{Namespace: g.namespace, Name: name, SourceKind: string(source.kind), SourceName: source.name, Suspended: suspended}
+			if request.Params, err = parseParams(params); err == nil {
+				_, err = g.control().Create(ctx, request)
 			}
 			return done(name, "created", err)
 		})
@@ -79,9 +75,9 @@ func createCommand(g *globals) *cobra.Command {
 func suspendCommand(g *globals) *cobra.Command {
 	return actorCommand("suspend NAME", "Save an actor's memory and files, and free its sandbox", 1,
 		func(ctx context.Context, name string, _ []string) error {
-			result, err := g.control().Suspend(ctx, g.namespace, name)
-			if result.ExecProcesses > 0 {
-				tell(fmt.Sprintf("ended %d process(es) started by exec, which do not survive a suspend", result.ExecProcesses))
+			_, ended, err := g.control().Suspend(ctx, g.namespace, name)
+			if ended > 0 {
+				tell(fmt.Sprintf("ended %d process(es) started by exec, which do not survive a suspend", ended))
 			}
 			return done(name, "suspended", err)
 		})
@@ -90,7 +86,8 @@ func suspendCommand(g *globals) *cobra.Command {
 func resumeCommand(g *globals) *cobra.Command {
 	return actorCommand("resume NAME", "Bring a suspended or failed actor back from its last snapshot", 1,
 		func(ctx context.Context, name string, _ []string) error {
-			return started(ctx, g, name, "resumed", g.control().Resume(ctx, g.namespace, name))
+			_, err := g.control().Resume(ctx, g.namespace, name)
+			return started(ctx, g, name, "resumed", err)
 		})
 }
 
@@ -106,7 +103,8 @@ func forkCommand(g *globals) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return started(ctx, g, newName, "forked from "+name, g.control().Fork(ctx, g.namespace, name, newName, params))
+			_, err = g.control().Fork(ctx, g.namespace, name, newName, params)
+			return started(ctx, g, newName, "forked from "+name, err)
 		})
 	command.Flags().StringArrayVar(&pairs, "param", nil, paramUsage)
 	return command

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/manifest"
@@ -77,10 +78,11 @@ func apply(ctx context.Context, g *globals, objects []v1alpha1.Object, options c
 	}
 	var withheld []string
 	for _, result := range results {
+		outcome := result.Result.Text()
 		if options.DryRun {
-			result.Result += " (dry run)"
+			outcome += " (dry run)"
 		}
-		fmt.Println(target{result.Kind, result.Name}, result.Result)
+		fmt.Println(target{v1alpha1.Kind(result.Ref.Kind), result.Ref.Name}, outcome)
 		for _, warning := range result.Warnings {
 			if options.Wait && !options.DryRun && slices.Contains(result.Withheld, warning) {
 				withheld = append(withheld, warning)
@@ -114,7 +116,8 @@ func deleteCommand(g *globals) *cobra.Command {
 			for _, obj := range objects {
 				t := targetOf(obj)
 				err := within(command.Context(), timeout, func(ctx context.Context) error {
-					return g.control().Delete(ctx, t.kind, obj.GetNamespace(), t.name, wait)
+					_, err := g.control().Delete(ctx, &servicev1.DeleteRequest{Ref: control.Ref(t.kind, obj.GetNamespace(), t.name), Wait: wait})
+					return err
 				})
 				if errs = append(errs, err); err == nil {
 					fmt.Println(t, "deleted")

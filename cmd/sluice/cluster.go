@@ -1,47 +1,25 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/sluice-dev/sluice/egress/model"
-	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
-	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
 // remoteCluster is what the client commands use of a cluster, in terms that the lean build has too.
 type remoteCluster struct {
 	Namespace string
 	Control   *control.Client
-	Worker    func(ctx context.Context, key store.Key, stream stream, wait bool) (workerv1.WorkerClient, error)
-	Usage     func(ctx context.Context, namespace string) (model.Report, error)
-	// AuditLogs is Worker for the audit logs under a name, which no object need have.
-	AuditLogs func(ctx context.Context, key store.Key) (workerv1.WorkerClient, error)
-	// JobLogs copies the output of a job's pod.
-	JobLogs    func(ctx context.Context, namespace, name string, follow bool, out io.Writer) error
-	ExplainPod func(ctx context.Context, namespace, name, method, url string) (policy.Explanation, error)
 	// Roots takes Sluice's own namespace.
 	Roots func(namespace string) (rootsAccess, error)
 }
-
-// stream is what a command wants of a worker.
-type stream int
-
-const (
-	execStream stream = iota
-	logStream
-	egressStream
-)
 
 const kindPod v1alpha1.Kind = "Pod"
 

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-dev/sluice/internal/filecopy"
+	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
@@ -53,7 +54,7 @@ func splitRemote(arg string) (actor, path string) {
 }
 
 func copyOut(ctx context.Context, g *globals, name string, start *workerv1.ExecRequest_Start, dest filecopy.Destination) error {
-	p, err := startProcess(ctx, g, name, start)
+	p, err := g.control().Exec(ctx, g.namespace, name, start)
 	if err != nil {
 		return err
 	}
@@ -78,7 +79,7 @@ func copyIn(ctx context.Context, g *globals, name string, start *workerv1.ExecRe
 	if _, err := os.Stat(source); err != nil {
 		return err
 	}
-	p, err := startProcess(ctx, g, name, start)
+	p, err := g.control().Exec(ctx, g.namespace, name, start)
 	if err != nil {
 		return err
 	}
@@ -86,7 +87,7 @@ func copyIn(ctx context.Context, g *globals, name string, start *workerv1.ExecRe
 	go func() {
 		buffered := bufio.NewWriterSize(p, 32<<10)
 		local <- cmp.Or(filecopy.Pack(buffered, source), buffered.Flush())
-		p.closeStdin()
+		p.CloseStdin()
 	}()
 	err = waitForCopy(p, name, io.Discard)
 	if localErr := <-local; !errors.Is(localErr, io.ErrClosedPipe) {
@@ -95,9 +96,9 @@ func copyIn(ctx context.Context, g *globals, name string, start *workerv1.ExecRe
 	return err
 }
 
-func waitForCopy(p *execProcess, name string, stdout io.Writer) error {
+func waitForCopy(p *control.Process, name string, stdout io.Writer) error {
 	var complaint strings.Builder
-	code, err := p.wait(stdout, &complaint)
+	code, err := p.Wait(stdout, &complaint)
 	if err == nil && code != 0 {
 		err = fmt.Errorf("in %s: %s", name, cmp.Or(complaint.String(), fmt.Sprintf("the copy ended with code %d", code)))
 	}

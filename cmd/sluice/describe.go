@@ -10,8 +10,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/sluice-dev/sluice/internal/printable"
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/control"
 )
 
 func describeCommand(g *globals) *cobra.Command {
@@ -43,7 +43,7 @@ func describeCommand(g *globals) *cobra.Command {
 	}
 }
 
-func describe(obj v1alpha1.Object, events []control.ObjectEvent) (string, error) {
+func describe(obj v1alpha1.Object, events []*servicev1.Event) (string, error) {
 	var out strings.Builder
 	cells := (&table{namespaces: true}).cells(obj, false)
 	for _, c := range append([]cell{{"KIND", string(v1alpha1.KindOf(obj))}}, cells...) {
@@ -69,7 +69,7 @@ func describe(obj v1alpha1.Object, events []control.ObjectEvent) (string, error)
 	if len(events) > 0 {
 		out.WriteString("Events:\n")
 		for _, e := range events {
-			fmt.Fprintf(&out, "  %s ago  %s  %s  x%d  %s\n", age(e.Time), e.Type, e.Reason, e.Count, printable.Line(e.Message))
+			fmt.Fprintf(&out, "  %s ago  %s  %s  x%d  %s\n", age(e.Time.AsTime()), e.Type, e.Reason, e.Count, printable.Line(e.Message))
 		}
 	}
 	return out.String(), nil

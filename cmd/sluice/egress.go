@@ -13,7 +13,8 @@ import (
 	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/internal/printable"
-	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
+	"github.com/sluice-dev/sluice/operator/control"
 )
 
 func checkJSONOutput(output string) error {
@@ -44,24 +45,28 @@ or else the last one that had it. --list shows all that had it, and --uid reads 
 			if err := checkJSONOutput(output); err != nil {
 				return err
 			}
-			logs := &auditLogs{g: g, target: t, uid: uid}
+			ref := control.Ref(t.kind, g.namespace, t.name)
 			if list {
-				return logs.print(command.Context(), output)
+				return printAuditLogs(command.Context(), g, t, uid, output)
 			}
-			show := func(message *workerv1.EgressRecord) error {
+			show := func(message *servicev1.EgressResponse) error {
+				if uid := message.GetDeletedUid(); uid != "" {
+					tell(fmt.Sprintf("%s has been deleted: this is the retained log of its UID %s", t, uid))
+					return nil
+				}
 				var record audit.Record
 				// A gap may hide denials.
-				if err := json.Unmarshal(message.GetJson(), &record); err != nil || deniedOnly && record.Verdict != audit.Denied && record.Verdict != audit.Gap {
+				if err := json.Unmarshal([]byte(message.GetRecordJson()), &record); err != nil || deniedOnly && record.Verdict != audit.Denied && record.Verdict != audit.Gap {
 					return err
 				}
-				line := string(message.GetJson())
+				line := message.GetRecordJson()
 				if output == "" {
 					line = recordLine(record)
 				}
 				_, err := fmt.Println(line)
 				return err
 			}
-			return followRecords(command.Context(), g, t, follow, logs.open, show)
+			return suggestSource(command.Context(), g, t, g.control().Egress(command.Context(), &servicev1.EgressRequest{Ref: ref, Follow: follow, Uid: uid}, show))
 		},
 	}
 	flags := command.Flags()
@@ -118,12 +123,7 @@ may still refuse a name that is allowed here. The exit code is 0 for either answ
 			if err := checkJSONOutput(output); err != nil {
 				return err
 			}
-			var answer policy.Explanation
-			if method = strings.ToUpper(method); t.kind == kindPod {
-				answer, err = g.cluster.ExplainPod(command.Context(), g.namespace, t.name, method, args[1])
-			} else {
-				answer, err = g.control().Explain(command.Context(), t.kind, g.namespace, t.name, method, args[1])
-			}
+			answer, err := g.control().Explain(command.Context(), t.kind, g.namespace, t.name, strings.ToUpper(method), args[1])
 			if err != nil {
 				return err
 			}

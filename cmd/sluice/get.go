@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
 )
@@ -51,7 +52,7 @@ func get(ctx context.Context, g *globals, f *getFlags, t target) (err error) {
 	}
 	table := &table{kind: t.kind, namespaces: namespace == ""}
 	if f.watch {
-		return client.Watch(ctx, t.kind, namespace, t.name, func(event control.Event) error {
+		return client.Watch(ctx, &servicev1.Filter{Kind: string(t.kind), Namespace: namespace, Name: t.name}, func(event control.Event) error {
 			if f.output == "yaml" {
 				fmt.Println("---")
 			}

@@ -12,9 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/status"
 
 	"github.com/sluice-dev/sluice/internal/statedir"
 	"github.com/sluice-dev/sluice/internal/unixsock"
@@ -70,18 +68,6 @@ func (g *globals) dialWorker() (*grpc.ClientConn, error) {
 	}
 	return grpc.NewClient("passthrough:///localhost", grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes)))
-}
-
-// workerError strips gRPC's framing from an error.
-func workerError(err error) error {
-	s, ok := status.FromError(err)
-	switch {
-	case err == nil || !ok:
-		return err
-	case s.Code() == codes.Unavailable:
-		return errors.New("the daemon has stopped, or the connection to the worker has broken")
-	}
-	return errors.New(s.Message())
 }
 
 // target is a kind and, unless it means all of that kind, a name.

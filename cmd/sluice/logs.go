@@ -1,17 +1,15 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"io"
 	"os"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
-	"google.golang.org/grpc"
 
 	"github.com/sluice-dev/sluice/internal/printable"
-	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
+	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
@@ -35,23 +33,11 @@ escapes. A pipe or a file gets the bytes as they were written.`,
 			if term.IsTerminal(int(os.Stdout.Fd())) {
 				out = escaping{out}
 			}
-			if t.kind == v1alpha1.KindAgentSandbox && g.cluster != nil {
-				return g.cluster.JobLogs(command.Context(), g.namespace, t.name, follow, out)
-			}
-			worker, id, err := locate(command.Context(), g, t, logStream, follow)
-			if err != nil {
-				return err
-			}
-			open := func(ctx context.Context, follow bool) (workerv1.Worker_LogsClient, error) {
-				return worker.Logs(ctx, &workerv1.LogsRequest{Id: id, Follow: follow})
-			}
-			return followRecords(command.Context(), g, t, follow, open, func(entry *workerv1.LogEntry) error {
-				if container != "" && entry.GetContainer() != container {
-					return nil
-				}
+			request := &servicev1.LogsRequest{Ref: control.Ref(t.kind, g.namespace, t.name), Follow: follow, Container: container}
+			return suggestSource(command.Context(), g, t, g.control().Logs(command.Context(), request, func(entry *workerv1.LogEntry) error {
 				_, err := out.Write(entry.GetData())
 				return err
-			})
+			}))
 		},
 	}
 	command.Flags().BoolVarP(&follow, "follow", "f", false, "go on to show new output")
@@ -65,19 +51,4 @@ type escaping struct{ to io.Writer }
 func (e escaping) Write(data []byte) (int, error) {
 	_, err := io.WriteString(e.to, printable.Text(string(data)))
 	return len(data), err
-}
-
-func receive[Message any](stream grpc.ServerStreamingClient[Message], each func(*Message) error) error {
-	for {
-		message, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err == nil {
-			err = each(message)
-		}
-		if err != nil {
-			return workerError(err)
-		}
-	}
 }

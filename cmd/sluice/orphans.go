@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-dev/sluice/internal/printable"
-	"github.com/sluice-dev/sluice/operator/control"
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 )
 
 // orphansShown bounds the orphans of other installations that doctor lists.
@@ -27,8 +27,8 @@ Each returns to its own namespace, under its own name if that is free. sluice do
 			if err != nil {
 				return err
 			}
-			return showOutcomes(outcomes, "no orphan holds an actor's work", func(o control.Orphan) string {
-				return fmt.Sprintf("actor/%s recovered in namespace %s, from %s %s", o.Actor, o.Namespace, o.Kind, o.Name)
+			return showOutcomes(outcomes, "no orphan holds an actor's work", func(o *servicev1.Orphan) string {
+				return fmt.Sprintf("actor/%s recovered in namespace %s, from %s %s", o.Actor, o.Namespace, o.Kind.Text(), o.Name)
 			})
 		},
 	}
@@ -40,8 +40,8 @@ func pruneOrphans(ctx context.Context, g *globals, otherInstallations bool) erro
 		return err
 	}
 	found := len(outcomes)
-	outcomes = slices.DeleteFunc(outcomes, func(o control.OrphanOutcome) bool { return o.OtherInstallation && !otherInstallations })
-	err = showOutcomes(outcomes, "no orphans of this installation found", func(o control.Orphan) string { return "removed " + describeOrphan(o) })
+	outcomes = slices.DeleteFunc(outcomes, func(o *servicev1.OrphanOutcome) bool { return o.Orphan.OtherInstallation && !otherInstallations })
+	err = showOutcomes(outcomes, "no orphans of this installation found", func(o *servicev1.Orphan) string { return "removed " + describeOrphan(o) })
 	if kept := found - len(outcomes); kept > 0 {
 		tell(fmt.Sprintf("kept %d that another installation made, and may be using: if it is gone for good, add --other-installations", kept))
 	}
@@ -49,7 +49,7 @@ func pruneOrphans(ctx context.Context, g *globals, otherInstallations bool) erro
 }
 
 // showOutcomes prints a line for each orphan, and fails if any did.
-func showOutcomes(outcomes []control.OrphanOutcome, none string, done func(control.Orphan) string) (err error) {
+func showOutcomes(outcomes []*servicev1.OrphanOutcome, none string, done func(*servicev1.Orphan) string) (err error) {
 	if len(outcomes) == 0 {
 		tell(none)
 	}
@@ -69,13 +69,13 @@ func showOutcomes(outcomes []control.OrphanOutcome, none string, done func(contr
 	return err
 }
 
-func describeOrphan(o control.Orphan) string {
-	text := fmt.Sprint(o.Kind, " ", o.Name)
+func describeOrphan(o *servicev1.Orphan) string {
+	text := fmt.Sprint(o.Kind.Text(), " ", o.Name)
 	if o.Actor != "" {
 		text += fmt.Sprintf(" of actor/%s in namespace %s", o.Actor, o.Namespace)
 	}
-	if !o.Created.IsZero() {
-		text += ", made " + o.Created.UTC().Format(time.RFC3339)
+	if o.Created != nil {
+		text += ", made " + o.Created.AsTime().Format(time.RFC3339)
 	}
 	if o.OtherInstallation {
 		text += " by another installation"

@@ -33,9 +33,6 @@ final count.`,
 			if all {
 				namespace = ""
 			}
-			if g.cluster != nil {
-				read = g.cluster.Usage
-			}
 			report, err := read(command.Context(), namespace)
 			if err != nil {
 				return err

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
 )
@@ -108,7 +109,7 @@ func wait(ctx context.Context, g *globals, t target, goal goal, timeout time.Dur
 			return fmt.Errorf("timed out after %s waiting for %s%s", timeout, t, standing(last, goal))
 		}
 		watchCtx, cancel := context.WithTimeout(ctx, min(time.Second, time.Until(deadline)))
-		err = client.Watch(watchCtx, t.kind, g.namespace, t.name, func(event control.Event) error {
+		err = client.Watch(watchCtx, &servicev1.Filter{Kind: string(t.kind), Namespace: g.namespace, Name: t.name}, func(event control.Event) error {
 			if goal.metBy(event.Object) {
 				return errMet
 			} else if event.Deleted || goal.missedBy(event.Object) {

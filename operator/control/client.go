@@ -1,141 +1,222 @@
-// Package control is the client of a daemon's control API, which is HTTP and JSON over a unix socket.
+// Package control is the command line's client of the service. It speaks in v1alpha1 objects, and its errors are
+// failures that say what to do next.
 package control
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
-	"net/http"
 	"unicode/utf8"
 
+	"connectrpc.com/connect"
+	"github.com/shopspring/decimal"
+
+	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/egress/model"
 	"github.com/sluice-dev/sluice/egress/policy"
-	"github.com/sluice-dev/sluice/internal/unixsock"
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/wire"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-// Client calls one daemon. It is safe for concurrent use. A call that waits ends when its context does, and the
-// daemon still carries out what it had stored by then.
-type Client struct {
-	socket string
-	http   *http.Client
+// ApplyOptions are as in servicev1.ApplyRequest.
+type ApplyOptions struct{ DryRun, Wait bool }
+
+// Event is a change that Watch saw.
+type Event struct {
+	Deleted bool
+	Object  v1alpha1.Object
 }
 
-// Dial returns a client for the daemon at socketPath. It connects on the first call.
-func Dial(socketPath string) *Client {
-	return Over(socketPath, func(ctx context.Context) (net.Conn, error) {
-		return unixsock.Dial(ctx, socketPath)
-	})
+// Ref names an object in a request.
+func Ref(kind v1alpha1.Kind, namespace, name string) *servicev1.ObjectRef {
+	return &servicev1.ObjectRef{Kind: string(kind), Namespace: namespace, Name: name}
 }
-
-// Over returns a client for the control API that dial reaches. Errors call that place name.
-func Over(name string, dial func(context.Context) (net.Conn, error)) *Client {
-	transport := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) }}
-	return &Client{socket: name, http: &http.Client{Transport: transport}}
-}
-
-// Close drops the client's idle connections.
-func (c *Client) Close() { c.http.CloseIdleConnections() }
 
 // Apply creates or replaces every object, or none.
-func (c *Client) Apply(ctx context.Context, objs []v1alpha1.Object, options ApplyOptions) ([]Applied, error) {
-	return call[[]Applied](ctx, c, wire.Apply, wire.Request{Objects: wire.Wrap(objs), DryRun: options.DryRun, Wait: options.Wait})
+func (c *Client) Apply(ctx context.Context, objs []v1alpha1.Object, options ApplyOptions) ([]*servicev1.Applied, error) {
+	request := &servicev1.ApplyRequest{DryRun: options.DryRun, Wait: options.Wait}
+	for _, obj := range objs {
+		encoded, err := servicev1.Encode(obj)
+		if err != nil {
+			return nil, err
+		}
+		request.Objects = append(request.Objects, encoded)
+	}
+	response, err := c.service.Apply(ctx, request)
+	return response.GetResults(), c.explain(ctx, err)
 }
 
 // Get returns one object. A Secret comes with its keys and no values.
 func (c *Client) Get(ctx context.Context, kind v1alpha1.Kind, namespace, name string) (v1alpha1.Object, error) {
-	obj, err := call[wire.Object](ctx, c, wire.Get, wire.Request{Kind: kind, Namespace: namespace, Name: name})
-	return obj.Object, err
+	response, err := c.service.Get(ctx, &servicev1.GetRequest{Ref: Ref(kind, namespace, name)})
+	return decode[v1alpha1.Object](response.GetObject(), c.explain(ctx, err))
 }
 
-// List returns the objects of a namespace, or of all for "", ordered by namespace and name.
+// List is Select for the objects of a namespace, or of all for "".
 func (c *Client) List(ctx context.Context, kind v1alpha1.Kind, namespace string) ([]v1alpha1.Object, error) {
-	objs, err := call[[]wire.Object](ctx, c, wire.List, wire.Request{Kind: kind, Namespace: namespace})
-	return wire.Unwrap(objs), err
+	return c.Select(ctx, &servicev1.Filter{Kind: string(kind), Namespace: namespace})
 }
 
-// Watch calls handle with each object that exists, then with each change, until handle or ctx gives an error, which
-// it returns. An empty namespace or name matches all. A slow handler skips to an object's latest state.
-func (c *Client) Watch(ctx context.Context, kind v1alpha1.Kind, namespace, name string, handle func(Event) error) error {
-	body, err := c.post(ctx, wire.Watch, wire.Request{Kind: kind, Namespace: namespace, Name: name})
-	if err != nil {
-		return err
-	}
-	defer body.Close()
-	for decoder := json.NewDecoder(body); ; {
-		var change wire.Change
-		if err := decoder.Decode(&change); err != nil {
-			return c.explain(ctx, err)
+// Select returns the objects that match, ordered by namespace and name.
+func (c *Client) Select(ctx context.Context, filter *servicev1.Filter) ([]v1alpha1.Object, error) {
+	response, err := c.service.List(ctx, &servicev1.ListRequest{Filter: filter})
+	objs := make([]v1alpha1.Object, len(response.GetObjects()))
+	for i, encoded := range response.GetObjects() {
+		if objs[i], err = encoded.Decode(); err != nil {
+			return nil, err
 		}
-		if err := handle(Event{Deleted: change.Deleted, Object: change.Object.Object}); err != nil {
+	}
+	return objs, c.explain(ctx, err)
+}
+
+// Watch calls handle with each object that matches, then with each change, until handle or ctx gives an error.
+func (c *Client) Watch(ctx context.Context, filter *servicev1.Filter, handle func(Event) error) error {
+	return receive(ctx, c, c.service.Watch, &servicev1.WatchRequest{Filter: filter}, func(change *servicev1.WatchResponse) error {
+		obj, err := change.GetObject().Decode()
+		if err != nil {
 			return err
 		}
-	}
+		return handle(Event{Deleted: change.GetDeleted(), Object: obj})
+	})
 }
 
 // Events returns what recently happened to an object, oldest first.
-func (c *Client) Events(ctx context.Context, kind v1alpha1.Kind, namespace, name string) ([]ObjectEvent, error) {
-	return call[[]ObjectEvent](ctx, c, wire.Events, wire.Request{Kind: kind, Namespace: namespace, Name: name})
+func (c *Client) Events(ctx context.Context, kind v1alpha1.Kind, namespace, name string) ([]*servicev1.Event, error) {
+	response, err := c.service.ListEvents(ctx, &servicev1.ListEventsRequest{Ref: Ref(kind, namespace, name)})
+	return response.GetEvents(), c.explain(ctx, err)
 }
 
-// Delete removes an object. With wait it returns once the object is gone and what it granted is revoked.
-func (c *Client) Delete(ctx context.Context, kind v1alpha1.Kind, namespace, name string, wait bool) error {
-	_, err := call[struct{}](ctx, c, wire.Delete, wire.Request{Kind: kind, Namespace: namespace, Name: name, Wait: wait})
-	return err
+// Delete removes an object, and returns it as it was.
+func (c *Client) Delete(ctx context.Context, request *servicev1.DeleteRequest) (v1alpha1.Object, error) {
+	response, err := c.service.Delete(ctx, request)
+	return decode[v1alpha1.Object](response.GetObject(), c.explain(ctx, err))
 }
 
-// Create makes an actor and returns it once it is in the state that it asks for. It waits for a source's first golden
-// build. If the source has no good revision the error is a *failure.Error and no actor is made. If the actor's own
-// start fails the error is a *failure.Error too, and the actor stays, with its logs.
-func (c *Client) Create(ctx context.Context, actor *v1alpha1.Actor) (*v1alpha1.Actor, error) {
-	if err := checkText(actor.Spec.Params); err != nil {
+// Create makes an actor, and returns it once it is in the state that was asked for.
+func (c *Client) Create(ctx context.Context, request *servicev1.CreateActorRequest) (*v1alpha1.Actor, error) {
+	if err := checkText(request.GetParams()); err != nil {
 		return nil, err
 	}
-	return call[*v1alpha1.Actor](ctx, c, wire.Create, wire.Request{Objects: []wire.Object{{Object: actor}}})
+	response, err := c.service.CreateActor(ctx, request)
+	return decode[*v1alpha1.Actor](response.GetActor(), c.explain(ctx, err))
 }
 
-// Suspend returns once the actor's memory and files are in a durable snapshot. After an error it is still running.
-func (c *Client) Suspend(ctx context.Context, namespace, name string) (SuspendResult, error) {
-	return call[SuspendResult](ctx, c, wire.Suspend, wire.Request{Namespace: namespace, Name: name})
+// Suspend returns an actor once it is in a durable snapshot, and how many processes started by exec that ended.
+func (c *Client) Suspend(ctx context.Context, namespace, name string) (actor *v1alpha1.Actor, execProcesses int, err error) {
+	response, err := c.service.SuspendActor(ctx, &servicev1.SuspendActorRequest{Namespace: namespace, Name: name})
+	actor, err = decode[*v1alpha1.Actor](response.GetActor(), c.explain(ctx, err))
+	return actor, int(response.GetExecProcesses()), err
 }
 
-// Resume returns once a suspended or failed actor is ready again.
-func (c *Client) Resume(ctx context.Context, namespace, name string) error {
-	_, err := call[struct{}](ctx, c, wire.Resume, wire.Request{Namespace: namespace, Name: name})
-	return err
+// Resume returns a suspended or failed actor once it runs again.
+func (c *Client) Resume(ctx context.Context, namespace, name string) (*v1alpha1.Actor, error) {
+	response, err := c.service.ResumeActor(ctx, &servicev1.ResumeActorRequest{Namespace: namespace, Name: name})
+	return decode[*v1alpha1.Actor](response.GetActor(), c.explain(ctx, err))
 }
 
-// Fork returns once newName runs as a copy of a running or suspended actor. params override the parent's.
-func (c *Client) Fork(ctx context.Context, namespace, name, newName string, params map[string]string) error {
+// Fork returns newName once it runs as a copy of an actor. params override the parent's.
+func (c *Client) Fork(ctx context.Context, namespace, name, newName string, params map[string]string) (*v1alpha1.Actor, error) {
 	if err := checkText(params); err != nil {
-		return err
+		return nil, err
 	}
-	_, err := call[struct{}](ctx, c, wire.Fork, wire.Request{Namespace: namespace, Name: name, NewName: newName, Params: params})
-	return err
+	response, err := c.service.ForkActor(ctx, &servicev1.ForkActorRequest{Namespace: namespace, Name: name, NewName: newName, Params: params})
+	return decode[*v1alpha1.Actor](response.GetActor(), c.explain(ctx, err))
 }
 
-// Locate returns the id under which the worker knows an actor, a job, or the newest golden build of a source or a revision.
-// With wake it first resumes a suspended actor, and fails unless the actor is then ready.
-func (c *Client) Locate(ctx context.Context, kind v1alpha1.Kind, namespace, name string, wake bool) (string, error) {
-	return call[string](ctx, c, wire.Locate, wire.Request{Kind: kind, Namespace: namespace, Name: name, Wake: wake})
+// Logs calls each with the output that a request asks for.
+func (c *Client) Logs(ctx context.Context, request *servicev1.LogsRequest, each func(*workerv1.LogEntry) error) error {
+	return receive(ctx, c, c.service.Logs, request, each)
 }
 
-// Explain says what the effective policy of an actor, a job, a source or a revision would do with a request. For an
-// EgressPolicy it judges by that policy alone.
+// Egress calls each with the audit records that a request asks for.
+func (c *Client) Egress(ctx context.Context, request *servicev1.EgressRequest, each func(*servicev1.EgressResponse) error) error {
+	return receive(ctx, c, c.service.Egress, request, each)
+}
+
+// AuditLogs returns the logs of the objects that have had a name, oldest first. An empty uid matches all.
+func (c *Client) AuditLogs(ctx context.Context, ref *servicev1.ObjectRef, uid string) ([]*workerv1.AuditLog, error) {
+	response, err := c.service.ListAuditLogs(ctx, &servicev1.ListAuditLogsRequest{Ref: ref, Uid: uid})
+	return response.GetLogs(), c.explain(ctx, err)
+}
+
+// Explain says what an object's effective policy would do with a request.
 func (c *Client) Explain(ctx context.Context, kind v1alpha1.Kind, namespace, name, method, url string) (policy.Explanation, error) {
-	request := wire.Request{Kind: kind, Namespace: namespace, Name: name, Method: method, URL: url}
-	return call[policy.Explanation](ctx, c, wire.Explain, request)
+	e, err := c.service.Explain(ctx, &servicev1.ExplainRequest{Ref: Ref(kind, namespace, name), Method: method, Url: url})
+	return policy.Explanation{
+		Allowed: e.GetAllowed(), Rule: e.GetRule(), Origin: e.GetOrigin(), Intercepted: e.GetIntercepted(), Headers: e.GetHeaders(),
+		Cause: audit.Cause(e.GetCause()), Detail: e.GetDetail(), Fix: e.GetFix(),
+	}, c.explain(ctx, err)
 }
 
-// Usage returns what the daemon's model gateways have metered in a namespace, or in all for "".
+// Usage returns what the model gateways have metered in a namespace, or in all for "".
 func (c *Client) Usage(ctx context.Context, namespace string) (model.Report, error) {
-	return call[model.Report](ctx, c, wire.Usage, wire.Request{Namespace: namespace})
+	response, err := c.service.GetUsage(ctx, &servicev1.GetUsageRequest{Namespace: namespace})
+	var entries []model.Entry
+	for _, u := range response.GetEntries() {
+		cost, err := decimal.NewFromString(u.CostUsd)
+		if err != nil {
+			return model.Report{}, fmt.Errorf("read the cost of route %s: %w", u.Route, err)
+		}
+		entries = append(entries, model.Entry{
+			Account: model.Account{Namespace: u.Namespace, Gateway: u.Gateway, Route: u.Route, Kind: u.Kind, Name: u.Name, UID: u.Uid},
+			Totals: model.Totals{
+				Requests: u.Requests, EstimatedRequests: u.EstimatedRequests, FailedRequests: u.FailedRequests, CostUSD: cost,
+				Tokens: model.Tokens{Input: u.InputTokens, Output: u.OutputTokens, CacheRead: u.CacheReadTokens, CacheWrite: u.CacheWriteTokens},
+			},
+			LastCall: u.LastCall.AsTime(),
+		})
+	}
+	return model.NewReport(entries), c.explain(ctx, err)
 }
 
-// checkText refuses values that JSON would alter on their way to the daemon.
+// Orphans lists the orphans of every namespace.
+func (c *Client) Orphans(ctx context.Context) ([]*servicev1.Orphan, error) {
+	response, err := c.service.ListOrphans(ctx, &servicev1.ListOrphansRequest{})
+	return response.GetOrphans(), c.explain(ctx, err)
+}
+
+// Recover makes an actor of each orphaned sandbox and snapshot. Those whose namespace is not known go to this one.
+func (c *Client) Recover(ctx context.Context, namespace string) ([]*servicev1.OrphanOutcome, error) {
+	response, err := c.service.RecoverOrphans(ctx, &servicev1.RecoverOrphansRequest{Namespace: namespace})
+	return response.GetOutcomes(), c.explain(ctx, err)
+}
+
+// PruneOrphans deletes the orphans, and those of other installations only if asked.
+func (c *Client) PruneOrphans(ctx context.Context, otherInstallations bool) ([]*servicev1.OrphanOutcome, error) {
+	response, err := c.service.PruneOrphans(ctx, &servicev1.PruneOrphansRequest{OtherInstallations: otherInstallations})
+	return response.GetOutcomes(), c.explain(ctx, err)
+}
+
+// decode returns the object of a call, unless that failed with callErr.
+func decode[T v1alpha1.Object](encoded *servicev1.Object, callErr error) (typed T, err error) {
+	if callErr != nil {
+		return typed, callErr
+	}
+	obj, err := encoded.Decode()
+	typed, _ = obj.(T)
+	return typed, err
+}
+
+func receive[Request, Response any](ctx context.Context, c *Client,
+	call func(context.Context, *Request) (*connect.ServerStreamForClient[Response], error), request *Request, each func(*Response) error,
+) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := call(ctx, request)
+	if err != nil {
+		return c.explain(ctx, err)
+	}
+	defer func() { cancel(); _ = stream.Close() }()
+	for stream.Receive() {
+		if err := each(stream.Msg()); err != nil {
+			return err
+		}
+	}
+	return c.explain(ctx, stream.Err())
+}
+
+// checkText names the values that the protocol cannot carry.
 func checkText(params map[string]string) error {
 	var errs []error
 	for key, value := range params {

@@ -1,81 +1,107 @@
 package control
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"io/fs"
+	"net"
 	"net/http"
 	"syscall"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"connectrpc.com/connect"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-dev/sluice/internal/failure"
-	"github.com/sluice-dev/sluice/operator/internal/wire"
+	"github.com/sluice-dev/sluice/internal/unixsock"
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 )
 
-func call[Result any](ctx context.Context, c *Client, name string, request wire.Request) (Result, error) {
-	var result Result
-	body, err := c.post(ctx, name, request)
-	if err != nil {
-		return result, err
-	}
-	defer body.Close()
-	data, err := io.ReadAll(body)
-	if err != nil {
-		return result, c.explain(ctx, err)
-	}
-	if err := json.Unmarshal(data, &result); err != nil {
-		return result, fmt.Errorf("read the daemon's answer to %s: %w", name, err)
-	}
-	return result, nil
+// ErrNoDaemon is wrapped by the error of any call that finds nobody at the socket.
+var ErrNoDaemon = errors.New("no Sluice daemon is running")
+
+// IsNotFound reports whether err says that an object does not exist.
+func IsNotFound(err error) bool { return failure.Is(err, codes.NotFound) }
+
+// IsAlreadyExists reports whether err says that a name is taken.
+func IsAlreadyExists(err error) bool { return failure.Is(err, codes.AlreadyExists) }
+
+// Client calls one daemon or cluster. It is safe for concurrent use.
+type Client struct {
+	// server is what errors call the other side.
+	server  string
+	http    *http.Client
+	service servicev1.SluiceClient
 }
 
-// post returns the body of a successful answer.
-func (c *Client) post(ctx context.Context, name string, request wire.Request) (io.ReadCloser, error) {
-	data, err := json.Marshal(request)
-	if err != nil {
-		return nil, fmt.Errorf("encode the %s request: %w", name, err)
-	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://sluice"+wire.Prefix+name, bytes.NewReader(data))
-	if err != nil {
-		return nil, fmt.Errorf("make the %s request: %w", name, err)
-	}
-	req.Header.Set("Content-Type", "application/json")
-	resp, err := c.http.Do(req)
-	if err != nil {
-		return nil, c.explain(ctx, err)
-	}
-	if resp.StatusCode == http.StatusOK {
-		return resp.Body, nil
-	}
-	defer resp.Body.Close()
-	var refused wire.Failure
-	switch err := json.NewDecoder(resp.Body).Decode(&refused); {
-	case err != nil || refused.Message == "":
-		return nil, fmt.Errorf("the daemon answered %s with status %d: check that it is the same version of Sluice", name, resp.StatusCode)
-	case refused.NotReady != "":
-		return nil, failure.NotReady(refused.NotReady, refused.Message)
-	case refused.Status != nil:
-		return nil, &apierrors.StatusError{ErrStatus: *refused.Status}
-	}
-	return nil, errors.New(refused.Message)
+// Dial returns a client for the daemon at a socket. It connects on the first call.
+func Dial(socket string) *Client {
+	return Over("the daemon at "+socket, func(ctx context.Context) (net.Conn, error) {
+		conn, err := unixsock.Dial(ctx, socket)
+		return conn, explainDial(socket, err)
+	})
 }
 
-// explain turns a failure to talk to the daemon into what the user should do about it.
-func (c *Client) explain(ctx context.Context, err error) error {
+func explainDial(socket string, err error) error {
 	switch {
-	case ctx.Err() != nil:
-		return ctx.Err()
 	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("%w on %s: only root may use the daemon, so run the command with sudo", fs.ErrPermission, c.socket)
+		return failure.New(codes.PermissionDenied, "%w on %s", fs.ErrPermission, socket).WithRemedy("only root may use the daemon, so run the command with sudo")
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ENOTDIR):
-		return fmt.Errorf("%w at %s: start one with `sudo sluice serve`, or pass the --state-dir that it uses", ErrNoDaemon, c.socket)
-	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
-		return fmt.Errorf("the daemon at %s stopped during the call: start it again, and check the outcome with `sluice get`", c.socket)
+		return failure.New(codes.Unavailable, "%w at %s", ErrNoDaemon, socket).WithRemedy("start one with `sudo sluice serve`, or pass the --state-dir that it uses")
 	}
-	return fmt.Errorf("call the daemon at %s: %w", c.socket, err)
+	return err
+}
+
+// Over returns a client that speaks HTTP/2 without TLS on the connections of dial. A failure of dial is that of the call.
+func Over(server string, dial func(context.Context) (net.Conn, error)) *Client {
+	transport := &http.Transport{
+		Protocols:   new(http.Protocols),
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
+	}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	return New(server, transport)
+}
+
+// New returns a client on any transport that can carry HTTP/2.
+func New(server string, transport http.RoundTripper, options ...connect.ClientOption) *Client {
+	c := &Client{server: server, http: &http.Client{Transport: transport}}
+	// Compression would cost more time than it saves on the paths that Sluice's calls take.
+	c.service = servicev1.NewSluiceClient(c.http, "http://sluice", connect.WithAcceptCompression("gzip", nil, nil), connect.WithClientOptions(options...))
+	return c
+}
+
+// Close drops the client's idle connections.
+func (c *Client) Close() { c.http.CloseIdleConnections() }
+
+// explain turns the error of a call, which may be nil, into a failure.
+func (c *Client) explain(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	} else if ctx.Err() != nil {
+		return ctx.Err()
+	} else if own, ok := errors.AsType[*failure.Error](err); ok {
+		return own
+	}
+	coded, ok := errors.AsType[*connect.Error](err)
+	switch {
+	case !ok:
+		return err
+	case connect.IsWireError(err):
+		return sentFailure(coded)
+	case coded.Code() == connect.CodeInternal && errors.Is(err, proto.Error):
+		return failure.New(codes.InvalidArgument, "%s", coded.Message())
+	}
+	return failure.New(codes.Unavailable, "%s stopped during the call, or runs another version of Sluice (%s)", c.server, coded.Message()).
+		WithRemedy("start it again, and check the outcome with `sluice get`")
+}
+
+func sentFailure(coded *connect.Error) *failure.Error {
+	sent := failure.New(codes.Code(coded.Code()), "%s", coded.Message())
+	for _, detail := range coded.Details() {
+		value, _ := detail.Value()
+		if f, ok := value.(*servicev1.Failure); ok {
+			sent.Reason, sent.Message, sent.Remedy, sent.Retry = f.GetReason(), f.GetMessage(), f.GetRemedy(), f.GetRetry()
+		}
+	}
+	return sent
 }

@@ -27,11 +27,12 @@ func TestNoDaemonSaysHowToStartOne(t *testing.T) {
 }
 
 func TestDeniedPermissionAsksForRoot(t *testing.T) {
-	err := Dial("control.sock").explain(t.Context(), &net.OpError{Op: "dial", Err: os.NewSyscallError("connect", syscall.EACCES)})
+	err := explainDial("control.sock", &net.OpError{Op: "dial", Err: os.NewSyscallError("connect", syscall.EACCES)})
 	assert.ErrorIs(t, err, fs.ErrPermission)
 	assert.ErrorContains(t, err, "sudo")
 }
 
 func TestBinaryParameterIsRefusedAndNotAltered(t *testing.T) {
-	assert.ErrorContains(t, Dial("unused").Fork(t.Context(), "default", "a", "b", map[string]string{"k": "\xff"}), "not UTF-8")
+	_, err := Dial("unused").Fork(t.Context(), "default", "a", "b", map[string]string{"k": "\xff"})
+	assert.ErrorContains(t, err, "not UTF-8")
 }

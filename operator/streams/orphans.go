@@ -1,15 +1,10 @@
 package streams
 
 import (
-	"context"
 	"net/http"
-	"net/url"
-	"strconv"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
-	"k8s.io/client-go/rest"
 
-	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/orphans"
 )
 
@@ -42,18 +37,4 @@ func OrphansHandler(finder *orphans.Finder) http.Handler {
 		reply(w, outcomes, err)
 	})
 	return mux
-}
-
-// Orphans is the client of a cluster's orphans.Finder.
-type Orphans struct{ Config *rest.Config }
-
-// Find is orphans.Finder.Find.
-func (o Orphans) Find(ctx context.Context) ([]orphans.Orphan, error) {
-	return call[[]orphans.Orphan](ctx, o.Config, "list the orphans", http.MethodGet, orphansPath, nil)
-}
-
-// Prune is orphans.Finder.Prune.
-func (o Orphans) Prune(ctx context.Context, otherInstallations bool) ([]control.OrphanOutcome, error) {
-	query := url.Values{othersParameter: {strconv.FormatBool(otherInstallations)}}
-	return call[[]control.OrphanOutcome](ctx, o.Config, "delete the orphans", http.MethodDelete, orphansPath, query)
 }

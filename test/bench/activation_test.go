@@ -68,7 +68,7 @@ func (w *wakes) String() (text string) {
 func (f *fleet) round(fresh, resumed *wakes) {
 	require.NoError(f.b, f.create("new", v1alpha1.StateSuspended))
 	fresh.measure(f, "new", "Spare")
-	_, err := f.client.Suspend(f.b.Context(), v1alpha1.DefaultNamespace, "new")
+	_, _, err := f.client.Suspend(f.b.Context(), v1alpha1.DefaultNamespace, "new")
 	require.NoError(f.b, err)
 	resumed.measure(f, "new", "EmptySandbox")
 	require.NoError(f.b, f.remove("new"))

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/test/fixture/rig"
@@ -57,12 +58,16 @@ func (f *fleet) forEach(prefix string, count, atOnce int, do func(name string) e
 }
 
 func (f *fleet) create(name string, state v1alpha1.ActorState) error {
-	_, err := f.client.Create(f.b.Context(), fleetActor(name, state))
+	source := fleetActor(name, state).Spec.SourceRef
+	_, err := f.client.Create(f.b.Context(), &servicev1.CreateActorRequest{
+		Name: name, SourceKind: string(source.Kind), SourceName: source.Name, Suspended: state == v1alpha1.StateSuspended,
+	})
 	return err
 }
 
 func (f *fleet) remove(name string) error {
-	return f.client.Delete(f.b.Context(), v1alpha1.KindActor, v1alpha1.DefaultNamespace, name, true)
+	_, err := f.client.Delete(f.b.Context(), &servicev1.DeleteRequest{Ref: control.Ref(v1alpha1.KindActor, "", name), Wait: true})
+	return err
 }
 
 // allow replaces the policy, and returns once that is in force.

@@ -840,7 +840,9 @@ type DeleteRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Ref   *ObjectRef             `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
 	// Return only once the object is gone and what it granted is revoked.
-	Wait          bool `protobuf:"varint,2,opt,name=wait,proto3" json:"wait,omitempty"`
+	Wait bool `protobuf:"varint,2,opt,name=wait,proto3" json:"wait,omitempty"`
+	// Unless empty, another object that has taken the name counts as not found.
+	Uid           string `protobuf:"bytes,3,opt,name=uid,proto3" json:"uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -887,6 +889,13 @@ func (x *DeleteRequest) GetWait() bool {
 		return x.Wait
 	}
 	return false
+}
+
+func (x *DeleteRequest) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
 }
 
 type DeleteResponse struct {
@@ -2902,10 +2911,11 @@ const file_operator_api_servicev1_service_proto_rawDesc = "" +
 	"\x06filter\x18\x01 \x01(\v2\x19.sluice.service.v1.FilterR\x06filter\"\\\n" +
 	"\rWatchResponse\x121\n" +
 	"\x06object\x18\x01 \x01(\v2\x19.sluice.service.v1.ObjectR\x06object\x12\x18\n" +
-	"\adeleted\x18\x02 \x01(\bR\adeleted\"S\n" +
+	"\adeleted\x18\x02 \x01(\bR\adeleted\"e\n" +
 	"\rDeleteRequest\x12.\n" +
 	"\x03ref\x18\x01 \x01(\v2\x1c.sluice.service.v1.ObjectRefR\x03ref\x12\x12\n" +
-	"\x04wait\x18\x02 \x01(\bR\x04wait\"C\n" +
+	"\x04wait\x18\x02 \x01(\bR\x04wait\x12\x10\n" +
+	"\x03uid\x18\x03 \x01(\tR\x03uid\"C\n" +
 	"\x0eDeleteResponse\x121\n" +
 	"\x06object\x18\x01 \x01(\v2\x19.sluice.service.v1.ObjectR\x06object\"C\n" +
 	"\x11ListEventsRequest\x12.\n" +

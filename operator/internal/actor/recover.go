@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/orphans"
@@ -34,7 +35,7 @@ func (c *Controller) laterSnapshot(ctx context.Context, actor *v1alpha1.Actor) s
 		return c.Keeper.Orphans.Find(ctx)
 	})
 	for _, orphan := range found.([]orphans.Orphan) {
-		if orphan.IsSnapshot() && orphan.Owner.ID == workerid.Actor(actor) && !orphan.Resumed && orphan.Returns {
+		if orphan.Kind == servicev1.Orphan_SNAPSHOT && orphan.Owner.ID == workerid.Actor(actor) && !orphan.Resumed && orphan.Returns {
 			return orphan.Name
 		}
 	}
@@ -84,7 +85,7 @@ func claimable(r store.Reader, actor *v1alpha1.Actor, orphan orphans.Orphan) boo
 		neighbours := slices.DeleteFunc(r.Select(holders), func(holder v1alpha1.Object) bool { return holder.GetNamespace() != actor.Namespace })
 		return len(neighbours) == r.Count(holders)
 	}
-	return orphan.IsSandbox() && !workerid.IsBuild(orphan.Name) && !workerid.Referenced(r, orphan.Name)
+	return orphan.Kind == servicev1.Orphan_SANDBOX && !workerid.IsBuild(orphan.Name) && !workerid.Referenced(r, orphan.Name)
 }
 
 func (c *Controller) claim(ctx context.Context, actor *v1alpha1.Actor, orphan orphans.Orphan, bound *v1alpha1.Revision) error {
@@ -96,7 +97,7 @@ func (c *Controller) claim(ctx context.Context, actor *v1alpha1.Actor, orphan or
 		if status.RecoveredFrom = orphan.Name; keepsID {
 			status.SandboxID = owner.ID
 		}
-		if orphan.IsSandbox() {
+		if orphan.Kind == servicev1.Orphan_SANDBOX {
 			status.Snapshot = owner.From
 			enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("taking over its sandbox"))
 		} else {

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/orphans"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/operator/store/embedded"
@@ -29,8 +29,8 @@ func TestASnapshotThatAnActorHasStaysInThatActorsNamespace(t *testing.T) {
 
 	// The namespace of a snapshot without a record is inferred from its base, which two namespaces can have recovered.
 	for _, inferred := range []string{"", "other"} {
-		snapshot := orphans.Orphan{Orphan: control.Orphan{Kind: control.OrphanSnapshot, Name: "state-1", Namespace: inferred}}
+		snapshot := orphans.Orphan{Kind: servicev1.Orphan_SNAPSHOT, Name: "state-1", Namespace: inferred}
 		assert.False(t, claimable(s, in("other"), snapshot), inferred)
 	}
-	assert.True(t, claimable(s, in("team"), orphans.Orphan{Orphan: control.Orphan{Kind: control.OrphanSnapshot, Name: "state-1", Namespace: "team"}}))
+	assert.True(t, claimable(s, in("team"), orphans.Orphan{Kind: servicev1.Orphan_SNAPSHOT, Name: "state-1", Namespace: "team"}))
 }

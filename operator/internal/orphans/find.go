@@ -7,14 +7,16 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
@@ -26,17 +28,32 @@ const parallelCalls = 16
 // ErrGone is the error for a snapshot or a running sandbox that no worker has.
 var ErrGone = errors.New("no worker has it")
 
-// Orphan is a control.Orphan with what it takes to recover it.
+// Orphan is something on a worker or in the snapshot store that no object accounts for.
 type Orphan struct {
-	control.Orphan
-	Owner Owner `json:"owner"`
+	// These are as in servicev1.Orphan.
+	Kind              servicev1.Orphan_Kind
+	Name              string
+	Namespace, Actor  string
+	Created           time.Time
+	OtherInstallation bool
+	Images            []string
+
+	Owner Owner
 	// Unreadable says why it could not be described.
-	Unreadable string `json:"unreadable,omitempty"`
+	Unreadable string
 	// Running means that a snapshot's actor has a sandbox, and Resumed that this was restored from the snapshot.
-	Running bool `json:"running,omitempty"`
-	Resumed bool `json:"resumed,omitempty"`
+	Running, Resumed bool
 	// Returns means that a snapshot can go back to its stored actor, since that replaces no other work.
-	Returns bool `json:"returns,omitempty"`
+	Returns bool
+}
+
+// Message returns what a client is told of the orphan.
+func (o Orphan) Message() *servicev1.Orphan {
+	message := &servicev1.Orphan{Kind: o.Kind, Name: o.Name, Namespace: o.Namespace, Actor: o.Actor, OtherInstallation: o.OtherInstallation, Images: o.Images}
+	if !o.Created.IsZero() {
+		message.Created = timestamppb.New(o.Created)
+	}
+	return message
 }
 
 // Finder compares the workers with the store.
@@ -51,8 +68,8 @@ type Finder struct {
 }
 
 // list returns all that an operator has named, with what each is as far as a listing tells.
-func (f *Finder) list(ctx context.Context) (map[string]control.OrphanKind, error) {
-	kinds := map[string]control.OrphanKind{}
+func (f *Finder) list(ctx context.Context) (map[string]servicev1.Orphan_Kind, error) {
+	kinds := map[string]servicev1.Orphan_Kind{}
 	for worker, client := range f.Workers() {
 		stored, err := client.List(ctx, &workerv1.ListRequest{})
 		if err != nil {
@@ -60,19 +77,19 @@ func (f *Finder) list(ctx context.Context) (map[string]control.OrphanKind, error
 		}
 		for _, name := range stored.GetIncompleteSnapshots() {
 			if workerid.IsState(name) || workerid.IsGolden(name) {
-				kinds[name] = cmp.Or(kinds[name], control.OrphanUpload)
+				kinds[name] = cmp.Or(kinds[name], servicev1.Orphan_INCOMPLETE_SNAPSHOT)
 			}
 		}
 		for _, name := range stored.GetSnapshots() {
 			if workerid.IsState(name) {
-				kinds[name] = control.OrphanSnapshot
+				kinds[name] = servicev1.Orphan_SNAPSHOT
 			} else if workerid.IsGolden(name) {
-				kinds[name] = control.OrphanGolden
+				kinds[name] = servicev1.Orphan_GOLDEN_SNAPSHOT
 			}
 		}
 		for _, id := range stored.GetActors() {
 			if workerid.IsSandbox(id) {
-				kinds[id] = control.OrphanLogs
+				kinds[id] = servicev1.Orphan_LOGS
 			}
 		}
 	}
@@ -87,9 +104,9 @@ func (f *Finder) known(name string) bool {
 //
 // The record of a name is stored before the thing is made, moves from its object to the deletions, and goes only after the
 // thing has. Each place is read in that order between two listings, so nothing that has a record is taken for an orphan.
-func (f *Finder) Names(ctx context.Context) (map[string]control.OrphanKind, error) {
+func (f *Finder) Names(ctx context.Context) (map[string]servicev1.Orphan_Kind, error) {
 	before, err := f.list(ctx)
-	maps.DeleteFunc(before, func(name string, _ control.OrphanKind) bool { return f.known(name) })
+	maps.DeleteFunc(before, func(name string, _ servicev1.Orphan_Kind) bool { return f.known(name) })
 	if err != nil || len(before) == 0 {
 		return nil, err
 	}
@@ -97,12 +114,14 @@ func (f *Finder) Names(ctx context.Context) (map[string]control.OrphanKind, erro
 	if err != nil {
 		return nil, err
 	}
-	maps.DeleteFunc(before, func(name string, _ control.OrphanKind) bool { return f.known(name) })
+	maps.DeleteFunc(before, func(name string, _ servicev1.Orphan_Kind) bool { return f.known(name) })
 	for _, name := range deleting {
 		delete(before, name)
 	}
 	after, err := f.list(ctx)
-	maps.DeleteFunc(after, func(name string, _ control.OrphanKind) bool { return before[name] == "" })
+	maps.DeleteFunc(after, func(name string, _ servicev1.Orphan_Kind) bool {
+		return before[name] == servicev1.Orphan_KIND_UNSPECIFIED
+	})
 	return after, err
 }
 
@@ -118,7 +137,7 @@ func (f *Finder) Find(ctx context.Context) ([]Orphan, error) {
 	group.SetLimit(parallelCalls)
 	for i, name := range names {
 		group.Go(func() (err error) {
-			if found[i], err = f.Inspect(ctx, name); found[i].Kind != control.OrphanSandbox {
+			if found[i], err = f.Inspect(ctx, name); found[i].Kind != servicev1.Orphan_SANDBOX {
 				found[i].Kind = kinds[name]
 			}
 			if errors.Is(err, ErrGone) {
@@ -134,10 +153,9 @@ func (f *Finder) Find(ctx context.Context) ([]Orphan, error) {
 	for _, orphan := range found {
 		ids.Insert(orphan.Owner.ID)
 	}
-	found = slices.DeleteFunc(found, func(o Orphan) bool { return o.Kind == control.OrphanLogs && ids.Has(o.Name) })
-	order := []control.OrphanKind{control.OrphanSandbox, control.OrphanSnapshot, control.OrphanGolden, control.OrphanUpload, control.OrphanLogs}
+	found = slices.DeleteFunc(found, func(o Orphan) bool { return o.Kind == servicev1.Orphan_LOGS && ids.Has(o.Name) })
 	slices.SortStableFunc(found, func(a, b Orphan) int {
-		return cmp.Or(cmp.Compare(slices.Index(order, a.Kind), slices.Index(order, b.Kind)), b.Created.Compare(a.Created))
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), b.Created.Compare(a.Created))
 	})
 	return found, nil
 }
@@ -145,7 +163,7 @@ func (f *Finder) Find(ctx context.Context) ([]Orphan, error) {
 // Inspect describes a running sandbox or a snapshot, whether or not it is an orphan.
 func (f *Finder) Inspect(ctx context.Context, name string) (Orphan, error) {
 	o, err := f.describe(ctx, name)
-	if err != nil || o.Kind != control.OrphanSnapshot || o.Owner.ID == "" {
+	if err != nil || o.Kind != servicev1.Orphan_SNAPSHOT || o.Owner.ID == "" {
 		return o, err
 	}
 	sandbox, err := f.describe(ctx, o.Owner.ID)
@@ -189,7 +207,7 @@ func (f *Finder) Foreign(ctx context.Context, snapshot string) (bool, error) {
 
 // describe asks one worker after another until one has the thing.
 func (f *Finder) describe(ctx context.Context, name string) (Orphan, error) {
-	o := Orphan{Orphan: control.Orphan{Kind: control.OrphanSnapshot, Name: name}}
+	o := Orphan{Kind: servicev1.Orphan_SNAPSHOT, Name: name}
 	request := &workerv1.InspectRequest{Subject: &workerv1.InspectRequest_Snapshot{Snapshot: name}}
 	if workerid.IsSandbox(name) {
 		request.Subject = &workerv1.InspectRequest_Id{Id: name}
@@ -218,7 +236,7 @@ func (o *Orphan) take(f *Finder, d *workerv1.Description) {
 	o.OtherInstallation = cmp.Or(o.Owner.Installation, f.Installation) != f.Installation
 	if workerid.IsSandbox(o.Name) {
 		// A sandbox is on one of this installation's workers, whatever root it had then.
-		o.Kind, o.OtherInstallation = control.OrphanSandbox, false
+		o.Kind, o.OtherInstallation = servicev1.Orphan_SANDBOX, false
 	} else {
 		o.Created = d.GetCreated().AsTime()
 	}

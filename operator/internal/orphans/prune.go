@@ -8,20 +8,20 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/status"
 
-	"github.com/sluice-dev/sluice/operator/control"
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
 // Prune deletes the orphans with their logs. It leaves those of other installations unless asked.
-func (f *Finder) Prune(ctx context.Context, otherInstallations bool) ([]control.OrphanOutcome, error) {
+func (f *Finder) Prune(ctx context.Context, otherInstallations bool) ([]*servicev1.OrphanOutcome, error) {
 	found, err := f.Find(ctx)
-	outcomes := make([]control.OrphanOutcome, len(found))
+	outcomes := make([]*servicev1.OrphanOutcome, len(found))
 	var group errgroup.Group
 	group.SetLimit(parallelCalls)
 	for i, o := range found {
-		outcome := &outcomes[i]
-		outcome.Orphan = o.Orphan
+		outcome := &servicev1.OrphanOutcome{Orphan: o.Message()}
+		outcomes[i] = outcome
 		group.Go(func() error {
 			switch {
 			case o.OtherInstallation && !otherInstallations:

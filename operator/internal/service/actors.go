@@ -1,29 +1,88 @@
 package service
 
 import (
+	"cmp"
 	"context"
-	"errors"
 
+	"google.golang.org/grpc/codes"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice-dev/sluice/internal/failure"
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/actor"
-	"github.com/sluice-dev/sluice/operator/internal/wire"
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
-func (s *service) create(ctx context.Context, request *wire.Request) (*v1alpha1.Actor, error) {
-	objs, err := s.admit(request.Objects)
+// ActorRequest is any request that names an actor.
+type ActorRequest interface {
+	GetNamespace() string
+	GetName() string
+}
+
+// ActorKey returns the key of the actor that a request names.
+func ActorKey(request ActorRequest) store.Key {
+	return store.Key{Kind: v1alpha1.KindActor, Namespace: cmp.Or(request.GetNamespace(), v1alpha1.DefaultNamespace), Name: request.GetName()}
+}
+
+func (s *service) CreateActor(ctx context.Context, request *servicev1.CreateActorRequest) (*servicev1.CreateActorResponse, error) {
+	given := &v1alpha1.Actor{
+		ObjectMeta: metav1.ObjectMeta{Namespace: request.GetNamespace(), Name: request.GetName(), Labels: request.GetLabels()},
+		Spec: v1alpha1.ActorSpec{
+			SourceRef: v1alpha1.SourceRef{Kind: v1alpha1.Kind(request.GetSourceKind()), Name: request.GetSourceName()}, Params: request.GetParams(),
+		},
+	}
+	if request.GetSuspended() {
+		given.Spec.State = v1alpha1.StateSuspended
+	}
+	created, err := s.create(ctx, given)
+	return &servicev1.CreateActorResponse{Actor: created}, err
+}
+
+func (s *service) ForkActor(ctx context.Context, request *servicev1.ForkActorRequest) (*servicev1.ForkActorResponse, error) {
+	obj, err := s.get(ActorKey(request))
 	if err != nil {
 		return nil, err
 	}
-	if len(objs) != 1 || v1alpha1.KindOf(objs[0]) != v1alpha1.KindActor {
-		return nil, errors.New("create takes one Actor")
+	parent := obj.(*v1alpha1.Actor)
+	created, err := s.create(ctx, &v1alpha1.Actor{
+		ObjectMeta: metav1.ObjectMeta{Namespace: parent.Namespace, Name: request.GetNewName()},
+		Spec:       v1alpha1.ActorSpec{SourceRef: parent.Spec.SourceRef, ForkFrom: parent.Name, Params: request.GetParams()},
+	})
+	return &servicev1.ForkActorResponse{Actor: created}, err
+}
+
+func (s *service) SuspendActor(ctx context.Context, request *servicev1.SuspendActorRequest) (*servicev1.SuspendActorResponse, error) {
+	outcome, err := s.Actors.Suspend(ctx, ActorKey(request))
+	if err != nil {
+		return nil, err
 	}
-	given := objs[0].(*v1alpha1.Actor)
-	if key := store.KeyOf(given); s.store.Get(key) != nil {
+	latest, err := s.encodeStored(ActorKey(request))
+	return &servicev1.SuspendActorResponse{Actor: latest, ExecProcesses: outcome.ExecProcesses}, err
+}
+
+func (s *service) ResumeActor(ctx context.Context, request *servicev1.ResumeActorRequest) (*servicev1.ResumeActorResponse, error) {
+	if err := s.Actors.Resume(ctx, ActorKey(request)); err != nil {
+		return nil, err
+	}
+	latest, err := s.encodeStored(ActorKey(request))
+	return &servicev1.ResumeActorResponse{Actor: latest}, err
+}
+
+func (s *service) encodeStored(key store.Key) (*servicev1.Object, error) {
+	obj, err := s.get(key)
+	if err != nil {
+		return nil, err
+	}
+	return encode(obj)
+}
+
+func (s *service) create(ctx context.Context, given *v1alpha1.Actor) (*servicev1.Object, error) {
+	v1alpha1.Default(given)
+	if err := s.validate(given); err != nil {
+		return nil, err
+	}
+	if key := store.KeyOf(given); s.Store.Get(key) != nil {
 		return nil, store.AlreadyExists(key)
 	}
 	if given.Spec.ForkFrom == "" {
@@ -35,7 +94,7 @@ func (s *service) create(ctx context.Context, request *wire.Request) (*v1alpha1.
 	if err != nil {
 		return nil, err
 	}
-	created, err := s.store.Create(ctx, next)
+	created, err := s.Store.Create(ctx, next)
 	if err != nil {
 		return nil, err
 	}
@@ -47,17 +106,21 @@ func (s *service) awaitRevision(ctx context.Context, key store.Key) error {
 	// A build that fails again as before changes its revision and not its source, so both are watched.
 	latest := func() store.Key {
 		watched := store.Key{Kind: v1alpha1.KindRevision, Namespace: key.Namespace}
-		if source := store.Get[v1alpha1.Source](s.store, key); source != nil {
+		if source := store.Get[v1alpha1.Source](s.Store, key); source != nil {
 			watched.Name = source.SourceStatus().LatestRevision
 		}
 		return watched
 	}
 	for ready := false; !ready; {
 		watched := latest()
-		err := s.hub.Until(ctx, func() (bool, error) {
-			revision, obstacle := actor.RevisionFor(s.store, key)
+		err := s.Hub.Until(ctx, func() (bool, error) {
+			revision, obstacle := actor.RevisionFor(s.Store, key)
 			if obstacle != nil {
-				return false, failure.NotReady(obstacle.Reason, obstacle.Message)
+				refusal := failure.NotReady(obstacle.Reason, obstacle.Message)
+				if s.Store.Get(key) == nil {
+					refusal.Code = codes.NotFound
+				}
+				return false, refusal
 			}
 			ready = revision != nil
 			return ready || latest() != watched, nil
@@ -70,45 +133,22 @@ func (s *service) awaitRevision(ctx context.Context, key store.Key) error {
 }
 
 // awaitCreation waits for a new actor's first generation. One that fails before it has any state is taken back.
-func (s *service) awaitCreation(ctx context.Context, created *v1alpha1.Actor) (*v1alpha1.Actor, error) {
+func (s *service) awaitCreation(ctx context.Context, created *v1alpha1.Actor) (*servicev1.Object, error) {
 	latest, key := created, store.KeyOf(created)
-	err := s.hub.Until(ctx, func() (done bool, err error) {
-		if latest, err = store.Latest(s.store, created); err != nil {
+	err := s.Hub.Until(ctx, func() (done bool, err error) {
+		if latest, err = store.Latest(s.Store, created); err != nil {
 			return false, err
 		}
 		return latest.Status.ObservedGeneration > 0, actor.Failure(latest)
 	}, key)
 	if err == nil {
-		return latest, nil
+		return encode(latest)
 	}
 	if failure.From(err).Reason != "" && latest.Status.Revision == "" {
-		if s.store.Delete(ctx, key, created.UID) == nil {
+		if s.Store.Delete(ctx, key, created.UID) == nil {
 			// The failure is what the caller needs to hear, however this wait ends.
 			_ = s.awaitRemoval(ctx, created)
 		}
 	}
 	return nil, err
-}
-
-func (s *service) fork(ctx context.Context, request *wire.Request) (struct{}, error) {
-	obj, err := s.find(request)
-	if err != nil {
-		return struct{}{}, err
-	}
-	parent := obj.(*v1alpha1.Actor)
-	fork := &v1alpha1.Actor{
-		ObjectMeta: metav1.ObjectMeta{Namespace: parent.Namespace, Name: request.NewName},
-		Spec:       v1alpha1.ActorSpec{SourceRef: parent.Spec.SourceRef, ForkFrom: parent.Name, Params: request.Params},
-	}
-	_, err = s.create(ctx, &wire.Request{Objects: []wire.Object{{Object: fork}}})
-	return struct{}{}, err
-}
-
-func (s *service) suspend(ctx context.Context, request *wire.Request) (control.SuspendResult, error) {
-	outcome, err := s.actors.Suspend(ctx, keyOf(request))
-	return control.SuspendResult{ExecProcesses: int(outcome.ExecProcesses)}, err
-}
-
-func (s *service) resume(ctx context.Context, request *wire.Request) (struct{}, error) {
-	return struct{}{}, s.actors.Resume(ctx, keyOf(request))
 }

@@ -11,41 +11,35 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/actor"
 	"github.com/sluice-dev/sluice/operator/internal/orphans"
-	"github.com/sluice-dev/sluice/operator/internal/wire"
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
-// Orphans is an orphans.Finder, or the way to a cluster's.
-type Orphans interface {
-	Find(ctx context.Context) ([]orphans.Orphan, error)
-	Prune(ctx context.Context, otherInstallations bool) ([]control.OrphanOutcome, error)
-}
-
-func (s *service) listOrphans(ctx context.Context, _ *wire.Request) ([]control.Orphan, error) {
-	found, err := s.orphans.Find(ctx)
-	all := make([]control.Orphan, len(found))
-	for i, orphan := range found {
-		all[i] = orphan.Orphan
+func (s *service) ListOrphans(ctx context.Context, _ *servicev1.ListOrphansRequest) (*servicev1.ListOrphansResponse, error) {
+	found, err := s.Orphans.Find(ctx)
+	response := &servicev1.ListOrphansResponse{}
+	for _, orphan := range found {
+		response.Orphans = append(response.Orphans, orphan.Message())
 	}
-	return all, err
+	return response, err
 }
 
-func (s *service) prune(ctx context.Context, request *wire.Request) ([]control.OrphanOutcome, error) {
-	return s.orphans.Prune(ctx, request.OtherInstallations)
+func (s *service) PruneOrphans(ctx context.Context, request *servicev1.PruneOrphansRequest) (*servicev1.PruneOrphansResponse, error) {
+	outcomes, err := s.Orphans.Prune(ctx, request.GetOtherInstallations())
+	return &servicev1.PruneOrphansResponse{Outcomes: outcomes}, err
 }
 
-// recover asks for each orphan through an actor's spec, so it can be interrupted and repeated.
-func (s *service) recover(ctx context.Context, request *wire.Request) ([]control.OrphanOutcome, error) {
-	found, err := s.orphans.Find(ctx)
+// RecoverOrphans asks for each orphan through an actor's spec, so it can be interrupted and repeated.
+func (s *service) RecoverOrphans(ctx context.Context, request *servicev1.RecoverOrphansRequest) (*servicev1.RecoverOrphansResponse, error) {
+	found, err := s.Orphans.Find(ctx)
 	if err != nil {
 		return nil, err
 	}
 	claimants := map[string]*v1alpha1.Actor{}
-	for _, obj := range s.store.List(v1alpha1.KindActor, "") {
+	for _, obj := range s.Store.List(v1alpha1.KindActor, "") {
 		asking := obj.(*v1alpha1.Actor)
 		claimants[cmp.Or(asking.Spec.RecoverFrom, asking.Status.RecoveredFrom)] = asking
 	}
@@ -53,13 +47,13 @@ func (s *service) recover(ctx context.Context, request *wire.Request) ([]control
 	handled, origins := sets.New[string](), sets.New[string]()
 	// byGolden holds the first record that was recovered on each golden snapshot.
 	byGolden := map[string]orphans.Owner{}
-	var outcomes []control.OrphanOutcome
+	var outcomes []*servicev1.OrphanOutcome
 	for _, orphan := range found {
-		if orphan.Kind != control.OrphanSandbox && orphan.Kind != control.OrphanSnapshot {
+		if orphan.Kind != servicev1.Orphan_SANDBOX && orphan.Kind != servicev1.Orphan_SNAPSHOT {
 			continue
 		}
 		id := orphan.Owner.ID
-		if origins.Has(orphan.Name) && (handled.Has(id) || orphans.ActorOf(s.store, orphan) != nil && !orphan.Returns) {
+		if origins.Has(orphan.Name) && (handled.Has(id) || orphans.ActorOf(s.Store, orphan) != nil && !orphan.Returns) {
 			continue
 		}
 		orphan.Returns = orphan.Returns && !handled.Has(id)
@@ -68,40 +62,40 @@ func (s *service) recover(ctx context.Context, request *wire.Request) ([]control
 			// It names no owner, and the store has had its revision only since the search.
 			orphan.Namespace, orphan.Owner.RevisionSpec = sibling.Namespace, sibling.RevisionSpec
 		}
-		orphan.Namespace = cmp.Or(orphan.Namespace, request.Namespace, v1alpha1.DefaultNamespace)
+		orphan.Namespace = cmp.Or(orphan.Namespace, request.GetNamespace(), v1alpha1.DefaultNamespace)
 		outcome := s.recoverOne(ctx, orphan, claimants[orphan.Name])
 		if outcome.Done && !hasSibling && orphan.Owner.Golden != "" {
 			byGolden[orphan.Owner.Golden] = orphan.Owner
 		}
-		if handled.Insert(id); outcome.Done && orphan.Kind == control.OrphanSandbox {
+		if handled.Insert(id); outcome.Done && orphan.Kind == servicev1.Orphan_SANDBOX {
 			origins.Insert(orphan.Owner.From)
 		}
 		outcomes = append(outcomes, outcome)
 	}
-	return outcomes, ctx.Err()
+	return &servicev1.RecoverOrphansResponse{Outcomes: outcomes}, ctx.Err()
 }
 
 // recoverOne takes claimant, which may be nil, for the actor that an earlier call made of the orphan.
-func (s *service) recoverOne(ctx context.Context, orphan orphans.Orphan, claimant *v1alpha1.Actor) control.OrphanOutcome {
-	outcome := control.OrphanOutcome{Orphan: orphan.Orphan}
+func (s *service) recoverOne(ctx context.Context, orphan orphans.Orphan, claimant *v1alpha1.Actor) *servicev1.OrphanOutcome {
+	outcome := &servicev1.OrphanOutcome{Orphan: orphan.Message()}
 	var err error
-	switch returning := orphans.ActorOf(s.store, orphan); {
+	switch returning := orphans.ActorOf(s.Store, orphan); {
 	case orphan.Unreadable != "":
 		err = errors.New(orphan.Unreadable)
 	case claimant != nil && claimant.Status.RecoveredFrom == orphan.Name && orphan.OtherInstallation:
 		// Its actor has moved on, and left it to the installation that made it.
-		outcome.Actor, outcome.Note = claimant.Name, "it was recovered before"
+		outcome.Orphan.Actor, outcome.Note = claimant.Name, "it was recovered before"
 		return outcome
 	case claimant != nil && claimant.Status.RecoveredFrom != orphan.Name && claimant.Namespace == orphan.Namespace:
 	case orphan.Returns && returning != nil:
-		claimant, err = store.Mutate(ctx, s.store, returning, func(a *v1alpha1.Actor) { a.Spec.RecoverFrom = orphan.Name })
+		claimant, err = store.Mutate(ctx, s.Store, returning, func(a *v1alpha1.Actor) { a.Spec.RecoverFrom = orphan.Name })
 	default:
 		if outcome.Note, err = s.recoverSource(ctx, orphan); err == nil {
 			claimant, err = s.createClaimant(ctx, orphan)
 		}
 	}
 	if err == nil {
-		outcome.Actor = claimant.Name
+		outcome.Orphan.Actor = claimant.Name
 		err = s.awaitRecovery(ctx, claimant)
 	}
 	if outcome.Done, outcome.Failed = err == nil, err != nil; err != nil {
@@ -115,8 +109,8 @@ func (s *service) recoverOne(ctx context.Context, orphan orphans.Orphan, claiman
 func (s *service) recoverSource(ctx context.Context, orphan orphans.Orphan) (note string, err error) {
 	spec := orphan.Owner.RevisionSpec
 	key := store.Key{Kind: spec.SourceRef.Kind, Namespace: orphan.Namespace, Name: spec.SourceRef.Name}
-	known := s.store.Get(store.Key{Kind: v1alpha1.KindRevision, Namespace: key.Namespace, Name: orphan.Owner.Revision}) != nil
-	if !orphan.Owner.HasSource || known || s.store.Get(key) != nil {
+	known := s.Store.Get(store.Key{Kind: v1alpha1.KindRevision, Namespace: key.Namespace, Name: orphan.Owner.Revision}) != nil
+	if !orphan.Owner.HasSource || known || s.Store.Get(key) != nil {
 		return "", nil
 	}
 	meta := metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}
@@ -129,7 +123,7 @@ func (s *service) recoverSource(ctx context.Context, orphan orphans.Orphan) (not
 		}}
 	}
 	store.Hold(source)
-	_, err = s.store.Create(ctx, source)
+	_, err = s.Store.Create(ctx, source)
 	return fmt.Sprintf("%s was made again with no policies: apply its manifest to grant them", key), err
 }
 
@@ -138,11 +132,11 @@ func (s *service) createClaimant(ctx context.Context, orphan orphans.Orphan) (*v
 		ObjectMeta: metav1.ObjectMeta{Namespace: orphan.Namespace, Name: s.freeName(orphan), Labels: orphan.Owner.Labels},
 		Spec:       v1alpha1.ActorSpec{SourceRef: orphan.Owner.RevisionSpec.SourceRef, State: v1alpha1.StateSuspended, RecoverFrom: orphan.Name},
 	}
-	if orphan.Kind == control.OrphanSandbox {
+	if orphan.Kind == servicev1.Orphan_SANDBOX {
 		claimant.Spec.State = v1alpha1.StateRunning
 	}
 	store.Hold(claimant)
-	created, err := s.store.Create(ctx, claimant)
+	created, err := s.Store.Create(ctx, claimant)
 	if err != nil {
 		return nil, err
 	}
@@ -156,7 +150,7 @@ func (s *service) freeName(orphan orphans.Orphan) string {
 	if len(validation.IsDNS1123Label(name)) > 0 {
 		name, stem = "recovered-"+strings.ToLower(orphan.Name[max(len(orphan.Name)-8, 0):]), "recovered"
 	}
-	for n := 1; s.store.Get(store.Key{Kind: v1alpha1.KindActor, Namespace: orphan.Namespace, Name: name}) != nil; n++ {
+	for n := 1; s.Store.Get(store.Key{Kind: v1alpha1.KindActor, Namespace: orphan.Namespace, Name: name}) != nil; n++ {
 		if name = stem; n > 1 {
 			name = fmt.Sprint(stem, "-", n)
 		}
@@ -166,8 +160,8 @@ func (s *service) freeName(orphan orphans.Orphan) string {
 
 func (s *service) awaitRecovery(ctx context.Context, claimant *v1alpha1.Actor) error {
 	name := claimant.Spec.RecoverFrom
-	return s.hub.Until(ctx, func() (bool, error) {
-		latest, err := store.Latest(s.store, claimant)
+	return s.Hub.Until(ctx, func() (bool, error) {
+		latest, err := store.Latest(s.Store, claimant)
 		switch status := latest.Status; {
 		case err != nil:
 			return false, err

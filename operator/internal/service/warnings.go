@@ -10,13 +10,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/store"
 )
+
+// userKinds may need a Secret's key or a gateway's route.
+var userKinds = []v1alpha1.Kind{
+	v1alpha1.KindEgressPolicy, v1alpha1.KindSandboxTemplate, v1alpha1.KindAgent, v1alpha1.KindRevision, v1alpha1.KindModelGateway, v1alpha1.KindAgentSandbox,
+}
 
 // review finds what keeps the objects of one apply from working. It says each thing once.
 type review struct {
@@ -30,31 +35,35 @@ type review struct {
 
 // warn adds the warnings to results. Each is put on the object that it is about, if that was applied, and otherwise on
 // one that bears on it.
-func (s *service) warn(ctx context.Context, results []control.Applied, unstored []v1alpha1.Object, current bool) {
+func (s *service) warn(ctx context.Context, results []*servicev1.Applied, unstored []v1alpha1.Object, current bool) {
 	r := review{service: s, unstored: map[store.Key]v1alpha1.Object{}, current: current, said: sets.New[string]()}
 	for _, obj := range unstored {
 		r.unstored[store.KeyOf(obj)] = obj
 	}
-	for _, step := range []func(context.Context, *control.Applied, v1alpha1.Object){r.own, r.others} {
-		for i := range results {
-			if obj := r.get(store.Key{Kind: results[i].Kind, Namespace: results[i].Namespace, Name: results[i].Name}); obj != nil {
-				step(ctx, &results[i], obj)
+	for _, step := range []func(context.Context, *servicev1.Applied, v1alpha1.Object){r.own, r.others} {
+		for _, result := range results {
+			if obj := r.get(appliedKey(result)); obj != nil {
+				step(ctx, result, obj)
 			}
 		}
 	}
 	r.users(ctx, results)
 }
 
+func appliedKey(result *servicev1.Applied) store.Key {
+	return store.Key{Kind: v1alpha1.Kind(result.Ref.Kind), Namespace: result.Ref.Namespace, Name: result.Ref.Name}
+}
+
 func (r review) get(key store.Key) v1alpha1.Object {
 	if obj := r.unstored[key]; obj != nil {
 		return obj
 	}
-	return r.store.Get(key)
+	return r.Store.Get(key)
 }
 
 // say reports whether the text is new.
-func (r review) say(result *control.Applied, text string) bool {
-	id := result.Namespace + " " + text
+func (r review) say(result *servicev1.Applied, text string) bool {
+	id := result.Ref.Namespace + " " + text
 	if r.said.Has(id) {
 		return false
 	}
@@ -64,7 +73,7 @@ func (r review) say(result *control.Applied, text string) bool {
 }
 
 // own warns of an applied object itself.
-func (r review) own(ctx context.Context, result *control.Applied, obj v1alpha1.Object) {
+func (r review) own(ctx context.Context, result *servicev1.Applied, obj v1alpha1.Object) {
 	r.withheld(result, obj)
 	if r.missing(ctx, result, obj, dependencies(obj)) || !r.current {
 		return
@@ -73,7 +82,7 @@ func (r review) own(ctx context.Context, result *control.Applied, obj v1alpha1.O
 	var obstacle *condition.Readiness
 	switch obj := obj.(type) {
 	case v1alpha1.Source:
-		obstacle = revision.Want(r.store, obj).Obstacle
+		obstacle = revision.Want(r.Store, obj).Obstacle
 	case *v1alpha1.ModelGateway:
 		obstacle = new(condition.Of(obj.Status.Conditions))
 	}
@@ -83,7 +92,7 @@ func (r review) own(ctx context.Context, result *control.Applied, obj v1alpha1.O
 }
 
 // others warns of the policies that an applied object uses, and of grants withheld from the objects that use it.
-func (r review) others(ctx context.Context, result *control.Applied, obj v1alpha1.Object) {
+func (r review) others(ctx context.Context, result *servicev1.Applied, obj v1alpha1.Object) {
 	for _, dependent := range r.dependents(store.KeyOf(obj)) {
 		r.withheld(result, r.get(dependent))
 	}
@@ -98,17 +107,17 @@ func (r review) others(ctx context.Context, result *control.Applied, obj v1alpha
 
 // users warns of the stored objects that need a key or a route which an applied Secret or gateway lacks. Only those two
 // kinds have parts that an apply can take away.
-func (r review) users(ctx context.Context, results []control.Applied) {
-	applied, namespaces := map[store.Key]*control.Applied{}, sets.New[string]()
-	for i, result := range results {
-		if result.Kind == v1alpha1.KindSecret || result.Kind == v1alpha1.KindModelGateway {
-			applied[store.Key{Kind: result.Kind, Namespace: result.Namespace, Name: result.Name}] = &results[i]
-			namespaces.Insert(result.Namespace)
+func (r review) users(ctx context.Context, results []*servicev1.Applied) {
+	applied, namespaces := map[store.Key]*servicev1.Applied{}, sets.New[string]()
+	for _, result := range results {
+		if key := appliedKey(result); key.Kind == v1alpha1.KindSecret || key.Kind == v1alpha1.KindModelGateway {
+			applied[key] = result
+			namespaces.Insert(key.Namespace)
 		}
 	}
 	for namespace := range namespaces {
-		for _, kind := range grantKinds {
-			for _, user := range r.store.List(kind, namespace) {
+		for _, kind := range userKinds {
+			for _, user := range r.Store.List(kind, namespace) {
 				for _, d := range dependencies(user) {
 					if result := applied[store.Beside(user, d.kind, d.name)]; result != nil && r.unstored[store.KeyOf(user)] == nil {
 						r.missing(ctx, result, user, []dependency{d})
@@ -120,9 +129,9 @@ func (r review) users(ctx context.Context, results []control.Applied) {
 }
 
 // withheld reports the grants that are withheld from a source, a job, or the pods that name a policy. obj may be nil.
-func (r review) withheld(result *control.Applied, obj v1alpha1.Object) {
+func (r review) withheld(result *servicev1.Applied, obj v1alpha1.Object) {
 	// One object that is slow to notice the apply does not silence the others.
-	if obj == nil || !r.current && (len(r.unstored) > 0 || !grants.IsHolder(r.store, obj) || !grants.Current(r.store, obj)) {
+	if obj == nil || !r.current && (len(r.unstored) > 0 || !grants.IsHolder(r.Store, obj) || !grants.Current(r.Store, obj)) {
 		return
 	}
 	var why *v1alpha1.Withheld
@@ -130,7 +139,7 @@ func (r review) withheld(result *control.Applied, obj v1alpha1.Object) {
 	switch obj := obj.(type) {
 	case v1alpha1.Source:
 		// A revision is made only once its images are pulled, which no apply waits for.
-		why = grants.WithheldFrom(r.store, obj, new(revision.Want(r.store, obj).Spec))
+		why = grants.WithheldFrom(r.Store, obj, new(revision.Want(r.Store, obj).Spec))
 	case *v1alpha1.AgentSandbox:
 		why = obj.Status.Grants.Withheld
 	case *v1alpha1.EgressPolicy:
@@ -145,7 +154,7 @@ func (r review) withheld(result *control.Applied, obj v1alpha1.Object) {
 }
 
 // missing warns of each dependency that is not there, and reports whether there is any.
-func (r review) missing(ctx context.Context, result *control.Applied, user v1alpha1.Object, needed []dependency) (found bool) {
+func (r review) missing(ctx context.Context, result *servicev1.Applied, user v1alpha1.Object, needed []dependency) (found bool) {
 	if !needsDependencies(user) {
 		return false
 	}
@@ -168,9 +177,9 @@ func (r review) missing(ctx context.Context, result *control.Applied, user v1alp
 func (r review) fault(ctx context.Context, user v1alpha1.Object, d dependency) string {
 	key := store.Beside(user, d.kind, d.name)
 	target, name := r.get(key), string(d.kind)+"/"+d.name
-	if d.kind == v1alpha1.KindSecret && r.unstored[key] == nil && r.secrets != nil {
+	if d.kind == v1alpha1.KindSecret && r.unstored[key] == nil {
 		observedMissing := target == nil
-		switch secret, readable := r.secrets.read(ctx, key); {
+		switch secret, readable := r.Platform.Secret(ctx, key); {
 		case !readable && !observedMissing:
 			return observedKeyFault(user, d)
 		case secret != nil && observedMissing && r.current:

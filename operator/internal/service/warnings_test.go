@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/operator/store/embedded"
 )
@@ -34,7 +34,7 @@ func TestTheWarningsOfManySecretsReadTheirNamespaceOnce(t *testing.T) {
 	require.NoError(t, err)
 	defer stored.Close()
 	var objs []v1alpha1.Object
-	var results []control.Applied
+	var results []*servicev1.Applied
 	for i := range count {
 		meta := metav1.ObjectMeta{Namespace: "default", Name: fmt.Sprint("n", i)}
 		objs = append(objs, &corev1.Secret{ObjectMeta: meta}, &v1alpha1.EgressPolicy{ObjectMeta: meta, Spec: v1alpha1.EgressPolicySpec{
@@ -42,16 +42,16 @@ func TestTheWarningsOfManySecretsReadTheirNamespaceOnce(t *testing.T) {
 				Header: "X-Key", SecretKeyRef: v1alpha1.SecretKeyRef{Name: meta.Name, Key: "token"},
 			}}},
 		}})
-		results = append(results, control.Applied{Kind: v1alpha1.KindSecret, Namespace: meta.Namespace, Name: meta.Name})
+		results = append(results, &servicev1.Applied{Ref: &servicev1.ObjectRef{Kind: "Secret", Namespace: meta.Namespace, Name: meta.Name}})
 	}
 	_, err = stored.Apply(t.Context(), objs)
 	require.NoError(t, err)
 
 	counter := &listCounter{Store: stored}
-	(&service{store: counter}).warn(t.Context(), results, nil, true)
+	(&service{Config{Store: counter, Platform: Machine{Store: stored}}}).warn(t.Context(), results, nil, true)
 	assert.Equal(t, count, counter.listed)
 	for _, result := range results {
-		want := fmt.Sprintf(`egresspolicy/%s: Secret/%[1]s has no key "token", so requests that need it get a 503`, result.Name)
+		want := fmt.Sprintf(`egresspolicy/%s: Secret/%[1]s has no key "token", so requests that need it get a 503`, result.Ref.Name)
 		assert.Equal(t, []string{want}, result.Warnings)
 	}
 }

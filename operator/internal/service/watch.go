@@ -1,15 +1,14 @@
 package service
 
 import (
-	"cmp"
-	"encoding/json"
-	"net/http"
+	"context"
 	"sync"
 
+	"connectrpc.com/connect"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/wire"
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
@@ -46,48 +45,44 @@ func (b *backlog) take() []store.Change {
 	return changes
 }
 
-// watch streams one wire.Change a line until the client or the daemon goes.
-func (s *service) watch(w http.ResponseWriter, req *http.Request) {
-	request, err := s.read(w, req, "")
+func (s *service) Watch(ctx context.Context, request *servicev1.WatchRequest, stream *connect.ServerStream[servicev1.WatchResponse]) error {
+	filter, err := ParseFilter(request.GetFilter())
 	if err != nil {
-		fail(w, err)
-		return
-	}
-	matches := func(obj v1alpha1.Object) bool {
-		key := store.KeyOf(obj)
-		return key.Kind == request.Kind && cmp.Or(request.Namespace, key.Namespace) == key.Namespace && cmp.Or(request.Name, key.Name) == key.Name
+		return err
 	}
 	pending := &backlog{more: make(chan struct{}, 1), index: map[types.UID]int{}}
-	defer s.store.Watch(func(change store.Change) {
-		if matches(change.Object()) {
+	defer s.Store.Watch(func(change store.Change) {
+		if filter.covers(store.KeyOf(change.Object())) {
 			pending.add(change)
 		}
 	})()
 	var changes []store.Change
-	for _, obj := range s.store.List(request.Kind, request.Namespace) {
-		if matches(obj) {
-			changes = append(changes, store.Change{New: obj})
-		}
+	for _, obj := range s.Store.List(filter.Kind, filter.Namespace) {
+		changes = append(changes, store.Change{New: obj})
 	}
-
-	w.Header().Set("Content-Type", "application/jsonl")
-	for encoder := json.NewEncoder(w); ; changes = pending.take() {
+	for shown := sets.New[types.UID](); ; changes = pending.take() {
 		for _, change := range changes {
 			// A change can be older than the list, and the client must not see an object go back in time.
-			obj, _ := store.Latest(s.store, change.Object())
-			if encoder.Encode(wire.Change{Deleted: change.New == nil, Object: outgoing(obj)}) != nil {
-				return
+			obj, _ := store.Latest(s.Store, change.Object())
+			matches := filter.matches(obj)
+			if !matches && !shown.Has(obj.GetUID()) {
+				continue
 			}
-		}
-		if http.NewResponseController(w).Flush() != nil {
-			return
+			response := &servicev1.WatchResponse{Deleted: change.New == nil || !matches}
+			if shown.Insert(obj.GetUID()); response.Deleted {
+				shown.Delete(obj.GetUID())
+			}
+			if response.Object, err = encode(obj); err == nil {
+				err = stream.Send(response)
+			}
+			if err != nil {
+				return err
+			}
 		}
 		select {
 		case <-pending.more:
-		case <-req.Context().Done():
-			return
-		case <-s.hub.Stopped():
-			return
+		case <-ctx.Done():
+			return context.Cause(ctx)
 		}
 	}
 }

@@ -6,9 +6,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
-	"github.com/sluice-dev/sluice/operator/internal/standin"
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
@@ -17,7 +17,7 @@ var controlTests = []func(*world){
 	dryRunStoresNothing,
 	outputOfGetAppliesAgain,
 	watchGivesStateThenChanges,
-	locateKnowsABuildBeforeItBegins,
+	execWakesASuspendedActor,
 	explainUsesTheEffectivePolicy,
 }
 
@@ -45,7 +45,7 @@ func applyIsAllOrNothing(w *world) {
 		w.ErrorContains(err, message)
 		w.False(w.exists("egresspolicy/good"))
 	}
-	w.ErrorContains(w.client.Delete(w.ctx, v1alpha1.KindRevision, ns, w.source(coder).ReadyRevision, false), "goes by itself")
+	w.ErrorContains(w.tryDelete(v1alpha1.KindRevision, w.source(coder).ReadyRevision, false), "goes by itself")
 	_, err := w.client.List(w.ctx, "Gateway", ns)
 	w.ErrorContains(err, "unknown kind")
 }
@@ -55,7 +55,7 @@ func dryRunStoresNothing(w *world) {
 	writes := w.writes("")
 	results, err := w.client.Apply(w.ctx, w.parse(secret("same", "a"), secret("edited", "b"), secret("new", "a")), control.ApplyOptions{DryRun: true})
 	w.NoError(err)
-	w.Equal([]string{control.Unchanged, control.Configured, control.Created}, []string{results[0].Result, results[1].Result, results[2].Result})
+	w.Equal([]servicev1.Applied_Result{servicev1.Applied_UNCHANGED, servicev1.Applied_CONFIGURED, servicev1.Applied_CREATED}, []servicev1.Applied_Result{results[0].Result, results[1].Result, results[2].Result})
 	w.Zero(writes.Load())
 }
 
@@ -68,7 +68,7 @@ func outputOfGetAppliesAgain(w *world) {
 		text, err := yaml.Marshal(obj)
 		w.NoError(err)
 		shown[ref] = string(text)
-		w.Equal(control.Unchanged, w.apply(shown[ref])[0].Result, ref)
+		w.Equal(servicev1.Applied_UNCHANGED, w.apply(shown[ref])[0].Result, ref)
 	}
 	w.Contains(shown["secret/llm"], `token: ""`)
 	w.Equal("model-key", string(store.Get[*corev1.Secret](w.store, w.key("secret/llm")).Data["token"]))
@@ -84,7 +84,7 @@ func watchGivesStateThenChanges(w *world) {
 	w.apply(secret("watched", "one"), secret("other", "one"))
 	var deleted []bool
 	done := errors.New("seen enough")
-	err := w.client.Watch(w.ctx, v1alpha1.KindSecret, ns, "watched", func(event control.Event) error {
+	err := w.client.Watch(w.ctx, &servicev1.Filter{Kind: "secrets", Namespace: ns, Name: "watched"}, func(event control.Event) error {
 		w.Equal("watched", event.Object.GetName())
 		w.Empty(event.Object.(*corev1.Secret).Data["token"])
 		switch deleted = append(deleted, event.Deleted); len(deleted) {
@@ -101,21 +101,12 @@ func watchGivesStateThenChanges(w *world) {
 	w.Equal([]bool{false, false, true}, deleted)
 }
 
-func locateKnowsABuildBeforeItBegins(w *world) {
-	pull := w.block(standin.ResolveImage, "")
-	w.apply(template("coder", ""))
-	build, err := w.client.Locate(w.ctx, v1alpha1.KindSandboxTemplate, ns, "coder", false)
-	w.NoError(err)
-	pull.open()
+func execWakesASuspendedActor(w *world) {
+	w.withCoder()
 	w.NoError(w.tryCreate("a1", coder, v1alpha1.StateSuspended))
-	w.Equal([]string{build}, w.worker.Records())
-
-	id, err := w.client.Locate(w.ctx, v1alpha1.KindActor, ns, "a1", false)
-	w.NoError(err)
 	w.Nil(w.worker.Sandbox("a1"))
-	_, err = w.client.Locate(w.ctx, v1alpha1.KindActor, ns, "a1", true)
-	w.NoError(err)
-	w.Equal(id, w.sandbox("a1").Activation.GetId())
+	w.wakeByExec("a1")
+	w.NotNil(w.worker.Sandbox("a1"))
 }
 
 func explainUsesTheEffectivePolicy(w *world) {

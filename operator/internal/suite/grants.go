@@ -57,7 +57,7 @@ func activationsUsePersistedGrantsAlone(w *world) {
 	w.NoError(err)
 	w.create(coder, "created")
 	w.resume("resumed")
-	w.NoError(w.client.Fork(w.ctx, ns, "parent", "forked", nil))
+	w.NoError(w.tryFork("parent", "forked", nil))
 	for _, name := range []string{"created", "resumed", "forked"} {
 		w.True(w.reaches(name, "a.test"), name)
 		w.False(w.reaches(name, "b.test"), name)
@@ -200,7 +200,7 @@ func finalizerHoldsADeletedSourceThroughDowntime(w *world) {
 	w.apply(agent("helper", pinnedModel, uses("p")))
 	w.create(helper, "a2")
 	w.resume("asleep")
-	w.NoError(w.client.Fork(w.ctx, ns, "a1", "forked", nil))
+	w.NoError(w.tryFork("a1", "forked", nil))
 	w.apply(egress("p", "a.test", "b.test"))
 	w.True(w.reaches("a2", "b.test"))
 	for _, name := range []string{"a1", "asleep", "forked"} {

@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/standin"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
@@ -99,7 +99,7 @@ func (w *world) recoverAll() (names []string) {
 	for _, outcome := range outcomes {
 		w.False(outcome.Failed, outcome.Note)
 		if outcome.Done {
-			names = append(names, outcome.Actor)
+			names = append(names, outcome.Orphan.Actor)
 		}
 	}
 	return names
@@ -109,7 +109,7 @@ func (w *world) prune(otherInstallations bool) {
 	w.Helper()
 	outcomes, err := w.client.PruneOrphans(w.ctx, otherInstallations)
 	w.NoError(err)
-	w.False(slices.ContainsFunc(outcomes, func(o control.OrphanOutcome) bool { return o.Failed }), "%+v", outcomes)
+	w.False(slices.ContainsFunc(outcomes, func(o *servicev1.OrphanOutcome) bool { return o.Failed }), "%+v", outcomes)
 }
 
 // withOrphans leaves the actor "kept", and as orphans "running", which has a snapshot too, and "asleep". Each has served one request.

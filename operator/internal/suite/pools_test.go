@@ -261,7 +261,7 @@ func TestAStartWhoseAnswerWasLostGoesNowhereElse(t *testing.T) {
 		first.Cut(true)
 		return nil
 	})
-	c.notReady(c.client.Resume(c.ctx, ns, "a"), v1alpha1.ReasonWorkerUnavailable)
+	c.notReady(c.tryResume("a"), v1alpha1.ReasonWorkerUnavailable)
 	c.depose()
 	c.elect()
 	c.eventually("the actor says what it waits for", func() bool {

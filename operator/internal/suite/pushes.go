@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/fleet"
@@ -79,7 +80,7 @@ func unchangedPolicyCausesNoWrite(w *world) {
 	w.withCoder("a1")
 	version, pushes, writes := w.source(coder).Grants.Version, w.worker.Calls(standin.ApplyPolicy), w.writes("")
 	for _, result := range w.apply(egress("p", "a.test"), template("coder", "", uses("p"))) {
-		w.Equal(control.Unchanged, result.Result)
+		w.Equal(servicev1.Applied_UNCHANGED, result.Result)
 	}
 	w.Equal(pushes, w.worker.Calls(standin.ApplyPolicy))
 
@@ -185,10 +186,10 @@ func activationsRacingPolicyChangesEndOnTheNewest(w *world) {
 			start := func() error { return w.tryCreate(name, coder, v1alpha1.StateRunning) }
 			switch choices.IntN(3) {
 			case 0:
-				start = func() error { return w.client.Fork(w.ctx, ns, "parent", name, nil) }
+				start = func() error { return w.tryFork("parent", name, nil) }
 			case 1:
 				w.NoError(w.tryCreate(name, coder, v1alpha1.StateSuspended))
-				start = func() error { return w.client.Resume(w.ctx, ns, name) }
+				start = func() error { return w.tryResume(name) }
 			}
 			names, waits = append(names, name), append(waits, w.background(start))
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/standin"
+	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
@@ -110,8 +111,7 @@ func deniedFetchIsNamedAndRetriedOnAGrant(w *world) {
 		shown := w.condition(ref, fetchFailed)
 		w.Equal(metav1.ConditionTrue, shown.Status)
 		w.Equal(v1alpha1.ReasonDenied, shown.Reason)
-		build, err := w.client.Locate(w.ctx, v1alpha1.KindSandboxTemplate, ns, name, false)
-		w.NoError(err)
+		build := workerid.BuildOf(store.Get[*v1alpha1.Revision](w.store, w.key("revision/"+w.source(ref).LatestRevision)))
 
 		w.submit(egress(name, "skills.test"))
 		w.create(ref, name)

@@ -105,7 +105,7 @@ func concurrentRequestsCauseOneWake(w *world) {
 func requestWaitsOutASuspend(w *world) {
 	w.withCoder("a1")
 	checkpoint := w.block(standin.Checkpoint, "")
-	suspended := w.background(func() error { _, err := w.client.Suspend(w.ctx, ns, "a1"); return err })
+	suspended := w.background(func() error { _, _, err := w.client.Suspend(w.ctx, ns, "a1"); return err })
 	w.reached(checkpoint)
 	answered := w.call("a1")
 	checkpoint.open()
@@ -123,7 +123,7 @@ func suspendWaitsForARequest(w *world) {
 	}))
 	answered := w.call("a1")
 	w.NoError(standin.Until(w.ctx, entered))
-	suspended := w.background(func() error { _, err := w.client.Suspend(w.ctx, ns, "a1"); return err })
+	suspended := w.background(func() error { _, _, err := w.client.Suspend(w.ctx, ns, "a1"); return err })
 	w.awaitPhase("a1", v1alpha1.ActorSuspending)
 	close(finish)
 	answered()

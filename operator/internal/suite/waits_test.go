@@ -4,37 +4,51 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/sluice-dev/sluice/egress/model"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
+	"github.com/sluice-dev/sluice/operator/internal/actor"
+	"github.com/sluice-dev/sluice/operator/internal/await"
 	"github.com/sluice-dev/sluice/operator/internal/gateways"
 	"github.com/sluice-dev/sluice/operator/internal/service"
 	"github.com/sluice-dev/sluice/operator/internal/standin"
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
-// permissive is a cluster's store whose server refuses nothing.
-type permissive struct{ store.Store }
+// userPlatform takes pools, and may keep Secrets from the caller.
+type userPlatform struct {
+	service.Machine
+	mayReadSecrets bool
+}
 
-func (permissive) Check(context.Context, []v1alpha1.Object) error { return nil }
+func (userPlatform) Admit(v1alpha1.Object) error { return nil }
 
-// asUser makes the client that of the command line on a cluster: it has the stored objects, and no line to the operator.
+func (p userPlatform) Secret(_ context.Context, key store.Key) (v1alpha1.Object, bool) {
+	if !p.mayReadSecrets {
+		return nil, false
+	}
+	return p.Store.Get(key), true
+}
+
+// asUser gives the client a service that has only the stored objects, so that it outlasts a change of leader.
 func (c *cluster) asUser(mayReadSecrets bool) *cluster {
-	server := httptest.NewServer(service.NewClusterHandler(func(_ context.Context, scopes []store.Key, _ bool) (service.Cluster, error) {
-		if !mayReadSecrets && slices.ContainsFunc(scopes, func(key store.Key) bool { return key.Kind == v1alpha1.KindSecret }) {
-			return nil, apierrors.NewForbidden(v1alpha1.KindSecret.GroupResource(), "", errors.New("no right"))
-		}
-		return permissive{c.store}, nil
-	}, nil))
+	hub := await.NewHub()
+	c.Cleanup(c.store.Watch(hub.Notify))
+	server := httptest.NewUnstartedServer(service.NewHandler(service.Config{
+		Store: c.store, Hub: hub, Actors: actor.Requester{Store: c.store, Hub: hub},
+		Platform: userPlatform{service.Machine{Store: c.store}, mayReadSecrets},
+	}))
+	server.Config.Protocols = new(http.Protocols)
+	server.Config.Protocols.SetUnencryptedHTTP2(true)
+	server.Start()
 	c.Cleanup(func() {
 		server.CloseClientConnections()
 		server.Close()
@@ -55,7 +69,7 @@ func (w *world) applying(documents ...string) func() error {
 
 func (w *world) deleting(ref string) func() error {
 	key := w.key(ref)
-	return func() error { return w.client.Delete(w.ctx, key.Kind, ns, key.Name, true) }
+	return func() error { return w.tryDelete(key.Kind, key.Name, true) }
 }
 
 // waitsUntil requires that a call, once it has made its write, returns only after release.
@@ -77,7 +91,7 @@ func (w *world) waitsUntil(release func(), call func() error) {
 	for range 5 {
 		_, err := w.client.Apply(w.ctx, w.parse(document(v1alpha1.KindSecret, "bystander", "")), control.ApplyOptions{})
 		w.NoError(err)
-		w.NoError(w.client.Delete(w.ctx, v1alpha1.KindSecret, ns, "bystander", false))
+		w.NoError(w.tryDelete(v1alpha1.KindSecret, "bystander", false))
 	}
 	w.False(returned.Load(), "the call returned before its change was in force")
 	release()

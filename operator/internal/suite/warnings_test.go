@@ -5,13 +5,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/standin"
 )
 
 // said returns the warnings of an apply, and those of them that make its wait fail.
-func said(results []control.Applied) (warnings, withheld []string) {
+func said(results []*servicev1.Applied) (warnings, withheld []string) {
 	for _, result := range results {
 		warnings, withheld = append(warnings, result.Warnings...), append(withheld, result.Withheld...)
 	}

@@ -22,6 +22,7 @@ import (
 
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator"
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
@@ -46,6 +47,7 @@ type world struct {
 	// config is what the next start uses.
 	config   operator.Config
 	operator atomic.Pointer[operator.Operator]
+	socket   string
 	client   *control.Client
 	router   *httptest.Server
 	log      *logBuffer
@@ -86,9 +88,12 @@ func newWorld(t testing.TB, newStore NewStore) *world {
 	w.NoError(err)
 	listener, err := net.Listen("unix", filepath.Join(dir, "control"))
 	w.NoError(err)
-	server := &http.Server{Handler: w.handler((*operator.Operator).Control)}
+	server := &http.Server{Handler: w.handler(func(o *operator.Operator) http.Handler { return o.Control() }), Protocols: new(http.Protocols)}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
 	go func() { _ = server.Serve(listener) }()
-	w.client = control.Dial(listener.Addr().String())
+	w.socket = listener.Addr().String()
+	w.client = control.Dial(w.socket)
 
 	w.router = httptest.NewUnstartedServer(w.handler((*operator.Operator).Router))
 	w.router.Config.Protocols = new(http.Protocols)
@@ -236,7 +241,7 @@ func (w *world) parse(documents ...string) []v1alpha1.Object {
 }
 
 // apply returns once the documents are in force.
-func (w *world) apply(documents ...string) []control.Applied {
+func (w *world) apply(documents ...string) []*servicev1.Applied {
 	w.Helper()
 	applied, err := w.client.Apply(w.ctx, w.parse(documents...), control.ApplyOptions{Wait: true})
 	w.NoError(err)
@@ -259,7 +264,7 @@ func (w *world) key(ref string) store.Key {
 
 func (w *world) remove(ref string) {
 	w.Helper()
-	w.NoError(w.client.Delete(w.ctx, w.key(ref).Kind, ns, w.key(ref).Name, true))
+	w.NoError(w.tryDelete(w.key(ref).Kind, w.key(ref).Name, true))
 }
 
 func (w *world) exists(ref string) bool { return w.store.Get(w.key(ref)) != nil }
@@ -294,9 +299,8 @@ func (w *world) ready(ref string) {
 
 func (w *world) tryCreate(name, source string, state v1alpha1.ActorState) error {
 	key := w.key(source)
-	_, err := w.client.Create(w.ctx, &v1alpha1.Actor{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       v1alpha1.ActorSpec{SourceRef: v1alpha1.SourceRef{Kind: key.Kind, Name: key.Name}, State: state},
+	_, err := w.client.Create(w.ctx, &servicev1.CreateActorRequest{
+		Namespace: ns, Name: name, SourceKind: string(key.Kind), SourceName: key.Name, Suspended: state == v1alpha1.StateSuspended,
 	})
 	return err
 }
@@ -324,13 +328,13 @@ func (w *world) createMany(source, prefix string, n int, state v1alpha1.ActorSta
 
 func (w *world) suspend(name string) {
 	w.Helper()
-	_, err := w.client.Suspend(w.ctx, ns, name)
+	_, _, err := w.client.Suspend(w.ctx, ns, name)
 	w.NoError(err)
 }
 
 func (w *world) resume(name string) {
 	w.Helper()
-	w.NoError(w.client.Resume(w.ctx, ns, name))
+	w.NoError(w.tryResume(name))
 }
 
 func (w *world) notReady(err error, reason string) string {

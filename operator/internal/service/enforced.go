@@ -20,10 +20,10 @@ import (
 // noticeTimeout bounds the wait of a call that did not ask to wait.
 const noticeTimeout = 2 * time.Second
 
-// settle waits until the objects that depend on keys have noticed their present state, so that no later reader is
+// awaitChange waits until the objects that depend on keys have noticed their present state, so that no later reader is
 // misled by a condition from before. With inForce it also waits until their sandboxes have acknowledged it. Without,
 // it gives up soon, as nothing was promised beyond the write.
-func (s *service) settle(ctx context.Context, keys []store.Key, inForce bool) (noticed bool, err error) {
+func (s *service) awaitChange(ctx context.Context, keys []store.Key, inForce bool) (noticed bool, err error) {
 	if inForce {
 		err = s.awaitDependents(ctx, keys, true)
 		return err == nil, err
@@ -44,7 +44,7 @@ func (s *service) awaitDependents(ctx context.Context, keys []store.Key, inForce
 	}
 	// A pod may get a policy's Secrets before the policy's status names them.
 	for namespace := range namespaces {
-		for _, p := range s.store.List(v1alpha1.KindEgressPolicy, namespace) {
+		for _, p := range s.Store.List(v1alpha1.KindEgressPolicy, namespace) {
 			if err := s.awaitPolicy(ctx, store.KeyOf(p), nil, false); err != nil {
 				return err
 			}
@@ -71,7 +71,7 @@ func (s *service) awaitDependents(ctx context.Context, keys []store.Key, inForce
 // dependents returns key, and then the objects that a change of it bears on, ordered by name.
 func (s *service) dependents(key store.Key) []store.Key {
 	found := sets.New[store.Key]()
-	for _, referrer := range s.store.Select(store.Referrers(key)) {
+	for _, referrer := range s.Store.Select(store.Referrers(key)) {
 		switch referrer := referrer.(type) {
 		case *v1alpha1.EgressPolicy:
 			// One that pods name beside a changed policy adds nothing to that policy's own account.
@@ -80,7 +80,7 @@ func (s *service) dependents(key store.Key) []store.Key {
 			}
 		case *v1alpha1.Revision:
 			if found.Insert(store.KeyOf(referrer)); key.Kind == v1alpha1.KindModelGateway {
-				found.Insert(store.KeyOf(grants.HolderOf(s.store, referrer)))
+				found.Insert(store.KeyOf(grants.HolderOf(s.Store, referrer)))
 			}
 		default:
 			found.Insert(store.KeyOf(referrer))
@@ -92,34 +92,34 @@ func (s *service) dependents(key store.Key) []store.Key {
 
 // awaitGateway returns at once for a key of any other kind.
 func (s *service) awaitGateway(ctx context.Context, key store.Key) error {
-	return s.hub.Until(ctx, func() (bool, error) {
-		gateway := store.Get[*v1alpha1.ModelGateway](s.store, key)
-		return gateway == nil || gateway.DeletionTimestamp != nil || gateways.Current(s.store, gateway), nil
+	return s.Hub.Until(ctx, func() (bool, error) {
+		gateway := store.Get[*v1alpha1.ModelGateway](s.Store, key)
+		return gateway == nil || gateway.DeletionTimestamp != nil || gateways.Current(s.Store, gateway), nil
 	}, key)
 }
 
 // awaitHolder judges by the inputs that the grants record, and never by a condition, which may be from before.
 func (s *service) awaitHolder(ctx context.Context, key store.Key, inForce bool) error {
-	first := s.store.Get(key)
+	first := s.Store.Get(key)
 	// target is the first version seen to reflect the change. Later changes do not prolong the wait.
 	var target int64
-	err := s.hub.Until(ctx, func() (bool, error) {
-		holder := s.store.Get(key)
-		if !grants.IsHolder(s.store, holder) || first == nil || holder.GetUID() != first.GetUID() {
+	err := s.Hub.Until(ctx, func() (bool, error) {
+		holder := s.Store.Get(key)
+		if !grants.IsHolder(s.Store, holder) || first == nil || holder.GetUID() != first.GetUID() {
 			return true, nil
 		}
 		source, _ := holder.(v1alpha1.Source)
-		noticed := source == nil || source.GetDeletionTimestamp() != nil || revision.Observed(s.store, source)
-		if target == 0 && grants.Current(s.store, holder) {
+		noticed := source == nil || source.GetDeletionTimestamp() != nil || revision.Observed(s.Store, source)
+		if target == 0 && grants.Current(s.Store, holder) {
 			target = grants.Of(holder).Version
 		}
 		return noticed && target > 0 && (!inForce || grants.Of(holder).AppliedVersion >= target), nil
 	}, key)
-	if _, ok := first.(v1alpha1.Source); err != nil || !ok || s.store.Count(store.WithUID(first.GetUID())) > 0 {
+	if _, ok := first.(v1alpha1.Source); err != nil || !ok || s.Store.Count(store.WithUID(first.GetUID())) > 0 {
 		return err
 	}
 	// The source went meanwhile, and its revisions now hold what its actors have.
-	for _, orphan := range s.store.Select(store.RevisionsOf(first.GetUID())) {
+	for _, orphan := range s.Store.Select(store.RevisionsOf(first.GetUID())) {
 		if err := s.awaitHolder(ctx, store.KeyOf(orphan), inForce); err != nil {
 			return err
 		}
@@ -132,12 +132,12 @@ func (s *service) awaitPolicy(ctx context.Context, key store.Key, changed sets.S
 	if key.Kind != v1alpha1.KindEgressPolicy {
 		return nil
 	}
-	return s.hub.Until(ctx, func() (bool, error) {
-		p := store.Get[*v1alpha1.EgressPolicy](s.store, key)
+	return s.Hub.Until(ctx, func() (bool, error) {
+		p := store.Get[*v1alpha1.EgressPolicy](s.Store, key)
 		if p == nil {
 			return true, nil
 		}
-		noticed, delivered := grants.DeliveryCurrent(s.store, p, changed), p.Status.Delivery.WaitingFor == ""
+		noticed, delivered := grants.DeliveryCurrent(s.Store, p, changed), p.Status.Delivery.WaitingFor == ""
 		if p.DeletionTimestamp != nil && delivered && slices.Contains(p.Finalizers, v1alpha1.Finalizer) {
 			// It is about to go, and its name to be free again.
 			return false, nil
@@ -146,7 +146,7 @@ func (s *service) awaitPolicy(ctx context.Context, key store.Key, changed sets.S
 			return noticed, nil
 		}
 		// The holders have answered by now. The condition catches up with that, unless a later change sets it back.
-		reason, _ := grants.Enforcement(s.store, p)
+		reason, _ := grants.Enforcement(s.Store, p)
 		return delivered && (reason == v1alpha1.ReasonApplying || condition.Get(p.Status.Conditions, v1alpha1.ConditionEnforced).Reason == reason), nil
 	}, s.dependents(key)...)
 }

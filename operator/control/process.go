@@ -1,0 +1,80 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+// Process is a command that runs in an actor. Writing to it writes to its standard input.
+type Process struct {
+	stream  *connect.BidiStreamForClientSimple[servicev1.ExecRequest, workerv1.ExecResponse]
+	explain func(error) error
+	cancel  context.CancelFunc
+	sending sync.Mutex
+}
+
+// Exec starts a process, and returns once the actor is awake. The end of ctx kills it. Wait reports a failure to start.
+func (c *Client) Exec(ctx context.Context, namespace, name string, start *workerv1.ExecRequest_Start) (*Process, error) {
+	call, cancel := context.WithCancel(ctx)
+	stream, err := c.service.Exec(call)
+	if err == nil {
+		err = stream.Send(&servicev1.ExecRequest{Request: &servicev1.ExecRequest_Start_{
+			Start: &servicev1.ExecRequest_Start{Namespace: namespace, Name: name, Process: start},
+		}})
+	}
+	// EOF means that the call has ended, and Wait then says why.
+	if err != nil && (stream == nil || !errors.Is(err, io.EOF)) {
+		cancel()
+		return nil, c.explain(ctx, err)
+	}
+	stream.ResponseHeader() // It comes once the actor is awake, or the call has failed.
+	return &Process{stream: stream, cancel: cancel, explain: func(err error) error { return c.explain(ctx, err) }}, nil
+}
+
+// Send passes on input, a signal or a window size, and reports whether the call is still open. If it is not, Wait says why.
+func (p *Process) Send(input *workerv1.ExecRequest) bool {
+	p.sending.Lock()
+	defer p.sending.Unlock()
+	return p.stream.Send(&servicev1.ExecRequest{Request: &servicev1.ExecRequest_Input{Input: input}}) == nil
+}
+
+func (p *Process) Write(data []byte) (int, error) {
+	if !p.Send(&workerv1.ExecRequest{Request: &workerv1.ExecRequest_Stdin{Stdin: data}}) {
+		return 0, io.ErrClosedPipe
+	}
+	return len(data), nil
+}
+
+// CloseStdin closes standard input, and leaves the call open for signals.
+func (p *Process) CloseStdin() {
+	p.Send(&workerv1.ExecRequest{Request: &workerv1.ExecRequest_CloseStdin{CloseStdin: true}})
+}
+
+// Wait copies the output until the process exits, and returns its exit code. It ends the call.
+func (p *Process) Wait(stdout, stderr io.Writer) (code int, err error) {
+	defer p.cancel()
+	for err == nil {
+		var message *workerv1.ExecResponse
+		if message, err = p.stream.Receive(); errors.Is(err, io.EOF) {
+			return 0, errors.New("the worker sent no exit code")
+		} else if err != nil {
+			return 0, p.explain(err)
+		}
+		switch response := message.GetResponse().(type) {
+		case *workerv1.ExecResponse_Stdout:
+			_, err = stdout.Write(response.Stdout)
+		case *workerv1.ExecResponse_Stderr:
+			_, err = stderr.Write(response.Stderr)
+		case *workerv1.ExecResponse_ExitCode:
+			return int(response.ExitCode), nil
+		}
+	}
+	return 0, err
+}
