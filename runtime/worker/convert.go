@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-dev/sluice/readyz"
 	"github.com/sluice-dev/sluice/runtime/actor"
 	"github.com/sluice-dev/sluice/runtime/artifact"
+	"github.com/sluice-dev/sluice/runtime/worker/wirepolicy"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 	"github.com/sluice-dev/sluice/snapshot"
 )
@@ -22,38 +23,12 @@ func validateID(id string) error {
 }
 
 func policyOf(p *workerv1.Policy) (*policy.Policy, gateway.Secrets, error) {
-	var rules []policy.Rule
-	for _, r := range p.GetRules() {
-		rule := policy.Rule{
-			Origin: r.GetOrigin(), Methods: r.GetMethods(), Paths: r.GetPaths(),
-			Passthrough: r.GetPassthrough(), Pinned: r.GetPinned(), Source: r.GetSource(),
-		}
-		if hop := r.GetHop(); hop != nil {
-			rule.Hop = &policy.Hop{Own: hop.GetOwn()}
-			if err := rule.Hop.Address.UnmarshalText([]byte(hop.GetAddress())); err != nil {
-				return nil, nil, fmt.Errorf("the policy: the address of the hop to %s: %w", rule.Origin, err)
-			}
-		}
-		if r.GetExpiresAt() != nil {
-			rule.ExpiresAt = r.GetExpiresAt().AsTime()
-		}
-		for _, c := range r.GetCredentials() {
-			rule.Credentials = append(rule.Credentials, policy.Credential{
-				Header: c.GetHeader(), Prefix: c.GetPrefix(), BasicUser: c.GetBasicUser(),
-				Secret: policy.SecretKey{Name: c.GetSecretName(), Key: c.GetSecretKey()},
-			})
-		}
-		rules = append(rules, rule)
-	}
 	secrets := gateway.Secrets{}
 	for _, s := range p.GetSecrets() {
 		secrets[policy.SecretKey{Name: s.GetName(), Key: s.GetKey()}] = s.GetValue()
 	}
-	merged, err := policy.New(p.GetVersion(), rules)
-	if err != nil {
-		return nil, nil, fmt.Errorf("the policy: %w", err)
-	}
-	return merged, secrets, nil
+	decoded, err := wirepolicy.Decode(p)
+	return decoded, secrets, err
 }
 
 func workloadOf(req *workerv1.RunRequest) (actor.Workload, error) {

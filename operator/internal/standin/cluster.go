@@ -2,6 +2,7 @@ package standin
 
 import (
 	"context"
+	"slices"
 	"testing"
 
 	"google.golang.org/grpc"
@@ -42,18 +43,36 @@ func (w *Worker) Cut(cut bool) {
 	})
 }
 
-// admit also loses the answer to a call that is under way when the worker is cut off.
+// admit refuses a call that is invalid, or that comes while the worker is cut off. It also loses the answer to a call that
+// is under way at the cut.
 func (w *Worker) admit(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (answer any, err error) {
 	reachable := func() (ok bool) {
 		w.locked(func() { ok = !w.cut })
 		return ok
 	}
 	if reachable() {
+		if err := validate(request); err != nil {
+			return nil, err
+		}
 		if answer, err = handle(ctx, request); reachable() {
 			return answer, err
 		}
 	}
 	return nil, status.Error(codes.Unavailable, "no route to the worker")
+}
+
+// checkRoom needs the lock.
+func (w *Worker) checkRoom() error {
+	actors := 0
+	for id := range w.sandboxes {
+		if w.statuses[id].GetPod() == nil {
+			actors++
+		}
+	}
+	if limit := int(w.info.GetMaxActors()); w.info.GetDraining() || limit > 0 && actors >= limit {
+		return status.Error(codes.ResourceExhausted, "the worker is full or draining")
+	}
+	return nil
 }
 
 func (w *Worker) localSnapshots() (names []string) {
@@ -64,6 +83,7 @@ func (w *Worker) localSnapshots() (names []string) {
 			}
 		}
 	})
+	slices.Sort(names)
 	return names
 }
 

@@ -3,11 +3,13 @@ package standin
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -21,11 +23,20 @@ type ingress struct {
 	closed chan struct{}
 }
 
-// sandboxConn is a connection that knows whose it is.
+// sandboxConn is the server's end of a connection. It has a pipe for each direction, so that each can be closed alone.
 type sandboxConn struct {
+	// Conn is the direction from the server.
 	net.Conn
+	in      net.Conn
 	sandbox *Sandbox
 }
+
+func (c sandboxConn) Read(data []byte) (int, error)     { return c.in.Read(data) }
+func (c sandboxConn) SetReadDeadline(t time.Time) error { return c.in.SetReadDeadline(t) }
+func (c sandboxConn) SetDeadline(t time.Time) error {
+	return errors.Join(c.in.SetDeadline(t), c.Conn.SetDeadline(t))
+}
+func (c sandboxConn) Close() error { return errors.Join(c.in.Close(), c.Conn.Close()) }
 
 type sandboxKey struct{}
 
@@ -82,43 +93,69 @@ func (w *Worker) Connect(stream workerv1.Worker_ConnectServer) error {
 	if err != nil {
 		return err
 	}
-	id := first.GetOpen().GetId()
-	if err := w.reach(stream.Context(), Connect, id); err != nil {
+	if err := validate(first); err != nil {
 		return err
 	}
-	var sandbox *Sandbox
-	w.locked(func() {
-		if !w.statuses[id].GetUnready() {
-			sandbox = w.running(id)
-		}
-	})
-	if sandbox == nil {
-		return status.Error(codes.FailedPrecondition, "ingress is not open")
+	if err := w.reach(stream.Context(), Connect, first.GetOpen().GetId()); err != nil {
+		return err
 	}
-	near, far := net.Pipe()
-	defer near.Close()
-	defer context.AfterFunc(sandbox.life, func() { near.Close() })()
+	sandbox, err := w.accepting(first.GetOpen())
+	if err != nil {
+		return err
+	}
+	toServer, serverIn := net.Pipe()
+	fromServer, serverOut := net.Pipe()
+	closeBoth := func() {
+		toServer.Close()
+		fromServer.Close()
+	}
+	defer closeBoth()
+	defer context.AfterFunc(sandbox.life, closeBoth)()
+	defer context.AfterFunc(stream.Context(), closeBoth)()
 	select {
-	case w.ingress.conns <- sandboxConn{Conn: far, sandbox: sandbox}:
+	case w.ingress.conns <- sandboxConn{Conn: serverOut, in: serverIn, sandbox: sandbox}:
 	case <-w.ingress.closed:
-		return status.Error(codes.Unavailable, "connection refused")
+		return errRefused
 	}
 	if err := stream.Send(&workerv1.ConnectResponse{}); err != nil {
 		return err
 	}
 	go func() {
-		defer near.Close()
+		defer toServer.Close()
 		for {
 			message, err := stream.Recv()
 			if err != nil {
 				return
 			}
 			// A closed pipe ends the call, and with it this loop.
-			_, _ = near.Write(message.GetData())
+			_, _ = toServer.Write(message.GetData())
 		}
 	}()
-	_, err = io.Copy(streamWriter{stream}, near)
-	return err
+	if _, err := io.Copy(streamWriter{stream}, fromServer); err != nil {
+		return status.Error(codes.Aborted, err.Error())
+	}
+	if workerv1.WantsHalfClose(stream.Context()) {
+		return stream.Send(&workerv1.ConnectResponse{})
+	}
+	return nil
+}
+
+var errRefused = status.Error(codes.Unavailable, "connection refused")
+
+// accepting returns the sandbox that takes a connection.
+func (w *Worker) accepting(open *workerv1.ConnectRequest_Open) (*Sandbox, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch sandbox := w.sandboxes[open.GetId()]; {
+	case sandbox == nil:
+		return nil, status.Error(codes.NotFound, "no sandbox")
+	case w.running(open.GetId()) == nil || w.statuses[open.GetId()].GetUnready():
+		return nil, status.Error(codes.FailedPrecondition, "ingress is not open")
+	case sandbox.Env("CLOSED_PORT") == fmt.Sprint(open.GetPort()):
+		return nil, errRefused
+	default:
+		return sandbox, nil
+	}
 }
 
 type streamWriter struct{ stream workerv1.Worker_ConnectServer }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-dev/sluice/egress/policy"
+	"github.com/sluice-dev/sluice/runtime/worker/wirepolicy"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
@@ -27,16 +28,25 @@ type Sandbox struct {
 	// ExecProcesses is what the next checkpoint will report.
 	ExecProcesses uint32
 
-	life context.Context
-	kill context.CancelFunc
+	// base names the golden snapshot that it descends from.
+	base string
+	// awaited is a URL that a sandbox which is running and not ready keeps trying to fetch.
+	awaited    string
+	terminated bool
+	life       context.Context
+	kill       context.CancelFunc
 }
 
-type snapshot struct {
+// saved is a snapshot.
+type saved struct {
 	workload *workerv1.RunRequest
-	memory   int
-	owner    string
-	created  time.Time
-	busy     bool
+	// base is "" for a golden snapshot.
+	base    string
+	golden  bool
+	memory  int
+	owner   string
+	created time.Time
+	busy    bool
 }
 
 // Env returns a variable of the first container.
@@ -51,18 +61,7 @@ func (s *Sandbox) Env(name string) (value string) {
 
 // Decide returns what the sandbox's gateway would do with a GET of url.
 func (s *Sandbox) Decide(url string) policy.Explanation {
-	var rules []policy.Rule
-	for _, r := range s.Policy.GetRules() {
-		rule := policy.Rule{Origin: r.GetOrigin(), Methods: r.GetMethods(), Paths: r.GetPaths(), Passthrough: r.GetPassthrough(), Pinned: r.GetPinned()}
-		if r.GetExpiresAt() != nil {
-			rule.ExpiresAt = r.GetExpiresAt().AsTime()
-		}
-		for _, c := range r.GetCredentials() {
-			rule.Credentials = append(rule.Credentials, policy.Credential{Header: c.GetHeader(), Secret: policy.SecretKey{Name: c.GetSecretName(), Key: c.GetSecretKey()}})
-		}
-		rules = append(rules, rule)
-	}
-	p, err := policy.New(0, rules)
+	p, err := wirepolicy.Decode(s.Policy)
 	var explanation policy.Explanation
 	if err == nil {
 		explanation, err = p.Explain("", url, time.Now())
@@ -106,25 +105,35 @@ func (w *Worker) Change(name string, change func(*Sandbox)) {
 	w.locked(func() { change(w.named(name)) })
 }
 
-// SetIdle changes whether a running actor counts as idle.
+// SetIdle changes whether a running actor counts as idle. To make an idle actor idle stands for a use and another timeout.
 func (w *Worker) SetIdle(name string, idle bool) {
-	w.locked(func() { w.update(w.named(name), func(s *workerv1.ActorStatus) { s.Idle = idle }) })
+	w.locked(func() {
+		w.update(w.named(name), func(s *workerv1.ActorStatus) { s.Idle = false })
+		w.update(w.named(name), func(s *workerv1.ActorStatus) { s.Idle = idle })
+	})
 }
 
 // Finish ends the work that kept a restored actor from being ready.
 func (w *Worker) Finish(name string) {
 	w.locked(func() {
 		w.named(name).Busy = false
-		w.update(w.named(name), func(s *workerv1.ActorStatus) { s.Unready, s.Reason, s.Message = false, "", "" })
+		w.update(w.named(name), markReady)
 	})
+}
+
+func markReady(s *workerv1.ActorStatus) {
+	s.Unready, s.Reason, s.Message, s.FetchFailure = false, "", "", nil
 }
 
 // Crash makes a running actor's container exit with code 3.
 func (w *Worker) Crash(name string) { w.locked(func() { w.exit(w.named(name), nil) }) }
 
 func (w *Worker) update(sandbox *Sandbox, change func(*workerv1.ActorStatus)) *workerv1.ActorStatus {
-	next := proto.CloneOf(w.statuses[sandbox.Activation.GetId()])
-	change(next)
+	last := w.statuses[sandbox.Activation.GetId()]
+	next := proto.CloneOf(last)
+	if change(next); proto.Equal(next, last) {
+		return last
+	}
 	return w.publish(next)
 }
 
@@ -153,20 +162,20 @@ func (w *Worker) exit(sandbox *Sandbox, fetch *workerv1.FetchFailure) *workerv1.
 
 // Run implements workerv1.WorkerServer.
 func (w *Worker) Run(ctx context.Context, req *workerv1.RunRequest) (*workerv1.ActorStatus, error) {
-	return w.activate(ctx, Run, req.GetActivation(), "FETCH", false, func() (snapshot, bool) { return snapshot{workload: req}, true })
+	return w.activate(ctx, req.GetActivation(), req, nil)
 }
 
 // Restore implements workerv1.WorkerServer.
 func (w *Worker) Restore(ctx context.Context, req *workerv1.RestoreRequest) (*workerv1.ActorStatus, error) {
-	return w.activate(ctx, Restore, req.GetActivation(), "RESTORE_FETCH", req.GetKeepUnready(), func() (snapshot, bool) {
-		from, ok := w.snapshots[req.GetSnapshot()]
-		w.local[req.GetSnapshot()] = true
-		return from, ok
-	})
+	return w.activate(ctx, req.GetActivation(), nil, req)
 }
 
-func (w *Worker) activate(ctx context.Context, point string, a *workerv1.Activation, fetch string, keepUnready bool, load func() (snapshot, bool)) (*workerv1.ActorStatus, error) {
-	id := a.GetId()
+// activate carries out whichever of run and restore is not nil.
+func (w *Worker) activate(ctx context.Context, a *workerv1.Activation, run *workerv1.RunRequest, restore *workerv1.RestoreRequest) (*workerv1.ActorStatus, error) {
+	id, point := a.GetId(), Run
+	if restore != nil {
+		point = Restore
+	}
 	w.locked(func() { w.names[id] = a.GetName() })
 	if err := w.reach(ctx, point, id); err != nil {
 		return nil, err
@@ -179,30 +188,42 @@ func (w *Worker) activate(ctx context.Context, point string, a *workerv1.Activat
 	if w.sandboxes[id] != nil {
 		return nil, status.Error(codes.AlreadyExists, "already starting or running")
 	}
-	w.records[id] = true
-	from, ok := load()
-	if !ok {
-		return w.publish(&workerv1.ActorStatus{
-			Id: id, Epoch: a.GetEpoch(), Phase: workerv1.ActorStatus_FAILED, Reason: "RestoreFailed", Message: "no such snapshot", SnapshotUnusable: true,
-		}), nil
+	if err := w.checkRoom(); err != nil {
+		return nil, err
 	}
-	sandbox := &Sandbox{Activation: a, Workload: from.workload, Policy: a.GetPolicy(), Memory: from.memory, Busy: from.busy}
+	w.records[id] = true
+	first := &workerv1.ActorStatus{Id: id, Epoch: a.GetEpoch(), Phase: workerv1.ActorStatus_STARTING, PolicyVersion: a.GetPolicy().GetVersion()}
+	sandbox := &Sandbox{Activation: a, Workload: run, Policy: a.GetPolicy()}
+	if name := restore.GetSnapshot(); restore != nil {
+		from, ok := w.snapshots[name]
+		if !ok {
+			first.Phase, first.Reason, first.Message, first.SnapshotUnusable = workerv1.ActorStatus_FAILED, "RestoreFailed", "no such snapshot", true
+			return w.publish(first), nil
+		}
+		w.local[name] = true
+		if sandbox.Workload, sandbox.Memory, sandbox.Busy, sandbox.base = from.workload, from.memory, from.busy, from.base; from.golden {
+			sandbox.base = name
+		}
+	}
 	sandbox.life, sandbox.kill = context.WithCancel(context.Background())
 	w.sandboxes[id] = sandbox
-	w.publish(&workerv1.ActorStatus{Id: id, Epoch: a.GetEpoch(), Phase: workerv1.ActorStatus_STARTING, PolicyVersion: a.GetPolicy().GetVersion()})
+	w.publish(first)
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(sandbox.life, cancel)()
-	result, err := w.boot(ctx, sandbox, sandbox.Env(fetch), keepUnready)
+	result, err := w.boot(ctx, sandbox, restore)
+	if err != nil && sandbox.terminated {
+		return nil, status.Error(codes.Aborted, "the actor was terminated")
+	}
 	if err != nil && w.sandboxes[id] == sandbox {
 		w.forget(id)
 	}
 	return result, err
 }
 
-// boot is called with the lock, and releases it while it waits.
-func (w *Worker) boot(ctx context.Context, sandbox *Sandbox, url string, keepUnready bool) (*workerv1.ActorStatus, error) {
+// boot is called with the lock, and releases it while it waits. restore is nil for a Run.
+func (w *Worker) boot(ctx context.Context, sandbox *Sandbox, restore *workerv1.RestoreRequest) (*workerv1.ActorStatus, error) {
 	unlocked := func(wait func() error) error {
 		w.mu.Unlock()
 		err := wait()
@@ -212,10 +233,26 @@ func (w *Worker) boot(ctx context.Context, sandbox *Sandbox, url string, keepUnr
 	if err := unlocked(func() error { return w.reach(ctx, Boot, sandbox.Activation.GetId()) }); err != nil {
 		return nil, err
 	}
+	url, keepUnready := sandbox.Env("FETCH"), restore.GetKeepUnready()
+	if restore != nil {
+		url = sandbox.Env("RESTORE_FETCH")
+	}
+	running := func(s *workerv1.ActorStatus) {
+		s.Phase, s.FetchFailure, s.Timing = workerv1.ActorStatus_RUNNING, nil, w.timing(restore.GetSnapshot())
+	}
 	if url != "" && !sandbox.Decide(url).Allowed {
 		failure, onDenial := &workerv1.FetchFailure{Reason: "Denied", Message: url + " was denied"}, sandbox.Env("ON_DENIAL")
 		if onDenial == "" {
 			return w.exit(sandbox, failure), nil
+		}
+		if keepUnready {
+			if onDenial == "retry" {
+				sandbox.awaited = url
+			}
+			return w.update(sandbox, func(s *workerv1.ActorStatus) {
+				running(s)
+				s.Unready, s.Reason, s.Message, s.FetchFailure = true, "StartupFetchFailed", failure.GetMessage(), failure
+			}), nil
 		}
 		w.update(sandbox, func(s *workerv1.ActorStatus) { s.FetchFailure = failure })
 		for onDenial == "hang" || !sandbox.Decide(url).Allowed {
@@ -229,14 +266,13 @@ func (w *Worker) boot(ctx context.Context, sandbox *Sandbox, url string, keepUnr
 		return w.exit(sandbox, nil), nil
 	}
 	return w.update(sandbox, func(s *workerv1.ActorStatus) {
-		s.Phase, s.FetchFailure = workerv1.ActorStatus_RUNNING, nil
-		if !sandbox.Busy {
+		if running(s); !sandbox.Busy {
 			return
 		}
 		s.Unready, s.Reason, s.Message = keepUnready, "ReadyzTimeout", "the workload is busy"
 		if !keepUnready {
 			w.end(sandbox)
-			s.Phase = workerv1.ActorStatus_FAILED
+			s.Phase, s.Timing = workerv1.ActorStatus_FAILED, nil
 		}
 	}), nil
 }
@@ -272,26 +308,39 @@ func (w *Worker) Checkpoint(ctx context.Context, req *workerv1.CheckpointRequest
 	if _, taken := w.snapshots[req.GetSnapshot()]; taken {
 		return nil, status.Error(codes.AlreadyExists, "the snapshot exists")
 	}
-	w.snapshots[req.GetSnapshot()] = snapshot{workload: sandbox.Workload, memory: sandbox.Memory, busy: sandbox.Busy, owner: req.GetOwner(), created: time.Now()}
-	w.local[req.GetSnapshot()] = true
+	made := saved{workload: sandbox.Workload, memory: sandbox.Memory, busy: sandbox.Busy, owner: req.GetOwner(), created: time.Now()}
+	if made.golden = req.GetMode() == workerv1.CheckpointRequest_GOLDEN; !made.golden {
+		made.base = sandbox.base
+	}
+	w.snapshots[req.GetSnapshot()], w.local[req.GetSnapshot()] = made, true
+	response := &workerv1.CheckpointResponse{SizeBytes: 1, StoredBytes: 1}
 	if req.GetMode() != workerv1.CheckpointRequest_FORK {
+		response.ExecProcesses = sandbox.ExecProcesses
 		w.forget(req.GetId())
 	}
-	return &workerv1.CheckpointResponse{SizeBytes: 1, ExecProcesses: sandbox.ExecProcesses}, nil
+	return response, nil
 }
 
 // Terminate implements workerv1.WorkerServer.
 func (w *Worker) Terminate(ctx context.Context, req *workerv1.TerminateRequest) (*workerv1.TerminateResponse, error) {
+	id, purge := req.GetId(), req.GetPurge()
 	w.locked(func() {
-		if last := w.statuses[req.GetId()]; last != nil && (req.GetBelowEpoch() == 0 || last.GetEpoch() < req.GetBelowEpoch()) {
-			w.forget(req.GetId())
+		if last := w.statuses[id]; last != nil && last.GetPhase() != workerv1.ActorStatus_GONE {
+			if req.GetBelowEpoch() != 0 && last.GetEpoch() >= req.GetBelowEpoch() {
+				purge = false
+				return
+			}
+			if sandbox := w.sandboxes[id]; sandbox != nil {
+				sandbox.terminated = true
+			}
+			w.forget(id)
 		}
-		if req.GetPurge() {
-			delete(w.records, req.GetId())
+		if purge {
+			delete(w.records, id)
 		}
 	})
-	if req.GetPurge() {
-		return &workerv1.TerminateResponse{}, w.reach(ctx, Purge, req.GetId())
+	if purge {
+		return &workerv1.TerminateResponse{}, w.reach(ctx, Purge, id)
 	}
 	return &workerv1.TerminateResponse{}, nil
 }
@@ -313,7 +362,13 @@ func (w *Worker) ApplyPolicy(ctx context.Context, req *workerv1.ApplyPolicyReque
 			if s.PolicyVersion = version; s.GetPod() != nil {
 				s.Phase = workerv1.ActorStatus_RUNNING
 			}
+			if sandbox.awaited != "" && sandbox.Decide(sandbox.awaited).Allowed {
+				sandbox.awaited = ""
+				markReady(s)
+			}
 		})
+		// A boot that waits for a fetch tries it again, even if the status has not changed.
+		w.wake()
 	}
 	return &workerv1.ApplyPolicyResponse{Version: sandbox.Policy.GetVersion()}, nil
 }

@@ -31,12 +31,27 @@ func (w *Worker) DeleteSnapshot(ctx context.Context, req *workerv1.DeleteSnapsho
 func (w *Worker) Inspect(_ context.Context, req *workerv1.InspectRequest) (*workerv1.Description, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if sandbox := w.running(req.GetId()); sandbox != nil {
+	if sandbox := w.running(req.GetId()); sandbox != nil && sandbox.Workload != nil {
 		a := sandbox.Activation
-		return &workerv1.Description{Owner: a.GetOwner(), Name: a.GetName(), Namespace: a.GetNamespace(), Containers: sandbox.Workload.GetContainers()}, nil
+		return &workerv1.Description{
+			Owner: a.GetOwner(), Name: a.GetName(), Namespace: a.GetNamespace(), Params: a.GetParams(),
+			Base: sandbox.base, Containers: w.describe(sandbox.Workload),
+		}, nil
 	}
 	if found, ok := w.snapshots[req.GetSnapshot()]; ok {
-		return &workerv1.Description{Owner: found.owner, Created: timestamppb.New(found.created), Containers: found.workload.GetContainers()}, nil
+		return &workerv1.Description{Owner: found.owner, Created: timestamppb.New(found.created), Base: found.base, Containers: w.describe(found.workload)}, nil
 	}
 	return nil, status.Error(codes.NotFound, "no such sandbox or snapshot")
+}
+
+// describe needs the lock.
+func (w *Worker) describe(workload *workerv1.RunRequest) (containers []*workerv1.Container) {
+	for _, c := range workload.GetContainers() {
+		described := &workerv1.Container{Name: c.GetName(), Image: w.pin(c.GetImage())}
+		if probe := c.GetReadyz(); probe != nil {
+			described.Readyz = &workerv1.Probe{Action: probe.GetAction()}
+		}
+		containers = append(containers, described)
+	}
+	return containers
 }

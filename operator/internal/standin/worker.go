@@ -1,12 +1,14 @@
-// Package standin is a worker for the operator's tests. It keeps the contract of the worker's gRPC API without running
-// sandboxes, and lets a test slow or fail any call.
+// Package standin is a worker for the operator's tests. It runs no sandboxes, and lets a test slow or fail any call. It
+// passes test/fixture/workercontract, as the real worker does: add a case there for any behaviour that you add here.
 //
 // A workload is described by its first container's environment. FETCH=URL must be allowed before it is ready, and so
 // must RESTORE_FETCH=URL after a restore. When denied it exits, unless ON_DENIAL is "hang" or "retry". EXIT=1 makes it
-// crash. Its memory is a count of the requests that it has served.
+// crash, and CLOSED_PORT=PORT refuse connections to that port. Its memory is a count of the requests that it has
+// served.
 package standin
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -14,6 +16,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -62,7 +65,7 @@ type Worker struct {
 	sandboxes map[string]*Sandbox
 	statuses  map[string]*workerv1.ActorStatus
 	sequence  uint64
-	snapshots map[string]snapshot
+	snapshots map[string]saved
 	records   map[string]bool
 	tags      map[string]int
 	images    map[string]bool
@@ -73,9 +76,9 @@ type Worker struct {
 }
 
 // New serves a worker until the test ends.
-func New(t testing.TB) *Worker { return serve(t, new(sync.Mutex), map[string]snapshot{}) }
+func New(t testing.TB) *Worker { return serve(t, new(sync.Mutex), map[string]saved{}) }
 
-func serve(t testing.TB, mu *sync.Mutex, snapshots map[string]snapshot) *Worker {
+func serve(t testing.TB, mu *sync.Mutex, snapshots map[string]saved) *Worker {
 	w := &Worker{
 		mu: mu, pooled: pooled{info: &workerv1.WorkerInfo{}, local: map[string]bool{}},
 		changed: make(chan struct{}), faults: map[string]Fault{}, calls: map[string]int{}, names: map[string]string{},
@@ -153,14 +156,29 @@ func (w *Worker) ResolveImage(ctx context.Context, req *workerv1.ResolveImageReq
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	pinned := fmt.Sprintf("%s@sha256:%x", req.GetImage(), sha256.Sum256(fmt.Append(nil, req.GetImage(), w.tags[req.GetImage()])))
+	pinned := w.pin(req.GetImage())
 	w.images[pinned] = true
 	return &workerv1.ResolveImageResponse{Pinned: pinned}, nil
 }
 
+// pin needs the lock.
+func (w *Worker) pin(image string) string {
+	if strings.Contains(image, "@sha256:") {
+		return image
+	}
+	return fmt.Sprintf("%s@sha256:%x", image, sha256.Sum256(fmt.Append(nil, image, w.tags[image])))
+}
+
 // RemoveImage implements workerv1.WorkerServer.
 func (w *Worker) RemoveImage(_ context.Context, req *workerv1.RemoveImageRequest) (*workerv1.RemoveImageResponse, error) {
-	w.locked(func() { delete(w.images, req.GetPinned()) })
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, sandbox := range w.sandboxes {
+		if slices.ContainsFunc(sandbox.Workload.GetContainers(), func(c *workerv1.Container) bool { return w.pin(c.GetImage()) == req.GetPinned() }) {
+			return nil, status.Error(codes.FailedPrecondition, "a sandbox is using the image")
+		}
+	}
+	delete(w.images, req.GetPinned())
 	return &workerv1.RemoveImageResponse{}, nil
 }
 
@@ -190,6 +208,8 @@ func (w *Worker) Reboot() {
 	})
 }
 
+func bySequence(a, b *workerv1.ActorStatus) int { return cmp.Compare(a.GetSequence(), b.GetSequence()) }
+
 // Watch implements workerv1.WorkerServer.
 func (w *Worker) Watch(_ *workerv1.WatchRequest, stream workerv1.Worker_WatchServer) error {
 	var sent uint64
@@ -197,15 +217,20 @@ func (w *Worker) Watch(_ *workerv1.WatchRequest, stream workerv1.Worker_WatchSer
 	var info *workerv1.WorkerInfo
 	for first := true; ; first = false {
 		var events []*workerv1.WatchEvent
+		var unsent []*workerv1.ActorStatus
 		w.mu.Lock()
-		for _, s := range w.statuses {
-			if s.GetSequence() > sent && (!first || s.GetPhase() != workerv1.ActorStatus_GONE) {
-				events = append(events, &workerv1.WatchEvent{Event: &workerv1.WatchEvent_Status{Status: s}})
-			}
-		}
 		if info != w.info {
 			info = w.info
 			events = append(events, &workerv1.WatchEvent{Event: &workerv1.WatchEvent_Info{Info: info}})
+		}
+		for _, s := range w.statuses {
+			if s.GetSequence() > sent && (!first || s.GetPhase() != workerv1.ActorStatus_GONE) {
+				unsent = append(unsent, s)
+			}
+		}
+		slices.SortFunc(unsent, bySequence)
+		for _, s := range unsent {
+			events = append(events, &workerv1.WatchEvent{Event: &workerv1.WatchEvent_Status{Status: s}})
 		}
 		broken, changed := w.cut || !first && watches != w.watches, w.changed
 		sent, watches = w.sequence, w.watches
