@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/sluice-dev/sluice/internal/backoff"
 )
 
 // The pauses of a check that goes on without a time-out.
@@ -31,7 +33,7 @@ func WaitUntilPassed(ctx context.Context, check Check, failed func(error)) {
 // CallUntilPassed is WaitUntilPassed for a hook. It waits for an answer however long that takes, so the workload gets
 // the hook again only after it has failed.
 func CallUntilPassed(ctx context.Context, hook Check, failed func(error)) {
-	for begun, retry := time.Now(), firstHookRetry; ; {
+	for begun, waits := time.Now(), (backoff.Policy{First: firstHookRetry, Max: lastHookRetry}).Start(); ; {
 		err := hook.Probe.attempt(ctx, hook.Target)
 		if err == nil || ctx.Err() != nil {
 			return
@@ -41,7 +43,6 @@ func CallUntilPassed(ctx context.Context, hook Check, failed func(error)) {
 			sleep(ctx, min(minPause+time.Since(begun)/400, slowestProbe))
 			continue
 		}
-		sleep(ctx, retry)
-		retry = min(2*retry, lastHookRetry)
+		sleep(ctx, waits.NextBackOff())
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"strconv"
 	"time"
+
+	"github.com/sluice-dev/sluice/internal/backoff"
 )
 
 const (
@@ -40,8 +42,8 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if err != nil || !isTemporary(resp.StatusCode) || !repeatable || attempt == attempts {
 			return resp, err
 		}
-		backoff := firstWait << (attempt - 1)
-		wait := max(backoff, retryAfter(resp.Header)) + rand.N(backoff)
+		least := backoff.Policy{First: firstWait, Max: maxWait}.Delay(attempt)
+		wait := max(least, retryAfter(resp.Header)) + rand.N(least)
 		if deadline, ok := ctx.Deadline(); wait > left || ok && wait >= time.Until(deadline) {
 			return resp, nil
 		}

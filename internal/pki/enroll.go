@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/sluice-dev/sluice/egress/trust"
+	"github.com/sluice-dev/sluice/internal/backoff"
 )
 
 // GenerationFile lies beside EnrollConfig.CAFile, and holds the Roots.Generation that it is of.
@@ -79,16 +80,13 @@ func sleep(ctx context.Context, d time.Duration) bool {
 }
 
 func (e *enrolment) insist(ctx context.Context, warning string, try func(context.Context) error) error {
-	for wait := lookEvery; ; wait = min(2*wait, lastRetry) {
+	return backoff.Policy{First: lookEvery, Max: lastRetry}.Retry(ctx, func() error {
 		err := try(ctx)
-		if err == nil {
-			return nil
+		if err != nil {
+			cmp.Or(e.Logger, slog.Default()).Warn(warning, "error", err)
 		}
-		cmp.Or(e.Logger, slog.Default()).Warn(warning, "error", err)
-		if !sleep(ctx, wait) {
-			return err
-		}
-	}
+		return err
+	})
 }
 
 func (e *enrolment) keepUp(ctx context.Context) error {
