@@ -115,7 +115,7 @@ func (d *decoder) integer(path string, node *yaml.Node, into reflect.Value) {
 		d.fail(path, node, "needs a whole number without quotes, and has %s", describe(node))
 	case number != math.Trunc(number):
 		d.fail(path, node, "%s is not a whole number", node.Value)
-	case math.Abs(number) > 1<<53 || into.OverflowInt(int64(number)):
+	case math.Abs(number) >= 1<<53 || into.OverflowInt(int64(number)):
 		d.fail(path, node, "%s is too large", node.Value)
 	default:
 		into.SetInt(int64(number))
