@@ -21,7 +21,7 @@ test | bench)
   needs+=(iptables:iptables git:git openssl:openssl docker-registry:docker-registry mmdebstrap:mmdebstrap)
   needs+=(/usr/share/doc/busybox-static:busybox-static musl-gcc:musl-tools)
   [ "$purpose" = test ] || needs+=(haproxy:haproxy)
-  [ "$purpose" != test ] || needs+=(curl:curl npm:npm zsh:zsh fish:fish /usr/share/bash-completion/bash_completion:bash-completion)
+  [ "$purpose" != test ] || needs+=(curl:curl jq:jq npm:npm zsh:zsh fish:fish /usr/share/bash-completion/bash_completion:bash-completion)
   ;;
 image) needs+=(iptables:iptables /etc/ssl/certs/ca-certificates.crt:ca-certificates) ;;
 cluster)

@@ -1,12 +1,14 @@
 package servicev1
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kjson "sigs.k8s.io/json"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 )
@@ -25,21 +27,34 @@ func Encode(obj v1alpha1.Object) (*Object, error) {
 	return &Object{Json: string(text)}, err
 }
 
-// Decode returns the resource, as the Go type of its kind.
+// Decode returns the resource, as the Go type of its kind. It ignores the fields that a later release may have added.
 func (o *Object) Decode() (v1alpha1.Object, error) {
+	obj, _, err := o.decode()
+	return obj, err
+}
+
+// DecodeStrict is Decode that refuses unknown and repeated fields.
+func (o *Object) DecodeStrict() (v1alpha1.Object, error) {
+	obj, doubtful, err := o.decode()
+	return obj, cmp.Or(err, errors.Join(doubtful...))
+}
+
+func (o *Object) decode() (obj v1alpha1.Object, doubtful []error, err error) {
 	text := []byte(o.GetJson())
 	var header metav1.TypeMeta
-	if len(text) == 0 {
-		return nil, errors.New("an object is empty")
-	} else if err := json.Unmarshal(text, &header); err != nil {
-		return nil, err
+	if err := kjson.UnmarshalCaseSensitivePreserveInts(text, &header); err != nil {
+		return nil, nil, err
 	}
 	kind, err := v1alpha1.ParseKind(header.Kind)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	obj := kind.New()
-	return obj, json.Unmarshal(text, obj)
+	if want := kind.GroupVersionKind().GroupVersion().String(); header.APIVersion != want {
+		return nil, nil, fmt.Errorf("the apiVersion of a %s is %s, not %q", kind, want, header.APIVersion)
+	}
+	obj = kind.New()
+	doubtful, err = kjson.UnmarshalStrict(text, obj)
+	return obj, doubtful, err
 }
 
 // Text is the result as the command line prints it: "created".

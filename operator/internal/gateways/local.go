@@ -17,17 +17,17 @@ type Local struct {
 }
 
 // Serve implements Host.
-func (l Local) Serve(ctx context.Context, gateway *v1alpha1.ModelGateway, routes []model.Route) (Outcome, error) {
+func (l Local) Serve(ctx context.Context, gateway *v1alpha1.ModelGateway, routes []model.Route) (Standing, error) {
 	switch {
 	case gateway.Spec.External != nil:
-		return Outcome{}, l.Remove(ctx, store.KeyOf(gateway))
+		return Standing{}, l.Remove(ctx, store.KeyOf(gateway))
 	case l.Server == nil:
-		return Outcome{Obstacle: &condition.Readiness{Reason: v1alpha1.ReasonNoCapacity, Message: "this operator was given no model server"}}, nil
+		return Standing{Obstacle: &condition.Readiness{Reason: v1alpha1.ReasonNoCapacity, Message: "this operator was given no model server"}}, nil
 	}
 	if err := l.Server.SetGateway(gateway.Namespace, gateway.Name, routes); err != nil {
-		return Outcome{}, err
+		return Standing{}, err
 	}
-	return Outcome{}, Fold(l.Ledger, Foldable(l.Store, gateway, l.Ledger.Report(gateway.Namespace).Entries))
+	return Standing{}, Fold(l.Ledger, Foldable(l.Store, gateway, l.Ledger.Report(gateway.Namespace).Entries))
 }
 
 // Remove implements Host.

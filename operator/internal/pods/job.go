@@ -5,7 +5,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/delivery"
+	"github.com/sluice-dev/sluice/operator/internal/fleet"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
@@ -25,6 +25,13 @@ func (c *Controller) jobOf(pod *corev1.Pod) (job *v1alpha1.AgentSandbox, recorde
 	return nil, false
 }
 
+// OnJobChange sets what is called when FetchFailure may answer differently. It must not block.
+func (c *Controller) OnJobChange(changed func(store.Key)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.jobChanged = changed
+}
+
 // FetchFailure returns the fetch that a job's running pod keeps failing, or that stood failed at its end, or nil.
 func (c *Controller) FetchFailure(pod *corev1.Pod) *workerv1.FetchFailure {
 	c.mu.Lock()
@@ -39,9 +46,9 @@ func (c *Controller) FetchFailure(pod *corev1.Pod) *workerv1.FetchFailure {
 	return nil
 }
 
-// Recipients returns the version of a job's grants that each sandbox of its pod is known to have. A sandbox that comes
+// Standings returns the version of a job's grants that each sandbox of its pod is known to have. A sandbox that comes
 // later reads the persisted grants before it starts.
-func (c *Controller) Recipients(job *v1alpha1.AgentSandbox) (states delivery.States) {
+func (c *Controller) Standings(job *v1alpha1.AgentSandbox) (standings []fleet.Standing) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	key, sandboxes := store.KeyOf(job), c.byPod[string(job.Status.PodUID)]
@@ -50,14 +57,14 @@ func (c *Controller) Recipients(job *v1alpha1.AgentSandbox) (states delivery.Sta
 		return nil
 	}
 	if len(sandboxes) == 0 && known != nil && known.UID == job.Status.PodUID && c.mayHaveSandbox(known.Pod) {
-		return delivery.States{{Owner: key, Bound: key}}
+		return []fleet.Standing{{Owner: key, Revision: key}}
 	}
 	for _, s := range sandboxes {
-		state := delivery.State{Owner: key, Bound: key}
+		standing := fleet.Standing{Owner: key, Revision: key}
 		if s.acked != nil {
-			state.Acknowledged = s.acked.Version
+			standing.Acknowledged = s.acked.Version
 		}
-		states = append(states, state)
+		standings = append(standings, standing)
 	}
-	return states
+	return standings
 }

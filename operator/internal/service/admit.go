@@ -26,7 +26,7 @@ func Decode(given []*servicev1.Object) ([]v1alpha1.Object, error) {
 	for i, encoded := range given {
 		err := checkSize(encoded.GetJson())
 		if err == nil {
-			objs[i], err = encoded.Decode()
+			objs[i], err = encoded.DecodeStrict()
 		}
 		if err != nil {
 			return nil, invalidArgument(fmt.Errorf("read object %d of the request: %w", i+1, err))

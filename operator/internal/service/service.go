@@ -36,7 +36,8 @@ type service struct{ Config }
 // can reach it may do anything.
 func NewHandler(config Config, interceptors ...connect.Interceptor) http.Handler {
 	_, handler := servicev1.NewSluiceHandler(&service{config},
-		connect.WithReadMaxBytes(maxRequestBytes), connect.WithInterceptors(errorCodes{}), connect.WithInterceptors(interceptors...))
+		connect.WithCodec(strictJSON("json")), connect.WithCodec(strictJSON("json; charset=utf-8")), connect.WithReadMaxBytes(maxRequestBytes),
+		connect.WithInterceptors(errorCodes{}), connect.WithInterceptors(interceptors...))
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		ctx, cancel := context.WithCancelCause(req.Context())
 		defer cancel(nil)

@@ -1,4 +1,4 @@
-package delivery
+package fleet
 
 import (
 	"errors"
@@ -6,14 +6,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-// Metrics measures a Delivery.
+// Metrics measures a fleet.
 type Metrics struct {
 	sandboxes   prometheus.Gauge
 	activations *prometheus.HistogramVec
 	pushes      *prometheus.HistogramVec
 }
 
-// NewMetrics registers the metrics.
+// NewMetrics registers the fleet's metrics.
 func NewMetrics(registerer prometheus.Registerer) (*Metrics, error) {
 	m := &Metrics{
 		sandboxes: prometheus.NewGauge(prometheus.GaugeOpts{
