@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -126,7 +127,10 @@ func TestTheBackupAndUpgradeGuide(t *testing.T) {
 	require.NoError(t, os.Symlink(released, installed))
 	r.Program = installed
 	d := r.Serve()
-	r.Apply(rig.Template("coder", ""))
+	// Unlike a directory, this image is unpacked into the state directory, and so has to survive the backup.
+	image := ociimage.New(t, v1.Config{}, ociimage.Program(t, "workload", filepath.Join(rig.RootFS(), "workload")))
+	layout := t.TempDir()
+	r.Apply(strings.Replace(rig.Template("coder", ""), rig.Image(), ociimage.WriteLayout(t, layout, "1", image), 1))
 	for _, name := range []string{"a1", "a2"} {
 		r.Must("create", name, "--from", "sandboxtemplate/coder")
 		d.State(name, "/count")
@@ -182,6 +186,7 @@ func TestTheBackupAndUpgradeGuide(t *testing.T) {
 		want["a1"], want["a1-recovered"] = 1, 2
 	}
 	assertState(rig.Sluice(), want)
+	require.NoError(t, os.RemoveAll(layout))
 	g.Run()
 	assertState(released, map[string]int{"a1": 1, "a2": 1})
 }
