@@ -18,6 +18,7 @@ import (
 
 	"github.com/sluice-dev/sluice/egress/dns"
 	"github.com/sluice-dev/sluice/egress/internal/guard"
+	"github.com/sluice-dev/sluice/egress/internal/relay"
 	"github.com/sluice-dev/sluice/egress/trust"
 )
 
@@ -60,6 +61,7 @@ type Gateway struct {
 	limits    Limits
 	log       *slog.Logger
 	metrics   *metrics
+	resets    *relay.Resets
 	dial      func(ctx context.Context, network, address string) (net.Conn, error)
 	now       func() time.Time
 }
@@ -86,7 +88,7 @@ func newGateway(cfg Config) (*Gateway, error) {
 	g := &Gateway{
 		authority: cfg.Authority, resolver: dns.Resolver{Server: cfg.Resolver},
 		guard: guard.New(cfg.AllowCIDRs, cfg.OwnListeners), proxy: proxy, limits: limits,
-		log: cfg.Logger, metrics: metrics, dial: cfg.Dial, now: cfg.Now, hopTLS: cfg.HopTLS,
+		log: cfg.Logger, metrics: metrics, dial: cfg.Dial, now: cfg.Now, hopTLS: cfg.HopTLS, resets: &relay.Resets{},
 	}
 	g.roots = sync.OnceValue(func() *x509.CertPool {
 		pool := x509.NewCertPool()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice-dev/sluice/egress/audit"
+	"github.com/sluice-dev/sluice/egress/internal/relay"
 	"github.com/sluice-dev/sluice/egress/policy"
 )
 
@@ -26,7 +27,8 @@ const (
 )
 
 // Install replaces the policy and the Secret values. It returns once everything that is no longer permitted has been
-// closed. The installed version is accepted again, which is how a Secret changes.
+// closed. If it falls in a burst of installs, the actor may get its resets as late as the return of the burst's first: see
+// relay.Resets. The installed version is accepted again, which is how a Secret changes.
 func (s *Session) Install(p *policy.Policy, secrets Secrets) error {
 	if p == nil {
 		return errors.New("install a policy: it is nil")
@@ -53,12 +55,13 @@ func (s *Session) Install(p *policy.Policy, secrets Secrets) error {
 // earlier grants is registered by the time review takes that lock.
 func (s *Session) enforce() {
 	g, now := s.grants.Load(), s.g.now()
-	var ending []*exchange
+	var r revocation
 	for _, c := range s.openClients() {
-		ending = append(ending, c.review(g, now)...)
+		c.review(g, now, &r)
 	}
+	s.g.resets.Send(r.held)
 	deadline := time.Now().Add(resetWait)
-	for _, x := range ending {
+	for _, x := range r.ending {
 		select {
 		case <-x.ended:
 		case <-time.After(time.Until(deadline)):
@@ -80,12 +83,28 @@ func (s *Session) enforce() {
 	}
 }
 
-// review revokes the connection or some of its requests, and returns the streams that have yet to end.
-func (c *client) review(g *grants, now time.Time) (ending []*exchange) {
+// revocation is what is left to do once every client has been reviewed.
+type revocation struct {
+	// held are the connections that are closed, and whose resets the actor has yet to get.
+	held []relay.Held
+	// ending are the streams that have yet to end.
+	ending []*exchange
+}
+
+// abort is abortLocked, but leaves the reset towards the actor for later. It needs the client's lock.
+func (r *revocation) abort(c *client) {
+	if held, ok := relay.Hold(c.conn); ok {
+		r.held = append(r.held, held)
+	}
+	c.abortLocked()
+}
+
+// review revokes the connection or some of its requests.
+func (c *client) review(g *grants, now time.Time, r *revocation) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed || c.target.Host == "" {
-		return nil
+		return
 	}
 	if why := c.objection(g.connect(c.target, now)); why != "" {
 		if len(c.exchanges) == 0 {
@@ -99,8 +118,8 @@ func (c *client) review(g *grants, now time.Time) (ending []*exchange) {
 			c.revoke(x.record, g, why)
 			x.revoked = true
 		}
-		c.abortLocked()
-		return nil
+		r.abort(c)
+		return
 	}
 	for x := range c.exchanges {
 		why := x.objection(g, now)
@@ -110,15 +129,14 @@ func (c *client) review(g *grants, now time.Time) (ending []*exchange) {
 		c.revoke(x.record, g, why)
 		x.revoked = true
 		if !x.down.multiplexed() {
-			c.abortLocked()
-			return nil
+			r.abort(c)
+			return
 		}
 		x.ended = make(chan struct{})
 		x.interruptLocked()
 		x.down.cut()
-		ending = append(ending, x)
+		r.ending = append(r.ending, x)
 	}
-	return ending
 }
 
 func (c *client) revoke(r audit.Record, g *grants, why string) {

@@ -37,9 +37,6 @@ func (a *Actor) ApplyPolicy(p *policy.Policy, secrets gateway.Secrets) (uint64, 
 		return e.policy.Version(), nil
 	}
 	if e.session != nil {
-		if group := a.host.group; group != nil {
-			group.Yield()
-		}
 		if err := e.session.Install(p, secrets); err != nil {
 			return e.policy.Version(), fmt.Errorf("install policy version %d: %w", p.Version(), err)
 		}

@@ -59,11 +59,8 @@ func (c cgroup) limitCPU(spec specs.Spec) error {
 	return errors.Join(write("cpu.cfs_period_us", period), write("cpu.cfs_quota_us", quota))
 }
 
-// Weights under cgroup v1 and v2.
-var (
-	leastWeight  = weight{"2", "1"}
-	normalWeight = weight{"1024", "100"}
-)
+// normalWeight is the default under cgroup v1 and v2.
+var normalWeight = weight{"1024", "100"}
 
 type weight struct{ v1, v2 string }
 
@@ -74,15 +71,11 @@ func (c cgroup) weigh(w weight) {
 	}
 }
 
-// setIdle lets any other process take a processor from the cgroup at once. The least weight, which stands in before
-// Linux 5.15, does less: the scheduler still lets a turn finish, and steers waking threads away from that processor.
-func (c cgroup) setIdle(idle bool) {
-	value, w := "0", normalWeight
-	if idle {
-		value, w = "1", leastWeight
-	}
-	if os.WriteFile(c.cpuFile("cpu.idle"), []byte(value), 0) != nil {
-		c.weigh(w)
+// clearIdle is for the sandboxes that an upgrade adopts. Earlier releases made their group idle during a policy change, or
+// before Linux 5.15 gave it the least weight, and left it so if they stopped then.
+func (c cgroup) clearIdle() {
+	if os.WriteFile(c.cpuFile("cpu.idle"), []byte("0"), 0) != nil {
+		c.weigh(normalWeight)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,37 +17,6 @@ type Group struct {
 	members map[*Sandbox]struct{}
 	// sizes counts the members in each subtree. Those that were adopted may be in another than this process was given.
 	sizes map[cgroup]int
-	// yielding ends a Yield, and is nil outside one.
-	yielding *time.Timer
-}
-
-// yieldFor is how long a Yield lasts. Another does not prolong it, so the sandboxes are never held back for long.
-const yieldFor = 100 * time.Millisecond
-
-// Yield puts the sandboxes behind all else for a moment. Each connection that a revocation closes wakes a sandbox,
-// which would otherwise delay closing the next.
-func (g *Group) Yield() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.yielding != nil || len(g.members) < yieldFrom {
-		return
-	}
-	g.setIdle(true)
-	g.yielding = time.AfterFunc(yieldFor, func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		g.setIdle(false)
-		g.yielding = nil
-	})
-}
-
-// yieldFrom is how many sandboxes it takes to delay a revocation noticeably.
-const yieldFrom = 16
-
-func (g *Group) setIdle(idle bool) {
-	for subtree := range g.sizes {
-		subtree.child(g.Name).setIdle(idle)
-	}
 }
 
 func (g *Group) join(s *Sandbox) {
@@ -58,8 +26,7 @@ func (g *Group) join(s *Sandbox) {
 		g.members, g.sizes = map[*Sandbox]struct{}{}, map[cgroup]int{}
 	}
 	if g.sizes[s.subtree] == 0 {
-		// A process that died during a Yield has left the group idle.
-		s.subtree.child(g.Name).setIdle(false)
+		s.subtree.child(g.Name).clearIdle()
 	}
 	if _, member := g.members[s]; !member {
 		g.members[s] = struct{}{}
