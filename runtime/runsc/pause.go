@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice-dev/sluice/internal/backoff"
 	"github.com/sluice-dev/sluice/internal/crash"
 )
 
@@ -79,7 +80,8 @@ var unfinishedOrder = sync.OnceValue(func() *regexp.Regexp {
 // left it paused. gVisor has no call that tells, but its stacks do.
 func (s *Sandbox) awaitOrders() (paused bool, err error) {
 	deadline := time.Now().Add(s.imageDeadline())
-	for wait := 10 * time.Millisecond; time.Now().Before(deadline); wait = min(2*wait, time.Second) {
+	waits := backoff.Policy{First: 10 * time.Millisecond, Max: time.Second}.Start()
+	for time.Now().Before(deadline) {
 		stacks, err := ask[string](s, s.callDeadline(), "debug.Stacks", struct{}{})
 		if err != nil {
 			return false, err
@@ -89,7 +91,7 @@ func (s *Sandbox) awaitOrders() (paused bool, err error) {
 			tasks := strings.Count(stacks, "kernel.(*Task).run(")
 			return tasks > 0 && strings.Count(stacks, "kernel.(*Task).doStop(") == tasks, nil
 		}
-		time.Sleep(wait)
+		time.Sleep(waits.NextBackOff())
 	}
 	return false, fmt.Errorf("%w about a pause or a checkpoint within %s", ErrHung, s.imageDeadline())
 }
