@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice-dev/sluice/runtime/runsc"
+	"github.com/sluice-dev/sluice/runtime/machine"
 )
 
 func installRunscCommand() *cobra.Command {
@@ -28,7 +28,7 @@ DIR. It needs Go, gcc and bash, and takes about four minutes. Root is needed onl
 					return err
 				}
 			}
-			if err := runsc.Install(command.Context(), dir, os.Stderr); err != nil {
+			if err := machine.InstallRunsc(command.Context(), dir, os.Stderr); err != nil {
 				return err
 			}
 			fmt.Println("installed", filepath.Join(dir, "runsc"))

@@ -10,7 +10,6 @@ import (
 	"github.com/sluice-dev/sluice/internal/process"
 	"github.com/sluice-dev/sluice/internal/statedir"
 	"github.com/sluice-dev/sluice/runtime/machine"
-	"github.com/sluice-dev/sluice/runtime/runsc"
 	"github.com/sluice-dev/sluice/runtime/workerserver"
 )
 
@@ -47,7 +46,7 @@ type workerFlags struct {
 func (f *workerFlags) register(set *pflag.FlagSet) {
 	set.StringVar(&f.worker.SnapshotStore, "snapshot-store", "", "keep snapshots at `s3://BUCKET/PREFIX`[?endpoint=URL][&region=R][&timeout=20s] (default: the state directory)")
 	set.StringVar(&f.snapshotCache, "snapshot-cache", "20Gi", "with --snapshot-store, the `SIZE` of the local copies to keep")
-	durationVar(set, &f.worker.RunscTimeout, "runsc-timeout", runsc.DefaultTimeout, "kill a call of runsc after this long, or a checkpoint or restore after ten times that")
+	durationVar(set, &f.worker.RunscTimeout, "runsc-timeout", workerserver.DefaultRunscTimeout, "kill a call of runsc after this long, or a checkpoint or restore after ten times that")
 	set.StringVar(&f.restoreCache, "restore-cache", "10Gi", "the `SIZE` of the suspended actors' images to keep ready to restore; 0 keeps none")
 	set.StringVar(&f.worker.AuditSink, "audit-log", "", "also append every audit record to this `FILE` as a line of JSON; - is standard output")
 	durationVar(set, &f.worker.AuditRetention, "audit-retention", 30*day, "how long an audit log stays after its actor, job or pod is deleted")

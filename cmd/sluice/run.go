@@ -8,9 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-dev/sluice/internal/terminal"
-	"github.com/sluice-dev/sluice/runtime/actor"
 	"github.com/sluice-dev/sluice/runtime/foreground"
-	"github.com/sluice-dev/sluice/runtime/runsc"
 )
 
 func runCommand(g *globals) *cobra.Command {
@@ -31,7 +29,7 @@ if the workload did not become ready for another reason. Sluice's own errors exi
 			if dash := command.ArgsLenAtDash(); dash > 1 {
 				return errors.New("only IMAGE may come before `--`")
 			}
-			runsc.ExpectStart()
+			foreground.ExpectStart()
 			config, err := flags.config(g, args[0], args[1:])
 			if err != nil {
 				return err
@@ -40,7 +38,7 @@ if the workload did not become ready for another reason. Sluice's own errors exi
 			if err != nil {
 				return err
 			}
-			return runStatus(outcome, flags.readyz != "")
+			return runStatus(outcome)
 		},
 	}
 	flags.register(command.Flags())
@@ -48,25 +46,16 @@ if the workload did not become ready for another reason. Sluice's own errors exi
 }
 
 // runStatus turns the end of a workload into the command's.
-func runStatus(outcome foreground.Outcome, probed bool) error {
-	failure, _ := errors.AsType[*actor.Failure](outcome.Err)
-	switch {
-	case failure == nil && outcome.StoppedBy != 0:
-		return &exitStatus{code: 128 + int(outcome.StoppedBy)}
-	case failure == nil:
-		return outcome.Err
-	case failure.ExitCode != nil && (outcome.Ready || outcome.StoppedBy != 0):
-		status := &exitStatus{code: *failure.ExitCode}
-		if failure.OutOfMemory || failure.Reason == actor.SandboxFailed {
-			status.err = errors.New(failure.Message)
-		}
-		return status
-	case failure.Reason == actor.ImagePullFailed || failure.Reason == actor.SandboxFailed || !probed:
-		return errors.New(failure.Message)
-	case failure.Reason == actor.StartupFetchFailed:
-		return &exitStatus{exitFetchFailed, errors.New("StartupFetchFailed (" + failure.Fetch.Reason + "): " + failure.Message)}
+func runStatus(outcome foreground.Outcome) error {
+	switch outcome.Ending {
+	case foreground.Exited:
+		return &exitStatus{outcome.ExitCode, outcome.Err}
+	case foreground.FetchFailed:
+		return &exitStatus{exitFetchFailed, outcome.Err}
+	case foreground.NotReady:
+		return &exitStatus{exitNotReady, outcome.Err}
 	}
-	return &exitStatus{exitNotReady, failure}
+	return outcome.Err
 }
 
 // attachTerminal joins the user's terminal to the container's, and returns what gives it back.

@@ -15,7 +15,6 @@ import (
 	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/operator/manifest"
 	"github.com/sluice-dev/sluice/readyz"
-	"github.com/sluice-dev/sluice/runtime/actor"
 	"github.com/sluice-dev/sluice/runtime/foreground"
 )
 
@@ -56,7 +55,7 @@ func (f *runFlags) config(g *globals, image string, args []string) (config foreg
 		Namespace: g.namespace, Interactive: f.interactive, ReportFile: f.report, LearnFile: f.learn, EncodeLearned: manifest.Learned,
 		Tell: tell, TakeTerminal: func(master *os.File) func() { return attachTerminal(master, f.interactive) },
 	}
-	if config.Container, err = f.container(image, args); err != nil {
+	if config.Workload, err = f.workload(image, args); err != nil {
 		return config, err
 	}
 	if config.Policy, config.Secrets, err = f.policy(g.namespace); err != nil {
@@ -73,33 +72,37 @@ func (f *runFlags) config(g *globals, image string, args []string) (config foreg
 	return config, err
 }
 
-func (f *runFlags) container(image string, args []string) (c actor.Container, err error) {
-	c = actor.Container{Name: "main", Image: image, Args: args, User: f.user, WorkingDir: f.workdir, Terminal: f.tty}
-	if f.entrypoint != "" {
-		c.Command = []string{f.entrypoint}
-	}
-	if c.Env, err = parseEnv(f.env); err != nil {
-		return c, err
+func (f *runFlags) workload(image string, args []string) (w foreground.Workload, err error) {
+	w = foreground.Workload{Image: image, Entrypoint: f.entrypoint, Args: args, User: f.user, WorkingDir: f.workdir, Terminal: f.tty}
+	if w.Env, err = parseEnv(f.env); err != nil {
+		return w, err
 	}
 	for _, text := range f.volumes {
 		volume, err := foreground.ParseVolume(text)
 		if err != nil {
-			return c, fmt.Errorf("-v %s: %w", text, err)
+			return w, fmt.Errorf("-v %s: %w", text, err)
 		}
-		c.Volumes = append(c.Volumes, volume)
+		w.Volumes = append(w.Volumes, volume)
 	}
 	if f.readyzTimeout <= 0 {
-		return c, errors.New("--readyz-timeout must be longer than zero")
+		return w, errors.New("--readyz-timeout must be longer than zero")
 	}
 	if f.readyz != "" {
-		if c.Readyz, err = foreground.ParseProbe(f.readyz, f.readyzTimeout); err != nil {
-			return c, fmt.Errorf("--readyz takes PORT[/PATH], such as 8080/readyz: %w", err)
+		if w.Probe, err = foreground.ParseProbe(f.readyz, f.readyzTimeout); err != nil {
+			return w, fmt.Errorf("--readyz takes PORT[/PATH], such as 8080/readyz: %w", err)
 		}
 	}
-	if c.Resources, err = f.resources(); err != nil {
-		return c, err
+	if f.cpus != "" {
+		cpus, err := resource.ParseQuantity(f.cpus)
+		if err != nil || cpus.Sign() <= 0 {
+			return w, fmt.Errorf("--cpus %q is not a number of CPUs such as 2, 0.5 or 500m", f.cpus)
+		}
+		w.CPUMillis = cpus.MilliValue()
 	}
-	return c, actor.Workload{Containers: []actor.Container{c}}.Validate()
+	if w.MemoryBytes, err = parseBytes("--memory", f.memory); err == nil {
+		w.DiskBytes, err = parseBytes("--disk", f.disk)
+	}
+	return w, err
 }
 
 func parseEnv(pairs []string) ([]string, error) {
@@ -115,20 +118,6 @@ func parseEnv(pairs []string) ([]string, error) {
 		env = append(env, key+"="+value)
 	}
 	return env, nil
-}
-
-func (f *runFlags) resources() (r actor.Resources, err error) {
-	if f.cpus != "" {
-		cpus, err := resource.ParseQuantity(f.cpus)
-		if err != nil || cpus.Sign() <= 0 {
-			return r, fmt.Errorf("--cpus %q is not a number of CPUs such as 2, 0.5 or 500m", f.cpus)
-		}
-		r.CPUMillis = cpus.MilliValue()
-	}
-	if r.MemoryBytes, err = parseBytes("--memory", f.memory); err == nil {
-		r.DiskBytes, err = parseBytes("--disk", f.disk)
-	}
-	return r, err
 }
 
 // parseBytes reads a Kubernetes quantity, and also Docker's 512m and 2g, since nobody means thousandths of a byte.

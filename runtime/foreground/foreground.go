@@ -11,15 +11,17 @@ import (
 	"github.com/sluice-dev/sluice/egress/gateway"
 	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/internal/statedir"
+	"github.com/sluice-dev/sluice/readyz"
 	"github.com/sluice-dev/sluice/runtime/actor"
 	"github.com/sluice-dev/sluice/runtime/machine"
+	"github.com/sluice-dev/sluice/runtime/runsc"
 )
 
 // Config describes a run.
 type Config struct {
 	Machine   machine.Config
 	Namespace string
-	Container actor.Container
+	Workload  Workload
 	Policy    *policy.Policy
 	Secrets   gateway.Secrets
 	Publish   []PortMapping
@@ -37,19 +39,43 @@ type Config struct {
 	TakeTerminal func(master *os.File) (restore func())
 }
 
-// Outcome says how a workload ended.
-type Outcome struct {
-	// Ready is true if it became ready.
-	Ready bool
-	// Err is what ended it, which is an *actor.Failure if it exited. It is never nil.
-	Err error
-	// StoppedBy is the signal that asked this process to stop, or 0.
-	StoppedBy syscall.Signal
+// Workload is the run's one container. An empty Entrypoint, User or WorkingDir leaves the image's.
+type Workload struct {
+	Image, Entrypoint, User, WorkingDir string
+	Args, Env                           []string
+	Terminal                            bool
+	Volumes                             []Volume
+	// Probe may be nil.
+	Probe *readyz.Probe
+	// CPUMillis is zero for no limit.
+	CPUMillis, MemoryBytes, DiskBytes int64
 }
+
+// Volume is a file or a directory of the host that the workload sees.
+type Volume = actor.Volume
+
+func (w Workload) container() actor.Container {
+	c := actor.Container{
+		Name: "main", Image: w.Image, Args: w.Args, Env: w.Env, User: w.User, WorkingDir: w.WorkingDir, Terminal: w.Terminal,
+		Volumes: w.Volumes, Readyz: w.Probe,
+		Resources: actor.Resources{CPUMillis: w.CPUMillis, MemoryBytes: w.MemoryBytes, DiskBytes: w.DiskBytes},
+	}
+	if w.Entrypoint != "" {
+		c.Command = []string{w.Entrypoint}
+	}
+	return c
+}
+
+// ExpectStart makes a Run that follows within milliseconds quicker. Call it before reading the Config's files.
+func ExpectStart() { runsc.ExpectStart() }
 
 // Run returns once the sandbox is gone. An error is Sluice's own, from before the start or after the end. Run takes over
 // the process's signals for good.
 func Run(config Config) (Outcome, error) {
+	container := config.Workload.container()
+	if err := (actor.Workload{Containers: []actor.Container{container}}).Validate(); err != nil {
+		return Outcome{}, err
+	}
 	m, err := machine.Prepare(config.Machine)
 	if err != nil {
 		return Outcome{}, err
@@ -75,10 +101,10 @@ func Run(config Config) (Outcome, error) {
 
 	uid := uuid.NewString()
 	job := &job{Config: config, ports: ports, signals: make(chan os.Signal, 4), started: make(chan struct{}), abandoned: make(chan struct{})}
-	ready, end := job.run(host, actor.Options{
+	ready, end := job.run(host, container, actor.Options{
 		Identity: actor.Identity{Name: "run-" + uid[:8], Namespace: config.Namespace, UID: uid},
 		Policy:   config.Policy, Secrets: config.Secrets, Learn: config.LearnFile != "", Audit: report.observe,
 	})
 	err = report.finish(ready, end)
-	return Outcome{Ready: ready, Err: end, StoppedBy: syscall.Signal(job.stoppedBy.Load())}, err
+	return outcomeOf(end, ready, container.Readyz != nil, syscall.Signal(job.stoppedBy.Load())), err
 }

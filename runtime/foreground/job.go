@@ -38,7 +38,7 @@ type job struct {
 }
 
 // run returns once the sandbox is gone, with what ended it.
-func (j *job) run(host *actor.Host, opts actor.Options) (ready bool, err error) {
+func (j *job) run(host *actor.Host, container actor.Container, opts actor.Options) (ready bool, err error) {
 	progressDone := func() {}
 	if term.IsTerminal(int(os.Stderr.Fd())) {
 		opts.Pull.Progress, progressDone = image.TerminalProgress(os.Stderr)
@@ -56,11 +56,11 @@ func (j *job) run(host *actor.Host, opts actor.Options) (ready bool, err error) 
 		close(j.started)
 	}
 	opts.Failing = func(failure *actor.FetchFailure) {
-		if failure != nil && !j.Container.Terminal {
+		if failure != nil && !container.Terminal {
 			j.Tell("not ready yet: " + failure.Message)
 		}
 	}
-	if j.Interactive && !j.Container.Terminal {
+	if j.Interactive && !container.Terminal {
 		opts.Stdin = os.Stdin
 	}
 	j.actor = host.NewActor(opts)
@@ -70,7 +70,7 @@ func (j *job) run(host *actor.Host, opts actor.Options) (ready bool, err error) 
 	signal.Notify(j.signals, process.StopSignals(syscall.SIGQUIT)...)
 	go j.handleSignals()
 
-	if err := j.actor.Run(context.Background(), actor.Workload{Containers: []actor.Container{j.Container}}); err != nil {
+	if err := j.actor.Run(context.Background(), actor.Workload{Containers: []actor.Container{container}}); err != nil {
 		return false, err
 	}
 	j.ports.serve(j.actor)

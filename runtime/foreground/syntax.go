@@ -10,11 +10,10 @@ import (
 	"time"
 
 	"github.com/sluice-dev/sluice/readyz"
-	"github.com/sluice-dev/sluice/runtime/actor"
 )
 
 // ParseVolume reads HOST:GUEST[:ro], and resolves the host's path.
-func ParseVolume(text string) (volume actor.Volume, err error) {
+func ParseVolume(text string) (volume Volume, err error) {
 	parts := strings.Split(text, ":")
 	if len(parts) == 3 && (parts[2] == "ro" || parts[2] == "rw") {
 		volume.ReadOnly, parts = parts[2] == "ro", parts[:2]

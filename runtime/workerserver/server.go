@@ -38,6 +38,9 @@ type Config struct {
 	RestoreCacheBytes int64
 }
 
+// DefaultRunscTimeout suits a machine that is not overloaded.
+const DefaultRunscTimeout = runsc.DefaultTimeout
+
 // maxMessageBytes leaves room for a policy with many large Secrets, and for the list of every snapshot.
 const maxMessageBytes = 64 << 20
 

@@ -1,4 +1,4 @@
-package runsc
+package machine
 
 import (
 	"cmp"
@@ -15,8 +15,8 @@ import (
 	"github.com/sluice-dev/sluice/hack"
 )
 
-// Install builds runsc and gvisor-bin/ in dir, from the gVisor version that Sluice is made for. log gets the build's output.
-func Install(ctx context.Context, dir string, log io.Writer) error {
+// InstallRunsc builds runsc and gvisor-bin/ in dir, from the gVisor version that Sluice is made for. log gets the build's output.
+func InstallRunsc(ctx context.Context, dir string, log io.Writer) error {
 	const elsewhere = "name another directory, as in `sluice install-runsc DIR`"
 	for _, tool := range []string{"go", cmp.Or(os.Getenv("CC"), "gcc"), "bash"} {
 		if _, err := exec.LookPath(tool); err != nil {
