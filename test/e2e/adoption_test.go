@@ -110,9 +110,9 @@ func TestAnAdoptedActorLacksNothing(t *testing.T) {
 	s.Must("exec", "a1", "-c", "side", "--", "sh", "-c", "echo echo from the side > /tmp/order")
 	s.Eventually("the second container's output arrives", func() bool { return strings.Contains(s.Must("logs", "a1"), "from the side") })
 
-	suspended, err := s.api.Suspend(s.ctx(), "default", "a2")
+	_, execProcesses, err := s.api.Suspend(s.ctx(), "default", "a2")
 	require.NoError(t, err)
-	assert.EqualValues(t, 1, suspended.ExecProcesses)
+	assert.EqualValues(t, 1, execProcesses)
 	assert.Equal(t, "skillreview", inShell(s.Rig, "a2", "cat /skills/SKILL.md /run/sluice/params/task"))
 	s.assertWhole()
 

@@ -140,7 +140,10 @@ func TestASandboxThatHangsIsKilledAndHoldsUpNoOther(t *testing.T) {
 	s.api.Close()
 
 	suspend := s.meanwhile(func() error { return s.suspend("suspended") })
-	fork := s.meanwhile(func() error { return s.api.Fork(s.ctx(), "default", "forked", "child", nil) })
+	fork := s.meanwhile(func() error {
+		_, err := s.api.Fork(s.ctx(), "default", "forked", "child", nil)
+		return err
+	})
 	s.count("a1")
 	assert.Contains(t, s.Try("exec", "deleted", "--", "true").Stderr, "killed after hanging")
 	s.Apply(rig.Policy("api", s.origin.URL), rig.Template("coder", "", usesAPI))

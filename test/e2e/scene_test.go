@@ -9,9 +9,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice-dev/sluice/internal/crash"
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/test/fixture/front"
@@ -65,28 +65,30 @@ func (s *scene) ctx() context.Context {
 }
 
 func (s *scene) create(name, template string) error {
-	_, err := s.api.Create(s.ctx(), &v1alpha1.Actor{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name},
-		Spec:       v1alpha1.ActorSpec{SourceRef: v1alpha1.SourceRef{Kind: v1alpha1.KindSandboxTemplate, Name: template}},
-	})
+	_, err := s.api.Create(s.ctx(), &servicev1.CreateActorRequest{Name: name, SourceKind: string(v1alpha1.KindSandboxTemplate), SourceName: template})
 	return err
 }
 
 func (s *scene) suspend(name string) error {
-	_, err := s.api.Suspend(s.ctx(), "default", name)
+	_, _, err := s.api.Suspend(s.ctx(), "default", name)
 	return err
 }
 
-func (s *scene) resume(name string) error { return s.api.Resume(s.ctx(), "default", name) }
+func (s *scene) resume(name string) error {
+	_, err := s.api.Resume(s.ctx(), "default", name)
+	return err
+}
 
 func (s *scene) fork(name, child string) error {
 	s.counts[child] = s.counts[name]
-	return s.api.Fork(s.ctx(), "default", name, child, nil)
+	_, err := s.api.Fork(s.ctx(), "default", name, child, nil)
+	return err
 }
 
 func (s *scene) remove(name string) error {
 	delete(s.counts, name)
-	return s.api.Delete(s.ctx(), v1alpha1.KindActor, "default", name, true)
+	_, err := s.api.Delete(s.ctx(), &servicev1.DeleteRequest{Ref: control.Ref(v1alpha1.KindActor, "default", name), Wait: true})
+	return err
 }
 
 func (s *scene) status(name string) rig.Status {
