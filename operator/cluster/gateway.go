@@ -90,43 +90,43 @@ func (h *gatewayHost) holder(ctx context.Context, key store.Key) (store.Key, err
 }
 
 // Serve implements gateways.Host.
-func (h *gatewayHost) Serve(ctx context.Context, gateway *v1alpha1.ModelGateway, routes []model.Route) (gateways.Standing, error) {
+func (h *gatewayHost) Serve(ctx context.Context, gateway *v1alpha1.ModelGateway, routes []model.Route) (gateways.Outcome, error) {
 	key := store.KeyOf(gateway)
 	if gateway.Spec.External != nil {
-		standing, err := h.external(ctx, gateway)
-		return standing, errors.Join(err, h.Remove(ctx, key))
+		outcome, err := h.external(ctx, gateway)
+		return outcome, errors.Join(err, h.Remove(ctx, key))
 	}
 	if len(h.template.Spec.Containers) == 0 {
-		return gateways.Standing{}, errors.New("the operator has no --model-gateway-template: upgrade the chart")
+		return gateways.Outcome{}, errors.New("the operator has no --model-gateway-template: upgrade the chart")
 	}
 	if holder, err := h.holder(ctx, key); err != nil || holder.Name != "" && holder != key {
-		return gateways.Standing{}, cmp.Or(err, errors.New("its objects would have the same name as another gateway's: give it another name"))
+		return gateways.Outcome{}, cmp.Or(err, errors.New("its objects would have the same name as another gateway's: give it another name"))
 	}
 	ledger := &corev1.ConfigMap{ObjectMeta: h.meta(key)}
 	if err := h.objects.apply(ctx, ledger); err != nil {
-		return gateways.Standing{}, err
+		return gateways.Outcome{}, err
 	}
 	entries, _ := decodeLedger(ledger) // The pod refuses to start on a ledger that cannot be read, and says so.
 	settings, err := json.Marshal(gatewaySettings{
 		Namespace: key.Namespace, Name: key.Name, Routes: routes, Key: h.key, Refuse: h.own(), Fold: gateways.Foldable(h.store, gateway, entries),
 	})
 	if err != nil {
-		return gateways.Standing{}, err
+		return gateways.Outcome{}, err
 	}
 	service, deployment := h.service(key), h.deployment(key)
 	secret := &corev1.Secret{ObjectMeta: h.meta(key), Data: map[string][]byte{settingsKey: settings}}
 	for _, obj := range append(h.access(key), secret, service, deployment) {
 		if err := h.objects.apply(ctx, obj); err != nil {
-			return gateways.Standing{}, err
+			return gateways.Outcome{}, err
 		}
 	}
-	standing := gateways.Standing{Backend: backendOf(gateway, service, service.Spec.Ports[0])}
+	outcome := gateways.Outcome{Backend: backendOf(gateway, service, service.Spec.Ports[0])}
 	// A pod that starts later reads the settings first.
-	standing.Applying = deployment.Status.AvailableReplicas > 0 && !confirmed(ledger, secret)
+	outcome.Applying = deployment.Status.AvailableReplicas > 0 && !confirmed(ledger, secret)
 	if deployment.Status.AvailableReplicas == 0 {
-		standing.Obstacle = new(condition.Preparing(fmt.Sprintf("its pod is not ready: see `kubectl -n %s get pods -l %s=%s`", h.namespace, gatewayLabel, deployment.Name)))
+		outcome.Obstacle = new(condition.Preparing(fmt.Sprintf("its pod is not ready: see `kubectl -n %s get pods -l %s=%s`", h.namespace, gatewayLabel, deployment.Name)))
 	}
-	return standing, nil
+	return outcome, nil
 }
 
 // access returns what a gateway's pod needs until it has saved its ledger. The account is made first and deleted last,
@@ -170,20 +170,20 @@ func (h *gatewayHost) deployment(key store.Key) *appsv1.Deployment {
 	}}
 }
 
-func (h *gatewayHost) external(ctx context.Context, gateway *v1alpha1.ModelGateway) (gateways.Standing, error) {
+func (h *gatewayHost) external(ctx context.Context, gateway *v1alpha1.ModelGateway) (gateways.Outcome, error) {
 	ref, service := gateway.ExternalService(), &corev1.Service{}
 	err := h.objects.live.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, service)
 	if err != nil && !apierrors.IsNotFound(err) {
-		return gateways.Standing{}, fmt.Errorf("read the external gateway's Service: %w", err)
+		return gateways.Outcome{}, fmt.Errorf("read the external gateway's Service: %w", err)
 	}
 	port := corev1.ServicePort{Port: ref.Port, TargetPort: intstr.FromInt32(ref.Port)}
 	if i := slices.IndexFunc(service.Spec.Ports, func(p corev1.ServicePort) bool { return p.Port == ref.Port }); i >= 0 {
 		port = service.Spec.Ports[i]
 	} else if service.Spec.Type != corev1.ServiceTypeExternalName {
-		return gateways.Standing{Obstacle: &condition.Readiness{Reason: v1alpha1.ReasonReferenceNotFound, Message: fmt.Sprintf(
+		return gateways.Outcome{Obstacle: &condition.Readiness{Reason: v1alpha1.ReasonReferenceNotFound, Message: fmt.Sprintf(
 			"there is no Service/%s with port %d in namespace %s: correct spec.external.service", ref.Name, ref.Port, ref.Namespace)}}, nil
 	}
-	return gateways.Standing{Backend: backendOf(gateway, service, port)}, nil
+	return gateways.Outcome{Backend: backendOf(gateway, service, port)}, nil
 }
 
 func backendOf(gateway *v1alpha1.ModelGateway, service *corev1.Service, port corev1.ServicePort) *v1alpha1.GatewayBackend {

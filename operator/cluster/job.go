@@ -15,7 +15,7 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
-	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/delivery"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/internal/jobs"
 	"github.com/sluice-dev/sluice/operator/internal/pods"
@@ -32,7 +32,7 @@ type jobRunner struct {
 
 	mu sync.Mutex
 	// admitted is what this leader has made of each running job's NetworkPolicy.
-	admitted map[types.UID]fleet.Standing
+	admitted map[types.UID]delivery.State
 }
 
 // Launch implements jobs.Runner. A pod starts no container before the job's status names it.
@@ -73,25 +73,25 @@ func (r *jobRunner) admit(ctx context.Context, job *v1alpha1.AgentSandbox) error
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	standing := r.admitted[job.UID]
-	if standing.Err = err; err == nil {
-		standing.Acknowledged = job.Status.Grants.Version
+	state := r.admitted[job.UID]
+	if state.Err = err; err == nil {
+		state.Acknowledged = job.Status.Grants.Version
 	}
-	r.admitted[job.UID] = standing
+	r.admitted[job.UID] = state
 	return err
 }
 
-// Standings implements operator.ClusterJobs.
-func (r *jobRunner) Standings(job *v1alpha1.AgentSandbox) []fleet.Standing {
-	standings := r.pods.Standings(job)
+// Recipients implements jobs.Runner.
+func (r *jobRunner) Recipients(job *v1alpha1.AgentSandbox) delivery.States {
+	states := r.pods.Recipients(job)
 	if !job.Status.Launched || job.Finished() || job.DeletionTimestamp != nil {
-		return standings
+		return states
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	network := r.admitted[job.UID]
-	network.Owner, network.Revision = store.Beside(job, "NetworkPolicy", networkPolicyName(job)), store.KeyOf(job)
-	return append(standings, network)
+	network.Owner, network.Bound = store.Beside(job, "NetworkPolicy", networkPolicyName(job)), store.KeyOf(job)
+	return append(states, network)
 }
 
 // Follow implements jobs.Runner.

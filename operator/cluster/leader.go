@@ -26,11 +26,11 @@ import (
 	"github.com/sluice-dev/sluice/internal/pki"
 	"github.com/sluice-dev/sluice/operator"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/fleet"
-	"github.com/sluice-dev/sluice/operator/internal/grants"
-	"github.com/sluice-dev/sluice/operator/internal/link"
+	"github.com/sluice-dev/sluice/operator/internal/delivery"
+	"github.com/sluice-dev/sluice/operator/internal/gateways"
+	"github.com/sluice-dev/sluice/operator/internal/jobs"
 	"github.com/sluice-dev/sluice/operator/internal/pods"
-	"github.com/sluice-dev/sluice/operator/internal/pools"
+	"github.com/sluice-dev/sluice/operator/internal/service"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/operator/store/kubernetes"
 )
@@ -68,38 +68,15 @@ func (l *leader) lead(ctx context.Context) error {
 		return fmt.Errorf("catch up with the last leader: %w", err)
 	}
 	term := uint64(ptr.Deref(lease.Spec.LeaseTransitions, 0)) + 1
-	podController := pods.NewController(pods.Config{
-		Store: l.store, API: newPodAPI(l.manager), Log: l.Logger, RuntimeClass: l.RuntimeClass, Term: term, PushTimeout: pushTimeout,
-		Issuer: grants.Issuer{Key: l.callerKey},
-	})
-	set := pools.New(l.store, l.Namespace, l.Logger)
-	defer set.Close()
 	workers := newRoster(l.Namespace, l.identity, l.Logger)
-	workers.refuse = true
-	workers.changed = func(ofPools, ofNodes []link.Worker) {
-		set.SetWorkers(ofPools)
-		podController.SetWorkers(ofNodes)
-	}
 	defer workers.close()
-	if err := l.follow(ctx, workers, podController); err != nil {
-		return err
-	}
-
 	objects := objectAPI{cached: l.manager.GetClient(), live: l.manager.GetAPIReader()}
 	op, err := operator.New(operator.Config{
-		Store: l.store, Worker: set, Pods: podController, Logger: l.Logger, Metrics: l.Metrics, PolicyTimeout: pushTimeout,
+		Store: l.store, Platform: l.platform(objects, workers, term), Logger: l.Logger, Metrics: l.Metrics, PolicyTimeout: pushTimeout,
 		Deletions: deletions{objects, l.Namespace}, Root: l.root, Models: operator.Models{Key: l.callerKey},
-		Jobs: &jobRunner{
-			objects: objects, store: l.store, pods: podController, runtimeClass: l.RuntimeClass, proxyPort: portOf(l.UpstreamProxy),
-			admitted: map[types.UID]fleet.Standing{},
-		},
-		Gateways: &gatewayHost{
-			objects: objects, store: l.store, namespace: l.Namespace, template: l.ModelGatewayTemplate,
-			key: l.callerKey.Public().(ed25519.PublicKey), own: workers.ownAddresses,
-		},
 	})
 	if err == nil {
-		err = errors.Join(l.Metrics.Register(set), l.announce(ctx, op), op.Start(ctx))
+		err = op.Start(ctx)
 	}
 	if err != nil {
 		return err
@@ -116,6 +93,36 @@ func (l *leader) lead(ctx context.Context) error {
 				op.Changed(store.KeyOf(gateway))
 			}
 		}
+	}
+}
+
+// platform has the pods of pools and nodes for workers, runs jobs as pods, and serves gateways from Deployments.
+func (l *leader) platform(objects objectAPI, workers *roster, term uint64) operator.Platform {
+	return operator.Platform{
+		SharedNamespace: l.Namespace,
+		Pods:            pods.Cluster{API: newPodAPI(l.manager), RuntimeClass: l.RuntimeClass, Term: term},
+		Jobs: func(op *operator.Operator) jobs.Runner {
+			return &jobRunner{
+				objects: objects, store: l.store, pods: op.Pods(), runtimeClass: l.RuntimeClass, proxyPort: portOf(l.UpstreamProxy),
+				admitted: map[types.UID]delivery.State{},
+			}
+		},
+		Gateways: func(*operator.Operator) gateways.Host {
+			return &gatewayHost{
+				objects: objects, store: l.store, namespace: l.Namespace, template: l.ModelGatewayTemplate,
+				key: l.callerKey.Public().(ed25519.PublicKey), own: workers.ownAddresses,
+			}
+		},
+		Service: func(op *operator.Operator) service.Platform {
+			return service.Machine{Store: l.store, Workers: op.Workers().Clients}
+		},
+		Connect: func(ctx context.Context, op *operator.Operator) error {
+			workers.refuse, workers.changed = true, op.Workers().SetWorkers
+			if err := l.follow(ctx, workers, op.Pods()); err != nil {
+				return err
+			}
+			return l.announce(ctx, op)
+		},
 	}
 }
 

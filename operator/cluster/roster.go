@@ -8,15 +8,19 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/sluice-dev/sluice/internal/pki"
-	"github.com/sluice-dev/sluice/operator/internal/link"
+	"github.com/sluice-dev/sluice/operator/internal/workers"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
+
+// connectGrace is how long a suspend waits for requests. The routers are other processes, so the worker does the waiting.
+const connectGrace = 2 * time.Second
 
 // roster is Sluice's own pods and Services, with a connection to each worker among them.
 type roster struct {
@@ -26,7 +30,7 @@ type roster struct {
 	// refuse has every worker told the addresses. changed gets the workers, with the lock held. Both are the
 	// operator's alone, are set before any method is called, and take effect at start.
 	refuse  bool
-	changed func(ofPools, ofNodes []link.Worker)
+	changed func([]workers.Worker)
 	// moved is signalled when the addresses change.
 	moved chan struct{}
 
@@ -155,20 +159,20 @@ func (r *roster) announce() {
 			newest[pool] = p.pod
 		}
 	}
-	var ofPools, ofNodes []link.Worker
+	var all []workers.Worker
 	for _, p := range r.peers {
 		pod := p.pod
-		worker := link.Worker{Name: pod.Name, UID: pod.UID, Node: pod.Spec.NodeName, Stopping: pod.DeletionTimestamp != nil, Client: p.client}
+		worker := workers.Worker{Name: pod.Name, UID: pod.UID, Stopping: pod.DeletionTimestamp != nil, Client: p.client}
 		if pod.Labels[componentLabel] == componentWorker {
-			worker.Pool = poolOf(pod)
+			worker.Pool, worker.ConnectGrace = poolOf(pod), connectGrace
 			worker.Outdated = pod.Labels[appsv1.StatefulSetRevisionLabel] != newest[pod.Labels[poolLabel]].Labels[appsv1.StatefulSetRevisionLabel]
 			worker.SharesSnapshots = slices.ContainsFunc(pod.Spec.Containers[0].Args, func(arg string) bool { return strings.HasPrefix(arg, "--snapshot-store") })
-			ofPools = append(ofPools, worker)
-		} else if worker.Node != "" && !ended(pod) {
-			ofNodes = append(ofNodes, worker)
+			all = append(all, worker)
+		} else if worker.Node = pod.Spec.NodeName; worker.Node != "" && !ended(pod) {
+			all = append(all, worker)
 		}
 	}
-	r.changed(ofPools, ofNodes)
+	r.changed(all)
 }
 
 // ownAddresses returns the addresses, sorted.

@@ -71,7 +71,7 @@ func Start(p *process.Process, config Config) error {
 
 	name, _ := os.Hostname() // The name is only shown.
 	op, err := operator.New(operator.Config{
-		Store: store, Worker: worker, WorkerName: name, Logger: p.Log, Metrics: p.Registry,
+		Store: store, Platform: operator.Machine(name, worker), Logger: p.Log, Metrics: p.Registry,
 		Domain: config.Domain, RouterToken: token, Models: models, Deletions: store, Root: worker.Authority.FirstPEM(),
 	})
 	if err != nil {

@@ -1,14 +1,12 @@
 package actor
 
 import (
-	"cmp"
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
-	"github.com/sluice-dev/sluice/operator/internal/pools"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
@@ -19,34 +17,32 @@ import (
 // the sandbox holds work that is nowhere else. found means that the status has changed, and the actor is queued again.
 func (c *Controller) adopt(ctx context.Context, actor *v1alpha1.Actor) (found bool, err error) {
 	id, key, bound := workerid.Actor(actor), store.KeyOf(actor), c.revisionOf(actor)
-	seen := c.Fleet.Status(id)
+	seen := c.Workers.Status(id)
 	if seen != nil && seen.GetPhase() == workerv1.ActorStatus_PHASE_UNSPECIFIED && actor.Status.Phase == v1alpha1.ActorStarting {
 		// Its worker has not been heard from. If it cannot be, the start says so and ends nothing.
-		seen, _ = c.Fleet.Lookup(ctx, id)
+		seen, _ = c.Workers.Lookup(ctx, id)
 	}
 	if bound == nil || actor.Status.Phase == v1alpha1.ActorPending || seen.GetPhase() != workerv1.ActorStatus_RUNNING {
 		return false, nil
 	}
-	home := pools.Home{Worker: cmp.Or(c.WorkerName, actor.Status.Worker), Epoch: actor.Status.Epoch}
-	if c.Pools != nil {
-		home = c.Pools.HomeOf(id)
-	}
+	placement := c.Workers.PlacementOf(id)
 	awakeAlready := actor.Status.Phase == v1alpha1.ActorRunning || actor.Status.Phase == v1alpha1.ActorSuspending
-	agrees := awakeAlready && home.Epoch == actor.Status.Epoch
-	if agrees && c.Fleet.Has(id) {
+	agrees := awakeAlready && placement.Epoch == actor.Status.Epoch
+	if agrees && c.Delivery.Has(id) {
 		return false, nil
 	}
 	// The status that was seen last may be that of a sandbox which has just been suspended.
-	if last, err := c.Fleet.Lookup(ctx, id); last.GetPhase() != workerv1.ActorStatus_RUNNING {
+	if last, err := c.Workers.Lookup(ctx, id); last.GetPhase() != workerv1.ActorStatus_RUNNING {
 		return false, err
 	}
-	c.Fleet.Adopt(id, key, bound)
-	c.Fleet.Recheck(id)
+	c.Delivery.Adopt(id, key, bound)
+	c.Delivery.Recheck(id)
+	c.queue.Add(key)
 	if agrees {
 		return false, nil
 	}
 	actor, err = c.move(ctx, actor, FoundRunning, func(status *v1alpha1.ActorStatus) {
-		status.Worker, status.WorkerUID, status.Epoch = home.Worker, home.WorkerUID, home.Epoch
+		status.Worker, status.WorkerUID, status.Epoch = c.Workers.WorkerOf(id), placement.WorkerUID, placement.Epoch
 		status.TrustedRoot = seen.GetTrustedRoot()
 		if !awakeAlready {
 			enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("found running"))

@@ -137,7 +137,7 @@ func (c *Controller) snapshotParent(ctx context.Context, actor, parent *v1alpha1
 	call, cancel := context.WithTimeout(context.WithoutCancel(ctx), checkpointTimeout)
 	defer cancel()
 	name := pendingName(&actor.Status)
-	_, err := c.Worker.Checkpoint(call, &workerv1.CheckpointRequest{
+	_, err := c.Workers.Checkpoint(call, &workerv1.CheckpointRequest{
 		Id: workerid.Actor(parent), Snapshot: name, Mode: workerv1.CheckpointRequest_FORK, Owner: c.owner(actor),
 	})
 	if failure := condition.OfError("", err); failure.Reason == v1alpha1.ReasonSnapshotStoreUnavailable {
@@ -172,7 +172,7 @@ func (c *Controller) commitFork(ctx context.Context, actor *v1alpha1.Actor, snap
 
 // resumeFork finishes an interrupted fork if its snapshot was published, and otherwise starts it over.
 func (c *Controller) resumeFork(ctx context.Context, actor *v1alpha1.Actor, snapshot string) error {
-	published, err := c.published(ctx, snapshot)
+	published, err := c.Workers.HasSnapshot(ctx, snapshot)
 	if err != nil {
 		return err
 	}

@@ -25,27 +25,23 @@ import (
 	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
-	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/delivery"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
-	"github.com/sluice-dev/sluice/operator/internal/pools"
 	"github.com/sluice-dev/sluice/operator/internal/queue"
 	"github.com/sluice-dev/sluice/operator/internal/retain"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/internal/workers"
 	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
 // Config is what a Controller works with.
 type Config struct {
-	Store      store.Store
-	Worker     workerv1.WorkerClient
-	WorkerName string
-	// Pools is Worker on a cluster, and nil on one machine.
-	Pools  *pools.Set
-	Fleet  *fleet.Fleet
-	Issuer grants.Issuer
-	Keeper *retain.Keeper
-	Log    *slog.Logger
+	Store    store.Store
+	Workers  *workers.Set
+	Delivery *delivery.Delivery
+	Issuer   grants.Issuer
+	Keeper   *retain.Keeper
+	Log      *slog.Logger
 	// Drain gives the requests that an actor is serving a moment to finish.
 	Drain func(ctx context.Context, actor types.UID)
 }
@@ -78,7 +74,7 @@ func (c *Controller) Run(ctx context.Context) {
 	c.queue.Run(ctx)
 }
 
-// Changed is fleet.Hooks.Changed.
+// Changed says that the workers have news of an object, which may be of any kind.
 func (c *Controller) Changed(owner store.Key) {
 	if owner.Kind == v1alpha1.KindActor {
 		c.queue.Add(owner)
@@ -136,7 +132,7 @@ func (c *Controller) reconcile(ctx context.Context, key store.Key) (err error) {
 	if actor.DeletionTimestamp != nil {
 		return c.remove(ctx, actor)
 	}
-	if last := c.Fleet.Status(workerid.Actor(actor)); last.GetReason() == v1alpha1.ReasonNotAdopted {
+	if last := c.Workers.Status(workerid.Actor(actor)); last.GetReason() == v1alpha1.ReasonNotAdopted {
 		return c.showKept(ctx, actor, last)
 	}
 	if found, err := c.adopt(ctx, actor); found || err != nil {
@@ -164,7 +160,7 @@ func (c *Controller) reconcile(ctx context.Context, key store.Key) (err error) {
 // remove frees all that an actor has on the worker, then lets it go.
 func (c *Controller) remove(ctx context.Context, actor *v1alpha1.Actor) error {
 	crash.At(crash.DeleteStored)
-	if err := c.Fleet.Purge(ctx, workerid.Actor(actor), actor); err != nil {
+	if err := c.Workers.Purge(ctx, workerid.Actor(actor), actor); err != nil {
 		return err
 	}
 	actor, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { status.Snapshot, status.PendingSnapshot = "", nil })

@@ -12,47 +12,40 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
-	"github.com/sluice-dev/sluice/operator/internal/pools"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/internal/workers"
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
 // place gives a starting actor a worker, and stores that. If it has none, it is queued again when there may be room.
 func (c *Controller) place(ctx context.Context, actor *v1alpha1.Actor, bound *v1alpha1.Revision) (placed bool, err error) {
-	if c.Pools == nil {
-		return true, nil
-	}
-	id, key := workerid.Actor(actor), store.KeyOf(actor)
-	// An earlier try may have started it, and until its worker says otherwise it may go nowhere else.
-	if err := c.Fleet.Terminate(ctx, id); err != nil {
-		return false, errors.Join(err, c.progress(ctx, actor, condition.Readiness{Reason: v1alpha1.ReasonWorkerUnavailable, Message: fmt.Sprintf(
-			"worker %s may have started the actor and does not answer: the actor moves once it does, or once its pod is gone", actor.Status.Worker)}))
-	}
-	home, refusal := c.Pools.Place(id, actor.Status.Epoch, pools.Request{
+	key := store.KeyOf(actor)
+	placement, refusal := c.Workers.Place(ctx, workerid.Actor(actor), actor.Status.Epoch, workers.Request{
 		Owner: key, Pool: revision.PoolOf(c.Store, bound), Snapshot: cmp.Or(actor.Status.Snapshot, bound.Status.Snapshot),
 		Retry: func() { c.queue.Add(key) },
 	})
-	readiness := cmp.Or(refusal, new(condition.Preparing("restoring")))
+	readiness := condition.Preparing("restoring")
+	if refusal != nil {
+		if readiness = condition.OfError("", refusal); refusal.Retry {
+			return false, errors.Join(refusal.Err, c.progress(ctx, actor, readiness))
+		}
+	} else if placement == (workers.Placement{}) {
+		// There is nothing to store.
+		return true, nil
+	}
 	_, err = c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
-		status.Worker, status.WorkerUID, status.Epoch = home.Worker, home.WorkerUID, max(status.Epoch, home.Epoch)
+		status.Worker, status.WorkerUID, status.Epoch = placement.Worker, placement.WorkerUID, max(status.Epoch, placement.Epoch)
 		readiness.Write(&status.Conditions, actor.Generation)
 	})
 	if err != nil {
-		// The home is kept, since the write may yet be stored and its epoch must not be used twice.
+		// The placement is kept, since the write may yet be stored and its epoch must not be used twice.
 		return false, err
 	}
-	if refusal != nil && refusal.Reason != v1alpha1.ReasonPreparing && *refusal != condition.Of(actor.Status.Conditions) {
-		c.Store.Record(actor, corev1.EventTypeWarning, refusal.Reason, refusal.Message)
+	if readiness.Reason != v1alpha1.ReasonPreparing && readiness != condition.Of(actor.Status.Conditions) {
+		c.Store.Record(actor, corev1.EventTypeWarning, readiness.Reason, readiness.Message)
 	}
 	return refusal == nil, nil
-}
-
-// unplace gives up the home of an actor that has no sandbox and will not be started.
-func (c *Controller) unplace(id string) {
-	if c.Pools != nil {
-		c.Pools.Release(id)
-	}
 }
 
 // unplaced reports whether a starting actor has been refused a worker.
@@ -82,7 +75,7 @@ func (c *Controller) suspendForDrain(ctx context.Context, actor *v1alpha1.Actor)
 // rollBack starts an actor again from its last snapshot, once its worker is known to have lost it.
 func (c *Controller) rollBack(ctx context.Context, actor *v1alpha1.Actor) error {
 	cause := "its sandbox is gone, as after a reboot"
-	if c.Pools != nil {
+	if actor.Status.WorkerUID != "" {
 		cause = fmt.Sprintf("worker %s was lost or restarted", actor.Status.Worker)
 	}
 	message := fmt.Sprintf("%s: the actor resumes from %s, and what it did since is lost", cause, startingPoint(actor))

@@ -19,12 +19,12 @@ func readinessOf(running *workerv1.ActorStatus) condition.Readiness {
 
 // enterRunning sets the status of an actor whose sandbox has gone on running.
 func (c *Controller) enterRunning(status *v1alpha1.ActorStatus, actor *v1alpha1.Actor) {
-	enter(status, actor.Generation, v1alpha1.ActorRunning, readinessOf(c.Fleet.Status(workerid.Actor(actor))))
+	enter(status, actor.Generation, v1alpha1.ActorRunning, readinessOf(c.Workers.Status(workerid.Actor(actor))))
 }
 
 // showReadiness makes a running actor's Ready condition agree with the worker's status.
 func (c *Controller) showReadiness(ctx context.Context, actor *v1alpha1.Actor) error {
-	last := c.Fleet.Status(workerid.Actor(actor))
+	last := c.Workers.Status(workerid.Actor(actor))
 	readiness := readinessOf(last)
 	if last.GetPhase() != workerv1.ActorStatus_RUNNING || readiness == condition.Of(actor.Status.Conditions) {
 		return nil

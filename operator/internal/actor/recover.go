@@ -115,7 +115,7 @@ func (c *Controller) claim(ctx context.Context, actor *v1alpha1.Actor, orphan or
 func (c *Controller) takeBack(ctx context.Context, actor *v1alpha1.Actor, orphan orphans.Orphan) error {
 	taken := orphan.Returns && orphan.Owner.ID == workerid.Actor(actor)
 	if taken && !orphan.Resumed {
-		if err := c.Fleet.Terminate(ctx, workerid.Actor(actor)); err != nil {
+		if err := c.Workers.Terminate(ctx, workerid.Actor(actor)); err != nil {
 			return err
 		}
 	}

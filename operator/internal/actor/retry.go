@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
 var (
@@ -28,6 +29,9 @@ type retryState struct {
 	fault, drain retryTimer
 	// rebuiltFor is the generation that has waited for a new golden snapshot.
 	rebuiltFor int64
+	// idleClaimed is the last status that led to a suspend for idleness, and idleDue is the earliest time for the next.
+	idleClaimed *workerv1.ActorStatus
+	idleDue     time.Time
 }
 
 type retryTimer struct {
@@ -41,6 +45,20 @@ func (r *retries) of(actor *v1alpha1.Actor) *retryState {
 }
 
 func (r *retries) forget(actor *v1alpha1.Actor) { r.actors.Delete(actor.UID) }
+
+// claimIdle is true once for each status that calls the actor idle.
+func (s *retryState) claimIdle(idle *workerv1.ActorStatus) bool {
+	if idle == s.idleClaimed || time.Now().Before(s.idleDue) {
+		return false
+	}
+	s.idleClaimed = idle
+	return true
+}
+
+// postponeIdle keeps claimIdle false for a while, so that a suspend that fails is not tried in a loop.
+func (s *retryState) postponeIdle(by time.Duration) {
+	s.idleClaimed, s.idleDue = nil, time.Now().Add(by)
+}
 
 // postpone counts a failure, and returns the wait before the next try.
 func (t *retryTimer) postpone(policy backoff.Policy) time.Duration {

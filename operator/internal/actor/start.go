@@ -14,7 +14,7 @@ import (
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
-	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/delivery"
 	"github.com/sluice-dev/sluice/operator/internal/orphans"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
@@ -25,9 +25,9 @@ import (
 // reconcileStopped looks after an actor that has no sandbox: one that is suspended or has failed.
 func (c *Controller) reconcileStopped(ctx context.Context, actor *v1alpha1.Actor, callers *wakeCall) error {
 	failed := actor.Status.Phase == v1alpha1.ActorFailed
-	if !failed && c.Fleet.Has(workerid.Actor(actor)) {
+	if !failed && c.Delivery.Has(workerid.Actor(actor)) {
 		// It is not running, so this is a start whose wake was never stored.
-		if err := c.Fleet.Terminate(ctx, workerid.Actor(actor)); err != nil {
+		if err := c.Workers.Terminate(ctx, workerid.Actor(actor)); err != nil {
 			return err
 		}
 	}
@@ -62,10 +62,10 @@ func (c *Controller) start(ctx context.Context, actor *v1alpha1.Actor, callers *
 	id := workerid.Actor(actor)
 	if suspendWanted(actor) {
 		// Whatever an earlier try left never had its ingress opened, so the snapshot is still the actor's state.
-		if err := c.Fleet.Terminate(ctx, id); err != nil {
+		if err := c.Workers.Terminate(ctx, id); err != nil {
 			return err
 		}
-		c.unplace(id)
+		c.Workers.Release(id)
 		_, err := c.move(ctx, actor, StartWithdrawn, func(status *v1alpha1.ActorStatus) { enterSuspended(status, actor, v1alpha1.ReasonRequested, 0) })
 		return err
 	}
@@ -107,13 +107,12 @@ func (c *Controller) activate(ctx context.Context, actor *v1alpha1.Actor, bound 
 	})
 	starting, storeErr := stored()
 	if storeErr != nil {
-		return errors.Join(storeErr, c.Fleet.Terminate(ctx, workerid.Actor(actor)))
+		return errors.Join(storeErr, c.Workers.Terminate(ctx, workerid.Actor(actor)))
 	}
 	// A later generation is not the one that this start answers.
 	if starting.Generation == actor.Generation {
 		actor = starting
 	}
-	var retry *fleet.RetryError
 	switch {
 	case err == nil && result.GetPhase() == workerv1.ActorStatus_RUNNING:
 		// The router opens its connections while the phase is stored.
@@ -127,7 +126,7 @@ func (c *Controller) activate(ctx context.Context, actor *v1alpha1.Actor, bound 
 		return c.fail(ctx, actor, StartFailed, blameSnapshot(actor, bound, condition.OfStatus(result)), result.ExitCode)
 	case failure.Is(err, codes.Unavailable):
 		return errors.Join(err, c.progress(ctx, actor, condition.OfError(v1alpha1.ReasonWorkerUnavailable, err)))
-	case errors.As(err, &retry), failure.Retryable(err), failure.Is(err, codes.AlreadyExists), failure.Is(err, codes.ResourceExhausted):
+	case failure.Retryable(err), failure.Is(err, codes.AlreadyExists), failure.Is(err, codes.ResourceExhausted):
 		return errors.Join(err, c.progress(ctx, actor, condition.Preparing("trying again: "+err.Error())))
 	}
 	return c.fail(ctx, actor, StartFailed, blameSnapshot(actor, bound, condition.OfError(v1alpha1.ReasonRestoreFailed, err)), nil)
@@ -137,17 +136,14 @@ func (c *Controller) restore(ctx context.Context, actor *v1alpha1.Actor, bound *
 	activation := revision.Activation(c.Store, bound)
 	activation.Id, activation.Name, activation.Params = workerid.Actor(actor), actor.Name, params(actor)
 	activation.Uid, activation.Owner = workerid.UID(activation.Id), c.owner(actor)
-	return c.Fleet.Activate(ctx, fleet.Activation{
-		ID: activation.Id, Owner: store.KeyOf(actor), Revision: bound,
+	request := &workerv1.RestoreRequest{
+		Activation: activation, Snapshot: cmp.Or(actor.Status.Snapshot, bound.Status.Snapshot),
+		Golden: actor.Status.Snapshot == "", KeepUnready: actor.Status.Snapshot != "",
+	}
+	return c.Delivery.Activate(ctx, delivery.Activation{
+		Request: activation, Owner: store.KeyOf(actor), Bound: bound,
 		Policy: func() (*workerv1.Policy, error) { return c.Issuer.ForWorker(c.Store, bound, actor) },
-		Start: func(ctx context.Context, policy *workerv1.Policy) (*workerv1.ActorStatus, error) {
-			activation.Policy = policy
-			return c.Worker.Restore(ctx, &workerv1.RestoreRequest{
-				Activation: activation, Snapshot: cmp.Or(actor.Status.Snapshot, bound.Status.Snapshot),
-				Golden: actor.Status.Snapshot == "", KeepUnready: actor.Status.Snapshot != "",
-			})
-		},
-		Progress: progress,
+		Start:  func() (*workerv1.ActorStatus, error) { return c.Workers.Restore(ctx, request, progress) },
 	})
 }
 
@@ -183,10 +179,10 @@ func (c *Controller) markRunning(ctx context.Context, actor *v1alpha1.Actor, res
 	_, err := c.move(ctx, actor, Started, func(status *v1alpha1.ActorStatus) {
 		enter(status, actor.Generation, v1alpha1.ActorRunning, readinessOf(result))
 		acknowledge(status, actor.Generation)
-		status.Worker = cmp.Or(c.WorkerName, status.Worker)
+		status.Worker = cmp.Or(c.Workers.WorkerOf(workerid.Actor(actor)), status.Worker)
 		status.Activations++
 		status.LastActivation, status.TrustedRoot = timing, result.GetTrustedRoot()
-		status.PolicyVersion = max(status.PolicyVersion, c.Fleet.Acknowledged(workerid.Actor(actor)))
+		status.PolicyVersion = max(status.PolicyVersion, c.Delivery.State(workerid.Actor(actor)).Acknowledged)
 	})
 	if err != nil {
 		return err

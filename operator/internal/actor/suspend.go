@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -37,10 +36,10 @@ var suspendMessages = map[string]string{
 // reconcileRunning looks after an actor that was running when last heard of.
 func (c *Controller) reconcileRunning(ctx context.Context, actor *v1alpha1.Actor) error {
 	id := workerid.Actor(actor)
-	if last := c.Fleet.Status(id); last.GetPhase() != workerv1.ActorStatus_RUNNING {
+	if last := c.Workers.Status(id); last.GetPhase() != workerv1.ActorStatus_RUNNING {
 		var err error
 		if last.GetPhase() != workerv1.ActorStatus_FAILED {
-			if last, err = c.Fleet.Lookup(ctx, id); err != nil {
+			if last, err = c.Workers.Lookup(ctx, id); err != nil {
 				return err
 			}
 		}
@@ -48,7 +47,7 @@ func (c *Controller) reconcileRunning(ctx context.Context, actor *v1alpha1.Actor
 			return c.markDead(ctx, actor, last)
 		}
 	}
-	if err := c.showLimits(ctx, actor, c.Fleet.Status(id).GetLimitReached()); err != nil {
+	if err := c.showLimits(ctx, actor, c.Workers.Status(id).GetLimitReached()); err != nil {
 		return err
 	}
 	if err := c.showReadiness(ctx, actor); err != nil {
@@ -65,10 +64,10 @@ func (c *Controller) reconcileRunning(ctx context.Context, actor *v1alpha1.Actor
 	if lackedStore(actor) && c.retryDue(actor) {
 		return c.suspend(ctx, actor, v1alpha1.ReasonRequested)
 	}
-	if c.Fleet.ClaimIdle(id) {
+	if last := c.Workers.Status(id); last.GetIdle() && c.retries.of(actor).claimIdle(last) {
 		return c.suspend(ctx, actor, v1alpha1.ReasonIdle)
 	}
-	if c.Pools != nil && c.Pools.Draining(id) {
+	if c.Workers.Draining(id) {
 		return c.suspendForDrain(ctx, actor)
 	}
 	return nil
@@ -90,8 +89,8 @@ func (c *Controller) markDead(ctx context.Context, actor *v1alpha1.Actor, last *
 			return err
 		}
 		failure, exitCode = condition.OfStatus(last), last.ExitCode
-		c.Fleet.Leave(id)
-	} else if err := c.Fleet.Terminate(ctx, id); err != nil {
+		c.Delivery.Leave(id)
+	} else if err := c.Workers.Terminate(ctx, id); err != nil {
 		return err
 	} else if later := c.laterSnapshot(ctx, actor); later != "" {
 		failure.Message = fmt.Sprintf("the store is older than the actor's snapshot %s: `sluice recover` returns the actor to that", later)
@@ -132,26 +131,26 @@ func (c *Controller) checkpoint(ctx context.Context, actor *v1alpha1.Actor) erro
 		Id: id, Snapshot: pending.Name, Mode: workerv1.CheckpointRequest_SUSPEND, OnlyIfIdle: pending.Reason == v1alpha1.ReasonIdle,
 		Owner: c.owner(actor),
 	}
-	taken, refusal := c.Worker.Checkpoint(ctx, request)
+	taken, refusal := c.Workers.Checkpoint(ctx, request)
 	if status.Code(refusal) == codes.Unavailable {
-		taken, refusal = c.Worker.Checkpoint(ctx, request)
+		taken, refusal = c.Workers.Checkpoint(ctx, request)
 	}
 	if refusal == nil {
 		return c.markSuspended(ctx, actor, taken.GetExecProcesses())
 	}
-	if c.Pools != nil && status.Code(refusal) == codes.Unavailable {
+	if status.Code(refusal) == codes.Unavailable {
 		// The snapshot may be under way beyond a broken network, so its name must stay referred to.
 		return refusal
 	}
 
-	last, err := c.Fleet.Lookup(ctx, id)
+	last, err := c.Workers.Lookup(ctx, id)
 	if err != nil {
 		return errors.Join(refusal, err)
 	}
 	if last.GetPhase() == workerv1.ActorStatus_RUNNING {
 		return c.undoSuspend(ctx, actor, refusal)
 	}
-	switch published, err := c.published(ctx, pending.Name); {
+	switch published, err := c.Workers.HasSnapshot(ctx, pending.Name); {
 	case err != nil:
 		return err
 	case published:
@@ -160,16 +159,8 @@ func (c *Controller) checkpoint(ctx context.Context, actor *v1alpha1.Actor) erro
 	return c.markDead(ctx, actor, last)
 }
 
-func (c *Controller) published(ctx context.Context, snapshot string) (bool, error) {
-	stored, err := c.Worker.List(ctx, &workerv1.ListRequest{})
-	if err != nil {
-		return false, fmt.Errorf("look for snapshot %s: %w", snapshot, err)
-	}
-	return slices.Contains(stored.GetSnapshots(), snapshot), nil
-}
-
 func (c *Controller) markSuspended(ctx context.Context, actor *v1alpha1.Actor, execProcesses uint32) error {
-	c.Fleet.Leave(workerid.Actor(actor))
+	c.Delivery.Leave(workerid.Actor(actor))
 	pending := *actor.Status.PendingSnapshot
 	_, err := c.move(ctx, actor, SnapshotTaken, func(status *v1alpha1.ActorStatus) {
 		status.Snapshot, status.PendingSnapshot = pending.Name, nil
@@ -222,7 +213,7 @@ func (c *Controller) undoSuspend(ctx context.Context, actor *v1alpha1.Actor, ref
 		return err
 	}
 	if !harmless {
-		c.Fleet.PostponeIdle(workerid.Actor(actor), delay)
+		c.retries.of(actor).postponeIdle(delay)
 		c.queue.AddAfter(store.KeyOf(actor), delay)
 		c.Store.Record(actor, corev1.EventTypeWarning, reason, message)
 	}
@@ -236,7 +227,7 @@ func (c *Controller) SuspendAll(ctx context.Context) error {
 	errs := make([]error, len(actors))
 	var running sync.WaitGroup
 	for i, obj := range actors {
-		if actor := obj.(*v1alpha1.Actor); c.Fleet.Has(workerid.Actor(actor)) {
+		if actor := obj.(*v1alpha1.Actor); c.Delivery.Has(workerid.Actor(actor)) {
 			running.Go(func() {
 				if err := c.suspendForShutdown(ctx, actor); err != nil {
 					errs[i] = fmt.Errorf("suspend %s in namespace %s: %w", store.KeyOf(actor), actor.Namespace, err)
@@ -270,7 +261,7 @@ func (c *Controller) suspendForShutdown(ctx context.Context, actor *v1alpha1.Act
 	case v1alpha1.ActorSuspending:
 		err = c.checkpoint(ctx, actor)
 	default:
-		return c.Fleet.Terminate(ctx, workerid.Actor(actor))
+		return c.Workers.Terminate(ctx, workerid.Actor(actor))
 	}
 	if after, _ := store.Latest(c.Store, actor); err == nil && after.Status.Phase == v1alpha1.ActorRunning {
 		return errors.New(cmp.Or(condition.Get(after.Status.Conditions, v1alpha1.ConditionSuspended).Message, "it is still running"))

@@ -3,7 +3,6 @@ package actor
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,9 +25,9 @@ func (c *Controller) keptFor(last *workerv1.ActorStatus) *workerv1.ActorStatus {
 		return last
 	}
 	if last == nil {
-		for _, id := range slices.Sorted(slices.Values(c.Fleet.IDs())) {
+		for _, id := range c.Workers.IDs() {
 			if strings.HasPrefix(id, workerv1.UnknownOwnerPrefix) {
-				return c.Fleet.Status(id)
+				return c.Workers.Status(id)
 			}
 		}
 	}
@@ -40,7 +39,7 @@ func (c *Controller) keptFor(last *workerv1.ActorStatus) *workerv1.ActorStatus {
 func (c *Controller) showKept(ctx context.Context, actor *v1alpha1.Actor, kept *workerv1.ActorStatus) error {
 	id, why := workerid.Actor(actor), condition.OfStatus(kept)
 	// It has no egress, so no change of policy waits for it.
-	c.Fleet.Leave(id)
+	c.Delivery.Leave(id)
 	if kept.GetId() == id {
 		why.Message += fmt.Sprintf("\n`sluice delete actor/%s` removes the actor with its sandbox.", actor.Name)
 	} else {

@@ -68,10 +68,10 @@ func updateMetadata(actor *v1alpha1.Actor) {
 	}
 }
 
-// wakesEarly reports whether an actor can be restored while its wake is being stored. On a cluster its worker must be
+// wakesEarly reports whether an actor can be restored while its wake is being stored. A placement must be
 // stored first. Either way, no caller is let in before all is stored, and a failed write ends the restore.
 func (c *Controller) wakesEarly(actor *v1alpha1.Actor, bound *v1alpha1.Revision) bool {
-	return c.Pools == nil && actor.Status.Phase == v1alpha1.ActorSuspended && bound != nil && !revision.Rebuilding(bound)
+	return !c.Workers.NeedsPlacement() && actor.Status.Phase == v1alpha1.ActorSuspended && bound != nil && !revision.Rebuilding(bound)
 }
 
 func (c *Controller) revisionOf(actor *v1alpha1.Actor) *v1alpha1.Revision {

@@ -34,13 +34,13 @@ const (
 // Host serves gateways: in this process, or as Deployments. Each method can be repeated.
 type Host interface {
 	// Serve makes the gateway what it should be. An external one has no routes.
-	Serve(ctx context.Context, gateway *v1alpha1.ModelGateway, routes []model.Route) (Standing, error)
+	Serve(ctx context.Context, gateway *v1alpha1.ModelGateway, routes []model.Route) (Outcome, error)
 	// Remove stops serving a gateway, and keeps its usage.
 	Remove(ctx context.Context, key store.Key) error
 }
 
-// Standing is what a host has made of a gateway.
-type Standing struct {
+// Outcome is what a host has made of a gateway.
+type Outcome struct {
 	Backend *v1alpha1.GatewayBackend
 	// Obstacle is nil once calls reach the gateway.
 	Obstacle *condition.Readiness
@@ -93,31 +93,31 @@ func (c *Controller) Reconcile(ctx context.Context, key store.Key) error {
 	// Read before the keys, so that a value is never older than the version that is shown for it.
 	secrets := observeSecrets(c.store, gateway)
 	routes, lack := c.routesOf(gateway)
-	var standing Standing
+	var outcome Outcome
 	var failure error
 	if faults := v1alpha1.Validate(gateway); len(faults) > 0 {
 		// Its earlier routes must not go on serving under guardrails that the user believes replaced.
-		standing.Obstacle = &condition.Readiness{Reason: v1alpha1.ReasonInvalidSpec, Message: faults[0].Field + ": " + faults[0].Detail}
+		outcome.Obstacle = &condition.Readiness{Reason: v1alpha1.ReasonInvalidSpec, Message: faults[0].Field + ": " + faults[0].Detail}
 		failure = c.host.Remove(ctx, key)
-	} else if standing, failure = c.host.Serve(ctx, gateway, routes); failure != nil {
-		standing = Standing{Backend: gateway.Status.Backend, Obstacle: new(condition.Preparing(failure.Error()))}
+	} else if outcome, failure = c.host.Serve(ctx, gateway, routes); failure != nil {
+		outcome = Outcome{Backend: gateway.Status.Backend, Obstacle: new(condition.Preparing(failure.Error()))}
 	}
-	if standing.Obstacle != nil && gateway.Spec.External != nil {
+	if outcome.Obstacle != nil && gateway.Spec.External != nil {
 		c.queue.AddAfter(key, recheckUnserved)
 	}
-	if standing.Applying && !Current(c.store, gateway) {
+	if outcome.Applying && !Current(c.store, gateway) {
 		c.queue.AddAfter(key, recheckApplying)
 	}
 	c.queue.AddAfter(key, recheckEvery)
 
-	readiness := cmp.Or(standing.Obstacle, lack, &condition.Readiness{Reason: v1alpha1.ReasonReady, Message: "every route is served"})
+	readiness := cmp.Or(outcome.Obstacle, lack, &condition.Readiness{Reason: v1alpha1.ReasonReady, Message: "every route is served"})
 	_, err := store.MutateStatus(ctx, c.store, gateway, func(latest *v1alpha1.ModelGateway) {
 		status := &latest.Status
 		// Whoever waits for a change takes these two as the word that it is in force.
-		if failure == nil && !standing.Applying {
+		if failure == nil && !outcome.Applying {
 			status.ObservedGeneration, status.Secrets = gateway.Generation, secrets
 		}
-		status.Serving, status.Backend = standing.Obstacle == nil, standing.Backend
+		status.Serving, status.Backend = outcome.Obstacle == nil, outcome.Backend
 		condition.Set(&status.Conditions, gateway.Generation, v1alpha1.ConditionReady,
 			readiness.Reason == v1alpha1.ReasonReady, readiness.Reason, readiness.Message)
 	})

@@ -17,17 +17,17 @@ type Local struct {
 }
 
 // Serve implements Host.
-func (l Local) Serve(ctx context.Context, gateway *v1alpha1.ModelGateway, routes []model.Route) (Standing, error) {
+func (l Local) Serve(ctx context.Context, gateway *v1alpha1.ModelGateway, routes []model.Route) (Outcome, error) {
 	switch {
 	case gateway.Spec.External != nil:
-		return Standing{}, l.Remove(ctx, store.KeyOf(gateway))
+		return Outcome{}, l.Remove(ctx, store.KeyOf(gateway))
 	case l.Server == nil:
-		return Standing{Obstacle: &condition.Readiness{Reason: v1alpha1.ReasonNoCapacity, Message: "this operator was given no model server"}}, nil
+		return Outcome{Obstacle: &condition.Readiness{Reason: v1alpha1.ReasonNoCapacity, Message: "this operator was given no model server"}}, nil
 	}
 	if err := l.Server.SetGateway(gateway.Namespace, gateway.Name, routes); err != nil {
-		return Standing{}, err
+		return Outcome{}, err
 	}
-	return Standing{}, Fold(l.Ledger, Foldable(l.Store, gateway, l.Ledger.Report(gateway.Namespace).Entries))
+	return Outcome{}, Fold(l.Ledger, Foldable(l.Store, gateway, l.Ledger.Report(gateway.Namespace).Entries))
 }
 
 // Remove implements Host.

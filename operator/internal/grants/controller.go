@@ -15,7 +15,7 @@ import (
 	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
-	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/delivery"
 	"github.com/sluice-dev/sluice/operator/internal/queue"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
@@ -24,26 +24,31 @@ import (
 // reportDelay keeps status writes from competing with a push for the disk. Most pushes end sooner and report then.
 const reportDelay = 250 * time.Millisecond
 
+// Config is what a Controller works with.
+type Config struct {
+	Store    store.Store
+	Delivery *delivery.Delivery
+	Issuer   Issuer
+	Log      *slog.Logger
+	Pods     Pods
+	// JobRecipients returns all that must have a job's grants. What is no recipient of Delivery under the job's own
+	// versions follows the persisted grants by itself.
+	JobRecipients func(*v1alpha1.AgentSandbox) delivery.States
+}
+
 // Controller reconciles grants. It waits for no sandbox, image or build.
 type Controller struct {
-	store  store.Store
-	fleet  *fleet.Fleet
-	issuer Issuer
-	log    *slog.Logger
-	pods   Pods
-	// jobs is nil on one machine.
-	jobs JobStandings
-
+	Config
 	// pushes and reports take holders, and policies takes EgressPolicies.
 	pushes, reports, policies *queue.Queue
 }
 
 // NewController returns a controller that needs Observe called for each change of the store.
-func NewController(s store.Store, f *fleet.Fleet, issuer Issuer, log *slog.Logger) *Controller {
-	c := &Controller{store: s, fleet: f, issuer: issuer, log: log, pods: noPods{}}
-	c.pushes = queue.New("grants", log, c.push)
-	c.reports = queue.New("grants-applied", log, c.report)
-	c.policies = queue.New("policy", log, c.reportPolicy)
+func NewController(config Config) *Controller {
+	c := &Controller{Config: config}
+	c.pushes = queue.New("grants", c.Log, c.push)
+	c.reports = queue.New("grants-applied", c.Log, c.report)
+	c.policies = queue.New("policy", c.Log, c.reportPolicy)
 	return c
 }
 
@@ -64,7 +69,7 @@ func (c *Controller) Observe(change store.Change) {
 		}
 	case *v1alpha1.Revision:
 		if change.SpecChanged() {
-			c.pushes.Add(store.KeyOf(HolderOf(c.store, obj)))
+			c.pushes.Add(store.KeyOf(HolderOf(c.Store, obj)))
 		}
 	case v1alpha1.Grantee:
 		c.observeGrantee(change, obj)
@@ -78,13 +83,13 @@ func (c *Controller) pushReferrers(key store.Key) {
 		policies = append(policies, key)
 	}
 	var delay time.Duration
-	for _, referrer := range c.store.Select(store.Referrers(key)) {
+	for _, referrer := range c.Store.Select(store.Referrers(key)) {
 		if revision, ok := referrer.(*v1alpha1.Revision); ok && key.Kind == v1alpha1.KindModelGateway {
-			referrer = HolderOf(c.store, revision)
+			referrer = HolderOf(c.Store, revision)
 		}
 		if v1alpha1.KindOf(referrer) == v1alpha1.KindEgressPolicy {
 			policies = append(policies, store.KeyOf(referrer))
-		} else if IsHolder(c.store, referrer) {
+		} else if IsHolder(c.Store, referrer) {
 			c.pushes.Add(store.KeyOf(referrer))
 			delay = reportDelay
 		}
@@ -100,7 +105,7 @@ func (c *Controller) observeGrantee(change store.Change, source v1alpha1.Grantee
 		c.pushes.Add(store.KeyOf(source))
 	}
 	if change.New == nil {
-		for _, revision := range c.store.Select(store.RevisionsOf(source.GetUID())) {
+		for _, revision := range c.Store.Select(store.RevisionsOf(source.GetUID())) {
 			c.pushes.Add(store.KeyOf(revision))
 		}
 	}
@@ -117,50 +122,51 @@ func (c *Controller) observeGrantee(change store.Change, source v1alpha1.Grantee
 	}
 }
 
-// Acknowledged is fleet.Hooks.Acknowledged.
-func (c *Controller) Acknowledged(revision store.Key) {
-	if holder := c.holderFor(revision); holder != nil && Of(holder).AppliedVersion < Of(holder).Version {
+// Acknowledged is delivery.Hooks.Acknowledged. It waits for the last update of a source, so that no write delays one.
+func (c *Controller) Acknowledged(bound store.Key, more bool) {
+	if more {
+		return
+	}
+	if holder := c.holderFor(bound); holder != nil && Of(holder).AppliedVersion < Of(holder).Version {
 		c.reports.Add(store.KeyOf(holder))
 	}
 }
 
-// Retry is fleet.Hooks.Retry.
-func (c *Controller) Retry(revision store.Key, after time.Duration) {
-	if holder := c.holderFor(revision); holder != nil {
-		c.pushes.AddAfter(store.KeyOf(holder), after)
+// Outdated is delivery.Hooks.Outdated.
+func (c *Controller) Outdated(bound store.Key) {
+	if holder := c.holderFor(bound); holder != nil {
+		c.pushes.Add(store.KeyOf(holder))
 	}
 }
 
 func (c *Controller) holderFor(key store.Key) v1alpha1.Object {
-	if revision := store.Get[*v1alpha1.Revision](c.store, key); revision != nil {
-		return HolderOf(c.store, revision)
+	if revision := store.Get[*v1alpha1.Revision](c.Store, key); revision != nil {
+		return HolderOf(c.Store, revision)
 	}
 	if key.Kind == v1alpha1.KindAgentSandbox {
-		return c.store.Get(key)
+		return c.Store.Get(key)
 	}
 	return nil
 }
 
-// members returns the sandboxes that a holder's grants are for.
-func (c *Controller) members(holder v1alpha1.Object) []fleet.Standing {
-	if job, ok := holder.(*v1alpha1.AgentSandbox); ok && c.jobs != nil {
-		return c.jobs(job)
+// recipients returns the sandboxes that a holder's grants are for.
+func (c *Controller) recipients(holder v1alpha1.Object) delivery.States {
+	switch holder := holder.(type) {
+	case *v1alpha1.AgentSandbox:
+		return c.JobRecipients(holder)
+	case *v1alpha1.Revision:
+		return slices.DeleteFunc(c.Delivery.Of(holder.Spec.SourceUID), func(s delivery.State) bool { return s.Bound != store.KeyOf(holder) })
 	}
-	revision, orphan := holder.(*v1alpha1.Revision)
-	if !orphan {
-		return c.fleet.Members(holder.GetUID())
-	}
-	key := store.KeyOf(revision)
-	return slices.DeleteFunc(c.fleet.Members(revision.Spec.SourceUID), func(m fleet.Standing) bool { return m.Revision != key })
+	return c.Delivery.Of(holder.GetUID())
 }
 
 // push persists a holder's grants, then starts an update for each sandbox that lacks them.
 func (c *Controller) push(ctx context.Context, key store.Key) error {
-	holder := c.store.Get(key)
-	if !IsHolder(c.store, holder) {
+	holder := c.Store.Get(key)
+	if !IsHolder(c.Store, holder) {
 		return nil
 	}
-	holder, err := store.Mutate(ctx, c.store, holder, store.Hold)
+	holder, err := store.Mutate(ctx, c.Store, holder, store.Hold)
 	if err != nil {
 		return err
 	}
@@ -172,22 +178,22 @@ func (c *Controller) push(ctx context.Context, key store.Key) error {
 	crash.At(crash.GrantsStored)
 	grants := Of(holder)
 	if w := grants.Withheld; w != nil && (before.Withheld == nil || *before.Withheld != *w) {
-		c.store.Record(holder, corev1.EventTypeWarning, w.Reason, w.Message)
-		c.log.Warn("grants withheld", "namespace", key.Namespace, "object", key.String(), "reason", w.Reason, "message", w.Message)
+		c.Store.Record(holder, corev1.EventTypeWarning, w.Reason, w.Message)
+		c.Log.Warn("grants withheld", "namespace", key.Namespace, "object", key.String(), "reason", w.Reason, "message", w.Message)
 	}
 
 	var errs []error
 	policies, delay := map[store.Key]*workerv1.Policy{}, time.Duration(0)
-	for _, member := range c.members(holder) {
-		if member.Acknowledged >= grants.Version {
+	for _, recipient := range c.recipients(holder) {
+		if recipient.Acknowledged >= grants.Version {
 			continue
 		}
-		// Without a hop, whose identity is each sandbox's own, the members on one revision share a policy.
-		if _, ok := policies[member.Revision]; !ok || len(grants.Hops) > 0 {
-			policies[member.Revision], err = c.policyOf(member)
+		// Without a hop, whose identity is each sandbox's own, the recipients on one revision share a policy.
+		if _, ok := policies[recipient.Bound]; !ok || len(grants.Hops) > 0 {
+			policies[recipient.Bound], err = c.policyOf(recipient)
 			errs = append(errs, err)
 		}
-		c.fleet.Push(member, policies[member.Revision])
+		c.Delivery.Push(recipient, policies[recipient.Bound])
 		delay = reportDelay
 	}
 	c.reports.AddAfter(key, delay)
@@ -199,27 +205,24 @@ func (c *Controller) push(ctx context.Context, key store.Key) error {
 	return errors.Join(errs...)
 }
 
-func (c *Controller) policyOf(member fleet.Standing) (*workerv1.Policy, error) {
-	switch bound := c.store.Get(member.Revision).(type) {
+func (c *Controller) policyOf(recipient delivery.State) (*workerv1.Policy, error) {
+	switch bound := c.Store.Get(recipient.Bound).(type) {
 	case *v1alpha1.AgentSandbox:
-		return c.issuer.ForJob(c.store, bound)
+		return c.Issuer.ForJob(c.Store, bound)
 	case *v1alpha1.Revision:
 		// An actor's finalizer outlasts its sandbox. If someone took it off, the sandbox is still owed its revocations.
-		return c.issuer.ForWorker(c.store, bound, cmp.Or[v1alpha1.Object](c.store.Get(member.Owner), bound))
+		return c.Issuer.ForWorker(c.Store, bound, cmp.Or[v1alpha1.Object](c.Store.Get(recipient.Owner), bound))
 	}
-	return nil, store.NotFound(member.Revision)
+	return nil, store.NotFound(recipient.Bound)
 }
 
 func (c *Controller) persist(ctx context.Context, holder v1alpha1.Object) (v1alpha1.Object, error) {
-	var inUse int64
-	for _, member := range c.members(holder) {
-		inUse = max(inUse, member.Reported, member.Acknowledged)
-	}
-	return store.MutateStatus(ctx, c.store, holder, func(holder v1alpha1.Object) {
-		resolved := resolve(c.store, holder)
+	inUse := c.recipients(holder).InUse()
+	return store.MutateStatus(ctx, c.Store, holder, func(holder v1alpha1.Object) {
+		resolved := resolve(c.Store, holder)
 		// Policies are read one by one. A fault may be half of one apply, and revoking for it would close connections.
 		if resolved.Withheld != nil {
-			resolved = resolve(c.store, holder)
+			resolved = resolve(c.Store, holder)
 		}
 		next := advance(*Of(holder), resolved, inUse)
 		if equality.Semantic.DeepEqual(next, *Of(holder)) {
@@ -245,7 +248,10 @@ func describe(holder v1alpha1.Object, lag string) {
 	grants := Of(holder)
 	switch {
 	case grants.AppliedVersion < grants.Version:
-		reason, message = v1alpha1.ReasonApplying, "waiting for "+waiting+" to acknowledge the grants"+lag
+		reason, message = v1alpha1.ReasonApplying, "waiting for "+waiting+" to acknowledge the grants"
+		if lag != "" {
+			message += ": " + lag
+		}
 		if grants.Withheld != nil {
 			message += "\n" + grants.Withheld.Message
 		}

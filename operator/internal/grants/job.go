@@ -6,17 +6,9 @@ import (
 
 	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/fleet"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
-
-// JobStandings is how far the parts of a job on a cluster have come. They are not in the fleet, and follow the
-// persisted grants by themselves.
-type JobStandings func(*v1alpha1.AgentSandbox) []fleet.Standing
-
-// CountJobs makes a job's GrantsApplied condition wait for those parts. Call it before Run.
-func (c *Controller) CountJobs(standings JobStandings) { c.jobs = standings }
 
 // OfJob returns the grants that a job has while it runs, without their versions.
 func OfJob(r store.Reader, job *v1alpha1.AgentSandbox) v1alpha1.Grants {

@@ -49,9 +49,9 @@ func OfPod(r store.Reader, pod *corev1.Pod) v1alpha1.Grants {
 	return grants
 }
 
-// ForPod returns the policy for what OfPod returned, with the Secret values that it needs.
-func ForPod(r store.Reader, pod *corev1.Pod, grants *v1alpha1.Grants, version uint64) (*workerv1.Policy, error) {
-	merged, err := policy.New(version, rulesOf(grants.Rules))
+// ForPod returns the policy for what OfPod returned, with the Secret values that it needs and no version.
+func ForPod(r store.Reader, pod *corev1.Pod, grants *v1alpha1.Grants) (*workerv1.Policy, error) {
+	merged, err := policy.New(0, rulesOf(grants.Rules))
 	if err != nil {
 		return nil, err
 	}

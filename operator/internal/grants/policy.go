@@ -23,21 +23,14 @@ const (
 
 // Pods delivers policies to the pods under the RuntimeClass.
 type Pods interface {
-	// Standing returns how far the pods that name a policy, or may still have it, have come.
-	Standing(p *v1alpha1.EgressPolicy) PodStanding
+	// Usage returns how far the pods that name a policy, or may still have it, have come.
+	Usage(p *v1alpha1.EgressPolicy) PodUsage
 	// Release takes the finalizer off a policy, unless a pod has come to use it.
 	Release(ctx context.Context, p *v1alpha1.EgressPolicy) error
 }
 
-// noPods is the Pods of one machine.
-type noPods struct{}
-
-func (noPods) Standing(*v1alpha1.EgressPolicy) PodStanding { return PodStanding{} }
-
-func (noPods) Release(context.Context, *v1alpha1.EgressPolicy) error { return nil }
-
-// PodStanding is how far the pods that name a policy, or may still have it, have come.
-type PodStanding struct {
+// PodUsage is how far the pods that name a policy, or may still have it, have come.
+type PodUsage struct {
 	// Used means that some pod names the policy, or may have it.
 	Used bool
 	// Policies are the states of the policies that those pods name.
@@ -50,29 +43,30 @@ type PodStanding struct {
 	WithheldFrom string
 }
 
-// CountPods makes each policy's status speak for pods too. Call it before Run.
-func (c *Controller) CountPods(pods Pods) { c.pods = pods }
-
-// PodsChanged says that a policy's standing with its pods may have changed.
-func (c *Controller) PodsChanged(key store.Key) { c.policies.AddAfter(key, podReportDelay) }
+// Changed says that the pods' usage of an object, which may be of any kind, may have changed.
+func (c *Controller) Changed(key store.Key) {
+	if key.Kind == v1alpha1.KindEgressPolicy {
+		c.policies.AddAfter(key, podReportDelay)
+	}
+}
 
 // reportPolicy writes a policy's status, and keeps the policy from going while a pod may have it.
 func (c *Controller) reportPolicy(ctx context.Context, key store.Key) error {
-	p := store.Get[*v1alpha1.EgressPolicy](c.store, key)
+	p := store.Get[*v1alpha1.EgressPolicy](c.Store, key)
 	if p == nil {
 		return nil
 	}
 	var used bool
-	p, err := store.MutateStatus(ctx, c.store, p, func(p *v1alpha1.EgressPolicy) {
-		p.Status.Delivery, used = c.delivery(p)
-		reason, message := Enforcement(c.store, p)
+	p, err := store.MutateStatus(ctx, c.Store, p, func(p *v1alpha1.EgressPolicy) {
+		p.Status.Delivery, used = c.podDelivery(p)
+		reason, message := Enforcement(c.Store, p)
 		condition.Set(&p.Status.Conditions, p.Generation, v1alpha1.ConditionEnforced, reason == v1alpha1.ReasonEnforced, reason, message)
 	})
 	if err != nil {
 		return err
 	}
 	waiting := p.Status.Delivery.WaitingFor != ""
-	if !DeliveryCurrent(c.store, p, Inputs(p)) {
+	if !DeliveryCurrent(c.Store, p, Inputs(p)) {
 		// An input that changed before the write was not yet indexed as one of this policy's.
 		c.policies.Add(key)
 	} else if waiting {
@@ -81,22 +75,22 @@ func (c *Controller) reportPolicy(ctx context.Context, key store.Key) error {
 	}
 	switch {
 	case p.DeletionTimestamp != nil && !waiting:
-		_, err = store.Mutate(ctx, c.store, p, store.Unhold)
+		_, err = store.Mutate(ctx, c.Store, p, store.Unhold)
 	case used:
 		c.policies.AddAfter(key, recheckUsed)
-		_, err = store.Mutate(ctx, c.store, p, store.Hold)
+		_, err = store.Mutate(ctx, c.Store, p, store.Hold)
 	case slices.Contains(p.Finalizers, v1alpha1.Finalizer):
-		err = c.pods.Release(ctx, p)
+		err = c.Pods.Release(ctx, p)
 	}
 	return err
 }
 
-// delivery reads the Secrets before it asks about the pods, so that a pod which is not waited for has that state of
+// podDelivery reads the Secrets before it asks about the pods, so that a pod which is not waited for has that state of
 // them or a later one.
-func (c *Controller) delivery(p *v1alpha1.EgressPolicy) (_ v1alpha1.PolicyDelivery, used bool) {
+func (c *Controller) podDelivery(p *v1alpha1.EgressPolicy) (_ v1alpha1.PolicyDelivery, used bool) {
 	names := secretNames(p.Rules())
-	next := v1alpha1.PolicyDelivery{Secrets: ObserveSecrets(c.store, p, names), MissingKeys: missingKeys(c.store, p)}
-	pods := c.pods.Standing(p)
+	next := v1alpha1.PolicyDelivery{Secrets: ObserveSecrets(c.Store, p, names), MissingKeys: missingKeys(c.Store, p)}
+	pods := c.Pods.Usage(p)
 	next.WaitingFor, next.Withheld, next.WithheldFrom = pods.WaitingFor, pods.Withheld, pods.WithheldFrom
 	next.Policies = sets.New(pods.Policies...).Insert(observePolicy(p)).UnsortedList()
 	slices.SortFunc(next.Policies, func(a, b v1alpha1.ObservedPolicy) int { return strings.Compare(a.Name, b.Name) })
@@ -106,7 +100,7 @@ func (c *Controller) delivery(p *v1alpha1.EgressPolicy) (_ v1alpha1.PolicyDelive
 		for _, secret := range p.Status.Delivery.Secrets {
 			earlier.Insert(secret.Name)
 		}
-		next.Secrets = append(next.Secrets, ObserveSecrets(c.store, p, earlier.Difference(names))...)
+		next.Secrets = append(next.Secrets, ObserveSecrets(c.Store, p, earlier.Difference(names))...)
 	}
 	return next, pods.Used
 }

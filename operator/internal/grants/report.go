@@ -2,15 +2,13 @@ package grants
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/delivery"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/store"
 )
@@ -20,31 +18,28 @@ const statusWriters = 128
 
 // report records what has been acknowledged: on the actors, then on the holder, and then by letting a deleted source go.
 func (c *Controller) report(ctx context.Context, key store.Key) error {
-	holder := c.store.Get(key)
-	if !IsHolder(c.store, holder) || Of(holder).Version == 0 {
+	holder := c.Store.Get(key)
+	if !IsHolder(c.Store, holder) || Of(holder).Version == 0 {
 		return nil
 	}
-	// The version is read before the members. One that joins later reads this version or a newer one.
+	// The version is read before the recipients. One that joins later reads this version or a newer one.
 	version := Of(holder).Version
-	members := c.members(holder)
-	if err := c.reportActors(ctx, members); err != nil {
+	recipients := c.recipients(holder)
+	if err := c.reportActors(ctx, recipients); err != nil {
 		return err
 	}
-	applied := version
-	for _, member := range members {
-		applied = min(applied, member.Acknowledged)
-	}
+	applied, lagging := recipients.InForce(version)
 	if applied < version {
-		// The fleet speaks up only when a source has no update left, and one that hangs must not hide the others' progress.
+		// Acknowledged reports only when a source has no update left, and one that hangs must not hide the others' progress.
 		c.reports.AddAfter(key, reportDelay)
 	}
-	holder, err := store.MutateStatus(ctx, c.store, holder, func(holder v1alpha1.Object) {
+	holder, err := store.MutateStatus(ctx, c.Store, holder, func(holder v1alpha1.Object) {
 		grants := Of(holder)
 		if grants.AppliedVersion = max(grants.AppliedVersion, applied); grants.AppliedVersion >= grants.Version {
 			grants.Revoking = nil
 		}
 		if grants.Version == version {
-			describe(holder, laggards(members, version))
+			describe(holder, lagging)
 		}
 	})
 	if source, ok := holder.(v1alpha1.Source); ok && err == nil && source.GetDeletionTimestamp() != nil {
@@ -53,17 +48,17 @@ func (c *Controller) report(ctx context.Context, key store.Key) error {
 	return err
 }
 
-func (c *Controller) reportActors(ctx context.Context, members []fleet.Standing) error {
+func (c *Controller) reportActors(ctx context.Context, recipients delivery.States) error {
 	var writers errgroup.Group
 	writers.SetLimit(statusWriters)
-	for _, member := range members {
-		actor := store.Get[*v1alpha1.Actor](c.store, member.Owner)
-		if actor == nil || workerid.Actor(actor) != member.ID || actor.Status.PolicyVersion >= member.Acknowledged {
+	for _, recipient := range recipients {
+		actor := store.Get[*v1alpha1.Actor](c.Store, recipient.Owner)
+		if actor == nil || workerid.Actor(actor) != recipient.ID || actor.Status.PolicyVersion >= recipient.Acknowledged {
 			continue
 		}
 		writers.Go(func() error {
-			_, err := store.MutateStatus(ctx, c.store, actor, func(actor *v1alpha1.Actor) {
-				actor.Status.PolicyVersion = max(actor.Status.PolicyVersion, member.Acknowledged)
+			_, err := store.MutateStatus(ctx, c.Store, actor, func(actor *v1alpha1.Actor) {
+				actor.Status.PolicyVersion = max(actor.Status.PolicyVersion, recipient.Acknowledged)
 			})
 			if apierrors.IsNotFound(err) {
 				return nil
@@ -74,29 +69,14 @@ func (c *Controller) reportActors(ctx context.Context, members []fleet.Standing)
 	return writers.Wait()
 }
 
-// laggards says how many members lack a version, and names one, preferring one whose update failed.
-func laggards(members []fleet.Standing, version int64) string {
-	behind := slices.DeleteFunc(slices.Clone(members), func(m fleet.Standing) bool { return m.Acknowledged >= version })
-	if len(behind) == 0 {
-		return ""
-	}
-	slices.SortFunc(behind, func(a, b fleet.Standing) int { return strings.Compare(a.Owner.Name, b.Owner.Name) })
-	named := behind[max(slices.IndexFunc(behind, func(m fleet.Standing) bool { return m.Err != nil }), 0)]
-	text := fmt.Sprintf(": %d of %d have not, such as %s", len(behind), len(members), named.Owner)
-	if named.Err != nil {
-		text += ": " + named.Err.Error()
-	}
-	return text
-}
-
 // release lets a deleted source go once its revocation is acknowledged, after handing its version to its revisions.
 func (c *Controller) release(ctx context.Context, source v1alpha1.Source) error {
 	grants := Of(source)
 	if grants.ObservedGeneration != source.GetGeneration() || len(grants.Rules) > 0 || grants.AppliedVersion < grants.Version {
 		return nil
 	}
-	for _, revision := range store.Select[*v1alpha1.Revision](c.store, store.RevisionsOf(source.GetUID())) {
-		_, err := store.MutateStatus(ctx, c.store, revision, func(revision *v1alpha1.Revision) {
+	for _, revision := range store.Select[*v1alpha1.Revision](c.Store, store.RevisionsOf(source.GetUID())) {
+		_, err := store.MutateStatus(ctx, c.Store, revision, func(revision *v1alpha1.Revision) {
 			revision.Status.Grants = v1alpha1.Grants{
 				Version: grants.Version, AppliedVersion: grants.AppliedVersion, Secrets: slices.Clone(grants.Secrets),
 				Hops: slices.Clone(grants.Hops),
@@ -109,6 +89,6 @@ func (c *Controller) release(ctx context.Context, source v1alpha1.Source) error 
 	// No retry on a conflict: the version may have grown since it was handed over.
 	released := source.DeepCopyObject().(v1alpha1.Source)
 	store.Unhold(released)
-	_, err := c.store.Update(ctx, released)
+	_, err := c.Store.Update(ctx, released)
 	return err
 }

@@ -15,10 +15,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/workqueue"
 
+	"github.com/sluice-dev/sluice/internal/backoff"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/delivery"
 	"github.com/sluice-dev/sluice/operator/internal/queue"
 	"github.com/sluice-dev/sluice/operator/store"
 )
@@ -37,6 +38,8 @@ type Runner interface {
 	Launch(ctx context.Context, job *v1alpha1.AgentSandbox, commit func(types.UID) error) (Progress, error)
 	// Follow returns how far a launched job has come.
 	Follow(ctx context.Context, job *v1alpha1.AgentSandbox) (Progress, error)
+	// Recipients returns all that must have the job's grants before they count as applied.
+	Recipients(job *v1alpha1.AgentSandbox) delivery.States
 	// Stop ends the workload and keeps its logs.
 	Stop(ctx context.Context, job *v1alpha1.AgentSandbox) error
 	// Remove leaves nothing of the job. Unless gone is true, Changed is called once it may be.
@@ -48,13 +51,13 @@ type Controller struct {
 	store   store.Store
 	runner  Runner
 	queue   *queue.Queue
-	backOff workqueue.TypedRateLimiter[store.Key]
+	backOff *backoff.PerKey[store.Key]
 }
 
 // NewController returns a controller that needs Observe called for each change of the store. firstRetry is the wait
 // after a launch that did not happen, and doubles.
 func NewController(s store.Store, runner Runner, log *slog.Logger, firstRetry time.Duration) *Controller {
-	c := &Controller{store: s, runner: runner, backOff: workqueue.NewTypedItemExponentialFailureRateLimiter[store.Key](firstRetry, lastRetry)}
+	c := &Controller{store: s, runner: runner, backOff: &backoff.PerKey[store.Key]{Policy: backoff.Policy{First: firstRetry, Max: lastRetry}}}
 	c.queue = queue.New("job", log, c.reconcile)
 	return c
 }

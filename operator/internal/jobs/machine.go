@@ -8,10 +8,11 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
-	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/delivery"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/internal/workers"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
@@ -24,15 +25,15 @@ const (
 
 // Machine is the Runner of one machine.
 type Machine struct {
-	Store  store.Reader
-	Worker workerv1.WorkerClient
-	Fleet  *fleet.Fleet
-	Issuer grants.Issuer
+	Store    store.Reader
+	Workers  *workers.Set
+	Delivery *delivery.Delivery
+	Issuer   grants.Issuer
 }
 
 // Launch implements Runner. The image comes first, so that a pull can fail and be tried again.
 func (m Machine) Launch(ctx context.Context, job *v1alpha1.AgentSandbox, commit func(types.UID) error) (Progress, error) {
-	if status := m.Fleet.Status(workerid.Job(job)); status != nil && status.GetPhase() != workerv1.ActorStatus_GONE {
+	if status := m.Workers.Status(workerid.Job(job)); status != nil {
 		// The store is older than the launch, and the job has had its one run.
 		return progressOf(status), commit("")
 	}
@@ -40,9 +41,13 @@ func (m Machine) Launch(ctx context.Context, job *v1alpha1.AgentSandbox, commit 
 	if obstacle != nil {
 		return Waiting(*obstacle), nil
 	}
+	worker, err := m.Workers.ClientOf(workerid.Job(job))
+	if err != nil {
+		return Progress{}, err
+	}
 	pulling, cancel := context.WithTimeout(ctx, pullTimeout)
 	defer cancel()
-	image, err := m.Worker.ResolveImage(pulling, &workerv1.ResolveImageRequest{Image: job.Spec.Image, DockerConfigs: configs, Pull: true})
+	image, err := worker.ResolveImage(pulling, &workerv1.ResolveImageRequest{Image: job.Spec.Image, DockerConfigs: configs, Pull: true})
 	if ctx.Err() != nil {
 		return Progress{}, ctx.Err()
 	} else if err != nil {
@@ -58,15 +63,15 @@ func (m Machine) Launch(ctx context.Context, job *v1alpha1.AgentSandbox, commit 
 	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), startTimeout)
 	defer cancel()
 	committed := false
-	status, err := m.Fleet.Activate(ctx, fleet.Activation{
-		ID: activation.Id, Owner: store.KeyOf(job), Job: job, Progress: func(*workerv1.ActorStatus) {},
+	status, err := m.Delivery.Activate(ctx, delivery.Activation{
+		Request: activation, Owner: store.KeyOf(job), Bound: job,
 		Policy: func() (*workerv1.Policy, error) { return m.Issuer.ForJob(m.Store, job) },
-		Start: func(ctx context.Context, policy *workerv1.Policy) (*workerv1.ActorStatus, error) {
+		Start: func() (*workerv1.ActorStatus, error) {
 			if err := commit(""); err != nil {
 				return nil, err
 			}
-			committed, activation.Policy = true, policy
-			return m.Worker.Run(ctx, &workerv1.RunRequest{Activation: activation, Containers: []*workerv1.Container{container}})
+			committed = true
+			return m.Workers.Run(ctx, &workerv1.RunRequest{Activation: activation, Containers: []*workerv1.Container{container}}, func(*workerv1.ActorStatus) {})
 		},
 	})
 	switch {
@@ -80,9 +85,9 @@ func (m Machine) Launch(ctx context.Context, job *v1alpha1.AgentSandbox, commit 
 
 // Follow implements Runner.
 func (m Machine) Follow(ctx context.Context, job *v1alpha1.AgentSandbox) (_ Progress, err error) {
-	status := m.Fleet.Status(workerid.Job(job))
+	status := m.Workers.Status(workerid.Job(job))
 	if status == nil {
-		status, err = m.Fleet.Lookup(ctx, workerid.Job(job))
+		status, err = m.Workers.Lookup(ctx, workerid.Job(job))
 	}
 	return progressOf(status), err
 }
@@ -105,16 +110,21 @@ func progressOf(status *workerv1.ActorStatus) Progress {
 	return Progress{Phase: v1alpha1.SandboxFailed, Readiness: condition.OfStatus(status), ExitCode: status.ExitCode}
 }
 
+// Recipients implements Runner.
+func (m Machine) Recipients(job *v1alpha1.AgentSandbox) delivery.States {
+	return m.Delivery.Of(job.UID)
+}
+
 // Stop implements Runner.
 func (m Machine) Stop(ctx context.Context, job *v1alpha1.AgentSandbox) error {
-	if id := workerid.Job(job); m.Fleet.Has(id) || m.Fleet.Status(id) != nil {
-		return m.Fleet.Terminate(ctx, id)
+	if id := workerid.Job(job); m.Delivery.Has(id) || m.Workers.Status(id) != nil {
+		return m.Workers.Terminate(ctx, id)
 	}
 	return nil
 }
 
 // Remove implements Runner.
 func (m Machine) Remove(ctx context.Context, job *v1alpha1.AgentSandbox) (gone bool, err error) {
-	err = m.Fleet.Purge(ctx, workerid.Job(job), job)
+	err = m.Workers.Purge(ctx, workerid.Job(job), job)
 	return err == nil, err
 }

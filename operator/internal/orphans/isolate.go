@@ -9,10 +9,10 @@ import (
 	"sync"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/fleet"
-	"github.com/sluice-dev/sluice/operator/internal/link"
+	"github.com/sluice-dev/sluice/operator/internal/delivery"
 	"github.com/sluice-dev/sluice/operator/internal/queue"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/internal/workers"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
@@ -23,14 +23,14 @@ var everyWorker = store.Key{Kind: "Worker", Name: "*"}
 // Isolator takes the egress from running sandboxes that no readable object owns, and has the orphans among them outlive
 // their worker as snapshots. It needs no snapshot store for the first.
 type Isolator struct {
-	finder *Finder
-	fleet  *fleet.Fleet
-	queue  *queue.Queue
+	finder   *Finder
+	delivery *delivery.Delivery
+	queue    *queue.Queue
 }
 
 // NewIsolator returns an isolator that needs Observe called for each change of the store.
-func NewIsolator(finder *Finder, f *fleet.Fleet, log *slog.Logger) *Isolator {
-	i := &Isolator{finder: finder, fleet: f}
+func NewIsolator(finder *Finder, d *delivery.Delivery, log *slog.Logger) *Isolator {
+	i := &Isolator{finder: finder, delivery: d}
 	i.queue = queue.New("orphans", log, func(ctx context.Context, _ store.Key) error { return i.visit(ctx, false) })
 	return i
 }
@@ -53,13 +53,13 @@ func (i *Isolator) Observe(change store.Change) {
 	case *v1alpha1.AgentSandbox:
 		id = workerid.Job(old)
 	}
-	if i.fleet.Has(id) && !i.tended(id) {
+	if i.delivery.Has(id) && !i.owned(id) {
 		i.Check()
 	}
 }
 
-// tended reports whether an object keeps a sandbox's policy current. An actor that an older store has as pending does not.
-func (i *Isolator) tended(id string) bool {
+// owned reports whether an object keeps a sandbox's policy current. An actor that an older store has as pending does not.
+func (i *Isolator) owned(id string) bool {
 	return slices.ContainsFunc(workerid.Owners(i.finder.Store, id), func(owner v1alpha1.Object) bool {
 		actor, isActor := owner.(*v1alpha1.Actor)
 		return !isActor || actor.Status.Revision != ""
@@ -87,14 +87,12 @@ func (i *Isolator) visit(ctx context.Context, stopping bool) error {
 }
 
 func (i *Isolator) visitWorker(ctx context.Context, worker workerv1.WorkerClient, stopping bool) error {
-	watch, stop := context.WithCancel(ctx)
-	_, listing, err := link.List(watch, worker)
-	stop()
+	listing, err := workers.List(ctx, worker)
 	errs := []error{err}
 	var running []string
 	for id, status := range listing.Statuses {
 		switch {
-		case !workerid.IsSandbox(id) || status.GetPhase() == workerv1.ActorStatus_FAILED || i.tended(id):
+		case !workerid.IsSandbox(id) || status.GetPhase() == workerv1.ActorStatus_FAILED || i.owned(id):
 		case workerid.IsBuild(id):
 			// No operator goes on with a build that another began.
 			_, err := worker.Terminate(ctx, &workerv1.TerminateRequest{Id: id})
@@ -124,11 +122,11 @@ func (i *Isolator) isolate(ctx context.Context, worker workerv1.WorkerClient, st
 		}
 		version = answer.GetVersion()
 	}
-	if i.tended(id) {
+	if i.owned(id) {
 		// It was recovered meanwhile, and its policy may have been the one that was replaced.
-		i.fleet.Recheck(id)
+		i.delivery.Recheck(id)
 	} else {
-		i.fleet.Leave(id)
+		i.delivery.Leave(id)
 	}
 	return nil
 }

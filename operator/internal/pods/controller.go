@@ -1,6 +1,6 @@
-// Package pods owns the egress of pods under the RuntimeClass. It pushes the policies that their annotation names to
-// their node's worker, and says on a pod when a failed fetch keeps it from starting. The pod of a job gets that job's
-// grants instead.
+// Package pods owns the egress of pods under the RuntimeClass. It turns the policies that their annotation names into
+// a policy for delivery, and says on a pod when a failed fetch keeps it from starting. The pod of a job gets that job's
+// grants instead. One machine has no pods, and leaves this controller idle.
 //
 // A pod's policy is not persisted. It is a function of the cached inputs, and a new leader pushes it to every pod. The
 // status of each EgressPolicy says how far its pods have come.
@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/delivery"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/internal/queue"
 	"github.com/sluice-dev/sluice/operator/store"
@@ -37,18 +38,26 @@ type API interface {
 	Warn(pod *corev1.Pod, reason, message string)
 }
 
-// Config is what a Controller works with.
-type Config struct {
-	Store  store.Store
-	Issuer grants.Issuer
-	API    API
-	Log    *slog.Logger
+// Cluster is where the pods are.
+type Cluster struct {
+	API API
 	// RuntimeClass names the pods that count against a policy even while their node's worker cannot be asked.
 	RuntimeClass string
 	// Term grows with each leader, and puts its versions above those of every earlier one.
 	Term uint64
-	// PushTimeout is the deadline of one call to a worker.
-	PushTimeout time.Duration
+}
+
+// Config is what a Controller works with.
+type Config struct {
+	Cluster
+	Store    store.Store
+	Delivery *delivery.Delivery
+	Issuer   grants.Issuer
+	Log      *slog.Logger
+	// CallTimeout is the deadline of one call to a worker or the API server.
+	CallTimeout time.Duration
+	// Changed is told of an EgressPolicy whose Usage, or a job whose FetchFailure, may be different. It must not block.
+	Changed func(store.Key)
 }
 
 // Controller reconciles pods.
@@ -56,18 +65,12 @@ type Controller struct {
 	Config
 	// pushes takes sandboxes and reports takes pods, so that no write to the API server holds up a policy.
 	pushes, reports *queue.Queue
-	// life ends the watches, which following counts.
-	life      context.Context
-	end       context.CancelFunc
-	following sync.WaitGroup
 	// releasing orders hold and Release. It is taken before mu.
 	releasing sync.RWMutex
 
 	// mu guards what follows, and the changing fields of every node, sandbox and tracked pod.
-	mu            sync.Mutex
-	policyChanged func(store.Key)
-	jobChanged    func(store.Key)
-	nodes         map[types.UID]*node
+	mu    sync.Mutex
+	nodes map[types.UID]*node
 	// pods and sandboxes are indexed by namespace and then by the name in their key.
 	pods      index[*tracked]
 	sandboxes index[*sandbox]
@@ -78,8 +81,8 @@ type Controller struct {
 // tracked is a pod as the API server has it.
 type tracked struct {
 	*corev1.Pod
-	// parting is the last status of a sandbox that has gone, which may be before the kubelet reports the exit.
-	parting *workerv1.ActorStatus
+	// final is the last status of a sandbox that has gone, which may be before the kubelet reports the exit.
+	final *workerv1.ActorStatus
 }
 
 // index is a map of maps that keeps no empty ones.
@@ -101,30 +104,16 @@ func (i index[T]) remove(group, name string) {
 // NewController returns a controller that needs Observe, SetPod and RemovePod called for each change.
 func NewController(config Config) *Controller {
 	c := &Controller{
-		Config: config, policyChanged: func(store.Key) {}, jobChanged: func(store.Key) {}, nodes: map[types.UID]*node{},
+		Config: config, nodes: map[types.UID]*node{},
 		pods: index[*tracked]{}, sandboxes: index[*sandbox]{}, byPod: index[*sandbox]{},
 	}
-	c.life, c.end = context.WithCancel(context.Background())
-	c.pushes = queue.New("pod-grants", config.Log, c.push)
+	c.pushes = queue.New("pod-grants", config.Log, c.grant)
 	c.reports = queue.New("pod-startup", config.Log, c.report)
 	return c
 }
 
-// OnPolicyChange sets what is called when Standing may answer differently. It must not block.
-func (c *Controller) OnPolicyChange(changed func(store.Key)) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.policyChanged = changed
-}
-
 // Run works until ctx ends.
-func (c *Controller) Run(ctx context.Context) {
-	queue.RunAll(ctx, c.pushes, c.reports)
-	c.mu.Lock()
-	c.end()
-	c.mu.Unlock()
-	c.following.Wait()
-}
+func (c *Controller) Run(ctx context.Context) { queue.RunAll(ctx, c.pushes, c.reports) }
 
 // Observe queues the work that a change of the store causes.
 func (c *Controller) Observe(change store.Change) {
@@ -148,7 +137,7 @@ func (c *Controller) SetPod(pod *corev1.Pod) {
 	old, next := c.pods[pod.Namespace][pod.Name], &tracked{Pod: pod}
 	same := old != nil && old.UID == pod.UID
 	if same {
-		next.parting = old.parting
+		next.final = old.final
 	}
 	c.pods.put(pod.Namespace, pod.Name, next)
 	c.reports.Add(podKey(pod.Namespace, pod.Name))
@@ -182,7 +171,7 @@ func (c *Controller) reconsider(pod *corev1.Pod) {
 // recount needs the lock.
 func (c *Controller) recount(pod *corev1.Pod) {
 	for _, ref := range grants.PodPolicies(pod) {
-		c.policyChanged(store.Beside(pod, v1alpha1.KindEgressPolicy, ref.Name))
+		c.Changed(store.Beside(pod, v1alpha1.KindEgressPolicy, ref.Name))
 	}
 }
 

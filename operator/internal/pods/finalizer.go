@@ -33,12 +33,12 @@ func (c *Controller) hold(ctx context.Context, pod *corev1.Pod, want *v1alpha1.G
 	return nil
 }
 
-// Release implements grants.Pods. A push counts in Standing before it calls hold, so either it is seen here, or its hold
+// Release implements grants.Pods. A push counts in Usage before it calls hold, so either it is seen here, or its hold
 // follows this write.
 func (c *Controller) Release(ctx context.Context, p *v1alpha1.EgressPolicy) error {
 	c.releasing.Lock()
 	defer c.releasing.Unlock()
-	if c.Standing(p).Used {
+	if c.Usage(p).Used {
 		return nil
 	}
 	_, err := store.Mutate(ctx, c.Store, p, store.Unhold)

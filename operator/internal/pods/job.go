@@ -5,7 +5,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/delivery"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
@@ -25,13 +25,6 @@ func (c *Controller) jobOf(pod *corev1.Pod) (job *v1alpha1.AgentSandbox, recorde
 	return nil, false
 }
 
-// OnJobChange sets what is called when FetchFailure may answer differently. It must not block.
-func (c *Controller) OnJobChange(changed func(store.Key)) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.jobChanged = changed
-}
-
 // FetchFailure returns the fetch that a job's running pod keeps failing, or that stood failed at its end, or nil.
 func (c *Controller) FetchFailure(pod *corev1.Pod) *workerv1.FetchFailure {
 	c.mu.Lock()
@@ -46,9 +39,9 @@ func (c *Controller) FetchFailure(pod *corev1.Pod) *workerv1.FetchFailure {
 	return nil
 }
 
-// Standings returns the version of a job's grants that each sandbox of its pod is known to have. A sandbox that comes
+// Recipients returns the version of a job's grants that each sandbox of its pod is known to have. A sandbox that comes
 // later reads the persisted grants before it starts.
-func (c *Controller) Standings(job *v1alpha1.AgentSandbox) (standings []fleet.Standing) {
+func (c *Controller) Recipients(job *v1alpha1.AgentSandbox) (states delivery.States) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	key, sandboxes := store.KeyOf(job), c.byPod[string(job.Status.PodUID)]
@@ -57,14 +50,14 @@ func (c *Controller) Standings(job *v1alpha1.AgentSandbox) (standings []fleet.St
 		return nil
 	}
 	if len(sandboxes) == 0 && known != nil && known.UID == job.Status.PodUID && c.mayHaveSandbox(known.Pod) {
-		return []fleet.Standing{{Owner: key, Revision: key}}
+		return delivery.States{{Owner: key, Bound: key}}
 	}
 	for _, s := range sandboxes {
-		standing := fleet.Standing{Owner: key, Revision: key}
+		state := delivery.State{Owner: key, Bound: key}
 		if s.acked != nil {
-			standing.Acknowledged = s.acked.Version
+			state.Acknowledged = s.acked.Version
 		}
-		standings = append(standings, standing)
+		states = append(states, state)
 	}
-	return standings
+	return states
 }

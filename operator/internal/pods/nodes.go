@@ -1,25 +1,19 @@
 package pods
 
 import (
-	"context"
-	"slices"
+	"maps"
 
-	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/fleet"
-	"github.com/sluice-dev/sluice/operator/internal/link"
+	"github.com/sluice-dev/sluice/operator/internal/workers"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
 // node is a node's worker.
 type node struct {
-	link.Worker
-	stop  context.CancelFunc
-	slots *semaphore.Weighted
-
+	workers.Worker
 	// reachable means that sandboxes is current.
 	reachable bool
 	sandboxes map[string]*sandbox
@@ -36,8 +30,9 @@ type sandbox struct {
 	status *workerv1.ActorStatus
 	// inputs are the policies and Secrets that were last read for it.
 	inputs []store.Key
-	// version is the highest that was sent or answered.
-	version uint64
+	// issued are its latest grants, and version is the version of the policy that carries them.
+	issued  *v1alpha1.Grants
+	version int64
 	// acked is what it is known to have, and is nil while that is in doubt. heard means that it once was known.
 	acked *v1alpha1.Grants
 	heard bool
@@ -45,64 +40,57 @@ type sandbox struct {
 	// it may have any, as it came with a policy that this controller has not yet replaced.
 	sent      sets.Set[store.Key]
 	inherited bool
+	// warned is the reason for withheld grants that its pod was last told of. Only grant uses it, without the lock.
+	warned v1alpha1.Withheld
 	// started means that the worker has been told that the pod's start-up is over.
 	started bool
 }
 
-// SetWorkers replaces the nodes' workers.
-func (c *Controller) SetWorkers(workers []link.Worker) {
+// NodeUnreachable implements workers.NodeHooks.
+func (c *Controller) NodeUnreachable(w workers.Worker) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for uid, n := range c.nodes {
-		if !slices.ContainsFunc(workers, func(w link.Worker) bool { return w.UID == uid }) {
-			n.stop()
-			delete(c.nodes, uid)
-			c.replace(n, nil)
-		}
+	if c.nodes[w.UID] == nil {
+		c.nodes[w.UID] = &node{Worker: w, sandboxes: map[string]*sandbox{}}
 	}
-	for _, worker := range workers {
-		if c.nodes[worker.UID] == nil && c.life.Err() == nil {
-			c.follow(worker)
-		}
-	}
+	c.nodes[w.UID].reachable = false
 }
 
-// follow needs the lock.
-func (c *Controller) follow(worker link.Worker) {
-	ctx, stop := context.WithCancel(c.life)
-	n := &node{Worker: worker, stop: stop, slots: semaphore.NewWeighted(fleet.MaxInFlight), sandboxes: map[string]*sandbox{}}
-	c.nodes[worker.UID] = n
-	current := func(do func()) {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if ctx.Err() == nil {
-			do()
-		}
-	}
-	c.following.Go(func() {
-		link.Follow(ctx, worker.Client, link.Handlers{
-			Listed: func(listing link.Listing) {
-				current(func() {
-					n.reachable = true
-					c.replace(n, listing.Statuses)
-				})
-			},
-			Event: func(event *workerv1.WatchEvent) { current(func() { c.update(n, event.GetStatus()) }) },
-			Lost: func(err error) {
-				c.Log.Warn("cannot reach a node's worker", "worker", n.Name, "node", n.Node, "error", err)
-				current(func() { n.reachable = false })
-			},
-		})
-	})
+// NodeListed implements workers.NodeHooks.
+func (c *Controller) NodeListed(w workers.Worker, statuses map[string]*workerv1.ActorStatus) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.nodes[w.UID].reachable = true
+	c.replace(c.nodes[w.UID], statuses)
+}
+
+// NodeReported implements workers.NodeHooks.
+func (c *Controller) NodeReported(w workers.Worker, status *workerv1.ActorStatus) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.update(c.nodes[w.UID], status)
+}
+
+// NodeRemoved implements workers.NodeHooks.
+func (c *Controller) NodeRemoved(w workers.Worker) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.replace(c.nodes[w.UID], nil)
+	delete(c.nodes, w.UID)
 }
 
 // replace needs the lock.
 func (c *Controller) replace(n *node, statuses map[string]*workerv1.ActorStatus) {
-	for _, s := range n.sandboxes {
+	before := maps.Clone(n.sandboxes)
+	for _, s := range before {
 		c.drop(s)
 	}
-	for _, status := range statuses {
+	for id, status := range statuses {
 		c.update(n, status)
+		if old, s := before[id], n.sandboxes[id]; old != nil && s != nil {
+			// An update may still be on its way, and must lose to the next.
+			s.version, s.sent = old.version, old.sent
+		}
 	}
 	for _, pods := range c.pods {
 		for _, pod := range pods {
@@ -132,11 +120,13 @@ func (c *Controller) update(n *node, status *workerv1.ActorStatus) {
 		n.sandboxes[s.id] = s
 		c.sandboxes.put(key.Namespace, key.Name, s)
 		c.byPod.put(claim.GetUid(), key.Name, s)
+		c.Delivery.JoinPod(key.Name, podKey(claim.GetNamespace(), claim.GetName()), n.Worker, s.id, func() { c.pushes.Add(key) })
 	}
 	s.status = status
-	if status.GetPolicyVersion() == 0 {
+	if status.GetPolicyVersion() == 0 && c.Delivery.State(s.key.Name).Acknowledged > 0 {
 		// It is waiting for a policy, whatever it has had before.
 		s.acked = nil
+		c.Delivery.Recheck(s.key.Name)
 	}
 	if s.acked == nil {
 		c.pushes.Add(s.key)
@@ -147,10 +137,11 @@ func (c *Controller) update(n *node, status *workerv1.ActorStatus) {
 // drop needs the lock.
 func (c *Controller) drop(s *sandbox) {
 	delete(s.node.sandboxes, s.id)
+	c.Delivery.Leave(s.key.Name)
 	c.sandboxes.remove(s.key.Namespace, s.key.Name)
 	c.byPod.remove(s.claim.GetUid(), s.key.Name)
 	if pod := c.pods[s.claim.GetNamespace()][s.claim.GetName()]; pod != nil && s.belongsTo(pod.Pod) {
-		pod.parting = s.status
+		pod.final = s.status
 		c.recount(pod.Pod)
 	}
 }

@@ -34,7 +34,7 @@ func (c *Controller) report(ctx context.Context, key store.Key) error {
 	pod, last, sandboxes := known.Pod, c.lastStatus(known), c.sandboxesOf(known.Pod)
 	_, ofJob := c.jobOf(pod)
 	if ofJob {
-		c.jobChanged(jobKey(pod))
+		c.Changed(jobKey(pod))
 	}
 	c.mu.Unlock()
 
@@ -60,7 +60,7 @@ func (c *Controller) report(ctx context.Context, key store.Key) error {
 
 // lastStatus is nil if no worker has spoken of the pod. It needs the lock.
 func (c *Controller) lastStatus(known *tracked) *workerv1.ActorStatus {
-	last := known.parting
+	last := known.final
 	for _, s := range c.sandboxesOf(known.Pod) {
 		last = s.status
 	}
@@ -102,7 +102,7 @@ func (c *Controller) endStartup(ctx context.Context, s *sandbox) error {
 	if !due {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, c.PushTimeout)
+	ctx, cancel := context.WithTimeout(ctx, c.CallTimeout)
 	defer cancel()
 	if _, err := s.node.Client.EndStartup(ctx, &workerv1.EndStartupRequest{Id: s.id}); err != nil && status.Code(err) != codes.NotFound {
 		return fmt.Errorf("tell worker %s that the pod has started: %w", s.node.Name, err)

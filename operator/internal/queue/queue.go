@@ -10,13 +10,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
 
+	"github.com/sluice-dev/sluice/internal/backoff"
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
-const (
-	firstRetry = 20 * time.Millisecond
-	lastRetry  = 30 * time.Second
-)
+var retries = backoff.Policy{First: 20 * time.Millisecond, Max: 30 * time.Second}
 
 // Queue gives each key its own goroutine, so a slow object delays no other. One key is never reconciled twice at once.
 type Queue struct {
@@ -30,9 +28,8 @@ type Queue struct {
 
 // New returns a queue that calls reconcile for each key that is added, and again with back-off while it fails.
 func New(name string, log *slog.Logger, reconcile func(context.Context, store.Key) error) *Queue {
-	backOff := workqueue.NewTypedItemExponentialFailureRateLimiter[store.Key](firstRetry, lastRetry)
 	return &Queue{
-		TypedRateLimitingInterface: workqueue.NewTypedRateLimitingQueue(backOff),
+		TypedRateLimitingInterface: workqueue.NewTypedRateLimitingQueue[store.Key](&backoff.PerKey[store.Key]{Policy: retries}),
 		log:                        log.With("reconciler", name),
 		reconcile:                  reconcile,
 		cancels:                    map[store.Key]context.CancelFunc{},

@@ -18,8 +18,8 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/orphans"
 	"github.com/sluice-dev/sluice/operator/internal/queue"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/internal/workers"
 	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
 const callTimeout = time.Minute
@@ -27,12 +27,10 @@ const callTimeout = time.Minute
 // Config is what a Keeper works with.
 type Config struct {
 	Store   store.Store
-	Worker  workerv1.WorkerClient
+	Workers *workers.Set
 	Orphans *orphans.Finder
 	Backlog *Backlog
-	// Purge sends a Terminate to every worker, and fails if it misses one.
-	Purge func(context.Context, *workerv1.TerminateRequest) error
-	Log   *slog.Logger
+	Log     *slog.Logger
 }
 
 // Keeper orders the taking of references against collection, and deletes on the workers.
@@ -144,7 +142,7 @@ func (k *Keeper) delete(ctx context.Context, snapshot string) error {
 	// A recovered actor gives up a snapshot that its maker may still be using.
 	foreign, err := k.Orphans.Foreign(ctx, snapshot)
 	if err == nil && !foreign {
-		_, err = k.Worker.DeleteSnapshot(ctx, &workerv1.DeleteSnapshotRequest{Snapshot: snapshot})
+		err = k.Workers.DeleteSnapshot(ctx, snapshot)
 	}
 	if err != nil {
 		return fmt.Errorf("delete snapshot %s: %w", snapshot, err)

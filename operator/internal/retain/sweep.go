@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice-dev/sluice/internal/backoff"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
-	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
 const (
@@ -29,26 +29,35 @@ func (k *Keeper) SweepSoon() {
 
 // sweepUntil works off the backlog and reports the orphans, now and from time to time.
 func (k *Keeper) sweepUntil(ctx context.Context) {
-	next := time.NewTimer(0)
-	defer next.Stop()
-	for retry, due := sweepRetry, k.due; ; {
+	retries := backoff.Policy{First: sweepRetry, Max: sweepInterval}.Start()
+	for {
+		// This sweep serves the requests made so far.
+		select {
+		case <-k.due:
+		default:
+		}
+		wait := sweepInterval
+		if err := k.sweep(ctx); err != nil && ctx.Err() == nil {
+			k.Log.Warn("will retry", "error", err)
+			wait = retries.NextBackOff()
+		} else {
+			retries.Reset()
+		}
+		if !k.awaitSweep(ctx, wait) {
+			return
+		}
+	}
+}
+
+// awaitSweep returns after wait, or soon after the first request, and is false if ctx has ended.
+func (k *Keeper) awaitSweep(ctx context.Context, wait time.Duration) bool {
+	for next, due := time.After(wait), k.due; ; next, due = time.After(sweepRetry), nil {
 		select {
 		case <-ctx.Done():
-			return
+			return false
+		case <-next:
+			return true
 		case <-due:
-			next.Reset(sweepRetry)
-			// Further requests must not put this sweep off.
-			due = nil
-		case <-next.C:
-			due = k.due
-			if err := k.sweep(ctx); err != nil && ctx.Err() == nil {
-				k.Log.Warn("will retry", "error", err)
-				next.Reset(retry)
-				retry = min(2*retry, sweepInterval)
-			} else {
-				next.Reset(sweepInterval)
-				retry = sweepRetry
-			}
 		}
 	}
 }
@@ -81,7 +90,7 @@ func (k *Keeper) retry(ctx context.Context, name string) error {
 	if !workerid.IsSandbox(name) {
 		return k.delete(ctx, name)
 	}
-	if err := k.Purge(ctx, &workerv1.TerminateRequest{Id: name, Purge: true}); err != nil {
+	if err := k.Workers.PurgeAgain(ctx, name); err != nil {
 		return fmt.Errorf("purge %s: %w", name, err)
 	}
 	return nil

@@ -13,7 +13,7 @@ import (
 	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
-	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/delivery"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/store"
@@ -47,7 +47,7 @@ func (c *Controller) reconcileRevision(ctx context.Context, key store.Key) error
 	own := running != nil && running.revision.UID == revision.UID
 
 	if running == nil && revision.Status.WorkerUID != "" {
-		if vacated, err := c.vacate(ctx, revision); vacated || err != nil {
+		if cleared, err := c.clearPlacement(ctx, revision); cleared || err != nil {
 			return err
 		}
 	}
@@ -138,7 +138,7 @@ func (c *Controller) launch(revision *v1alpha1.Revision, inputs v1alpha1.BuildIn
 		delete(c.builds, id)
 		if built {
 			c.backOff.Forget(key)
-			c.notBefore[key] = time.Now().Add(rest(revision))
+			c.notBefore[key] = time.Now().Add(rebuildBackoff.Delay(int(revision.Status.Rebuilds)))
 		} else if ctx.Err() == nil {
 			c.notBefore[key] = time.Now().Add(c.backOff.When(key))
 		}
@@ -156,9 +156,9 @@ func (c *Controller) attempt(ctx context.Context, b *build) (built bool, err err
 	defer c.slots.Release(1)
 	// A retry with nothing changed is likely to fail alike, so the failure stays on show.
 	repeat := failedWith(b.revision, b.inputs)
-	home := c.homeOf(b.revision)
+	placement := c.Workers.PlacementOf(workerid.BuildOf(b.revision))
 	err = c.record(ctx, b, func(status *v1alpha1.RevisionStatus) {
-		status.Worker, status.WorkerUID = home.Worker, home.WorkerUID
+		status.Worker, status.WorkerUID = placement.Worker, placement.WorkerUID
 		status.Attempts++
 		status.AttemptedWith = b.inputs
 		if !repeat {
@@ -208,26 +208,23 @@ func (c *Controller) boot(ctx context.Context, b *build, repeat bool) *condition
 	key := store.KeyOf(b.revision)
 	request.Activation.Id = workerid.BuildOf(b.revision)
 	defer b.failing.Store(false)
-	result, err := c.Fleet.Activate(ctx, fleet.Activation{
-		ID: request.Activation.Id, Owner: key, Revision: b.revision,
+	report := func(progress *workerv1.ActorStatus) {
+		failing := progress.GetFetchFailure() != nil
+		// In a repeat, only a fetch that failed and then succeeded is news.
+		recovered := b.failing.Swap(failing) && !failing
+		if repeat = repeat && !recovered; !repeat {
+			// A lost write is made up for by the next, or by the outcome.
+			_ = c.record(ctx, b, func(status *v1alpha1.RevisionStatus) {
+				status.Phase = v1alpha1.RevisionBuilding
+				condition.OfStatus(progress).Write(&status.Conditions, b.revision.Generation)
+			})
+		}
+		c.revisions.Add(key)
+	}
+	result, err := c.Delivery.Activate(ctx, delivery.Activation{
+		Request: request.Activation, Owner: key, Bound: b.revision,
 		Policy: func() (*workerv1.Policy, error) { return c.Issuer.ForWorker(c.Store, b.revision, b.revision) },
-		Start: func(ctx context.Context, policy *workerv1.Policy) (*workerv1.ActorStatus, error) {
-			request.Activation.Policy = policy
-			return c.Worker.Run(ctx, request)
-		},
-		Progress: func(progress *workerv1.ActorStatus) {
-			failing := progress.GetFetchFailure() != nil
-			// In a repeat, only a fetch that failed and then succeeded is news.
-			recovered := b.failing.Swap(failing) && !failing
-			if repeat = repeat && !recovered; !repeat {
-				// A lost write is made up for by the next, or by the outcome.
-				_ = c.record(ctx, b, func(status *v1alpha1.RevisionStatus) {
-					status.Phase = v1alpha1.RevisionBuilding
-					condition.OfStatus(progress).Write(&status.Conditions, b.revision.Generation)
-				})
-			}
-			c.revisions.Add(key)
-		},
+		Start:  func() (*workerv1.ActorStatus, error) { return c.Workers.Run(ctx, request, report) },
 	})
 	switch {
 	case err != nil:
@@ -243,12 +240,12 @@ func (c *Controller) checkpoint(ctx context.Context, b *build) (size int64, fail
 	ctx, cancel := context.WithTimeout(ctx, checkpointTimeout)
 	defer cancel()
 	id := workerid.BuildOf(b.revision)
-	taken, err := c.Worker.Checkpoint(ctx, &workerv1.CheckpointRequest{
+	taken, err := c.Workers.Checkpoint(ctx, &workerv1.CheckpointRequest{
 		Id: id, Snapshot: workerid.Golden(b.revision), Mode: workerv1.CheckpointRequest_GOLDEN,
 		Owner: c.Keeper.Orphans.Installation.OwnerOfGolden(b.revision).Encode(),
 	})
 	if err == nil {
-		c.Fleet.Leave(id)
+		c.Delivery.Leave(id)
 		return taken.GetSizeBytes(), nil
 	}
 	failure = new(condition.OfError(v1alpha1.ReasonSnapshotFailed, err))
@@ -256,11 +253,11 @@ func (c *Controller) checkpoint(ctx context.Context, b *build) (size int64, fail
 	if status.Code(err) == codes.AlreadyExists {
 		// An earlier attempt published it and was interrupted before it could say so.
 		failure = nil
-	} else if last, _ := c.Fleet.Lookup(ctx, id); last.GetPhase() == workerv1.ActorStatus_FAILED {
+	} else if last, _ := c.Workers.Lookup(ctx, id); last.GetPhase() == workerv1.ActorStatus_FAILED {
 		failure = new(condition.OfStatus(last))
 		failure.Message = "the workload ended before its golden snapshot was taken, and must keep running: " + failure.Message
 	}
-	if err := c.Fleet.Terminate(ctx, id); err != nil && failure == nil {
+	if err := c.Workers.Terminate(ctx, id); err != nil && failure == nil {
 		failure = new(condition.OfError(v1alpha1.ReasonSnapshotFailed, err))
 	}
 	return 0, failure

@@ -3,18 +3,14 @@ package revision
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
 const cleanupTimeout = 10 * time.Minute
@@ -51,7 +47,7 @@ func (c *Controller) collect(ctx context.Context, revision *v1alpha1.Revision) e
 	defer cancel()
 	id := workerid.BuildOf(revision)
 	if !anyKept(workerid.Owners(c.Store, id)) {
-		if err := c.Fleet.Purge(ctx, id, revision); err != nil {
+		if err := c.Workers.Purge(ctx, id, revision); err != nil {
 			return err
 		}
 	}
@@ -59,9 +55,9 @@ func (c *Controller) collect(ctx context.Context, revision *v1alpha1.Revision) e
 		c.Keeper.Delete(ctx, name)
 	}
 	c.Keeper.Release(ctx, revision)
-	if done, err := c.removeImages(ctx, revision); !done {
+	if !c.removeImages(ctx, revision) {
 		c.revisions.AddAfter(key, recheckDelay)
-		return err
+		return nil
 	}
 	c.mu.Lock()
 	delete(c.notBefore, key)
@@ -76,35 +72,30 @@ func anyKept(revisions []v1alpha1.Object) bool {
 }
 
 // removeImages drops the images that no other revision uses, and no orphan. It is not done while a pull may be about to use one.
-func (c *Controller) removeImages(ctx context.Context, revision *v1alpha1.Revision) (done bool, err error) {
+func (c *Controller) removeImages(ctx context.Context, revision *v1alpha1.Revision) (done bool) {
 	unused := func(container v1alpha1.Container) bool {
 		return !anyKept(c.Store.Select(store.RevisionsWithImage(container.Image)))
 	}
 	if !slices.ContainsFunc(revision.Spec.Containers, unused) {
-		return true, nil
+		return true
 	}
 	orphans, err := c.Keeper.Orphans.Find(ctx)
 	if err != nil {
 		c.Log.Warn("a revision's images are left in the cache, since an orphan may need them", "error", err)
-		return true, nil
+		return true
 	}
 	needed := sets.New[string]()
 	for _, orphan := range orphans {
 		needed.Insert(orphan.Images...)
 	}
 	if !c.images.TryLock() {
-		return false, nil
+		return false
 	}
 	defer c.images.Unlock()
 	for _, container := range revision.Spec.Containers {
-		if !unused(container) || needed.Has(container.Image) {
-			continue
-		}
-		// An image that some other sandbox is running is not this revision's to remove.
-		_, err := c.Worker.RemoveImage(ctx, &workerv1.RemoveImageRequest{Pinned: container.Image})
-		if code := status.Code(err); code != codes.OK && code != codes.FailedPrecondition && code != codes.NotFound {
-			return false, fmt.Errorf("remove image %s: %w", container.Image, err)
+		if unused(container) && !needed.Has(container.Image) {
+			c.Workers.RemoveImage(ctx, container.Image)
 		}
 	}
-	return true, nil
+	return ctx.Err() == nil
 }

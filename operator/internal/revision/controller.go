@@ -11,16 +11,15 @@ import (
 	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/workqueue"
 
+	"github.com/sluice-dev/sluice/internal/backoff"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/delivery"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
-	"github.com/sluice-dev/sluice/operator/internal/pools"
 	"github.com/sluice-dev/sluice/operator/internal/queue"
 	"github.com/sluice-dev/sluice/operator/internal/retain"
+	"github.com/sluice-dev/sluice/operator/internal/workers"
 	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
 const (
@@ -31,14 +30,12 @@ const (
 
 // Config is what a Controller works with.
 type Config struct {
-	Store  store.Store
-	Worker workerv1.WorkerClient
-	// Pools is Worker on a cluster, and nil on one machine.
-	Pools  *pools.Set
-	Fleet  *fleet.Fleet
-	Issuer grants.Issuer
-	Keeper *retain.Keeper
-	Log    *slog.Logger
+	Store    store.Store
+	Workers  *workers.Set
+	Delivery *delivery.Delivery
+	Issuer   grants.Issuer
+	Keeper   *retain.Keeper
+	Log      *slog.Logger
 	// FirstRetry is the wait after a failed pull or build. It doubles with each failure, up to five minutes.
 	FirstRetry time.Duration
 }
@@ -47,7 +44,7 @@ type Config struct {
 type Controller struct {
 	Config
 	sources, revisions *queue.Queue
-	backOff            workqueue.TypedRateLimiter[store.Key]
+	backOff            *backoff.PerKey[store.Key]
 
 	// images is held for reading from the pinning of an image until a revision refers to it.
 	images sync.RWMutex
@@ -68,7 +65,7 @@ type Controller struct {
 func NewController(config Config) *Controller {
 	c := &Controller{
 		Config:    config,
-		backOff:   workqueue.NewTypedItemExponentialFailureRateLimiter[store.Key](config.FirstRetry, lastRetry),
+		backOff:   &backoff.PerKey[store.Key]{Policy: backoff.Policy{First: config.FirstRetry, Max: lastRetry}},
 		slots:     semaphore.NewWeighted(int64(max(runtime.NumCPU(), minBuilds))),
 		builds:    map[string]*build{},
 		notBefore: map[store.Key]time.Time{},

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/sluice-dev/sluice/internal/backoff"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/store"
@@ -56,11 +57,6 @@ func needsBuild(r store.Reader, revision *v1alpha1.Revision) bool {
 	return Rebuilding(revision) && slices.ContainsFunc(store.Select[*v1alpha1.Actor](r, store.ActorsOn(store.KeyOf(revision))), AwaitsGolden)
 }
 
-// rest is how long a golden snapshot that has just been built is left before it is rebuilt. It grows with each rebuild,
-// so that workers which cannot restore each other's do not spend their time building.
-func rest(revision *v1alpha1.Revision) time.Duration {
-	if revision.Status.Rebuilds == 0 {
-		return 0
-	}
-	return min(time.Second<<min(revision.Status.Rebuilds-1, 20), lastRetry)
-}
+// rebuildBackoff is how long a golden snapshot that has just been built is left before it is rebuilt. It grows with each
+// rebuild, so that workers which cannot restore each other's do not spend their time building.
+var rebuildBackoff = backoff.Policy{First: time.Second, Max: lastRetry}

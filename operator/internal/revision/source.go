@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/workers"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
@@ -31,9 +32,9 @@ func (c *Controller) reconcileSource(ctx context.Context, key store.Key) error {
 		return c.show(ctx, source, wanted, readinessOf(latest), latest)
 	}
 
-	worker, refusal := c.puller(source, &wanted.Spec)
+	worker, refusal := c.Workers.Puller(workers.Request{Owner: key, Pool: wanted.Spec.WorkerPoolRef, Retry: func() { c.sources.Add(key) }}, wanted.Spec.Containers...)
 	if refusal != nil {
-		return c.show(ctx, source, wanted, *refusal, nil)
+		return c.show(ctx, source, wanted, condition.OfError("", refusal), nil)
 	}
 	// A failed pull stays on show while it is retried.
 	if !observed(source, wanted) || condition.Of(source.SourceStatus().Conditions).Reason == v1alpha1.ReasonNoCapacity {

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/pools"
 	"github.com/sluice-dev/sluice/operator/internal/queue"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
+	"github.com/sluice-dev/sluice/operator/internal/workers"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
@@ -26,16 +26,14 @@ var everything = store.Key{Kind: v1alpha1.KindRevision}
 
 // Controller keeps the workers' spares in line with the sources.
 type Controller struct {
-	store  store.Reader
-	worker workerv1.WorkerClient
-	// pools is nil on one machine.
-	pools *pools.Set
-	queue *queue.Queue
+	store   store.Reader
+	workers *workers.Set
+	queue   *queue.Queue
 }
 
 // NewController returns a controller that needs Observe called for each change of the store.
-func NewController(r store.Reader, worker workerv1.WorkerClient, set *pools.Set, log *slog.Logger) *Controller {
-	c := &Controller{store: r, worker: worker, pools: set}
+func NewController(r store.Reader, set *workers.Set, log *slog.Logger) *Controller {
+	c := &Controller{store: r, workers: set}
 	c.queue = queue.New("spares", log, c.reconcile)
 	return c
 }
@@ -58,20 +56,10 @@ func (c *Controller) Observe(change store.Change) {
 	}
 }
 
-func (c *Controller) reconcile(ctx context.Context, _ store.Key) (err error) {
+func (c *Controller) reconcile(ctx context.Context, _ store.Key) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	demands := c.demands()
-	if c.pools != nil {
-		err = c.pools.Stock(ctx, demands)
-	} else {
-		request := &workerv1.KeepSparesRequest{}
-		for _, demand := range demands {
-			request.Spares = append(request.Spares, demand.Spares)
-		}
-		_, err = c.worker.KeepSpares(ctx, request)
-	}
-	if err != nil {
+	if err := c.workers.KeepSpares(ctx, c.demands()); err != nil {
 		return fmt.Errorf("ask for spares: %w", err)
 	}
 	c.queue.AddAfter(everything, resend)
@@ -79,7 +67,7 @@ func (c *Controller) reconcile(ctx context.Context, _ store.Key) (err error) {
 }
 
 // demands lists the spares of each source's ready revision, which is the one that a new actor gets.
-func (c *Controller) demands() (demands []pools.Demand) {
+func (c *Controller) demands() (demands []workers.Demand) {
 	for _, kind := range []v1alpha1.Kind{v1alpha1.KindSandboxTemplate, v1alpha1.KindAgent} {
 		for _, source := range c.store.List(kind, "") {
 			ready, _ := revision.Usable(c.store, source.(v1alpha1.Source))
@@ -91,7 +79,7 @@ func (c *Controller) demands() (demands []pools.Demand) {
 				DockerConfigs: revision.Activation(c.store, ready).GetDockerConfigs(),
 			}
 			if spares.GetCount() > 0 {
-				demands = append(demands, pools.Demand{Owner: store.KeyOf(source), Pool: revision.PoolOf(c.store, ready), Spares: spares})
+				demands = append(demands, workers.Demand{Owner: store.KeyOf(source), Pool: revision.PoolOf(c.store, ready), Spares: spares})
 			}
 		}
 	}

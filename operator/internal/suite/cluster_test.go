@@ -8,18 +8,17 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/sluice-dev/sluice/operator"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/link"
 	"github.com/sluice-dev/sluice/operator/internal/pods"
-	"github.com/sluice-dev/sluice/operator/internal/pools"
 	"github.com/sluice-dev/sluice/operator/internal/standin"
+	"github.com/sluice-dev/sluice/operator/internal/workers"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/operator/store/embedded"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
@@ -31,10 +30,10 @@ const sharedNamespace = "sluice-system"
 // API server for pods.
 type cluster struct {
 	*world
-	set     *pools.Set
+	set     *workers.Set
 	pods    *pods.Controller
 	term    uint64
-	roster  map[string]link.Worker
+	roster  map[string]workers.Worker
 	workers map[string]*standin.Worker
 
 	mu       sync.Mutex
@@ -44,7 +43,7 @@ type cluster struct {
 
 func newCluster(t *testing.T) *cluster {
 	t.Parallel()
-	c := &cluster{roster: map[string]link.Worker{}, workers: map[string]*standin.Worker{}, livePods: map[string]*corev1.Pod{}}
+	c := &cluster{roster: map[string]workers.Worker{}, workers: map[string]*standin.Worker{}, livePods: map[string]*corev1.Pod{}}
 	c.world = newWorld(t, func(t testing.TB) store.Store {
 		s, err := embedded.Open(filepath.Join(t.TempDir(), "store.db"))
 		require.NoError(t, err)
@@ -60,25 +59,27 @@ func newCluster(t *testing.T) *cluster {
 // elect starts a leader that knows only the store, the workers' pods and the other pods.
 func (c *cluster) elect() {
 	c.term++
-	c.set = pools.New(c.store, sharedNamespace, c.config.Logger)
-	c.announce()
-	c.mu.Lock()
-	c.pods = pods.NewController(pods.Config{Store: c.store, API: c, Log: c.config.Logger, RuntimeClass: "sluice", Term: c.term, PushTimeout: time.Hour})
-	for _, pod := range c.livePods {
-		c.pods.SetPod(pod)
+	platform := &c.config.Platform
+	platform.SharedNamespace, platform.Pods = sharedNamespace, pods.Cluster{API: c, RuntimeClass: "sluice", Term: c.term}
+	platform.Connect = func(_ context.Context, o *operator.Operator) error {
+		c.mu.Lock()
+		c.set, c.pods = o.Workers(), o.Pods()
+		for _, pod := range c.livePods {
+			c.pods.SetPod(pod)
+		}
+		c.mu.Unlock()
+		c.announce()
+		return nil
 	}
-	c.mu.Unlock()
-	c.pods.SetWorkers([]link.Worker{{Name: "node-worker", UID: "node-worker", Node: "node", Client: c.worker.Client}})
-	c.config.Worker, c.config.WorkerName, c.config.Pods = c.set, "", c.pods
 	c.start()
 }
 
-func (c *cluster) depose() {
-	c.stop()
-	c.set.Close()
-}
+func (c *cluster) depose() { c.stop() }
 
-func (c *cluster) announce() { c.set.SetWorkers(slices.Collect(maps.Values(c.roster))) }
+func (c *cluster) announce() {
+	node := workers.Worker{Name: "node-worker", UID: "node-worker", Node: "node", Client: c.worker.Client}
+	c.set.SetWorkers(append(slices.Collect(maps.Values(c.roster)), node))
+}
 
 func (c *cluster) addPool(namespace, name string) store.Key {
 	pool, err := c.store.Create(c.ctx, &v1alpha1.WorkerPool{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}})
@@ -91,7 +92,7 @@ func (c *cluster) addWorker(pool store.Key, name string, maxActors uint32) *stan
 	worker := c.worker.Beside(c.TB)
 	worker.Announce(&workerv1.WorkerInfo{MaxActors: maxActors})
 	c.workers[name] = worker
-	c.roster[name] = link.Worker{Name: name, UID: types.UID("uid-" + name), Pool: pool, SharesSnapshots: true, Client: worker.Client}
+	c.roster[name] = workers.Worker{Name: name, UID: types.UID("uid-" + name), Pool: pool, SharesSnapshots: true, Client: worker.Client}
 	c.announce()
 	c.logged(`msg="reached a worker" worker=` + name + " ")
 	return worker

@@ -62,7 +62,7 @@ func TestAWorkerThatMissedADeletionFinishesItWhenItReturns(t *testing.T) {
 	first, _ := c.pair()
 	c.suspend("a")
 	first.Cut(true)
-	c.eventually("the worker is out of reach", func() bool { return len(c.set.Workers()) == 1 })
+	c.eventually("the worker is out of reach", func() bool { return len(c.set.Clients()) == 1 })
 	c.remove("actor/a")
 	c.depose()
 	first.Cut(false)

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/delivery"
 	"github.com/sluice-dev/sluice/operator/internal/standin"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/store"
@@ -203,9 +203,9 @@ func TestAnUnreachableWorkerKeepsItsActorsAndHoldsGrantsApplied(t *testing.T) {
 func TestAWorkerThatHangsDelaysNoOtherWorkersPush(t *testing.T) {
 	c := newCluster(t)
 	pool := c.addPool(ns, "general")
-	first := c.addWorker(pool, "first", 2*fleet.MaxInFlight)
+	first := c.addWorker(pool, "first", 2*delivery.MaxInFlight)
 	c.apply(egress("p", "old.test"), template("app", "", uses("p")))
-	c.createMany(app, "stuck", 2*fleet.MaxInFlight, v1alpha1.StateRunning)
+	c.createMany(app, "stuck", 2*delivery.MaxInFlight, v1alpha1.StateRunning)
 	second := c.addWorker(pool, "second", 0)
 	c.create(app, "free")
 	first.Inject(standin.ApplyPolicy, func(ctx context.Context, _ string) error { return standin.Until(ctx, nil) })
@@ -213,7 +213,7 @@ func TestAWorkerThatHangsDelaysNoOtherWorkersPush(t *testing.T) {
 	for _, host := range []string{"new.test", "newer.test"} {
 		c.submit(egress("p", host))
 		c.eventually("the other worker has "+host, func() bool { return second.Sandbox("free").Decide("https://" + host).Allowed })
-		c.eventually("the hung worker has its share", func() bool { return first.Calls(standin.ApplyPolicy)-before == fleet.MaxInFlight })
+		c.eventually("the hung worker has its share", func() bool { return first.Calls(standin.ApplyPolicy)-before == delivery.MaxInFlight })
 	}
 }
 

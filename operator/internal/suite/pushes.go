@@ -17,8 +17,9 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
-	"github.com/sluice-dev/sluice/operator/internal/fleet"
+	"github.com/sluice-dev/sluice/operator/internal/delivery"
 	"github.com/sluice-dev/sluice/operator/internal/standin"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
 // pushTests cover how a change of grants reaches the workers, and in what order.
@@ -36,6 +37,7 @@ var pushTests = []func(*world){
 	creationChecksThePolicyAgain,
 	conditionsTurnTrueOnlyOnAcknowledgement,
 	secretChangesArePushedInOrder,
+	versionsGrowPastOneThatTheStoreForgot,
 }
 
 func pushReachesEveryActorOnEveryRevision(w *world) {
@@ -63,7 +65,7 @@ func pushReachesEveryActorOnEveryRevision(w *world) {
 
 func atMostSixteenUpdatesAreInFlight(w *world) {
 	w.withCoder()
-	names := w.createMany(coder, "a", 3*fleet.MaxInFlight, v1alpha1.StateRunning)
+	names := w.createMany(coder, "a", 3*delivery.MaxInFlight, v1alpha1.StateRunning)
 	before, gate := w.worker.Calls(standin.ApplyPolicy), w.block(standin.ApplyPolicy, "")
 	w.submit(egress("p", "b.test"))
 	w.eventually("the source reports on its actors", func() bool { return strings.Contains(w.condition(coder, applied).Message, "48 of 48") })
@@ -135,7 +137,7 @@ func startReplaysEverySource(w *world) {
 
 func deadActorDelaysNoOtherSourceOrBuild(w *world) {
 	w.withCoder()
-	w.createMany(coder, "dead", 2*fleet.MaxInFlight, v1alpha1.StateRunning)
+	w.createMany(coder, "dead", 2*delivery.MaxInFlight, v1alpha1.StateRunning)
 	w.apply(template("other", "", uses("p")))
 	w.create("sandboxtemplate/other", "alive")
 	w.block(standin.ApplyPolicy, "dead")
@@ -298,4 +300,17 @@ func secretChangesArePushedInOrder(w *world) {
 	}
 	w.remove("secret/llm")
 	has("llm", "")
+}
+
+func versionsGrowPastOneThatTheStoreForgot(w *world) {
+	w.withCoder("a1")
+	w.stop()
+	_, err := w.worker.Client.ApplyPolicy(w.ctx, &workerv1.ApplyPolicyRequest{
+		Id: w.sandbox("a1").Activation.GetId(), Policy: &workerv1.Policy{Version: 99, Rules: []*workerv1.Rule{{Origin: "https://later.test"}}},
+	})
+	w.NoError(err)
+	w.start()
+	w.apply(egress("p", "b.test"))
+	w.True(w.reaches("a1", "b.test") && !w.reaches("a1", "later.test"))
+	w.Greater(w.source(coder).Grants.Version, int64(99))
 }

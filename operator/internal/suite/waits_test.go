@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sluice-dev/sluice/egress/model"
+	"github.com/sluice-dev/sluice/operator"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/actor"
@@ -138,7 +139,7 @@ func withHolder(t *testing.T, h holder) (*cluster, string) {
 	if h.name != "pod" {
 		// The stand-in runs these as one machine does.
 		c.depose()
-		c.config.Worker, c.config.Pods = c.worker.Client, nil
+		c.config.Platform = operator.Machine("stand-in", c.worker.Client)
 		c.start()
 	}
 	c.asUser(true).apply(secret("token", "one"), egress("p", authenticated("a.test", "token")), egress("q", "b.test"))
@@ -249,11 +250,11 @@ func TestAPodThatDoesNotAnswerDelaysNoOtherWait(t *testing.T) {
 // slowHost fails to serve a gateway while it is busy, and keeps the earlier routes while it is lagging.
 type slowHost struct{ busy, lagging atomic.Bool }
 
-func (h *slowHost) Serve(context.Context, *v1alpha1.ModelGateway, []model.Route) (gateways.Standing, error) {
+func (h *slowHost) Serve(context.Context, *v1alpha1.ModelGateway, []model.Route) (gateways.Outcome, error) {
 	if h.busy.Load() {
-		return gateways.Standing{}, errors.New("the API server is busy")
+		return gateways.Outcome{}, errors.New("the API server is busy")
 	}
-	return gateways.Standing{Applying: h.lagging.Load()}, nil
+	return gateways.Outcome{Applying: h.lagging.Load()}, nil
 }
 
 func (*slowHost) Remove(context.Context, store.Key) error { return nil }
@@ -273,7 +274,7 @@ func TestAWaitHoldsUntilAGatewayServesTheChange(t *testing.T) {
 			t.Run(name+"/"+fault, func(t *testing.T) {
 				c, host := newCluster(t), &slowHost{}
 				c.depose()
-				c.config.Gateways = host
+				c.config.Platform.Gateways = func(*operator.Operator) gateways.Host { return host }
 				c.elect()
 				c.asUser(true).apply(secret("llm", "one"), modelGateway("default"))
 				slow := map[string]*atomic.Bool{"busy": &host.busy, "lagging": &host.lagging}[fault]
@@ -287,7 +288,7 @@ func TestAWaitHoldsUntilAGatewayServesTheChange(t *testing.T) {
 func TestAWaitHoldsForAKeyThatAGatewayHasYetToDrop(t *testing.T) {
 	c, host := newCluster(t), &slowHost{}
 	c.depose()
-	c.config.Gateways = host
+	c.config.Platform.Gateways = func(*operator.Operator) gateways.Host { return host }
 	c.elect()
 	c.asUser(true).apply(secret("llm", "one"), secret("next", "two"), modelGateway("default"))
 	host.lagging.Store(true)

@@ -79,7 +79,7 @@ func newWorld(t testing.TB, newStore NewStore) *world {
 	}
 	// With an hour's back-off, a retry that a test sees was caused by a change.
 	w.config = operator.Config{
-		Store: w.store, Deletions: &deletions{}, Worker: w.worker.Client, WorkerName: "stand-in", BuildRetry: time.Hour, PolicyTimeout: time.Hour,
+		Store: w.store, Deletions: &deletions{}, Platform: operator.Machine("stand-in", w.worker.Client), BuildRetry: time.Hour, PolicyTimeout: time.Hour,
 		Logger: slog.New(slog.NewTextHandler(w.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
 	}
 

@@ -14,12 +14,12 @@ import (
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
-// Standing implements grants.Pods.
-func (c *Controller) Standing(p *v1alpha1.EgressPolicy) grants.PodStanding {
+// Usage implements grants.Pods.
+func (c *Controller) Usage(p *v1alpha1.EgressPolicy) grants.PodUsage {
 	t := tally{
 		policy: store.KeyOf(p), held: slices.Contains(p.Finalizers, v1alpha1.Finalizer),
-		delivered:   p.Status.Delivery.WaitingFor == "" && grants.DeliveryCurrent(c.Store, p, grants.Inputs(p)),
-		PodStanding: grants.PodStanding{Secrets: sets.New[string]()},
+		delivered: p.Status.Delivery.WaitingFor == "" && grants.DeliveryCurrent(c.Store, p, grants.Inputs(p)),
+		PodUsage:  grants.PodUsage{Secrets: sets.New[string]()},
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -54,12 +54,12 @@ func (c *Controller) Standing(p *v1alpha1.EgressPolicy) grants.PodStanding {
 			t.count(s, due[name])
 		}
 	}
-	return t.PodStanding
+	return t.PodUsage
 }
 
-// tally adds up the standing of one policy.
+// tally adds up the usage of one policy.
 type tally struct {
-	grants.PodStanding
+	grants.PodUsage
 	policy store.Key
 	// held means that the policy has the finalizer, which it gets before any pod has it.
 	held bool

@@ -1,16 +1,18 @@
-package pools
+package workers
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
 
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/runtime/image/reference"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
@@ -30,39 +32,60 @@ type Request struct {
 	Retry func()
 }
 
-// Place gives a sandbox a home, in place of any that it had, or says why there is none. The caller has made sure that
-// the old home is empty. An actor's epoch will be above after, and its home must be stored before it is started.
-func (s *Set) Place(id string, after int64, request Request) (Home, *condition.Readiness) {
+// NeedsPlacement reports whether a sandbox can start only after Place, and after its placement has been stored.
+func (s *Set) NeedsPlacement() bool { return s.localWorker() == nil }
+
+func (s *Set) localWorker() *worker {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.workers[""]
+}
+
+// Place gives a sandbox a placement, in place of any that it had, or says why there is none. An actor's epoch will be
+// above after. A refusal that is marked Retry has changed nothing, and the caller must try again by itself.
+func (s *Set) Place(ctx context.Context, id string, after int64, request Request) (Placement, *failure.Error) {
+	if !s.NeedsPlacement() {
+		return Placement{}, nil
+	}
+	// An earlier try may have started it, and until its worker says otherwise it may go nowhere else.
+	if err := s.Terminate(ctx, id); err != nil {
+		refusal := refuse(v1alpha1.ReasonWorkerUnavailable,
+			"worker %s may have started the sandbox and does not answer: the next start follows once it does, or once its pod is gone", s.WorkerOf(id))
+		refusal.Retry, refusal.Err = true, err
+		return Placement{}, refusal
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.waiting, request.Owner)
-	if s.found(id) {
-		return s.homes[id], new(condition.Preparing("its sandbox has just been found running"))
+	if s.justFound(id) {
+		return s.placements[id], refuse(v1alpha1.ReasonPreparing, "its sandbox has just been found running")
 	}
-	after = max(after, s.homes[id].Epoch)
-	s.evict(id)
+	after = max(after, s.placements[id].Epoch)
+	s.unassign(id)
 	w, refusal := s.choose(request, true)
 	if w == nil {
-		return Home{}, refusal
+		return Placement{}, refusal
 	}
-	home := Home{Worker: w.Name, WorkerUID: w.UID, Epoch: after + 1}
+	p := Placement{Worker: w.Name, WorkerUID: w.UID, Epoch: after + 1}
 	if workerid.IsBuild(id) {
 		s.buildEpoch++
-		home.Epoch = s.buildEpoch
+		p.Epoch = s.buildEpoch
 	}
-	s.settle(id, home)
-	return home, nil
+	s.assign(id, p)
+	return p, nil
 }
 
-// Release gives up a home at which nothing was started, or whose sandbox has ended.
-func (s *Set) Release(id string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.evict(id)
-}
-
-// Puller returns a worker, full or not, that may be given the request's pull Secrets, or says why there is none.
-func (s *Set) Puller(request Request) (workerv1.WorkerClient, *condition.Readiness) {
+// Puller returns a worker, full or not, that may be given these images and the request's pull Secrets, or says why
+// there is none.
+func (s *Set) Puller(request Request, containers ...v1alpha1.Container) (workerv1.WorkerClient, *failure.Error) {
+	if w := s.localWorker(); w != nil {
+		return w.Client, nil
+	}
+	for _, container := range containers {
+		if reference.IsLocal(container.Image) {
+			return nil, refuse(v1alpha1.ReasonImagePullFailed, "image %q names a worker's own files, which a cluster refuses: push it to a registry", container.Image)
+		}
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	w, refusal := s.choose(request, false)
@@ -73,16 +96,10 @@ func (s *Set) Puller(request Request) (workerv1.WorkerClient, *condition.Readine
 }
 
 // choose needs the lock.
-func (s *Set) choose(request Request, needsRoom bool) (*worker, *condition.Readiness) {
+func (s *Set) choose(request Request, needsRoom bool) (*worker, *failure.Error) {
 	pools, refusal := s.poolsFor(request)
 	if refusal == nil {
-		var workers []*worker
-		for _, w := range s.workers {
-			if slices.ContainsFunc(pools, func(p v1alpha1.Object) bool { return store.KeyOf(p) == w.Pool }) {
-				workers = append(workers, w)
-			}
-		}
-		workers = able(workers, request.Snapshot)
+		workers := able(slices.DeleteFunc(slices.Collect(s.hosts()), func(w *worker) bool { return !w.in(pools) }), request.Snapshot)
 		// During an upgrade, an outdated worker may lack the runsc build that the others' snapshots need.
 		current := slices.DeleteFunc(slices.Clone(workers), func(w *worker) bool { return w.Outdated })
 		for _, some := range [][]*worker{current, workers} {
@@ -96,7 +113,12 @@ func (s *Set) choose(request Request, needsRoom bool) (*worker, *condition.Readi
 	return nil, refusal
 }
 
-func (s *Set) poolsFor(request Request) ([]v1alpha1.Object, *condition.Readiness) {
+// in reports whether a worker takes what is meant for any of these pools.
+func (w *worker) in(pools []v1alpha1.Object) bool {
+	return w.local() || slices.ContainsFunc(pools, func(p v1alpha1.Object) bool { return store.KeyOf(p) == w.Pool })
+}
+
+func (s *Set) poolsFor(request Request) ([]v1alpha1.Object, *failure.Error) {
 	in := func(namespace string) []v1alpha1.Object {
 		return slices.DeleteFunc(slices.Clone(s.store.List(v1alpha1.KindWorkerPool, namespace)), func(p v1alpha1.Object) bool {
 			return p.GetDeletionTimestamp() != nil || request.Pool != nil && p.GetName() != request.Pool.Name
@@ -155,10 +177,10 @@ func (w *worker) usable() bool {
 
 // free counts the places that are neither promised nor taken. It needs the lock.
 func (s *Set) free(w *worker) int {
-	residents := s.residents[w.UID]
-	free := int(cmp.Or(w.info.GetMaxActors(), math.MaxInt32/2)) - len(residents)
+	placed := s.placed[w.UID]
+	free := int(cmp.Or(w.info.GetMaxActors(), math.MaxInt32/2)) - len(placed)
 	for id, status := range w.statuses {
-		if status.GetPhase() != workerv1.ActorStatus_FAILED && !residents.Has(id) {
+		if status.GetPhase() != workerv1.ActorStatus_FAILED && !placed.Has(id) {
 			free--
 		}
 	}
@@ -166,7 +188,7 @@ func (s *Set) free(w *worker) int {
 }
 
 // explain says why none of the workers of some pools takes a sandbox.
-func explain(pools []v1alpha1.Object, workers []*worker) *condition.Readiness {
+func explain(pools []v1alpha1.Object, workers []*worker) *failure.Error {
 	var names []string
 	wanted := false
 	for _, pool := range pools {
@@ -185,7 +207,7 @@ func explain(pools []v1alpha1.Object, workers []*worker) *condition.Readiness {
 	case some(func(w *worker) bool { return w.session > 0 && !w.draining() }):
 		return refuse(v1alpha1.ReasonWorkerUnavailable, "no worker of %s can be reached", named)
 	}
-	return new(condition.Preparing("waiting for a worker of " + named))
+	return refuse(v1alpha1.ReasonPreparing, "waiting for a worker of %s", named)
 }
 
 // answerDue reports whether a worker is being asked for the first time, as all are by a new leader.
@@ -198,6 +220,6 @@ func (w *worker) answerDue() bool {
 	}
 }
 
-func refuse(reason, format string, args ...any) *condition.Readiness {
-	return &condition.Readiness{Reason: reason, Message: fmt.Sprintf(format, args...)}
+func refuse(reason, format string, args ...any) *failure.Error {
+	return failure.NotReady(reason, fmt.Sprintf(format, args...))
 }

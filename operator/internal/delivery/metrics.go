@@ -1,4 +1,4 @@
-package fleet
+package delivery
 
 import (
 	"errors"
@@ -6,14 +6,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-// Metrics measures a fleet.
+// Metrics measures a Delivery.
 type Metrics struct {
 	sandboxes   prometheus.Gauge
 	activations *prometheus.HistogramVec
 	pushes      *prometheus.HistogramVec
 }
 
-// NewMetrics registers the fleet's metrics.
+// NewMetrics registers the metrics.
 func NewMetrics(registerer prometheus.Registerer) (*Metrics, error) {
 	m := &Metrics{
 		sandboxes: prometheus.NewGauge(prometheus.GaugeOpts{

@@ -1,9 +1,9 @@
-package pools
+package workers
 
 import "github.com/prometheus/client_golang/prometheus"
 
 var (
-	workersDesc = prometheus.NewDesc("sluice_operator_workers", "Workers of pools, by state: ready, draining or unreachable.", []string{"state"}, nil)
+	workersDesc = prometheus.NewDesc("sluice_operator_workers", "Workers that host actors, by state: ready, draining or unreachable.", []string{"state"}, nil)
 	waitingDesc = prometheus.NewDesc("sluice_operator_waiting_for_worker", "Actors, builds and pulls that no worker could take.", nil, nil)
 )
 
@@ -14,7 +14,7 @@ func (s *Set) Describe(descs chan<- *prometheus.Desc) { prometheus.DescribeByCol
 func (s *Set) Collect(metrics chan<- prometheus.Metric) {
 	var ready, draining, unreachable float64
 	s.mu.Lock()
-	for _, w := range s.workers {
+	for w := range s.hosts() {
 		switch {
 		case !w.reachable:
 			unreachable++
