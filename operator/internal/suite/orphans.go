@@ -128,7 +128,7 @@ func (w *world) withOrphans() {
 
 func forgottenActorsAreKeptWithoutEgressAndRecovered(w *world) {
 	w.withOrphans()
-	w.ElementsMatch([]string{"sandbox running", "snapshot running", "snapshot asleep"}, w.orphans())
+	w.ElementsMatch([]string{"SANDBOX running", "SNAPSHOT running", "SNAPSHOT asleep"}, w.orphans())
 	w.eventually("the orphan has no egress", func() bool { return !w.reaches("running", "a.test") })
 
 	restores := w.worker.Calls(standin.Restore)
@@ -239,7 +239,7 @@ func lostSourceIsMadeAgainWithoutItsGrants(w *world) {
 	w.True(w.reaches("a1", "a.test"))
 	w.suspend("a1")
 	w.count("a1", 2)
-	w.NotContains(w.orphans(), "golden snapshot ")
+	w.NotContains(w.orphans(), "GOLDEN_SNAPSHOT ")
 }
 
 func anotherInstallationsSnapshotIsDeletedOnlyOnRequest(w *world) {
