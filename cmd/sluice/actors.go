@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
@@ -14,98 +16,131 @@ import (
 
 const paramUsage = "give the actor /run/sluice/params/K, as `K=V` (repeatable)"
 
-func parseParams(pairs []string) (map[string]string, error) {
-	params := map[string]string{}
-	for _, pair := range pairs {
-		key, value, ok := strings.Cut(pair, "=")
-		if !ok {
-			return nil, fmt.Errorf("--param %q is not K=V", pair)
-		}
-		params[key] = value
+// pairsFlag gathers the K=V of a repeatable flag.
+type pairsFlag map[string]string
+
+func (p pairsFlag) add(pair string) error {
+	key, value, ok := strings.Cut(pair, "=")
+	if !ok {
+		return errors.New("it is not K=V")
 	}
-	return params, nil
+	p[key] = value
+	return nil
 }
 
-// actorCommand makes a command whose first argument is an actor, and which says what it did.
-func actorCommand(use, short string, argCount int, do func(ctx context.Context, name string, rest []string) error) *cobra.Command {
-	return &cobra.Command{
-		Use: use, Short: short, Args: arguments(argCount, argCount),
+func createCommand(g *globals) *cobra.Command {
+	var from string
+	var out outputFlag
+	request := &servicev1.CreateActorRequest{Params: pairsFlag{}, Labels: pairsFlag{}}
+	command := &cobra.Command{
+		Use:   "create NAME --from sandboxtemplate/T|agent/A [--suspended] [--param K=V]... [-l K=V]...",
+		Short: "Clone an actor from a source's golden snapshot",
+		Args:  arguments(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(command *cobra.Command, args []string) error {
 			name, err := parseActor(args[0])
 			if err != nil {
 				return err
 			}
-			return do(command.Context(), name, args[1:])
-		},
-	}
-}
-
-func done(name, what string, err error) error {
-	if err == nil {
-		fmt.Println(target{v1alpha1.KindActor, name}, what)
-	}
-	return err
-}
-
-func createCommand(g *globals) *cobra.Command {
-	var (
-		from      string
-		suspended bool
-		params    []string
-	)
-	command := actorCommand("create NAME --from sandboxtemplate/T|agent/A [--suspended] [--param K=V]...",
-		"Clone an actor from a source's golden snapshot", 1,
-		func(ctx context.Context, name string, _ []string) error {
 			source, err := parseObject([]string{from})
 			if err != nil || !source.kind.IsSource() {
 				return errors.New("--from takes sandboxtemplate/NAME or agent/NAME")
 			}
-			request := &servicev1.CreateActorRequest{Namespace: g.namespace, Name: name, SourceKind: string(source.kind), SourceName: source.name, Suspended: suspended}
-			if request.Params, err = parseParams(params); err == nil {
-				_, err = g.control().Create(ctx, request)
+			request.Namespace, request.Name, request.SourceKind, request.SourceName = g.namespace, name, string(source.kind), source.name
+			actor, err := g.client.Create(command.Context(), request)
+			if err != nil {
+				return err
 			}
-			return done(name, "created", err)
-		})
-	command.Flags().StringVar(&from, "from", "", "the `SOURCE` to clone")
-	command.Flags().BoolVar(&suspended, "suspended", false, "take no sandbox until the actor is first used")
-	command.Flags().StringArrayVar(&params, "param", nil, paramUsage)
+			return out.Changed(actor, "created")
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&from, "from", "", "the `SOURCE` to clone")
+	flags.BoolVar(&request.Suspended, "suspended", false, "take no sandbox until the actor is first used")
+	flags.Func("param", paramUsage, pairsFlag(request.Params).add)
+	flags.FuncP("label", "l", "give the actor a label, as `K=V` (repeatable)", pairsFlag(request.Labels).add)
+	out.register(command)
+	completeFlag(command, "from", completer{g}.source)
+	return command
+}
+
+func forkCommand(g *globals) *cobra.Command {
+	var out outputFlag
+	params := pairsFlag{}
+	command := &cobra.Command{
+		Use:   "fork NAME NEWNAME [--param K=V]...",
+		Short: "Copy an actor, with its memory and files",
+		Args:  arguments(2, 2), ValidArgsFunction: completer{g}.actor,
+		RunE: func(command *cobra.Command, args []string) error {
+			name, err := parseActor(args[0])
+			newName, newErr := parseActor(args[1])
+			if err = errors.Join(err, newErr); err != nil {
+				return err
+			}
+			actor, err := g.client.Fork(command.Context(), g.namespace, name, newName, params)
+			if err != nil {
+				return err
+			}
+			defer tellIfNotReady(actor)
+			return out.Changed(actor, "forked from "+name)
+		},
+	}
+	command.Flags().Func("param", paramUsage, params.add)
+	out.register(command)
 	return command
 }
 
 func suspendCommand(g *globals) *cobra.Command {
-	return actorCommand("suspend NAME", "Save an actor's memory and files, and free its sandbox", 1,
-		func(ctx context.Context, name string, _ []string) error {
-			_, ended, err := g.control().Suspend(ctx, g.namespace, name)
+	return actorsCommand(g, "suspend", "suspended", "Save actors' memory and files, and free their sandboxes",
+		func(ctx context.Context, name string) (*v1alpha1.Actor, error) {
+			actor, ended, err := g.client.Suspend(ctx, g.namespace, name)
 			if ended > 0 {
-				tell(fmt.Sprintf("ended %d process(es) started by exec, which do not survive a suspend", ended))
+				tell(fmt.Sprintf("actor/%s: ended %d process(es) started by exec, which do not survive a suspend", name, ended))
 			}
-			return done(name, "suspended", err)
+			return actor, err
 		})
 }
 
 func resumeCommand(g *globals) *cobra.Command {
-	return actorCommand("resume NAME", "Bring a suspended or failed actor back from its last snapshot", 1,
-		func(ctx context.Context, name string, _ []string) error {
-			_, err := g.control().Resume(ctx, g.namespace, name)
-			return started(ctx, g, name, "resumed", err)
+	return actorsCommand(g, "resume", "resumed", "Bring suspended or failed actors back from their last snapshots",
+		func(ctx context.Context, name string) (*v1alpha1.Actor, error) {
+			actor, err := g.client.Resume(ctx, g.namespace, name)
+			if err == nil {
+				tellIfNotReady(actor)
+			}
+			return actor, err
 		})
 }
 
-func forkCommand(g *globals) *cobra.Command {
-	var pairs []string
-	command := actorCommand("fork NAME NEWNAME [--param K=V]...", "Copy an actor, with its memory and files", 2,
-		func(ctx context.Context, name string, rest []string) error {
-			newName, err := parseActor(rest[0])
-			if err != nil {
+// actorsCommand makes a command that changes the actors that its arguments name, or those that -l matches.
+func actorsCommand(g *globals, name, verb, short string, change func(ctx context.Context, name string) (*v1alpha1.Actor, error)) *cobra.Command {
+	var s selection
+	command := &cobra.Command{
+		Use: name + " NAME... | -l SELECTOR", Short: short, ValidArgsFunction: completer{g}.actor,
+		RunE: func(command *cobra.Command, args []string) error {
+			if (len(args) == 0) == (s.selector == "") {
+				return usageError(command)
+			}
+			for _, arg := range args {
+				name, err := parseActor(arg)
+				if err != nil {
+					return err
+				}
+				s.add(g.namespace, target{v1alpha1.KindActor, name})
+			}
+			if err := s.match(command.Context(), g, v1alpha1.KindActor); err != nil {
 				return err
 			}
-			params, err := parseParams(pairs)
-			if err != nil {
-				return err
-			}
-			_, err = g.control().Fork(ctx, g.namespace, name, newName, params)
-			return started(ctx, g, newName, "forked from "+name, err)
-		})
-	command.Flags().StringArrayVar(&pairs, "param", nil, paramUsage)
+			return s.each(verb, func(obj v1alpha1.Object) (v1alpha1.Object, error) { return change(command.Context(), obj.GetName()) })
+		},
+	}
+	s.register(command)
 	return command
+}
+
+// tellIfNotReady is for an actor that has been restored from a snapshot of its own, which may hold a server that is down.
+func tellIfNotReady(actor *v1alpha1.Actor) {
+	ready := meta.FindStatusCondition(actor.Status.Conditions, v1alpha1.ConditionReady)
+	if actor.Status.Phase == v1alpha1.ActorRunning && ready != nil && ready.Status != metav1.ConditionTrue {
+		tell(fmt.Sprintf("%[1]s is running but not ready: %[2]s\nRequests are held until it is, and `sluice wait %[1]s` waits for that.", targetOf(actor), ready.Message))
+	}
 }

@@ -16,48 +16,22 @@ const completionPatience = 5 * time.Second
 
 const noFiles = cobra.ShellCompDirectiveNoFileComp
 
+func completeFlag(command *cobra.Command, name string, complete cobra.CompletionFunc) {
+	_ = command.RegisterFlagCompletionFunc(name, complete) // It fails only for a flag that the command lacks.
+}
+
 // completer suggests kinds, and the names that the daemon or the cluster has.
 type completer struct{ *globals }
 
-func addCompletions(root *cobra.Command, g *globals) {
-	c := completer{g}
-	for _, command := range root.Commands() {
-		flag := func(name string, complete cobra.CompletionFunc) {
-			_ = command.RegisterFlagCompletionFunc(name, complete) // It fails only for a flag that the command lacks.
-		}
-		switch command.Name() {
-		case "get":
-			command.ValidArgsFunction = c.kindThenName
-			flag("output", cobra.FixedCompletions([]string{"json", "yaml", "name"}, noFiles))
-		case "describe":
-			command.ValidArgsFunction = c.object
-		case "wait":
-			command.ValidArgsFunction = c.object
-			flag("for", cobra.FixedCompletions(append([]string{"delete"}, conditionTypes...), noFiles))
-		case "delete":
-			command.ValidArgsFunction = c.objects
-		case "create":
-			command.ValidArgsFunction = cobra.NoFileCompletions
-			flag("from", c.source)
-		case "suspend", "resume", "fork", "exec":
-			command.ValidArgsFunction = c.actor
-		case "logs", "egress", "explain":
-			command.ValidArgsFunction = c.actorOrObject
-		case "cp":
-			command.ValidArgsFunction = c.actorOrFile
-		}
-	}
-}
-
 // names returns the names of a kind that begin with prefix. A completion has nowhere to show an error, so it has none.
 func (c completer) names(command *cobra.Command, kind v1alpha1.Kind, prefix string) (names []string) {
-	// The flags of the line being completed were parsed only after the hook last ran.
-	if command.Root().PersistentPreRunE(command, nil) != nil {
+	// The flags of the line being completed were parsed only after the client was chosen.
+	if c.connect(command) != nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(command.Context(), completionPatience)
 	defer cancel()
-	objects, _ := c.control().List(ctx, kind, c.namespace)
+	objects, _ := c.client.List(ctx, kind, c.namespace)
 	for _, obj := range objects {
 		if strings.HasPrefix(obj.GetName(), prefix) {
 			names = append(names, obj.GetName())

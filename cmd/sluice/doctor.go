@@ -44,14 +44,14 @@ func (c *checkup) report(subject, finding string, err error, needed bool) {
 
 func runDoctor(ctx context.Context, g *globals, runscPath string) error {
 	var c checkup
-	if g.cluster != nil {
+	if g.onCluster {
 		c.reportOrphans(ctx, g)
 		return nil
 	}
 	usable := doctor.Check(ctx, machine.Config{StateDir: statedir.Dir(g.stateDir), RunscPath: runscPath}, func(f doctor.Finding) {
 		c.report(f.Subject, f.Detail, f.Err, f.Needed)
 	})
-	_, err := g.control().List(ctx, v1alpha1.KindSandboxTemplate, g.namespace)
+	_, err := g.client.List(ctx, v1alpha1.KindSandboxTemplate, g.namespace)
 	c.report("daemon", "answers at "+g.path(statedir.ControlSocket), err, false)
 	if err == nil {
 		c.reportOrphans(ctx, g)

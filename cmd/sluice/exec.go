@@ -28,7 +28,7 @@ func execCommand(g *globals) *cobra.Command {
 		Short: "Run a command in an actor, waking it if need be",
 		Long: `Run a command in an actor, waking it if need be. The command's output and exit code pass through, and Sluice's
 own errors exit with 125. Processes started this way do not survive a suspend.`,
-		Args: arguments(2, math.MaxInt),
+		Args: arguments(2, math.MaxInt), ValidArgsFunction: completer{g}.actor,
 		RunE: func(command *cobra.Command, args []string) error {
 			name, err := parseActor(args[0])
 			if err != nil {
@@ -38,13 +38,13 @@ own errors exit with 125. Processes started this way do not survive a suspend.`,
 				return err
 			}
 			if start.Command = args[1:]; tty {
-				start.Terminal = windowOf(terminalSize())
+				start.Terminal = windowOf(terminal.UserSize())
 			}
-			process, err := g.control().Exec(command.Context(), g.namespace, name, &start)
+			p, err := g.client.Exec(command.Context(), g.namespace, name, &start)
 			if err != nil {
 				return err
 			}
-			code, err := attach(process, interactive, tty)
+			code, err := attach(p, interactive, tty)
 			if err != nil {
 				return err
 			}
@@ -64,10 +64,10 @@ func windowOf(size terminal.Size) *workerv1.ExecRequest_WindowSize {
 	return &workerv1.ExecRequest_WindowSize{Rows: uint32(size.Rows), Columns: uint32(size.Columns)}
 }
 
-// attach joins the process to this one's streams, terminal and signals, until it exits.
-func attach(p *control.Process, interactive, tty bool) (int, error) {
+// attach joins a process to this one's streams, terminal and signals, until it exits.
+func attach(p *control.Process, interactive, tty bool) (code int, err error) {
 	if tty {
-		defer takeTerminal(interactive, func(size terminal.Size) {
+		defer terminal.Take(interactive, func(size terminal.Size) {
 			p.Send(&workerv1.ExecRequest{Request: &workerv1.ExecRequest_Resize{Resize: windowOf(size)}})
 		})()
 	}

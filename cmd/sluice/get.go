@@ -1,113 +1,59 @@
 package main
 
 import (
-	"context"
-	"encoding/json"
-	"fmt"
-	"os"
-	"slices"
+	"errors"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/yaml"
 
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
-	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
+	"github.com/sluice-dev/sluice/operator/printer"
 )
 
-type getFlags struct {
-	output               string
-	watch, allNamespaces bool
-}
-
 func getCommand(g *globals) *cobra.Command {
-	f := &getFlags{}
+	var (
+		out        outputFlag
+		selector   selectorFlag
+		watch, all bool
+	)
 	command := &cobra.Command{
-		Use:   "get KIND[/NAME] [-o json|yaml|name] [-w]",
+		Use:   "get KIND[/NAME] [-l SELECTOR] [-o json|yaml|name] [-w]",
 		Short: "List resources, or show one",
-		Args:  arguments(1, 2),
+		Args:  arguments(1, 2), ValidArgsFunction: completer{g}.kindThenName,
 		RunE: func(command *cobra.Command, args []string) error {
 			t, err := parseTarget(args)
 			if err != nil {
 				return err
 			}
-			if !slices.Contains([]string{"", "json", "yaml", "name"}, f.output) {
-				return fmt.Errorf("-o %q is not json, yaml or name", f.output)
+			filter := &servicev1.Filter{Kind: string(t.kind), Namespace: g.namespace, Name: t.name, LabelSelector: string(selector)}
+			if out.Namespaces = all && t.name == ""; out.Namespaces {
+				filter.Namespace = ""
 			}
-			return get(command.Context(), g, f, t)
+			switch {
+			case t.name != "" && selector != "":
+				return errors.New("give either a name or -l SELECTOR")
+			case watch:
+				return g.client.Watch(command.Context(), filter, func(event control.Event) error { return out.Event(event.Object, event.Deleted) })
+			case t.name != "":
+				obj, err := g.client.Get(command.Context(), t.kind, g.namespace, t.name)
+				if err != nil {
+					return err
+				}
+				return out.Object(obj)
+			}
+			objects, err := g.client.Select(command.Context(), filter)
+			if err != nil {
+				return err
+			}
+			if len(objects) == 0 && out.Format == printer.Text {
+				tell("no " + t.kind.Plural() + " found")
+			}
+			return out.List(objects)
 		},
 	}
-	flags := command.Flags()
-	flags.StringVarP(&f.output, "output", "o", "", "json, yaml or name (default: a table)")
-	flags.BoolVarP(&f.watch, "watch", "w", false, "go on to show each change")
-	flags.BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "list every namespace")
+	command.Flags().BoolVarP(&watch, "watch", "w", false, "go on to show each change")
+	command.Flags().BoolVarP(&all, "all-namespaces", "A", false, "list every namespace")
+	selector.register(command)
+	out.register(command, "yaml", "name")
 	return command
-}
-
-func get(ctx context.Context, g *globals, f *getFlags, t target) (err error) {
-	client, namespace := g.control(), g.namespace
-	if f.allNamespaces && t.name == "" {
-		namespace = ""
-	}
-	table := &table{kind: t.kind, namespaces: namespace == ""}
-	if f.watch {
-		return client.Watch(ctx, &servicev1.Filter{Kind: string(t.kind), Namespace: namespace, Name: t.name}, func(event control.Event) error {
-			if f.output == "yaml" {
-				fmt.Println("---")
-			}
-			return f.show(table, event.Object, event.Deleted)
-		})
-	}
-	if t.name != "" {
-		obj, err := client.Get(ctx, t.kind, namespace, t.name)
-		if err != nil {
-			return err
-		}
-		return f.show(table, obj, false)
-	}
-
-	objects, err := client.List(ctx, t.kind, namespace)
-	switch {
-	case err != nil:
-		return err
-	case f.output == "json" || f.output == "yaml":
-		return encode(f.output, struct {
-			metav1.TypeMeta
-			Items []v1alpha1.Object `json:"items"`
-		}{metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, append([]v1alpha1.Object{}, objects...)})
-	case f.output == "name":
-		for _, obj := range objects {
-			fmt.Println(targetOf(obj))
-		}
-	case len(objects) == 0:
-		tell("no " + t.kind.Plural() + " found")
-	default:
-		table.print(objects, false)
-	}
-	return nil
-}
-
-func (f *getFlags) show(table *table, obj v1alpha1.Object, deleted bool) error {
-	switch f.output {
-	case "":
-		table.print([]v1alpha1.Object{obj}, deleted)
-	case "name":
-		fmt.Println(targetOf(obj))
-	default:
-		return encode(f.output, obj)
-	}
-	return nil
-}
-
-func encode[T any](format string, value T) error {
-	text, err := json.MarshalIndent(value, "", "  ")
-	text = append(text, '\n')
-	if err == nil && format == "yaml" {
-		text, err = yaml.JSONToYAML(text)
-	}
-	if err == nil {
-		_, err = os.Stdout.Write(text)
-	}
-	return err
 }

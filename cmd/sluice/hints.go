@@ -16,12 +16,6 @@ var suggestFor = map[string][]string{
 	"serve": {"start", "daemon", "up"}, "suspend": {"stop", "pause"}, "prune": {"rmi", "gc"},
 }
 
-// shortKinds are taken on the command line, though not in a manifest.
-var shortKinds = map[string]v1alpha1.Kind{
-	"template": v1alpha1.KindSandboxTemplate, "templates": v1alpha1.KindSandboxTemplate,
-	"policy": v1alpha1.KindEgressPolicy, "policies": v1alpha1.KindEgressPolicy,
-}
-
 func explainFlagError(command *cobra.Command, err error) error {
 	// The arguments so far are an image or an actor, and a program, whose flag this more likely is.
 	if (command.Name() == "run" || command.Name() == "exec") && command.Flags().NArg() > 1 {
@@ -36,7 +30,7 @@ func suggestSource(ctx context.Context, g *globals, t target, err error) error {
 		return err
 	}
 	for _, t.kind = range []v1alpha1.Kind{v1alpha1.KindSandboxTemplate, v1alpha1.KindAgent} {
-		if _, missing := g.control().Get(ctx, t.kind, g.namespace, t.name); missing == nil {
+		if _, missing := g.client.Get(ctx, t.kind, g.namespace, t.name); missing == nil {
 			return fmt.Errorf("%w: did you mean %s?", err, t)
 		}
 	}

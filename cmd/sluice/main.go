@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/internal/filecopy"
-	"github.com/sluice-dev/sluice/internal/printable"
 )
 
 // Exit codes. run and exec pass a workload's code through, so their own errors need one that workloads seldom use.
@@ -29,6 +30,14 @@ type exitStatus struct {
 
 func (e *exitStatus) Error() string { return fmt.Sprintf("exit status %d", e.code) }
 
+// failUnless is the result of a command whose output has said what is wrong.
+func failUnless(ok bool) error {
+	if ok {
+		return nil
+	}
+	return &exitStatus{code: exitError}
+}
+
 func main() {
 	if os.Args[0] == filecopy.ToolName {
 		os.Exit(filecopy.RunTool(os.Args))
@@ -37,22 +46,33 @@ func main() {
 	if err == nil {
 		return
 	}
-	code := exitError
-	if command.Name() == "run" || command.Name() == "exec" {
-		code = exitOwnError
+	status, chosen := errors.AsType[*exitStatus](err)
+	switch {
+	case chosen:
+	case command.Name() == "run" || command.Name() == "exec":
+		status = &exitStatus{exitOwnError, err}
+	case isLocal(command):
+		status = &exitStatus{exitError, err}
+	default:
+		status = &exitStatus{exitCodeOf(err), err}
 	}
-	if status, ok := errors.AsType[*exitStatus](err); ok {
-		code, err = status.code, status.err
+	if status.err != nil {
+		tell(strings.TrimSpace(status.err.Error()))
 	}
-	if err != nil {
-		tell(strings.TrimSpace(err.Error()))
-	}
-	os.Exit(code)
+	os.Exit(status.code)
 }
 
-// tell writes a message for the user. Parts of it may come from actors or servers.
-func tell(message string) {
-	fmt.Fprintln(os.Stderr, "sluice:", printable.Text(message))
+// exitCodeOf is a client command's. Several failures have their code if they agree on it, and otherwise 1.
+func exitCodeOf(err error) int {
+	several, ok := err.(interface{ Unwrap() []error }) //nolint:errorlint // Only the outermost error joins those of several objects.
+	if !ok {
+		return failure.From(err).ExitCode()
+	}
+	code := exitCodeOf(several.Unwrap()[0])
+	if slices.ContainsFunc(several.Unwrap(), func(err error) bool { return exitCodeOf(err) != code }) {
+		return exitError
+	}
+	return code
 }
 
 func newRootCommand() *cobra.Command {
@@ -80,7 +100,6 @@ func newRootCommand() *cobra.Command {
 	group("Keys:", rootsCommand(g))
 	group("On a cluster:", operatorCommand(), routerCommand(), modelGatewayCommand(), workerCommand(g), nodeCommand())
 	root.AddCommand(installRunscCommand(), versionCommand())
-	addCompletions(root, g)
 	return root
 }
 
@@ -88,8 +107,10 @@ func newRootCommand() *cobra.Command {
 func arguments(least, most int) cobra.PositionalArgs {
 	return func(command *cobra.Command, args []string) error {
 		if len(args) < least || len(args) > most {
-			return fmt.Errorf("usage: sluice %s", command.Use)
+			return usageError(command)
 		}
 		return nil
 	}
 }
+
+func usageError(command *cobra.Command) error { return fmt.Errorf("usage: sluice %s", command.Use) }

@@ -30,7 +30,7 @@ sluice doctor lists them, and sluice recover makes actors of them.`,
 				return pruneOrphans(command.Context(), g, otherInstallations)
 			case otherInstallations:
 				return errors.New("--other-installations needs --orphans")
-			case g.cluster != nil:
+			case g.onCluster:
 				return errors.New("`sluice prune` removes images on this machine only: remove --kubeconfig and --context, or add --orphans")
 			}
 			return pruneImages(command.Context(), g)
@@ -58,10 +58,10 @@ func pruneImages(ctx context.Context, g *globals) error {
 
 func imagesOfSnapshots(ctx context.Context, g *globals) (images []string, _ error) {
 	// The orphans come first, since one that is recovered meanwhile has a revision afterwards.
-	orphans, err := g.control().Orphans(ctx)
+	orphans, err := g.client.Orphans(ctx)
 	var revisions []v1alpha1.Object
 	if err == nil {
-		revisions, err = g.control().List(ctx, v1alpha1.KindRevision, "")
+		revisions, err = g.client.List(ctx, v1alpha1.KindRevision, "")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("only the daemon knows which images its snapshots need: %w", err)

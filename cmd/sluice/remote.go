@@ -10,6 +10,7 @@ import (
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/sluice-dev/sluice/operator/remote"
+	"github.com/sluice-dev/sluice/operator/roots"
 )
 
 func openCluster(kubeconfig, contextName string) (*remoteCluster, error) {
@@ -22,6 +23,6 @@ func openCluster(kubeconfig, contextName string) (*remoteCluster, error) {
 	}
 	return &remoteCluster{
 		Namespace: cluster.Namespace, Control: cluster.Control,
-		Roots: func(namespace string) (rootsAccess, error) { return cluster.Roots(namespace) },
+		Roots: func(namespace string) (roots.Access, error) { return cluster.Roots(namespace) },
 	}, nil
 }

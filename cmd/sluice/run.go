@@ -61,7 +61,7 @@ func runStatus(outcome foreground.Outcome) error {
 // attachTerminal joins the user's terminal to the container's, and returns what gives it back.
 func attachTerminal(master *os.File, interactive bool) (restore func()) {
 	resize := func(size terminal.Size) { _ = terminal.Resize(master, size) } // Fails only once the container is gone.
-	resize(terminalSize())
+	resize(terminal.UserSize())
 	if interactive {
 		go func() {
 			if _, err := master.ReadFrom(os.Stdin); err == nil {
@@ -69,5 +69,5 @@ func attachTerminal(master *os.File, interactive bool) (restore func()) {
 			}
 		}()
 	}
-	return takeTerminal(interactive, resize)
+	return terminal.Take(interactive, resize)
 }

@@ -1,5 +1,5 @@
 // Package roots owns what a user sees and asks of the installation's roots: their states, the request for a rotation, and
-// which sandboxes still trust an old root. It holds no key.
+// which sandboxes still trust an old root.
 package roots
 
 import (

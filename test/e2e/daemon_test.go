@@ -121,7 +121,7 @@ func TestGetWaitAndDeleteTakeKubectlsForms(t *testing.T) {
 	assert.Zero(t, waiter.Wait().Code)
 	for _, verb := range []string{"get", "describe", "wait", "delete"} {
 		missing := r.Try(verb, "egresspolicy/a")
-		assert.Equal(t, 1, missing.Code, verb)
+		assert.Equal(t, 3, missing.Code, verb)
 		assert.Contains(t, missing.Stderr, "not found", verb)
 	}
 	r.Must("delete", "-n", "team", "--wait", "-f", file)

@@ -146,12 +146,13 @@ func TestNewSandboxesGetOnlyTheNewRootAndRetiringDeletesTheOldKey(t *testing.T) 
 
 	for args, cause := range map[string]string{
 		"rotate control": "one machine has no control root", "rotate other": "write gateway or control", "rotate --pause": "for the control root",
-		"retire nothing": "no gateway root has the ID", "retire " + string(first): "is the current one",
+		"retire " + string(first): "is the current one",
 	} {
 		result := r.Try(strings.Fields("roots " + args)...)
 		assert.Equal(t, 1, result.Code, args)
 		assert.Contains(t, result.Stderr, cause)
 	}
+	assertOneMessage(t, r.Try("roots", "retire", "nothing"), 3, "no gateway root has the ID")
 	require.Equal(t, stored, readFile(t, rootFile))
 
 	second := rotateRoot(t, r)

@@ -1,4 +1,4 @@
-package main
+package terminal
 
 import (
 	"os"
@@ -6,27 +6,26 @@ import (
 	"syscall"
 
 	"golang.org/x/term"
-
-	"github.com/sluice-dev/sluice/internal/terminal"
 )
 
-// terminalSize is the size of the user's terminal, or the classic one where there is none.
-func terminalSize() terminal.Size {
+// UserSize is the size of the user's terminal, or the classic one where there is none.
+func UserSize() Size {
 	for _, file := range []*os.File{os.Stdout, os.Stdin} {
 		if columns, rows, err := term.GetSize(int(file.Fd())); err == nil && columns > 0 {
-			return terminal.Size{Rows: uint16(rows), Columns: uint16(columns)}
+			return Size{Rows: uint16(rows), Columns: uint16(columns)}
 		}
 	}
-	return terminal.Size{Rows: 24, Columns: 80}
+	return Size{Rows: 24, Columns: 80}
 }
 
-// takeTerminal reports changes of size and, with raw, hands every key to the far terminal, until restore is called.
-func takeTerminal(raw bool, resized func(terminal.Size)) (restore func()) {
+// Take reports changes of the size of the user's terminal and, with raw, hands every key to the far terminal,
+// until restore is called.
+func Take(raw bool, resized func(Size)) (restore func()) {
 	changes := make(chan os.Signal, 1)
 	signal.Notify(changes, syscall.SIGWINCH)
 	go func() {
 		for range changes {
-			resized(terminalSize())
+			resized(UserSize())
 		}
 	}()
 	var before *term.State

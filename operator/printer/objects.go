@@ -1,7 +1,8 @@
-package main
+package printer
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,51 +12,80 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/sluice-dev/sluice/internal/printable"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 )
 
-// table prints objects of one kind. Its columns only widen, so the rows of a watch stay roughly in line.
-type table struct {
-	kind       v1alpha1.Kind
-	namespaces bool
-	widths     []int
+// Object prints one object.
+func (p *Printer) Object(obj v1alpha1.Object) error {
+	if p.Format == JSON || p.Format == YAML {
+		return encode(p, obj)
+	}
+	return p.rows([]v1alpha1.Object{obj}, false)
 }
 
-type cell struct{ heading, text string }
+// List prints objects of one kind as a table or as names, and objects of any kinds as a List in JSON or YAML.
+func (p *Printer) List(objects []v1alpha1.Object) error {
+	if p.Format == JSON || p.Format == YAML {
+		return encode(p, struct {
+			metav1.TypeMeta
+			Items []v1alpha1.Object `json:"items"`
+		}{metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, append([]v1alpha1.Object{}, objects...)})
+	}
+	return p.rows(objects, false)
+}
 
-func (t *table) print(objects []v1alpha1.Object, deleted bool) {
+// Changed says what a command has done to an object or, for a program, prints the object.
+func (p *Printer) Changed(obj v1alpha1.Object, verb string) error {
+	if p.Format == Text {
+		return p.line(nameOf(obj) + " " + verb)
+	}
+	return p.Object(obj)
+}
+
+// Event prints the next object of a watch.
+func (p *Printer) Event(obj v1alpha1.Object, deleted bool) error {
+	switch p.Format {
+	case YAML:
+		return errors.Join(p.line("---"), encode(p, obj))
+	case JSON:
+		return encode(p, obj)
+	}
+	return p.rows([]v1alpha1.Object{obj}, deleted)
+}
+
+// rows prints a line for each object. A table gets its headings only once.
+func (p *Printer) rows(objects []v1alpha1.Object, deleted bool) error {
 	var rows [][]string
 	for _, obj := range objects {
-		cells := t.cells(obj, deleted)
-		headings, texts := make([]string, len(cells)), make([]string, len(cells))
-		for i, c := range cells {
-			headings[i], texts[i] = c.heading, printable.Line(cmp.Or(c.text, "-"))
+		if p.Format == Name {
+			rows = append(rows, []string{nameOf(obj)})
+			continue
 		}
-		if t.widths == nil {
-			t.widths, rows = make([]int, len(cells)), append(rows, headings)
+		var headings, texts []string
+		for _, c := range cellsOf(obj, p.Namespaces, deleted) {
+			headings, texts = append(headings, c.heading), append(texts, cmp.Or(c.text, "-"))
+		}
+		if p.widths == nil && rows == nil {
+			rows = append(rows, headings)
 		}
 		rows = append(rows, texts)
 	}
-	for _, row := range rows {
-		for i, text := range row {
-			t.widths[i] = max(t.widths[i], len(text))
-		}
+	if rows == nil {
+		return nil
 	}
-	for _, row := range rows {
-		var line strings.Builder
-		for i, text := range row {
-			fmt.Fprintf(&line, "%-*s   ", t.widths[i], text)
-		}
-		fmt.Println(strings.TrimRight(line.String(), " "))
-	}
+	return p.table(rows)
 }
 
-func (t *table) cells(obj v1alpha1.Object, deleted bool) []cell {
+func nameOf(obj v1alpha1.Object) string { return v1alpha1.KindOf(obj).Singular() + "/" + obj.GetName() }
+
+type cell struct{ heading, text string }
+
+func cellsOf(obj v1alpha1.Object, namespace, deleted bool) []cell {
 	var cells []cell
-	if t.namespaces {
+	if namespace {
 		cells = append(cells, cell{"NAMESPACE", obj.GetNamespace()})
 	}
 	last := cell{"AGE", age(obj.GetCreationTimestamp().Time)}
