@@ -21,8 +21,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/sluice-dev/sluice/egress/model"
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/gateways"
 	"github.com/sluice-dev/sluice/operator/store"
 )
@@ -124,7 +124,7 @@ func (h *gatewayHost) Serve(ctx context.Context, gateway *v1alpha1.ModelGateway,
 	// A pod that starts later reads the settings first.
 	outcome.Applying = deployment.Status.AvailableReplicas > 0 && !confirmed(ledger, secret)
 	if deployment.Status.AvailableReplicas == 0 {
-		outcome.Obstacle = new(condition.Preparing(fmt.Sprintf("its pod is not ready: see `kubectl -n %s get pods -l %s=%s`", h.namespace, gatewayLabel, deployment.Name)))
+		outcome.Obstacle = failure.NotReady(v1alpha1.ReasonPreparing, fmt.Sprintf("its pod is not ready: see `kubectl -n %s get pods -l %s=%s`", h.namespace, gatewayLabel, deployment.Name))
 	}
 	return outcome, nil
 }
@@ -180,8 +180,8 @@ func (h *gatewayHost) external(ctx context.Context, gateway *v1alpha1.ModelGatew
 	if i := slices.IndexFunc(service.Spec.Ports, func(p corev1.ServicePort) bool { return p.Port == ref.Port }); i >= 0 {
 		port = service.Spec.Ports[i]
 	} else if service.Spec.Type != corev1.ServiceTypeExternalName {
-		return gateways.Outcome{Obstacle: &condition.Readiness{Reason: v1alpha1.ReasonReferenceNotFound, Message: fmt.Sprintf(
-			"there is no Service/%s with port %d in namespace %s: correct spec.external.service", ref.Name, ref.Port, ref.Namespace)}}, nil
+		return gateways.Outcome{Obstacle: failure.NotReady(v1alpha1.ReasonReferenceNotFound, fmt.Sprintf(
+			"there is no Service/%s with port %d in namespace %s: correct spec.external.service", ref.Name, ref.Port, ref.Namespace))}, nil
 	}
 	return gateways.Outcome{Backend: backendOf(gateway, service, port)}, nil
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/sluice-dev/sluice/egress/model"
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
@@ -43,7 +44,7 @@ type Host interface {
 type Outcome struct {
 	Backend *v1alpha1.GatewayBackend
 	// Obstacle is nil once calls reach the gateway.
-	Obstacle *condition.Readiness
+	Obstacle *failure.Error
 	// Applying means that calls may still be served by the routes from before.
 	Applying bool
 }
@@ -94,13 +95,13 @@ func (c *Controller) Reconcile(ctx context.Context, key store.Key) error {
 	secrets := observeSecrets(c.store, gateway)
 	routes, lack := c.routesOf(gateway)
 	var outcome Outcome
-	var failure error
+	var hostErr error
 	if faults := v1alpha1.Validate(gateway); len(faults) > 0 {
 		// Its earlier routes must not go on serving under guardrails that the user believes replaced.
-		outcome.Obstacle = &condition.Readiness{Reason: v1alpha1.ReasonInvalidSpec, Message: faults[0].Field + ": " + faults[0].Detail}
-		failure = c.host.Remove(ctx, key)
-	} else if outcome, failure = c.host.Serve(ctx, gateway, routes); failure != nil {
-		outcome = Outcome{Backend: gateway.Status.Backend, Obstacle: new(condition.Preparing(failure.Error()))}
+		outcome.Obstacle = failure.NotReady(v1alpha1.ReasonInvalidSpec, faults[0].Field+": "+faults[0].Detail)
+		hostErr = c.host.Remove(ctx, key)
+	} else if outcome, hostErr = c.host.Serve(ctx, gateway, routes); hostErr != nil {
+		outcome = Outcome{Backend: gateway.Status.Backend, Obstacle: failure.NotReady(v1alpha1.ReasonPreparing, hostErr.Error())}
 	}
 	if outcome.Obstacle != nil && gateway.Spec.External != nil {
 		c.queue.AddAfter(key, recheckUnserved)
@@ -110,22 +111,24 @@ func (c *Controller) Reconcile(ctx context.Context, key store.Key) error {
 	}
 	c.queue.AddAfter(key, recheckEvery)
 
-	readiness := cmp.Or(outcome.Obstacle, lack, &condition.Readiness{Reason: v1alpha1.ReasonReady, Message: "every route is served"})
+	reason, message := v1alpha1.ReasonReady, "every route is served"
+	if why := cmp.Or(outcome.Obstacle, lack); why != nil {
+		reason, message = why.Reason, why.Text()
+	}
 	_, err := store.MutateStatus(ctx, c.store, gateway, func(latest *v1alpha1.ModelGateway) {
 		status := &latest.Status
 		// Whoever waits for a change takes these two as the word that it is in force.
-		if failure == nil && !outcome.Applying {
+		if hostErr == nil && !outcome.Applying {
 			status.ObservedGeneration, status.Secrets = gateway.Generation, secrets
 		}
 		status.Serving, status.Backend = outcome.Obstacle == nil, outcome.Backend
-		condition.Set(&status.Conditions, gateway.Generation, v1alpha1.ConditionReady,
-			readiness.Reason == v1alpha1.ReasonReady, readiness.Reason, readiness.Message)
+		condition.Set(&status.Conditions, gateway.Generation, v1alpha1.ConditionReady, reason == v1alpha1.ReasonReady, reason, message)
 	})
-	return errors.Join(failure, err)
+	return errors.Join(hostErr, err)
 }
 
 // routesOf returns the routes that Sluice serves, with their keys, and the first key that is lacking.
-func (c *Controller) routesOf(gateway *v1alpha1.ModelGateway) (routes []model.Route, lack *condition.Readiness) {
+func (c *Controller) routesOf(gateway *v1alpha1.ModelGateway) (routes []model.Route, lack *failure.Error) {
 	if gateway.Spec.External != nil {
 		return nil, nil
 	}
@@ -136,8 +139,8 @@ func (c *Controller) routesOf(gateway *v1alpha1.ModelGateway) (routes []model.Ro
 				route.Key = string(secret.Data[ref.Key])
 			}
 			if route.Key == "" && lack == nil {
-				lack = &condition.Readiness{Reason: v1alpha1.ReasonReferenceNotFound, Message: fmt.Sprintf(
-					"the route %q needs the key %q of Secret/%s, and its calls get a 503: apply that", spec.Name, ref.Key, ref.Name)}
+				lack = failure.NotReady(v1alpha1.ReasonReferenceNotFound, fmt.Sprintf(
+					"the route %q needs the key %q of Secret/%s, and its calls get a 503: apply that", spec.Name, ref.Key, ref.Name))
 			}
 		}
 		routes = append(routes, route)

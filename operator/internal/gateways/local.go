@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/sluice-dev/sluice/egress/model"
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
@@ -22,7 +22,7 @@ func (l Local) Serve(ctx context.Context, gateway *v1alpha1.ModelGateway, routes
 	case gateway.Spec.External != nil:
 		return Outcome{}, l.Remove(ctx, store.KeyOf(gateway))
 	case l.Server == nil:
-		return Outcome{Obstacle: &condition.Readiness{Reason: v1alpha1.ReasonNoCapacity, Message: "this operator was given no model server"}}, nil
+		return Outcome{Obstacle: failure.NotReady(v1alpha1.ReasonNoCapacity, "this operator was given no model server")}, nil
 	}
 	if err := l.Server.SetGateway(gateway.Namespace, gateway.Name, routes); err != nil {
 		return Outcome{}, err

@@ -7,7 +7,6 @@ package jobs
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/sluice-dev/sluice/internal/backoff"
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/delivery"
@@ -143,7 +143,7 @@ func (c *Controller) advance(ctx context.Context, job *v1alpha1.AgentSandbox) (_
 
 func (c *Controller) launch(ctx context.Context, job *v1alpha1.AgentSandbox, limit time.Time) (Progress, error) {
 	if obstacle := obstacleOf(c.store, job); obstacle != nil {
-		return Waiting(*obstacle), nil
+		return blocked(obstacle), nil
 	}
 	if !limit.IsZero() {
 		var cancel context.CancelFunc
@@ -151,7 +151,7 @@ func (c *Controller) launch(ctx context.Context, job *v1alpha1.AgentSandbox, lim
 		defer cancel()
 	}
 	committed := false
-	var obstacle *condition.Readiness
+	var obstacle *failure.Error
 	progress, err := c.runner.Launch(ctx, job, func(pod types.UID) error {
 		// A pull can take many minutes. The runner still works from the job as it was, so both must be fit to run.
 		latest, err := store.Latest(c.store, job)
@@ -159,14 +159,14 @@ func (c *Controller) launch(ctx context.Context, job *v1alpha1.AgentSandbox, lim
 			return err
 		}
 		if obstacle = cmp.Or(obstacleOf(c.store, latest), obstacleOf(c.store, job)); obstacle != nil {
-			return errors.New(obstacle.Message)
+			return obstacle
 		}
 		_, err = store.MutateStatus(ctx, c.store, job, func(job *v1alpha1.AgentSandbox) { job.Status.Launched, job.Status.PodUID = true, pod })
 		committed = err == nil
 		return err
 	})
 	if obstacle != nil {
-		progress, err = Waiting(*obstacle), nil
+		progress, err = blocked(obstacle), nil
 	}
 	if key := store.KeyOf(job); err == nil && !committed {
 		c.queue.AddAfter(key, c.backOff.When(key))

@@ -39,7 +39,7 @@ func (m Machine) Launch(ctx context.Context, job *v1alpha1.AgentSandbox, commit 
 	}
 	configs, obstacle := revision.DockerConfigs(m.Store, job, job.Spec.ImagePullSecrets)
 	if obstacle != nil {
-		return Waiting(*obstacle), nil
+		return blocked(obstacle), nil
 	}
 	worker, err := m.Workers.ClientOf(workerid.Job(job))
 	if err != nil {

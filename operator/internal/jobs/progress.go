@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
@@ -27,6 +28,9 @@ type Progress struct {
 func Waiting(why condition.Readiness) Progress {
 	return Progress{Phase: v1alpha1.SandboxPending, Readiness: why}
 }
+
+// blocked is the progress of a job that cannot be launched yet.
+func blocked(obstacle *failure.Error) Progress { return Waiting(condition.OfError("", obstacle)) }
 
 // Running is the progress of a job that runs. fetch, unless nil, is one that it keeps failing.
 func Running(fetch *workerv1.FetchFailure) Progress {
@@ -62,9 +66,9 @@ func Container(job *v1alpha1.AgentSandbox) v1alpha1.Container {
 }
 
 // obstacleOf returns what a job must wait for. It has one run, which is not spent without all that it refers to.
-func obstacleOf(r store.Reader, job *v1alpha1.AgentSandbox) *condition.Readiness {
+func obstacleOf(r store.Reader, job *v1alpha1.AgentSandbox) *failure.Error {
 	if faults := v1alpha1.Validate(job); len(faults) > 0 {
-		return &condition.Readiness{Reason: v1alpha1.ReasonInvalidSpec, Message: faults[0].Field + ": " + faults[0].Detail}
+		return failure.NotReady(v1alpha1.ReasonInvalidSpec, faults[0].Field+": "+faults[0].Detail)
 	}
 	if _, obstacle := revision.DockerConfigs(r, job, job.Spec.ImagePullSecrets); obstacle != nil {
 		return obstacle
@@ -75,27 +79,27 @@ func obstacleOf(r store.Reader, job *v1alpha1.AgentSandbox) *condition.Readiness
 		}
 	}
 	if !grants.Current(r, job) {
-		return new(condition.Preparing("resolving the job's grants"))
+		return failure.NotReady(v1alpha1.ReasonPreparing, "resolving the job's grants")
 	}
 	if w := job.Status.Grants.Withheld; w != nil && w.Reason == v1alpha1.ReasonPolicyNotFound {
 		return notFound(w.Message)
 	} else if w != nil {
-		return &condition.Readiness{Reason: w.Reason, Message: w.Message}
+		return failure.NotReady(w.Reason, w.Message)
 	}
 	return nil
 }
 
-func gatewayObstacle(r store.Reader, job *v1alpha1.AgentSandbox, ref v1alpha1.RouteRef) *condition.Readiness {
+func gatewayObstacle(r store.Reader, job *v1alpha1.AgentSandbox, ref v1alpha1.RouteRef) *failure.Error {
 	gateway := grants.Gateway(r, job, ref.Gateway)
 	if _, err := grants.Endpoint(r, job, ref); err != nil {
 		return notFound(err.Error())
 	}
 	waiting := "waiting for ModelGateway/" + ref.Gateway
 	if gateway == nil || gateway.Route(ref.Route) == nil || gateway.Status.ObservedGeneration != gateway.Generation {
-		return new(condition.Preparing(waiting))
+		return failure.NotReady(v1alpha1.ReasonPreparing, waiting)
 	}
 	if why := condition.Of(gateway.Status.Conditions); !gateway.Status.Serving {
-		return &condition.Readiness{Reason: cmp.Or(why.Reason, v1alpha1.ReasonPreparing), Message: waiting + ": " + why.Message}
+		return failure.NotReady(cmp.Or(why.Reason, v1alpha1.ReasonPreparing), waiting+": "+why.Message)
 	}
 	key := gateway.Route(ref.Route).SecretKeyRef
 	if key == nil {
@@ -106,13 +110,13 @@ func gatewayObstacle(r store.Reader, job *v1alpha1.AgentSandbox, ref v1alpha1.Ro
 		return notFound(fmt.Sprintf("%s: its route %q needs the key %q of Secret/%s: apply that", waiting, ref.Route, key.Key, key.Name))
 	}
 	if !slices.Contains(gateway.Status.Secrets, v1alpha1.ObservedSecret{Name: secret.Name, ResourceVersion: secret.ResourceVersion}) {
-		return new(condition.Preparing(waiting + " to read Secret/" + key.Name))
+		return failure.NotReady(v1alpha1.ReasonPreparing, waiting+" to read Secret/"+key.Name)
 	}
 	return nil
 }
 
-func notFound(message string) *condition.Readiness {
-	return &condition.Readiness{Reason: v1alpha1.ReasonReferenceNotFound, Message: message}
+func notFound(message string) *failure.Error {
+	return failure.NotReady(v1alpha1.ReasonReferenceNotFound, message)
 }
 
 // show writes a job's progress.

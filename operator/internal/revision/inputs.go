@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
@@ -24,7 +25,7 @@ const hashDigits = 12
 type Wanted struct {
 	Spec v1alpha1.RevisionSpec
 	// Obstacle is set if the revision cannot be made. Spec.Inputs then stands for the obstacle.
-	Obstacle *condition.Readiness
+	Obstacle *failure.Error
 }
 
 // Want resolves a source's runtime inputs.
@@ -45,7 +46,7 @@ func Want(r store.Reader, source v1alpha1.Source) Wanted {
 	return Wanted{Spec: spec, Obstacle: obstacle}
 }
 
-func gather(r store.Reader, source v1alpha1.Source, spec *v1alpha1.RevisionSpec) *condition.Readiness {
+func gather(r store.Reader, source v1alpha1.Source, spec *v1alpha1.RevisionSpec) *failure.Error {
 	template := templateOf(r, source)
 	agent, _ := source.(*v1alpha1.Agent)
 	if agent != nil {
@@ -78,9 +79,9 @@ func gather(r store.Reader, source v1alpha1.Source, spec *v1alpha1.RevisionSpec)
 			return notFound("%v", err)
 		}
 		if wanted := spec.Model.Provider; wanted != "" && wanted != endpoint.Provider {
-			return &condition.Readiness{Reason: v1alpha1.ReasonInvalidSpec, Message: fmt.Sprintf(
+			return failure.NotReady(v1alpha1.ReasonInvalidSpec, fmt.Sprintf(
 				"model.provider is %s, and the route %q of ModelGateway/%s speaks %s: remove model.provider, or use another route",
-				wanted, ref.Route, ref.Gateway, endpoint.Provider)}
+				wanted, ref.Route, ref.Gateway, endpoint.Provider))
 		}
 		spec.ModelEndpoint = &endpoint
 	}
@@ -102,15 +103,15 @@ func templateOf(r store.Reader, source v1alpha1.Source) *v1alpha1.SandboxTemplat
 	return template
 }
 
-func notFound(format string, args ...any) *condition.Readiness {
-	return &condition.Readiness{Reason: v1alpha1.ReasonReferenceNotFound, Message: fmt.Sprintf(format, args...)}
+func notFound(format string, args ...any) *failure.Error {
+	return failure.NotReady(v1alpha1.ReasonReferenceNotFound, fmt.Sprintf(format, args...))
 }
 
-func invalid(what string, faults field.ErrorList) *condition.Readiness {
+func invalid(what string, faults field.ErrorList) *failure.Error {
 	if len(faults) == 0 {
 		return nil
 	}
-	return &condition.Readiness{Reason: v1alpha1.ReasonInvalidSpec, Message: fmt.Sprintf("%s: %s: %s", what, faults[0].Field, faults[0].Detail)}
+	return failure.NotReady(v1alpha1.ReasonInvalidSpec, fmt.Sprintf("%s: %s: %s", what, faults[0].Field, faults[0].Detail))
 }
 
 // hash covers what a golden snapshot depends on, and the source's UID, so that a revision belongs to one source.
@@ -154,11 +155,11 @@ func observed(source v1alpha1.Source, wanted Wanted) bool {
 	return status.ObservedGeneration == source.GetGeneration() && status.ObservedInputs == wanted.Spec.Inputs
 }
 
-// Usable returns the revision that a new actor gets. With none, failure says why none is on its way, and both are nil
+// Usable returns the revision that a new actor gets. With none, the readiness says why none is on its way, and both are nil
 // while one is.
-func Usable(r store.Reader, source v1alpha1.Source) (ready *v1alpha1.Revision, failure *condition.Readiness) {
+func Usable(r store.Reader, source v1alpha1.Source) (*v1alpha1.Revision, *condition.Readiness) {
 	if source.GetDeletionTimestamp() != nil {
-		return nil, notFound("%s is being deleted", store.KeyOf(source))
+		return nil, new(condition.OfError("", notFound("%s is being deleted", store.KeyOf(source))))
 	}
 	status := source.SourceStatus()
 	if ready := named(r, source, status.ReadyRevision); ready != nil {

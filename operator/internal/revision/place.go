@@ -3,6 +3,7 @@ package revision
 import (
 	"context"
 
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
@@ -21,7 +22,7 @@ func PoolOf(r store.Reader, revision *v1alpha1.Revision) *v1alpha1.LocalRef {
 }
 
 // missingPool returns an obstacle if a template names a pool that does not exist.
-func missingPool(r store.Reader, template *v1alpha1.SandboxTemplate) *condition.Readiness {
+func missingPool(r store.Reader, template *v1alpha1.SandboxTemplate) *failure.Error {
 	ref := template.Spec.WorkerPoolRef
 	if ref == nil || r.Get(store.Beside(template, v1alpha1.KindWorkerPool, ref.Name)) != nil {
 		return nil

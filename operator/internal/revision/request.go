@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
@@ -49,7 +50,7 @@ func settings(r store.Reader, revision *v1alpha1.Revision) (pullSecrets []v1alph
 }
 
 // DockerConfigs returns the pull Secrets that can be used, and an obstacle if one cannot.
-func DockerConfigs(r store.Reader, obj v1alpha1.Object, refs []v1alpha1.LocalRef) (configs [][]byte, obstacle *condition.Readiness) {
+func DockerConfigs(r store.Reader, obj v1alpha1.Object, refs []v1alpha1.LocalRef) (configs [][]byte, obstacle *failure.Error) {
 	for _, ref := range refs {
 		switch secret := grants.Secret(r, obj, ref.Name); {
 		case secret == nil:
@@ -77,9 +78,8 @@ func runRequest(r store.Reader, revision *v1alpha1.Revision) (*workerv1.RunReque
 		if ref := artifact.SecretRef; ref != nil {
 			secret := grants.Secret(r, revision, ref.Name)
 			if secret == nil {
-				failure := condition.FetchFailed(v1alpha1.ReasonCredentialUnavailable, fmt.Sprintf(
-					"artifact %s needs Secret/%s, which does not exist in namespace %s: apply it", artifact.MountPath, ref.Name, revision.Namespace))
-				return nil, &failure
+				return nil, new(condition.FetchFailed(v1alpha1.ReasonCredentialUnavailable, fmt.Sprintf(
+					"artifact %s needs Secret/%s, which does not exist in namespace %s: apply it", artifact.MountPath, ref.Name, revision.Namespace)))
 			}
 			message.Secret = secret.Data
 		}

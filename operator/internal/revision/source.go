@@ -26,7 +26,7 @@ func (c *Controller) reconcileSource(ctx context.Context, key store.Key) error {
 	}
 	wanted := Want(c.Store, source)
 	if wanted.Obstacle != nil {
-		return c.show(ctx, source, wanted, *wanted.Obstacle, nil)
+		return c.show(ctx, source, wanted, condition.OfError("", wanted.Obstacle), nil)
 	}
 	if latest := Latest(c.Store, source, wanted.Spec.Inputs); latest != nil {
 		return c.show(ctx, source, wanted, readinessOf(latest), latest)

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
@@ -79,12 +80,13 @@ func (r review) own(ctx context.Context, result *servicev1.Applied, obj v1alpha1
 		return
 	}
 	// The operator sees what a user may not: an external gateway's Service, and the keys of any Secret.
-	var obstacle *condition.Readiness
+	var obstacle *failure.Error
 	switch obj := obj.(type) {
 	case v1alpha1.Source:
 		obstacle = revision.Want(r.Store, obj).Obstacle
 	case *v1alpha1.ModelGateway:
-		obstacle = new(condition.Of(obj.Status.Conditions))
+		shown := condition.Of(obj.Status.Conditions)
+		obstacle = failure.NotReady(shown.Reason, shown.Message)
 	}
 	if obstacle != nil && obstacle.Reason == v1alpha1.ReasonReferenceNotFound {
 		r.say(result, fmt.Sprintf("%s: %s", store.KeyOf(obj), obstacle.Message))
