@@ -71,7 +71,7 @@ type Operator struct {
 	issuer    grants.Issuer
 	workers   *workers.Set
 	delivery  *delivery.Delivery
-	keeper    *retain.Keeper
+	collector *retain.Collector
 	isolator  *orphans.Isolator
 	grants    *grants.Controller
 	revisions *revision.Controller
@@ -125,7 +125,7 @@ func New(config Config) (*Operator, error) {
 	o.delivery = delivery.New(o.workers, log, metrics, timeout)
 	backlog := retain.NewBacklog(config.Deletions)
 	finder := &orphans.Finder{Store: s, Installation: orphans.InstallationOf(config.Root), Workers: o.workers.Clients, Deleting: backlog.Names}
-	o.keeper = retain.NewKeeper(retain.Config{Store: s, Workers: o.workers, Orphans: finder, Backlog: backlog, Log: log})
+	o.collector = retain.NewCollector(retain.Config{Store: s, Workers: o.workers, Orphans: finder, Backlog: backlog, Log: log})
 	o.isolator = orphans.NewIsolator(finder, o.delivery, log)
 	o.pods = pods.NewController(pods.Config{
 		Cluster: config.Platform.Pods, Store: s, Delivery: o.delivery, Issuer: o.issuer, Log: log, CallTimeout: timeout, Changed: o.Changed,
@@ -134,10 +134,10 @@ func New(config Config) (*Operator, error) {
 	o.jobs = jobs.NewController(s, runner, log, retry)
 	o.grants = grants.NewController(grants.Config{Store: s, Delivery: o.delivery, Issuer: o.issuer, Log: log, Pods: o.pods, JobRecipients: runner.Recipients})
 	o.revisions = revision.NewController(revision.Config{
-		Store: s, Workers: o.workers, Delivery: o.delivery, Keeper: o.keeper, Log: log, Issuer: o.issuer, FirstRetry: retry,
+		Store: s, Workers: o.workers, Delivery: o.delivery, Collector: o.collector, Log: log, Issuer: o.issuer, FirstRetry: retry,
 	})
 	o.actors = actor.NewController(actor.Config{
-		Store: s, Workers: o.workers, Delivery: o.delivery, Keeper: o.keeper, Log: log,
+		Store: s, Workers: o.workers, Delivery: o.delivery, Collector: o.collector, Log: log,
 		Issuer: o.issuer, Drain: o.router.Drain,
 	})
 	o.router.Actors.Controller = o.actors
@@ -165,10 +165,10 @@ func (o *Operator) setHooks() {
 		},
 		Joined: func() {
 			o.isolator.Check()
-			o.keeper.SweepSoon()
+			o.collector.SweepSoon()
 			o.spares.Resend()
 		},
-		Ended: o.delivery.Leave, Orphaned: o.isolator.Check, Missed: o.keeper.Postpone, Nodes: o.pods,
+		Ended: o.delivery.Leave, Orphaned: o.isolator.Check, Missed: o.collector.Postpone, Nodes: o.pods,
 	}
 }
 
@@ -184,7 +184,7 @@ func (o *Operator) Control(interceptors ...connect.Interceptor) http.Handler {
 // Start returns once the workers are known and every object is queued for replay. ctx bounds only that:
 // the operator runs until Shutdown or Stop.
 func (o *Operator) Start(ctx context.Context) error {
-	if err := o.keeper.Backlog.Load(ctx); err != nil {
+	if err := o.collector.Backlog.Load(ctx); err != nil {
 		return err
 	}
 	o.workers.Start()
@@ -200,7 +200,7 @@ func (o *Operator) Start(ctx context.Context) error {
 			o.observe(store.Change{New: obj})
 		}
 	}
-	for _, run := range []func(context.Context){o.grants.Run, o.revisions.Run, o.actors.Run, o.jobs.Run, o.gateways.Run, o.spares.Run, o.keeper.Run, o.isolator.Run, o.pods.Run} {
+	for _, run := range []func(context.Context){o.grants.Run, o.revisions.Run, o.actors.Run, o.jobs.Run, o.gateways.Run, o.spares.Run, o.collector.Run, o.isolator.Run, o.pods.Run} {
 		o.running.Go(func() { run(o.life) })
 	}
 	return nil
@@ -213,7 +213,7 @@ func (o *Operator) observe(change store.Change) {
 	o.jobs.Observe(change)
 	o.gateways.Observe(change)
 	o.spares.Observe(change)
-	o.keeper.Observe(change)
+	o.collector.Observe(change)
 	o.isolator.Observe(change)
 	o.pods.Observe(change)
 	o.hub.Notify(change)

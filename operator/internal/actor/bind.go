@@ -41,7 +41,7 @@ func missing(key store.Key) *condition.Readiness {
 // bind gives a new actor its source's latest good revision.
 func (c *Controller) bind(ctx context.Context, actor *v1alpha1.Actor) error {
 	key := store.Beside(actor, actor.Spec.SourceRef.Kind, actor.Spec.SourceRef.Name)
-	return c.Keeper.Bind(func() error {
+	return c.Collector.Bind(func() error {
 		ready, failure := RevisionFor(c.Store, key)
 		if ready == nil {
 			return c.keepPending(ctx, actor, failure, "waiting for the golden snapshot of "+key.String())
@@ -82,7 +82,7 @@ func (c *Controller) fork(ctx context.Context, actor *v1alpha1.Actor) error {
 		return c.resumeFork(ctx, actor, interrupted)
 	}
 	var running *v1alpha1.Actor
-	err := c.Keeper.Bind(func() (err error) {
+	err := c.Collector.Bind(func() (err error) {
 		key := store.Beside(actor, v1alpha1.KindActor, actor.Spec.ForkFrom)
 		parent := store.Get[*v1alpha1.Actor](c.Store, key)
 		failure := forkObstacle(c.Store, key, parent, actor)

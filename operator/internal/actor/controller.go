@@ -36,12 +36,12 @@ import (
 
 // Config is what a Controller works with.
 type Config struct {
-	Store    store.Store
-	Workers  *workers.Set
-	Delivery *delivery.Delivery
-	Issuer   grants.Issuer
-	Keeper   *retain.Keeper
-	Log      *slog.Logger
+	Store     store.Store
+	Workers   *workers.Set
+	Delivery  *delivery.Delivery
+	Issuer    grants.Issuer
+	Collector *retain.Collector
+	Log       *slog.Logger
 	// Drain gives the requests that an actor is serving a moment to finish.
 	Drain func(ctx context.Context, actor types.UID)
 }
@@ -169,7 +169,7 @@ func (c *Controller) remove(ctx context.Context, actor *v1alpha1.Actor) error {
 	}
 	c.retries.forget(actor)
 	crash.At(crash.DeleteFreed)
-	c.Keeper.Release(ctx, actor)
+	c.Collector.Release(ctx, actor)
 	_, err = store.Mutate(ctx, c.Store, actor, store.Unhold)
 	return err
 }

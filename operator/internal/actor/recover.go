@@ -24,7 +24,7 @@ const surveyTimeout = 5 * time.Second
 
 // owner returns the record that an actor's sandbox and snapshots carry.
 func (c *Controller) owner(actor *v1alpha1.Actor) string {
-	return c.Keeper.Orphans.Installation.OwnerOfActor(c.Store, actor, params(actor), c.revisionOf(actor)).Encode()
+	return c.Collector.Orphans.Installation.OwnerOfActor(c.Store, actor, params(actor), c.revisionOf(actor)).Encode()
 }
 
 // laterSnapshot returns the orphan that a recovery would give an actor, or "".
@@ -32,7 +32,7 @@ func (c *Controller) laterSnapshot(ctx context.Context, actor *v1alpha1.Actor) s
 	found, _, _ := c.surveys.Do("", func() (any, error) {
 		ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 		defer cancel()
-		return c.Keeper.Orphans.Find(ctx)
+		return c.Collector.Orphans.Find(ctx)
 	})
 	for _, orphan := range found.([]orphans.Orphan) {
 		if orphan.Kind == servicev1.Orphan_SNAPSHOT && orphan.Owner.ID == workerid.Actor(actor) && !orphan.Resumed && orphan.Returns {
@@ -51,7 +51,7 @@ func recovering(actor *v1alpha1.Actor) bool {
 // recover gives an actor the orphan that its spec names.
 func (c *Controller) recover(ctx context.Context, actor *v1alpha1.Actor) error {
 	name := actor.Spec.RecoverFrom
-	orphan, err := c.Keeper.Orphans.Inspect(ctx, name)
+	orphan, err := c.Collector.Orphans.Inspect(ctx, name)
 	if err != nil && !errors.Is(err, orphans.ErrGone) {
 		return err
 	}
@@ -60,7 +60,7 @@ func (c *Controller) recover(ctx context.Context, actor *v1alpha1.Actor) error {
 	}
 	c.recoveries.Lock()
 	defer c.recoveries.Unlock()
-	return c.Keeper.Bind(func() error {
+	return c.Collector.Bind(func() error {
 		if err != nil || !claimable(c.Store, actor, orphan) {
 			// One answer for every refusal, so that it says nothing of other namespaces.
 			return c.keepPending(ctx, actor, &condition.Readiness{

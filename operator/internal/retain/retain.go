@@ -24,7 +24,7 @@ import (
 
 const callTimeout = time.Minute
 
-// Config is what a Keeper works with.
+// Config is what a Collector works with.
 type Config struct {
 	Store   store.Store
 	Workers *workers.Set
@@ -33,8 +33,8 @@ type Config struct {
 	Log     *slog.Logger
 }
 
-// Keeper orders the taking of references against collection, and deletes on the workers.
-type Keeper struct {
+// Collector orders the taking of references against collection, and deletes on the workers.
+type Collector struct {
 	Config
 	discards *queue.Queue
 	// due asks for a sweep soon.
@@ -43,33 +43,33 @@ type Keeper struct {
 	mu sync.RWMutex
 }
 
-// NewKeeper returns a keeper that needs Observe called for each change of the store.
-func NewKeeper(config Config) *Keeper {
-	k := &Keeper{Config: config, due: make(chan struct{}, 1)}
-	k.discards = queue.New("discards", config.Log, k.reconcile)
-	return k
+// NewCollector returns a collector that needs Observe called for each change of the store.
+func NewCollector(config Config) *Collector {
+	c := &Collector{Config: config, due: make(chan struct{}, 1)}
+	c.discards = queue.New("discards", config.Log, c.reconcile)
+	return c
 }
 
 // Run works until ctx ends.
-func (k *Keeper) Run(ctx context.Context) {
+func (c *Collector) Run(ctx context.Context) {
 	var sweeps sync.WaitGroup
-	sweeps.Go(func() { k.sweepUntil(ctx) })
-	k.discards.Run(ctx)
+	sweeps.Go(func() { c.sweepUntil(ctx) })
+	c.discards.Run(ctx)
 	sweeps.Wait()
 }
 
 // Bind runs a function that reads a reference to a revision or a snapshot and stores a copy of it. Many run at once.
 // It must not call the worker.
-func (k *Keeper) Bind(bind func() error) error {
-	k.mu.RLock()
-	defer k.mu.RUnlock()
+func (c *Collector) Bind(bind func() error) error {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
 	return bind()
 }
 
 // Collect runs a function that counts references, while no copy of one is under way. It must not call the worker.
-func (k *Keeper) Collect(collect func() error) error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (c *Collector) Collect(collect func() error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	return collect()
 }
 
@@ -85,20 +85,20 @@ func discardedBy(obj v1alpha1.Object) *[]string {
 }
 
 // Observe queues an object that has given up a snapshot. Whoever removes an object calls Release itself.
-func (k *Keeper) Observe(change store.Change) {
+func (c *Collector) Observe(change store.Change) {
 	if len(*discardedBy(change.New)) > 0 && change.New.GetDeletionTimestamp() == nil {
-		k.discards.Add(store.KeyOf(change.New))
+		c.discards.Add(store.KeyOf(change.New))
 	}
 }
 
-func (k *Keeper) reconcile(ctx context.Context, key store.Key) error {
-	obj := k.Store.Get(key)
+func (c *Collector) reconcile(ctx context.Context, key store.Key) error {
+	obj := c.Store.Get(key)
 	done := *discardedBy(obj)
 	if len(done) == 0 {
 		return nil
 	}
-	k.Release(ctx, obj)
-	_, err := store.MutateStatus(ctx, k.Store, obj, func(obj v1alpha1.Object) {
+	c.Release(ctx, obj)
+	_, err := store.MutateStatus(ctx, c.Store, obj, func(obj v1alpha1.Object) {
 		list := discardedBy(obj)
 		*list = slices.DeleteFunc(*list, func(name string) bool { return slices.Contains(done, name) })
 	})
@@ -106,43 +106,43 @@ func (k *Keeper) reconcile(ctx context.Context, key store.Key) error {
 }
 
 // Release deletes the snapshots that an object has given up and that no other has. Their record can go afterwards.
-func (k *Keeper) Release(ctx context.Context, obj v1alpha1.Object) {
+func (c *Collector) Release(ctx context.Context, obj v1alpha1.Object) {
 	for _, snapshot := range *discardedBy(obj) {
-		k.mu.Lock()
-		shared := workerid.Referenced(k.Store, snapshot)
-		k.mu.Unlock()
+		c.mu.Lock()
+		shared := workerid.Referenced(c.Store, snapshot)
+		c.mu.Unlock()
 		if !shared {
-			k.Delete(ctx, snapshot)
+			c.Delete(ctx, snapshot)
 		}
 	}
 }
 
 // Delete deletes a snapshot, or puts it in the backlog.
-func (k *Keeper) Delete(ctx context.Context, snapshot string) {
-	if err := k.delete(ctx, snapshot); err != nil {
-		k.Postpone(ctx, snapshot, err)
+func (c *Collector) Delete(ctx context.Context, snapshot string) {
+	if err := c.delete(ctx, snapshot); err != nil {
+		c.Postpone(ctx, snapshot, err)
 	}
 }
 
 // Postpone puts in the backlog a snapshot that could not be deleted, or an id that could not be purged.
-func (k *Keeper) Postpone(ctx context.Context, name string, cause error) {
+func (c *Collector) Postpone(ctx context.Context, name string, cause error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
 	defer cancel()
-	if err := k.Backlog.add(ctx, name); err != nil {
-		k.Log.Error("a deletion is not recorded, and may leave an orphan", "name", name, "error", errors.Join(cause, err))
+	if err := c.Backlog.add(ctx, name); err != nil {
+		c.Log.Error("a deletion is not recorded, and may leave an orphan", "name", name, "error", errors.Join(cause, err))
 	} else {
-		k.Log.Warn("will retry", "error", cause)
+		c.Log.Warn("will retry", "error", cause)
 	}
-	k.SweepSoon()
+	c.SweepSoon()
 }
 
-func (k *Keeper) delete(ctx context.Context, snapshot string) error {
+func (c *Collector) delete(ctx context.Context, snapshot string) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	// A recovered actor gives up a snapshot that its maker may still be using.
-	foreign, err := k.Orphans.Foreign(ctx, snapshot)
+	foreign, err := c.Orphans.Foreign(ctx, snapshot)
 	if err == nil && !foreign {
-		err = k.Workers.DeleteSnapshot(ctx, snapshot)
+		err = c.Workers.DeleteSnapshot(ctx, snapshot)
 	}
 	if err != nil {
 		return fmt.Errorf("delete snapshot %s: %w", snapshot, err)

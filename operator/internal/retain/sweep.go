@@ -20,38 +20,38 @@ const (
 )
 
 // SweepSoon asks for a sweep within seconds.
-func (k *Keeper) SweepSoon() {
+func (c *Collector) SweepSoon() {
 	select {
-	case k.due <- struct{}{}:
+	case c.due <- struct{}{}:
 	default:
 	}
 }
 
 // sweepUntil works off the backlog and reports the orphans, now and from time to time.
-func (k *Keeper) sweepUntil(ctx context.Context) {
+func (c *Collector) sweepUntil(ctx context.Context) {
 	retries := backoff.Policy{First: sweepRetry, Max: sweepInterval}.Start()
 	for {
 		// This sweep serves the requests made so far.
 		select {
-		case <-k.due:
+		case <-c.due:
 		default:
 		}
 		wait := sweepInterval
-		if err := k.sweep(ctx); err != nil && ctx.Err() == nil {
-			k.Log.Warn("will retry", "error", err)
+		if err := c.sweep(ctx); err != nil && ctx.Err() == nil {
+			c.Log.Warn("will retry", "error", err)
 			wait = retries.NextBackOff()
 		} else {
 			retries.Reset()
 		}
-		if !k.awaitSweep(ctx, wait) {
+		if !c.awaitSweep(ctx, wait) {
 			return
 		}
 	}
 }
 
 // awaitSweep returns after wait, or soon after the first request, and is false if ctx has ended.
-func (k *Keeper) awaitSweep(ctx context.Context, wait time.Duration) bool {
-	for next, due := time.After(wait), k.due; ; next, due = time.After(sweepRetry), nil {
+func (c *Collector) awaitSweep(ctx context.Context, wait time.Duration) bool {
+	for next, due := time.After(wait), c.due; ; next, due = time.After(sweepRetry), nil {
 		select {
 		case <-ctx.Done():
 			return false
@@ -62,35 +62,35 @@ func (k *Keeper) awaitSweep(ctx context.Context, wait time.Duration) bool {
 	}
 }
 
-func (k *Keeper) sweep(ctx context.Context) error {
+func (c *Collector) sweep(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, sweepInterval)
 	defer cancel()
-	found, err := k.Orphans.Names(ctx)
+	found, err := c.Orphans.Names(ctx)
 	if names := slices.Sorted(maps.Keys(found)); len(names) > 0 {
-		k.Log.Warn("keeping orphans, which the store does not know: `sluice doctor` lists them, `sluice recover` makes actors of them, "+
+		c.Log.Warn("keeping orphans, which the store does not know: `sluice doctor` lists them, `sluice recover` makes actors of them, "+
 			"and `sluice prune --orphans` deletes them", "count", len(names), "names", names[:min(len(names), namesLogged)])
 	}
 	errs := []error{err}
-	names, _ := k.Backlog.Names(ctx)
+	names, _ := c.Backlog.Names(ctx)
 	for _, name := range names {
 		// Its object may still be on its way out, and a golden build's id can be used again.
-		if workerid.Referenced(k.Store, name) {
+		if workerid.Referenced(c.Store, name) {
 			continue
 		}
-		if err := k.retry(ctx, name); err == nil {
-			k.Backlog.remove(name)
+		if err := c.retry(ctx, name); err == nil {
+			c.Backlog.remove(name)
 		} else if len(errs) < namesLogged {
 			errs = append(errs, err)
 		}
 	}
-	return errors.Join(append(errs, k.Backlog.save(ctx))...)
+	return errors.Join(append(errs, c.Backlog.save(ctx))...)
 }
 
-func (k *Keeper) retry(ctx context.Context, name string) error {
+func (c *Collector) retry(ctx context.Context, name string) error {
 	if !workerid.IsSandbox(name) {
-		return k.delete(ctx, name)
+		return c.delete(ctx, name)
 	}
-	if err := k.Workers.PurgeAgain(ctx, name); err != nil {
+	if err := c.Workers.PurgeAgain(ctx, name); err != nil {
 		return fmt.Errorf("purge %s: %w", name, err)
 	}
 	return nil

@@ -242,7 +242,7 @@ func (c *Controller) checkpoint(ctx context.Context, b *build) (size int64, fail
 	id := workerid.BuildOf(b.revision)
 	taken, err := c.Workers.Checkpoint(ctx, &workerv1.CheckpointRequest{
 		Id: id, Snapshot: workerid.Golden(b.revision), Mode: workerv1.CheckpointRequest_GOLDEN,
-		Owner: c.Keeper.Orphans.Installation.OwnerOfGolden(b.revision).Encode(),
+		Owner: c.Collector.Orphans.Installation.OwnerOfGolden(b.revision).Encode(),
 	})
 	if err == nil {
 		c.Delivery.Leave(id)

@@ -35,7 +35,7 @@ func (c *Controller) collect(ctx context.Context, revision *v1alpha1.Revision) e
 		return nil
 	}
 	if revision.DeletionTimestamp == nil {
-		return c.Keeper.Collect(func() error {
+		return c.Collector.Collect(func() error {
 			if inUse(c.Store, revision) {
 				return nil
 			}
@@ -52,9 +52,9 @@ func (c *Controller) collect(ctx context.Context, revision *v1alpha1.Revision) e
 		}
 	}
 	for _, name := range slices.Compact([]string{workerid.Golden(revision), cmp.Or(revision.Status.Snapshot, workerid.Golden(revision))}) {
-		c.Keeper.Delete(ctx, name)
+		c.Collector.Delete(ctx, name)
 	}
-	c.Keeper.Release(ctx, revision)
+	c.Collector.Release(ctx, revision)
 	if !c.removeImages(ctx, revision) {
 		c.revisions.AddAfter(key, recheckDelay)
 		return nil
@@ -79,7 +79,7 @@ func (c *Controller) removeImages(ctx context.Context, revision *v1alpha1.Revisi
 	if !slices.ContainsFunc(revision.Spec.Containers, unused) {
 		return true
 	}
-	orphans, err := c.Keeper.Orphans.Find(ctx)
+	orphans, err := c.Collector.Orphans.Find(ctx)
 	if err != nil {
 		c.Log.Warn("a revision's images are left in the cache, since an orphan may need them", "error", err)
 		return true

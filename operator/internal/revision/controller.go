@@ -30,12 +30,12 @@ const (
 
 // Config is what a Controller works with.
 type Config struct {
-	Store    store.Store
-	Workers  *workers.Set
-	Delivery *delivery.Delivery
-	Issuer   grants.Issuer
-	Keeper   *retain.Keeper
-	Log      *slog.Logger
+	Store     store.Store
+	Workers   *workers.Set
+	Delivery  *delivery.Delivery
+	Issuer    grants.Issuer
+	Collector *retain.Collector
+	Log       *slog.Logger
 	// FirstRetry is the wait after a failed pull or build. It doubles with each failure, up to five minutes.
 	FirstRetry time.Duration
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // Recover returns the revision that an orphan ran on, making it again if need be. One that is made again belongs to
-// whichever source has the name now, unless the source was already deleted then. Call it within Keeper.Bind.
+// whichever source has the name now, unless the source was already deleted then. Call it within Collector.Bind.
 func Recover(ctx context.Context, s store.Store, namespace string, owner orphans.Owner) (*v1alpha1.Revision, error) {
 	revision := store.Get[*v1alpha1.Revision](s, store.Key{Kind: v1alpha1.KindRevision, Namespace: namespace, Name: owner.Revision})
 	if revision == nil {

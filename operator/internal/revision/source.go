@@ -54,7 +54,7 @@ func (c *Controller) reconcileSource(ctx context.Context, key store.Key) error {
 		return c.show(ctx, source, wanted, condition.OfError(v1alpha1.ReasonImagePullFailed, err), nil)
 	}
 	c.backOff.Forget(key)
-	return c.Keeper.Bind(func() error {
+	return c.Collector.Bind(func() error {
 		// Not to be interrupted: a revision that its source does not name is collected.
 		ctx := context.WithoutCancel(ctx)
 		latest, err := c.ensure(ctx, source, spec)
