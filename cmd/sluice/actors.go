@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
@@ -80,7 +78,7 @@ func forkCommand(g *globals) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			defer tellIfNotReady(actor)
+			defer out.WarnIfNotReady(actor)
 			return out.Changed(actor, "forked from "+name)
 		},
 	}
@@ -105,7 +103,7 @@ func resumeCommand(g *globals) *cobra.Command {
 		func(ctx context.Context, name string) (*v1alpha1.Actor, error) {
 			actor, err := g.client.Resume(ctx, g.namespace, name)
 			if err == nil {
-				tellIfNotReady(actor)
+				textPrinter().WarnIfNotReady(actor)
 			}
 			return actor, err
 		})
@@ -135,12 +133,4 @@ func actorsCommand(g *globals, name, verb, short string, change func(ctx context
 	}
 	s.register(command)
 	return command
-}
-
-// tellIfNotReady is for an actor that has been restored from a snapshot of its own, which may hold a server that is down.
-func tellIfNotReady(actor *v1alpha1.Actor) {
-	ready := meta.FindStatusCondition(actor.Status.Conditions, v1alpha1.ConditionReady)
-	if actor.Status.Phase == v1alpha1.ActorRunning && ready != nil && ready.Status != metav1.ConditionTrue {
-		tell(fmt.Sprintf("%[1]s is running but not ready: %[2]s\nRequests are held until it is, and `sluice wait %[1]s` waits for that.", targetOf(actor), ready.Message))
-	}
 }

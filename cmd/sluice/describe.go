@@ -19,7 +19,7 @@ func describeCommand(g *globals) *cobra.Command {
 			}
 			obj, err := g.client.Get(command.Context(), t.kind, g.namespace, t.name)
 			if err != nil {
-				return suggestSource(command.Context(), g, t, err)
+				return g.client.SuggestSource(command.Context(), t.in(g.namespace), err)
 			}
 			events, err := g.client.Events(command.Context(), t.kind, g.namespace, t.name)
 			if err != nil {

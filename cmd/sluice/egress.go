@@ -41,7 +41,7 @@ or else the last one that had it. --list shows all that had it, and --uid reads 
 				}
 				return out.AuditLogs(logs)
 			}
-			return suggestSource(command.Context(), g, t, g.client.Egress(command.Context(), &request, func(message *servicev1.EgressResponse) error {
+			return g.client.SuggestSource(command.Context(), request.Ref, g.client.Egress(command.Context(), &request, func(message *servicev1.EgressResponse) error {
 				if uid := message.GetDeletedUid(); uid != "" {
 					tell(fmt.Sprintf("%s has been deleted: this is the retained log of its UID %s", t, uid))
 					return nil

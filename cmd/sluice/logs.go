@@ -26,7 +26,7 @@ escapes. A pipe or a file gets the bytes as they were written.`,
 			}
 			request.Ref = t.in(g.namespace)
 			escape := term.IsTerminal(int(os.Stdout.Fd()))
-			return suggestSource(command.Context(), g, t, g.client.Logs(command.Context(), &request, func(entry *workerv1.LogEntry) error {
+			return g.client.SuggestSource(command.Context(), request.Ref, g.client.Logs(command.Context(), &request, func(entry *workerv1.LogEntry) error {
 				if escape {
 					entry.Data = []byte(printable.Text(string(entry.Data)))
 				}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -54,25 +53,12 @@ func main() {
 	case isLocal(command):
 		status = &exitStatus{exitError, err}
 	default:
-		status = &exitStatus{exitCodeOf(err), err}
+		status = &exitStatus{failure.ExitCodeOf(err), err}
 	}
 	if status.err != nil {
 		tell(strings.TrimSpace(status.err.Error()))
 	}
 	os.Exit(status.code)
-}
-
-// exitCodeOf is a client command's. Several failures have their code if they agree on it, and otherwise 1.
-func exitCodeOf(err error) int {
-	several, ok := err.(interface{ Unwrap() []error }) //nolint:errorlint // Only the outermost error joins those of several objects.
-	if !ok {
-		return failure.From(err).ExitCode()
-	}
-	code := exitCodeOf(several.Unwrap()[0])
-	if slices.ContainsFunc(several.Unwrap(), func(err error) bool { return exitCodeOf(err) != code }) {
-		return exitError
-	}
-	return code
 }
 
 func newRootCommand() *cobra.Command {

@@ -45,6 +45,14 @@ func (p *Printer) Changed(obj v1alpha1.Object, verb string) error {
 	return p.Object(obj)
 }
 
+// WarnIfNotReady is for an actor that has been restored from a snapshot of its own, which may hold a server that is down.
+func (p *Printer) WarnIfNotReady(actor *v1alpha1.Actor) {
+	ready := meta.FindStatusCondition(actor.Status.Conditions, v1alpha1.ConditionReady)
+	if actor.Status.Phase == v1alpha1.ActorRunning && ready != nil && ready.Status != metav1.ConditionTrue {
+		p.Notify(fmt.Sprintf("%[1]s is running but not ready: %[2]s\nRequests are held until it is, and `sluice wait %[1]s` waits for that.", nameOf(actor), ready.Message))
+	}
+}
+
 // Event prints the next object of a watch.
 func (p *Printer) Event(obj v1alpha1.Object, deleted bool) error {
 	switch p.Format {

@@ -1,4 +1,4 @@
-package main
+package failure_test
 
 import (
 	"errors"
@@ -17,6 +17,6 @@ func TestSeveralFailuresKeepTheirExitCodeOnlyIfTheyAgree(t *testing.T) {
 		plain: 1, missing: 3, fmt.Errorf("%w: a hint", refused): 5,
 		errors.Join(nil, missing): 3, errors.Join(missing, missing): 3, errors.Join(missing, refused): 1, errors.Join(missing, plain): 1,
 	} {
-		assert.Equal(t, want, exitCodeOf(err), err)
+		assert.Equal(t, want, failure.ExitCodeOf(err), err)
 	}
 }
