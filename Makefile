@@ -20,9 +20,8 @@ DIST = dist
 build:
 	@hack/setup.sh build
 	@hack/build-runsc.sh '$(BIN)'
-	$(GO_BUILD) -tags lean -o '$(BIN)/' ./cmd/...
-	$(GO_BUILD) -o '$(BIN)/sluice-cluster' ./cmd/sluice
-	@hack/licenses.sh '$(BIN)'/{sluice-cluster,containerd-shim-sluice-v1,runsc,gvisor-bin/gvisor_sentry} >'$(BIN)/LICENSES.txt'
+	$(GO_BUILD) -o '$(BIN)/' ./cmd/...
+	@hack/licenses.sh '$(BIN)'/{sluice,sluice-cluster,containerd-shim-sluice-v1,runsc,gvisor-bin/gvisor_sentry} >'$(BIN)/LICENSES.txt'
 
 ## install: the programs, the systemd unit, completions, the manual and the examples, under DESTDIR and PREFIX (/usr/local)
 # Under sudo, or without Go, it installs the last build: root's caches are cold, and its files would litter the checkout.
@@ -48,7 +47,7 @@ image:
 demo:
 	@hack/setup.sh run
 	@hack/build-runsc.sh bin
-	$(GO_BUILD) -tags lean -o bin/ ./cmd/sluice
+	$(GO_BUILD) -o bin/ ./cmd/sluice
 	@hack/demo.sh
 
 ## test: unit tests, and end-to-end tests on real gVisor, under the race detector
@@ -105,7 +104,6 @@ lint:
 	go build ./...
 	go vet -tags cluster,vm ./...
 	hack/tool.sh golangci-lint run ./...
-	hack/tool.sh golangci-lint run --build-tags lean --disable unused ./cmd/sluice
 
 ## generate: deep copies, the CRDs, the code of both APIs and the guest libraries
 generate:

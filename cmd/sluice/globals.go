@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-dev/sluice/internal/statedir"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
+	"github.com/sluice-dev/sluice/operator/remote"
 	"github.com/sluice-dev/sluice/operator/roots"
 )
 
@@ -57,7 +58,7 @@ func (g *globals) connect(command *cobra.Command) (err error) {
 	case isLocal(command):
 		return fmt.Errorf("`%s` works on this machine only: remove --kubeconfig and --context", command.CommandPath())
 	}
-	cluster, err := openCluster(g.kubeconfig, g.context)
+	cluster, err := remote.Load(g.kubeconfig, g.context)
 	if err != nil {
 		return err
 	}

@@ -84,7 +84,7 @@ func newRootCommand() *cobra.Command {
 	group("Actors:", createCommand(g), suspendCommand(g), resumeCommand(g), forkCommand(g), execCommand(g), copyCommand(g))
 	group("Debugging:", logsCommand(g), egressCommand(g), explainCommand(g), usageCommand(g), doctorCommand(g))
 	group("Keys:", rootsCommand(g))
-	group("On a cluster:", operatorCommand(), routerCommand(), modelGatewayCommand(), workerCommand(g), nodeCommand())
+	group("On a cluster:", workerCommand(g), nodeCommand())
 	root.AddCommand(installRunscCommand(), versionCommand())
 	return root
 }

@@ -50,4 +50,4 @@ hack/build-runsc.sh "$out/gvisor/usr/local/bin"
 export CGO_ENABLED=0
 # Without a stamp of the commit, the shim's layer changes only with its code.
 go build -buildvcs=false -ldflags '-s -w' -o "$out/shim/usr/local/bin/" ./cmd/containerd-shim-sluice-v1
-go build -buildvcs=false -ldflags "-s -w -X main.stampedVersion=${VERSION:-unknown}" -o "$out/sluice/usr/local/bin/" ./cmd/sluice
+go build -buildvcs=false -ldflags "-s -w -X main.stampedVersion=${VERSION:-unknown}" -o "$out/sluice/usr/local/bin/" ./cmd/sluice ./cmd/sluice-cluster

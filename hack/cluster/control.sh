@@ -50,10 +50,16 @@ EOF
 }
 
 start_kubernetes() {
+  cat >audit.yaml <<EOF
+apiVersion: audit.k8s.io/v1
+kind: Policy
+rules: [{level: Metadata, resources: [{group: streams.sluice.dev}]}]
+EOF
   supervise log/etcd.log etcd --data-dir etcd --unsafe-no-fsync --heartbeat-interval 1000 --election-timeout 5000 \
     --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379 --logger zap --log-level error
   supervise log/kube-apiserver.log setpriv --regid "$API_SERVER_GROUP" --keep-groups \
     kube-apiserver --etcd-servers http://127.0.0.1:2379 --admission-control-config-file admission.yaml \
+    --audit-policy-file audit.yaml --audit-log-path audit.jsonl \
     --advertise-address "$CONTROL_IP" --secure-port "$API_PORT" --service-cluster-ip-range "$SERVICE_RANGE" \
     --tls-cert-file pki/apiserver.crt --tls-private-key-file pki/apiserver.key --client-ca-file pki/ca.crt \
     --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction --allow-privileged \

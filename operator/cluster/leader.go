@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -49,6 +50,8 @@ type leader struct {
 	// root is the control plane's first certificate, which identifies the installation.
 	root    []byte
 	leading prometheus.Gauge
+	// serving is true once the API server can reach this replica's service.
+	serving atomic.Bool
 }
 
 // register also starts the caches that a leader needs, so that a standby has them warm.
@@ -83,9 +86,14 @@ func (l *leader) lead(ctx context.Context) error {
 	}
 	l.leading.Set(1)
 	l.Logger.Info("leading", "term", term)
+	served := make(chan error, 1)
+	go func() { served <- l.serveStreams(ctx, op) }()
 	for {
 		select {
-		case <-ctx.Done():
+		case err := <-served:
+			if ctx.Err() == nil {
+				return err
+			}
 			op.Stop()
 			return nil
 		case <-workers.moved:
@@ -114,7 +122,7 @@ func (l *leader) platform(objects objectAPI, workers *roster, term uint64) opera
 			}
 		},
 		Service: func(op *operator.Operator) service.Platform {
-			return service.Machine{Store: l.store, Workers: op.Workers().Clients}
+			return servicePlatform{l, op.Workers().NodeClients}
 		},
 		Connect: func(ctx context.Context, op *operator.Operator) error {
 			workers.refuse, workers.changed = true, op.Workers().SetWorkers

@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/client-go/kubernetes"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
@@ -28,23 +27,19 @@ type ModelGatewayConfig struct {
 	Process
 	// Name is that of the gateway's Secret, ConfigMap and Lease.
 	Name string
-	// PodName is the pod's own.
-	PodName string
 	// Enroll is how it gets its certificate.
-	Enroll   pki.EnrollConfig
-	Upstream *gateway.Upstream
+	Enroll pki.EnrollConfig
+	// Egress says how it reaches providers.
+	Egress gateway.Config
 }
 
 // RunModelGateway serves one gateway until ctx ends. After an error, which may be the loss of the lease, the process
 // must exit at once.
 func RunModelGateway(ctx context.Context, config ModelGatewayConfig) error {
-	defer config.Listener.Close()
-	if _, err := config.prepare(); err != nil {
-		return err
-	}
-	api, err := kubernetes.NewForConfig(config.api())
+	config.Egress.OwnListeners = config.Listeners
+	upstream, err := gateway.NewUpstream(config.Egress)
 	if err != nil {
-		return fmt.Errorf("connect to the API server: %w", err)
+		return err
 	}
 	config.Enroll.Logger = config.Logger
 	identity, err := pki.Enroll(ctx, config.Enroll)
@@ -55,7 +50,7 @@ func RunModelGateway(ctx context.Context, config ModelGatewayConfig) error {
 	held, lost := make(chan struct{}), make(chan struct{})
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Lock: &resourcelock.LeaseLock{
-			LeaseMeta: metav1.ObjectMeta{Namespace: config.Namespace, Name: config.Name}, Client: api.CoordinationV1(),
+			LeaseMeta: metav1.ObjectMeta{Namespace: config.Namespace, Name: config.Name}, Client: config.Kubernetes.CoordinationV1(),
 			LockConfig: resourcelock.ResourceLockConfig{Identity: config.PodName},
 		},
 		LeaseDuration: 30 * time.Second, RenewDeadline: 20 * time.Second, RetryPeriod: time.Second, ReleaseOnCancel: true,
@@ -72,15 +67,15 @@ func RunModelGateway(ctx context.Context, config ModelGatewayConfig) error {
 	select {
 	case <-ctx.Done():
 	case <-held:
-		err = config.serve(ctx, api, identity, lost)
+		err = config.serve(ctx, upstream, identity, lost)
 	}
 	end()
 	<-lost
 	return err
 }
 
-func (c ModelGatewayConfig) serve(ctx context.Context, api kubernetes.Interface, identity *pki.Credentials, lost <-chan struct{}) error {
-	changes, err := c.watchSettings(ctx, api)
+func (c ModelGatewayConfig) serve(ctx context.Context, upstream *gateway.Upstream, identity *pki.Credentials, lost <-chan struct{}) error {
+	changes, err := c.watchSettings(ctx)
 	if err != nil {
 		return err
 	}
@@ -92,16 +87,16 @@ func (c ModelGatewayConfig) serve(ctx context.Context, api kubernetes.Interface,
 		case settings = <-changes:
 		}
 	}
-	ledger, err := model.NewLedger(newLedgerStore(api.CoreV1().ConfigMaps(c.Namespace), c.Name, c.Logger))
+	ledger, err := model.NewLedger(newLedgerStore(c.Kubernetes.CoreV1().ConfigMaps(c.Namespace), c.Name, c.Logger))
 	if err != nil {
 		return err
 	}
 	first := *settings
-	models, err := model.NewServer(model.Options{Keys: []ed25519.PublicKey{first.Key}, Transport: c.Upstream, Ledger: ledger, Log: c.Logger})
+	models, err := model.NewServer(model.Options{Keys: []ed25519.PublicKey{first.Key}, Transport: upstream, Ledger: ledger, Log: c.Logger})
 	if err != nil {
 		return err
 	}
-	confirm := confirmations(ctx, api.CoreV1().ConfigMaps(c.Namespace), c.Name, c.Logger)
+	confirm := confirmations(ctx, c.Kubernetes.CoreV1().ConfigMaps(c.Namespace), c.Name, c.Logger)
 	take := func(settings *gatewaySettings) error {
 		if settings == nil {
 			models.RemoveGateway(first.Namespace, first.Name)
@@ -110,7 +105,7 @@ func (c ModelGatewayConfig) serve(ctx context.Context, api kubernetes.Interface,
 		if !settings.Key.Equal(first.Key) {
 			return errors.New("the key that signs identities has changed")
 		}
-		c.Upstream.RefuseAddresses(settings.Refuse)
+		upstream.RefuseAddresses(settings.Refuse)
 		if err := gateways.Fold(ledger, settings.Fold); err != nil {
 			c.Logger.Warn("earlier callers were not summed", "error", err)
 		}
@@ -145,7 +140,7 @@ func (c ModelGatewayConfig) serve(ctx context.Context, api kubernetes.Interface,
 }
 
 // watchSettings sends each state of the gateway's Secret, and nil for one that is gone or cannot be read.
-func (c ModelGatewayConfig) watchSettings(ctx context.Context, api kubernetes.Interface) (<-chan *gatewaySettings, error) {
+func (c ModelGatewayConfig) watchSettings(ctx context.Context) (<-chan *gatewaySettings, error) {
 	changes := make(chan *gatewaySettings)
 	send := func(obj any) {
 		var settings *gatewaySettings
@@ -160,7 +155,7 @@ func (c ModelGatewayConfig) watchSettings(ctx context.Context, api kubernetes.In
 		case <-ctx.Done():
 		}
 	}
-	source := toolscache.NewListWatchFromClient(api.CoreV1().RESTClient(), "secrets", c.Namespace, fields.OneTermEqualSelector("metadata.name", c.Name))
+	source := toolscache.NewListWatchFromClient(c.Kubernetes.CoreV1().RESTClient(), "secrets", c.Namespace, fields.OneTermEqualSelector("metadata.name", c.Name))
 	informer := relist.NewInformer(source, &corev1.Secret{}, 0, nil)
 	_, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
 		AddFunc: send, UpdateFunc: func(_, next any) { send(next) }, DeleteFunc: func(any) { send(nil) },

@@ -7,30 +7,21 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"log/slog"
-	"net"
-	"net/http"
 	"net/url"
+	"os"
+	"strings"
 	"time"
 
-	"github.com/go-logr/logr"
-	"github.com/prometheus/client_golang/prometheus"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
-	clientscheme "k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/rest"
-	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/yaml"
 
 	"github.com/sluice-dev/sluice/internal/pki"
-	"github.com/sluice-dev/sluice/internal/sendqueue"
-	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/relist"
 	"github.com/sluice-dev/sluice/operator/store/kubernetes"
 )
@@ -48,24 +39,11 @@ const (
 	routerName   = "sluice-router"
 )
 
-// Process is what the operator and the router both need.
-type Process struct {
-	API *rest.Config
-	// Namespace is Sluice's own.
-	Namespace string
-	// Listener is for HTTPS. It is closed on return.
-	Listener net.Listener
-	Logger   *slog.Logger
-	Metrics  prometheus.Registerer
-	// Ready is called once the listener is being served.
-	Ready func()
-}
-
 // OperatorConfig is what one replica of the operator works with.
 type OperatorConfig struct {
 	Process
-	// PodName is the replica's own.
-	PodName string
+	// StreamsAddress is where the leader listens for the API server. Empty turns the aggregated API off.
+	StreamsAddress string
 	// WorkerTemplate is a pool's pod before the pool's own settings. Its first container is the worker.
 	WorkerTemplate corev1.PodTemplateSpec
 	// ModelGatewayTemplate is the pod of a ModelGateway. Its first container is the gateway.
@@ -81,9 +59,20 @@ type OperatorConfig struct {
 // RunOperator issues certificates and, once elected, reconciles, until ctx ends. It leaves every actor running. After
 // an error, which may be the loss of the lease, the process must exit at once.
 func RunOperator(ctx context.Context, config OperatorConfig) error {
-	defer config.Listener.Close()
+	l := &leader{OperatorConfig: config}
+	// This needs no lease, and comes before anything that could wait or fail.
+	stop := config.keepAPIService(ctx, l.backend())
+	err := l.run(ctx)
+	if err == nil {
+		stop()
+	}
+	return err
+}
+
+func (l *leader) run(ctx context.Context) error {
+	config := l.OperatorConfig
 	if len(config.WorkerTemplate.Spec.Containers) == 0 {
-		return errors.New("the worker template has no container")
+		return errors.New("--worker-template needs a file with a PodTemplateSpec that has a container")
 	}
 	mgr, err := newManager(config)
 	if err != nil {
@@ -91,7 +80,8 @@ func RunOperator(ctx context.Context, config OperatorConfig) error {
 	}
 	own := objectAPI{cached: mgr.GetClient(), live: mgr.GetAPIReader()}
 	roots, err := openRoots(ctx, own, pki.Identity{
-		Role: pki.Operator, Namespace: config.Namespace, Name: config.PodName, DNSNames: serviceNames(operatorName, config.Namespace),
+		Role: pki.Operator, Namespace: config.Namespace, Name: config.PodName,
+		DNSNames: append(serviceNames(operatorName, config.Namespace), serviceNames(streamsName, config.Namespace)[0]),
 	}, config.Logger)
 	if err != nil {
 		return err
@@ -105,21 +95,16 @@ func RunOperator(ctx context.Context, config OperatorConfig) error {
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	opened := context.AfterFunc(ctx, end)
-	objects, err := kubernetes.New(life, mgr, kubernetes.Options{SecretSelector: config.SecretSelector, Logger: config.Logger})
+	objects, err := kubernetes.Open(life, config.API, kubernetes.Options{SecretSelector: config.SecretSelector, Logger: config.Logger})
 	if opened(); err != nil {
 		return fmt.Errorf("read Sluice's objects: %w", err)
 	}
-	l := &leader{OperatorConfig: config, manager: mgr, store: objects, identity: roots.identity, callerKey: callerKey, root: roots.installation()}
+	l.manager, l.store, l.identity, l.callerKey, l.root = mgr, objects, roots.identity, callerKey, roots.installation()
 	if err := errors.Join(l.register(ctx), addPoolController(mgr, config.Namespace, config.WorkerTemplate), mgr.Add(roots), mgr.Add(rotation{roots})); err != nil {
 		return err
 	}
 
-	mux := http.NewServeMux()
-	enrolment := roots.issuer().Handler()
-	mux.Handle(pki.EnrollPath, enrolment)
-	mux.Handle(pki.ConfirmPath, enrolment)
-	mux.HandleFunc("/apis/", l.serveOrphans)
-	server := config.server(mux, roots.identity.OpenTLS())
+	server := config.server(roots.issuer().Handler(), roots.identity.OpenTLS())
 	server.ReadTimeout = time.Minute
 	err = mgr.Add(&manager.Server{Name: "enrolment", Server: server, Listener: tls.NewListener(config.Listener, server.TLSConfig), ShutdownTimeout: new(time.Second)})
 	if err != nil {
@@ -130,12 +115,12 @@ func RunOperator(ctx context.Context, config OperatorConfig) error {
 }
 
 func newManager(config OperatorConfig) (manager.Manager, error) {
-	scheme, err := config.prepare()
+	scheme, err := newScheme()
 	if err != nil {
 		return nil, err
 	}
 	own := cache.ByObject{Namespaces: map[string]cache.Config{config.Namespace: {}}, Label: ownLabels()}
-	return manager.New(config.api(), manager.Options{
+	return manager.New(config.API, manager.Options{
 		Scheme: scheme, Metrics: metricsserver.Options{BindAddress: "0"},
 		Cache: cache.Options{NewInformer: relist.NewInformer, ByObject: map[client.Object]cache.ByObject{
 			&corev1.Pod{}: {Transform: trimPod(config.Namespace)}, &corev1.Service{}: own, &appsv1.StatefulSet{}: own,
@@ -149,26 +134,24 @@ func newManager(config OperatorConfig) (manager.Manager, error) {
 
 func ownLabels() labels.Selector { return labels.SelectorFromSet(labels.Set{nameLabel: product}) }
 
-// prepare sends the Kubernetes libraries' logs to the process's own, and returns the kinds that they need.
-func (p Process) prepare() (*runtime.Scheme, error) {
-	ctrllog.SetLogger(logr.FromSlogHandler(p.Logger.Handler()))
-	klog.SetSlogLogger(p.Logger)
-	scheme := runtime.NewScheme()
-	return scheme, errors.Join(clientscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme))
-}
-
-// api leaves it to the API server to limit the rate of requests.
-func (p Process) api() *rest.Config {
-	config := rest.CopyConfig(p.API)
-	config.QPS = -1
-	return config
-}
-
-func (p Process) server(handler http.Handler, config *tls.Config) *http.Server {
-	return &http.Server{
-		Handler: handler, TLSConfig: config, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute,
-		ErrorLog: slog.NewLogLogger(p.Logger.Handler(), slog.LevelDebug), ConnState: sendqueue.Limit,
+// ReadTemplate returns a function that reads a file into a PodTemplateSpec.
+func ReadTemplate(into *corev1.PodTemplateSpec) func(file string) error {
+	return func(file string) error {
+		text, err := os.ReadFile(file)
+		if err != nil {
+			return err
+		}
+		return yaml.UnmarshalStrict(text, into)
 	}
+}
+
+// SetSecretLabel sets SecretSelector from KEY=VALUE.
+func (c *OperatorConfig) SetSecretLabel(label string) (err error) {
+	key, value, ok := strings.Cut(label, "=")
+	if c.SecretSelector, err = labels.ValidatedSelectorFromSet(labels.Set{key: value}); !ok || err != nil {
+		return errors.New("it is not a label: write KEY=VALUE")
+	}
+	return nil
 }
 
 func serviceNames(name, namespace string) []string {

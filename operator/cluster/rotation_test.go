@@ -23,6 +23,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/sluice-dev/sluice/egress/trust"
@@ -104,8 +105,11 @@ func TestBothRootsRotateWithNoConnectionRefused(t *testing.T) {
 	c.pod("leader", "operator")
 	running.Go(func() {
 		assert.NoError(t, RunOperator(ctx, OperatorConfig{
-			Process: Process{API: c.operator, Namespace: system, Listener: listener, Logger: log, Metrics: prometheus.NewRegistry(), Ready: func() {}},
-			PodName: "leader", WorkerTemplate: corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{{}}}},
+			Process: Process{
+				API: c.operator, Kubernetes: kubernetes.NewForConfigOrDie(c.operator), Namespace: system, PodName: "leader",
+				Listener: listener, Logger: log, Metrics: prometheus.NewRegistry(), Ready: func() {},
+			},
+			WorkerTemplate: corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{{}}}},
 		}))
 	})
 	c.eventually("the operator leads", func() bool { return len(c.status().Control) == 1 })

@@ -48,7 +48,7 @@ type controlPlane struct {
 	operator *rest.Config
 	objects  objectAPI
 	// user is what the command line uses.
-	user *remote.Roots
+	user roots.Access
 }
 
 func startControlPlane(t *testing.T) *controlPlane {
@@ -72,7 +72,9 @@ func startControlPlane(t *testing.T) *controlPlane {
 	c.operator.Impersonate.UserName = "system:serviceaccount:" + system + ":" + operatorName
 	c.admin, err = client.New(config, client.Options{})
 	require.NoError(t, err)
-	api, err := client.New(Process{API: c.operator}.api(), client.Options{})
+	unlimited := rest.CopyConfig(c.operator)
+	unlimited.QPS = -1
+	api, err := client.New(unlimited, client.Options{})
 	require.NoError(t, err)
 	c.objects = objectAPI{cached: api, live: api}
 	c.create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: system}})
@@ -92,7 +94,7 @@ func startControlPlane(t *testing.T) *controlPlane {
 	}
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	require.NoError(t, os.WriteFile(kubeconfig, server.KubeConfig, 0o600))
-	cluster, err := remote.Load(kubeconfig, "", slog.New(slog.DiscardHandler))
+	cluster, err := remote.Load(kubeconfig, "")
 	require.NoError(t, err)
 	c.user, err = cluster.Roots(system)
 	require.NoError(t, err)

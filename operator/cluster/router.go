@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -34,10 +33,6 @@ const requestGrace = 10 * time.Second
 // RouterConfig is what one replica of the router works with.
 type RouterConfig struct {
 	Process
-	// PodName is the replica's own.
-	PodName string
-	// StreamsAddress is where it listens for the API server. Empty turns the aggregated API off.
-	StreamsAddress string
 	// OperatorURL, OperatorCAFile and TokenFile are how it gets its certificate.
 	OperatorURL, OperatorCAFile, TokenFile string
 	// Domain ends the host names of actors: NAME.NAMESPACE.DOMAIN.
@@ -48,30 +43,23 @@ type RouterConfig struct {
 
 // RunRouter sends requests to actors on any worker, for callers whom RBAC allows, until ctx ends.
 func RunRouter(ctx context.Context, config RouterConfig) error {
-	defer config.Listener.Close()
 	// Requests in flight outlast ctx, and need all of this.
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	tasks, life := errgroup.WithContext(life)
 	defer end()
 	started := context.AfterFunc(ctx, end)
 
-	scheme, err := config.prepare()
+	scheme, err := newScheme()
 	if err != nil {
 		return err
 	}
-	api, err := client.New(config.api(), client.Options{Scheme: scheme})
+	api, err := client.New(config.API, client.Options{Scheme: scheme})
 	if err != nil {
 		return fmt.Errorf("connect to the API server: %w", err)
 	}
-	// This comes before enrolment, which waits for as long as the operator is down.
-	var streaming atomic.Bool
-	if config.StreamsAddress != "" {
-		withdraw, err := config.registerStreams(ctx, streaming.Load)
-		if err != nil {
-			return err
-		}
-		defer withdraw()
-	}
+	// If every replica of the operator has crashed, only a router is left to withdraw its APIService. So this comes before
+	// enrolment, which waits for the operator.
+	defer config.keepAPIService(ctx, nil)()
 	identity, err := pki.Enroll(life, pki.EnrollConfig{URL: config.OperatorURL, CAFile: config.OperatorCAFile, TokenFile: config.TokenFile, Logger: config.Logger})
 	if err != nil {
 		return err
@@ -86,7 +74,7 @@ func RunRouter(ctx context.Context, config RouterConfig) error {
 		return err
 	}
 	objects, err := kubernetes.Open(life, config.API, kubernetes.Options{
-		Scopes: []kubernetes.Scope{{Kind: v1alpha1.KindActor}, {Kind: v1alpha1.KindRevision}}, Logger: config.Logger,
+		Kinds: []v1alpha1.Kind{v1alpha1.KindActor, v1alpha1.KindRevision}, Logger: config.Logger,
 	})
 	if err != nil {
 		return fmt.Errorf("read the actors: %w", err)
@@ -106,10 +94,6 @@ func RunRouter(ctx context.Context, config RouterConfig) error {
 
 	server := config.server(ingress, serving)
 	tasks.Go(func() error { return halfclose.ServeTLS(server, config.Listener) })
-	if config.StreamsAddress != "" {
-		tasks.Go(func() error { return config.serveStreams(life, objects, workers) })
-		streaming.Store(true)
-	}
 	started()
 	config.Ready()
 	select {
@@ -148,7 +132,7 @@ func (c RouterConfig) servingTLS(ctx context.Context, tasks *errgroup.Group, ide
 }
 
 func (c RouterConfig) followWorkers(ctx context.Context, tasks *errgroup.Group, workers *roster) error {
-	pods, err := cache.New(c.api(), cache.Options{
+	pods, err := cache.New(c.API, cache.Options{
 		DefaultNamespaces: map[string]cache.Config{c.Namespace: {}}, DefaultLabelSelector: ownLabels(), NewInformer: relist.NewInformer,
 	})
 	if err != nil {

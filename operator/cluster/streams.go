@@ -5,83 +5,118 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"sync"
+	"time"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/kubernetes"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/sluice-dev/sluice/egress/model"
-	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/operator/streams"
-	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+	"github.com/sluice-dev/sluice/internal/backoff"
+	"github.com/sluice-dev/sluice/operator"
+	"github.com/sluice-dev/sluice/operator/internal/aggregated"
+	"github.com/sluice-dev/sluice/operator/internal/rights"
 )
 
-// serveStreams serves exec, logs and audit records to the API server until ctx ends.
-func (c RouterConfig) serveStreams(ctx context.Context, objects store.Reader, workers *roster) error {
-	toOperator, err := operatorProxy(c.OperatorURL, workers.identity)
-	if err != nil {
-		return err
+const (
+	// streamsName is the chart's Service to which the APIService leads. It selects the pod that has leaderLabel.
+	streamsName = "sluice-streams"
+	leaderLabel = "sluice.dev/leader"
+)
+
+func (l *leader) guard() rights.Guard {
+	return rights.Guard{Cache: l.store, Log: l.Logger, Review: func(ctx context.Context, question authorizationv1.SubjectAccessReviewSpec) (bool, error) {
+		review := &authorizationv1.SubjectAccessReview{Spec: question}
+		err := l.manager.GetClient().Create(ctx, review)
+		return review.Status.Allowed, err
+	}}
+}
+
+// serveStreams serves the service to the API server, unless that is turned off, and returns when ctx ends.
+func (l *leader) serveStreams(ctx context.Context, op *operator.Operator) error {
+	if l.StreamsAddress == "" {
+		<-ctx.Done()
+		return nil
 	}
-	api, err := kubernetes.NewForConfig(c.api())
-	if err != nil {
-		return fmt.Errorf("connect to the API server: %w", err)
-	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", c.StreamsAddress)
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", l.StreamsAddress)
 	if err != nil {
 		return fmt.Errorf("listen for the API server: %w", err)
 	}
-	return streams.Serve(ctx, listener, streams.Config{
-		Kubernetes: api, Store: objects, TLS: workers.identity.PublicTLS(), Log: c.Logger,
-		PoolWorkers: func() map[string]workerv1.WorkerClient { return streams.WithArchive(workers.running(componentWorker)) },
-		Orphans:     toOperator,
-		Usage: func(ctx context.Context, namespace string) (model.Report, error) {
-			return readUsage(ctx, api.CoreV1().ConfigMaps(c.Namespace), namespace)
-		},
-		NodeWorkers: func() map[string]workerv1.WorkerClient { return workers.running(componentNode) },
-	})
-}
-
-// registerStreams has the API server send streams to the routers, from when started is true until ctx ends. The
-// function that it returns ends that sooner, and waits.
-func (c RouterConfig) registerStreams(ctx context.Context, started func() bool) (func(), error) {
-	api, err := kubernetes.NewForConfig(c.api())
-	if err != nil {
-		return nil, fmt.Errorf("connect to the API server: %w", err)
-	}
-	alone := func(ctx context.Context) (bool, error) {
-		// A cache might not yet show that the other replicas are stopping too.
-		routers := labels.Set{nameLabel: product, componentLabel: "router"}
-		pods, err := api.CoreV1().Pods(c.Namespace).List(ctx, metav1.ListOptions{LabelSelector: routers.String()})
-		if err != nil {
-			return false, err
-		}
-		return !slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Name != c.PodName && serving(&pod) }), nil
-	}
-	router := &streams.Router{Namespace: c.Namespace, Service: routerName, CAFile: c.OperatorCAFile, Serving: started, Alone: alone}
-	return inBackground(ctx, (&streams.Registration{Kubernetes: api, Log: c.Logger, Router: router}).Run), nil
-}
-
-// GuardStreams withdraws the routers' APIService whenever it does not work, until ctx ends. The function that it
-// returns ends that sooner, and waits. Every replica of the operator does this, since it needs no lease.
-func (c OperatorConfig) GuardStreams(ctx context.Context) (func(), error) {
-	api, err := kubernetes.NewForConfig(c.api())
-	if err != nil {
-		return nil, fmt.Errorf("connect to the API server: %w", err)
-	}
-	return inBackground(ctx, (&streams.Registration{Kubernetes: api, Log: c.Logger}).Run), nil
-}
-
-func inBackground(ctx context.Context, run func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	ended := make(chan struct{})
 	go func() {
-		defer close(ended)
-		run(ctx)
+		// This fails only once ctx has ended.
+		_ = labelling.Retry(ctx, func() error {
+			err := l.takeLeaderLabel(ctx)
+			if err != nil && ctx.Err() == nil {
+				l.Logger.Warn("the API server cannot reach this leader yet", "error", err)
+			}
+			l.serving.Store(err == nil)
+			return err
+		})
 	}()
+	return aggregated.Serve(ctx, listener, aggregated.Config{Kubernetes: l.Kubernetes, Service: op.Control(l.guard()), TLS: l.identity.PublicTLS(), Log: l.Logger})
+}
+
+var labelling = backoff.Policy{First: 100 * time.Millisecond, Max: 5 * time.Second}
+
+// takeLeaderLabel also takes the label off an earlier leader, whose container may have started again as a standby.
+func (l *leader) takeLeaderLabel(ctx context.Context) error {
+	replicas, err := l.replicas(ctx)
+	for _, pod := range replicas {
+		value := "null"
+		if pod.Name == l.PodName {
+			value = `"true"`
+		}
+		patch := fmt.Appendf(nil, `{"metadata": {"labels": {%q: %s}}}`, leaderLabel, value)
+		if err := l.manager.GetClient().Patch(ctx, &pod, client.RawPatch(types.MergePatchType, patch)); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("label pod/%s: %w", pod.Name, err)
+		}
+	}
+	return err
+}
+
+// replicas lists the operator's pods past the cache, which might not yet show that the others are stopping too.
+func (p Process) replicas(ctx context.Context) ([]corev1.Pod, error) {
+	selector := labels.Set{nameLabel: product, componentLabel: "operator"}
+	pods, err := p.Kubernetes.CoreV1().Pods(p.Namespace).List(ctx, metav1.ListOptions{LabelSelector: selector.String()})
+	if err != nil {
+		return nil, fmt.Errorf("list the operator's pods: %w", err)
+	}
+	return pods.Items, nil
+}
+
+// backend is what a replica registers while it serves, or nil if none does.
+func (l *leader) backend() *aggregated.Backend {
+	if l.StreamsAddress == "" {
+		return nil
+	}
+	return &aggregated.Backend{
+		Namespace: l.Namespace, Service: streamsName, Serving: l.serving.Load,
+		Roots: func(ctx context.Context) ([]byte, error) {
+			published, err := l.Kubernetes.CoreV1().ConfigMaps(l.Namespace).Get(ctx, publishedRoot, metav1.GetOptions{})
+			if err != nil {
+				return nil, err
+			}
+			return []byte(published.Data[publishedRootKey]), nil
+		},
+		Alone: func(ctx context.Context) (bool, error) {
+			replicas, err := l.replicas(ctx)
+			return !slices.ContainsFunc(replicas, func(pod corev1.Pod) bool { return pod.Name != l.PodName && serving(&pod) }), err
+		},
+	}
+}
+
+// keepAPIService withdraws the APIService whenever it does not work, and registers backend unless that is nil, until ctx
+// ends. The function that it returns ends that sooner, and waits.
+func (p Process) keepAPIService(ctx context.Context, backend *aggregated.Backend) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { (&aggregated.Registration{Kubernetes: p.Kubernetes, Log: p.Logger, Backend: backend}).Run(ctx) })
 	return func() {
 		cancel()
-		<-ended
+		running.Wait()
 	}
 }
 
@@ -89,17 +124,4 @@ func serving(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(condition corev1.PodCondition) bool {
 		return condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue
 	})
-}
-
-// running returns the running workers of a component, by name.
-func (r *roster) running(component string) map[string]workerv1.WorkerClient {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	clients := map[string]workerv1.WorkerClient{}
-	for _, p := range r.peers {
-		if p.pod.Labels[componentLabel] == component && p.pod.Status.PodIP != "" && !ended(p.pod) {
-			clients[p.pod.Name] = p.client
-		}
-	}
-	return clients
 }

@@ -1,19 +1,17 @@
-// Package remote owns the command line's way to a cluster. It offers what a daemon does, with the user's own rights:
-// the control API runs in this process, on the Kubernetes API, and streams go through the aggregated API.
+// Package remote owns a client's way to a cluster: the kubeconfig, and the connection through the API server to the
+// service. It uses none of Kubernetes' generated clients, which would double the time that the command takes to start.
 package remote
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"net"
 
-	"google.golang.org/grpc/codes"
+	"connectrpc.com/connect"
+	"github.com/go-logr/logr"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
 
-	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/control"
 )
 
@@ -23,11 +21,12 @@ type Cluster struct {
 	Namespace string
 	Control   *control.Client
 	config    *rest.Config
-	log       *slog.Logger
 }
 
 // Load reads a kubeconfig as kubectl does. An empty path or context means kubectl's default.
-func Load(path, contextName string, log *slog.Logger) (*Cluster, error) {
+func Load(path, contextName string) (*Cluster, error) {
+	// What the libraries log is not for users, and whatever matters comes back as an error.
+	klog.SetLogger(logr.Discard())
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = path
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: contextName})
@@ -35,7 +34,7 @@ func Load(path, contextName string, log *slog.Logger) (*Cluster, error) {
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("the kubeconfig names no cluster: pass --kubeconfig FILE, or set KUBECONFIG")
 	}
-	c := &Cluster{config: config, log: log}
+	c := &Cluster{config: config}
 	if err == nil {
 		c.Namespace, _, err = loader.Namespace()
 	}
@@ -43,9 +42,10 @@ func Load(path, contextName string, log *slog.Logger) (*Cluster, error) {
 		return nil, fmt.Errorf("read the kubeconfig: %w", err)
 	}
 	config.WarningHandler = rest.NoWarnings{}
-
-	c.Control = control.Over(config.Host, func(context.Context) (net.Conn, error) {
-		return nil, failure.New(codes.Unimplemented, "%s does not serve Sluice's service", config.Host)
-	})
+	t, err := newTunnel(config)
+	if err != nil {
+		return nil, fmt.Errorf("make a client for %s: %w", config.Host, err)
+	}
+	c.Control = control.New("the operator of "+config.Host, t, connect.WithInterceptors(t))
 	return c, nil
 }

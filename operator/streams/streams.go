@@ -1,58 +1,108 @@
-// Package streams owns both ends of the aggregated API by which a cluster's users reach exec, logs and audit records.
-// The API server authenticates the user and passes a WebSocket on to the router. Inside it runs the worker's gRPC API,
-// narrowed to one stream of one object.
+// Package streams names the paths of the aggregated API by which a cluster serves Sluice's service. The API server
+// authenticates the user and passes a WebSocket on to the operator. Each WebSocket carries one call, over HTTP/2.
 package streams
 
 import (
+	"cmp"
 	"path"
+	"strings"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/store"
 )
 
-// The API that the router serves.
+// The aggregated API.
 const (
 	Group   = "streams.sluice.dev"
 	Version = "v1alpha1"
+	Root    = "/apis/" + Group + "/" + Version
 
-	root = "/apis/" + Group + "/" + Version
+	// ServicePath takes every call that is not a stream of one object. The API server cuts a request off after a minute
+	// unless it is a watch, or its subresource has a name that pods use, as proxy, exec and log are.
+	ServicePath = Root + "/service/v1/proxy"
 )
 
-// KindPod is a pod under the RuntimeClass.
-const KindPod v1alpha1.Kind = "Pod"
+// Stream is a subresource of the aggregated API.
+type Stream struct{ Resource, Subresource string }
 
-// served lists the streams of each kind.
-var served = map[v1alpha1.Kind][]Stream{v1alpha1.KindActor: {Exec, Log, Egress}, v1alpha1.KindRevision: {Log, Egress}, KindPod: {Egress}}
+// The streams. ActorExec carries copies too.
+var (
+	ActorExec      = Stream{"actors", "exec"}
+	ActorLog       = Stream{"actors", "log"}
+	ActorEgress    = Stream{"actors", "egress"}
+	RevisionLog    = Stream{"revisions", "log"}
+	RevisionEgress = Stream{"revisions", "egress"}
+	JobLog         = Stream{"agentsandboxes", "log"}
+	PodEgress      = Stream{"pods", "egress"}
 
-// Stream is a subresource of an actor, a revision or a pod.
-type Stream string
-
-// The streams. Exec carries copies too.
-const (
-	Exec   Stream = "exec"
-	Log    Stream = "log"
-	Egress Stream = "egress"
+	All = []Stream{ActorExec, ActorLog, ActorEgress, RevisionLog, RevisionEgress, JobLog, PodEgress}
 )
 
-// verb is what RBAC must allow.
-func (s Stream) verb() string {
-	switch s {
-	case Exec:
+// Verb is what RBAC must allow on the stream.
+func (s Stream) Verb() string {
+	switch s.Subresource {
+	case "exec":
 		// The API server asks for get as well, since a WebSocket begins with a GET. That alone must not run a command.
 		return "create"
-	case Egress:
+	case "egress":
 		return "watch"
 	default:
 		return "get"
 	}
 }
 
-// path is where a stream of an object is. The API server cuts a request off after a minute unless it is a watch, or its
-// subresource has a name that pods use.
-func (s Stream) path(key store.Key) string {
-	prefix := root
-	if s == Egress {
+// Route is a stream of one object, which the API server then names in its audit log. The zero Route is ServicePath.
+type Route struct {
+	Stream
+	Namespace, Name string
+}
+
+// Path is where the API server takes the route.
+func (r Route) Path() string {
+	if r == (Route{}) {
+		return ServicePath
+	}
+	prefix := Root
+	if r.Verb() == "watch" {
 		prefix += "/watch"
 	}
-	return path.Join(prefix, "namespaces", key.Namespace, key.Kind.Plural(), key.Name, string(s))
+	return path.Join(prefix, "namespaces", r.Namespace, r.Resource, r.Name, r.Subresource)
+}
+
+// RouteOf returns the one route on which the operator accepts a call that begins with this request.
+func RouteOf(request any) Route {
+	switch request := request.(type) {
+	case *servicev1.ExecRequest:
+		start := request.GetStart()
+		return Route{ActorExec, cmp.Or(start.GetNamespace(), v1alpha1.DefaultNamespace), start.GetName()}
+	case *servicev1.LogsRequest:
+		return routeOf(request.GetRef(), ActorLog, RevisionLog, JobLog, Stream{})
+	case *servicev1.EgressRequest:
+		// A job's pod has its name.
+		return routeOf(request.GetRef(), ActorEgress, RevisionEgress, PodEgress, PodEgress)
+	case *servicev1.ListAuditLogsRequest:
+		return routeOf(request.GetRef(), ActorEgress, RevisionEgress, PodEgress, PodEgress)
+	}
+	return Route{}
+}
+
+func routeOf(ref *servicev1.ObjectRef, actor, revision, job, pod Stream) Route {
+	route := Route{Namespace: cmp.Or(ref.GetNamespace(), v1alpha1.DefaultNamespace), Name: ref.GetName()}
+	switch kind, _ := v1alpha1.ParseKind(ref.GetKind()); {
+	case kind == v1alpha1.KindActor:
+		route.Stream = actor
+	case kind == v1alpha1.KindRevision:
+		route.Stream = revision
+	case kind.IsSource():
+		// Only the service knows which revision is the newest. No revision's own name has a colon.
+		route.Stream, route.Name = revision, kind.Singular()+":"+route.Name
+	case kind == v1alpha1.KindAgentSandbox:
+		route.Stream = job
+	case strings.TrimSuffix(strings.ToLower(ref.GetKind()), "s") == "pod":
+		route.Stream = pod
+	}
+	if route.Stream == (Stream{}) {
+		return Route{}
+	}
+	return route
 }

@@ -2,7 +2,6 @@ package workerserver
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -13,9 +12,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sluice-dev/sluice/internal/pki"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-// mutualTLS admits the operator to every method, and routers to routerMethods.
+// mutualTLS admits the operator to every method, and routers only to an actor's port.
 func mutualTLS(identity *pki.Credentials) []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.Creds(credentials.NewTLS(identity.ServerTLS(pki.Operator, pki.Router))),
@@ -32,7 +32,7 @@ func authorize(ctx context.Context, method string) error {
 			caller, _ = pki.PeerIdentity(info.State) // With no identity it has no role.
 		}
 	}
-	if caller.Role == pki.Operator || caller.Role == pki.Router && slices.Contains(routerMethods, method) {
+	if caller.Role == pki.Operator || caller.Role == pki.Router && method == workerv1.Worker_Connect_FullMethodName {
 		return nil
 	}
 	return status.Errorf(codes.PermissionDenied, "%s may not call %s", caller, method)

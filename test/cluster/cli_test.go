@@ -20,13 +20,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/sluice-dev/sluice/internal/failure"
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/streams"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 	"github.com/sluice-dev/sluice/test/fixture/kube"
@@ -41,8 +42,15 @@ type cliUser struct {
 }
 
 func newCLIUser(t *testing.T, c *kube.Cluster, name, clusterRole string) cliUser {
-	c.Kubectl("create", "serviceaccount", name)
+	u := newStranger(t, c, name)
 	c.Kubectl("create", "rolebinding", name, "--clusterrole", clusterRole, "--serviceaccount", c.Namespace+":"+name)
+	c.Eventually("the binding counts", func() bool { return c.Try(u.command("", "get", "actors")).Code == 0 })
+	return u
+}
+
+// newStranger has no rights yet.
+func newStranger(t *testing.T, c *kube.Cluster, name string) cliUser {
+	c.Kubectl("create", "serviceaccount", name)
 	config, err := clientcmd.LoadFromFile(kube.Kubeconfig)
 	require.NoError(t, err)
 	current := config.Contexts[config.CurrentContext]
@@ -50,7 +58,6 @@ func newCLIUser(t *testing.T, c *kube.Cluster, name, clusterRole string) cliUser
 	current.Namespace = c.Namespace
 	u := cliUser{t: t, c: c, kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
 	require.NoError(t, clientcmd.WriteToFile(*config, u.kubeconfig))
-	c.Eventually("the binding counts", func() bool { return c.Try(u.command("", "get", "actors")).Code == 0 })
 	return u
 }
 
@@ -166,31 +173,41 @@ func TestCLIDoesTheMainJobWithRightsInOneNamespace(t *testing.T) {
 			return strings.Contains(viewer.refused("exec", "a1", "--", "true"), `cannot create resource "actors/exec"`)
 		})
 	})
-	t.Run("AStreamGivesNothingElseOfTheWorker", func(t *testing.T) {
-		key := store.Key{Kind: v1alpha1.KindRevision, Namespace: c.Namespace, Name: kube.Get[v1alpha1.Actor](c.With(t), "a1").Status.Revision}
-		dial := func() workerv1.WorkerClient {
-			worker, err := streams.Dial(t.Context(), c.Config, key, streams.Log)
-			require.NoError(t, err)
-			return worker
+	t.Run("AConnectionGivesNothingButItsStream", func(t *testing.T) {
+		c := c.With(t)
+		revision := kube.Get[v1alpha1.Actor](c, "a1").Status.Revision
+		open := func() *control.Client {
+			return openRoute(t, c, streams.Route{Stream: streams.RevisionLog, Namespace: c.Namespace, Name: revision})
 		}
-		_, err := dial().List(t.Context(), &workerv1.ListRequest{})
-		assert.Equal(t, codes.Unimplemented, status.Code(err))
-		process, err := dial().Exec(t.Context())
-		require.NoError(t, err)
-		_, err = process.Recv()
-		assert.Equal(t, codes.PermissionDenied, status.Code(err))
-		logs, err := dial().Logs(t.Context(), &workerv1.LogsRequest{Id: "another"})
-		require.NoError(t, err)
-		entry, err := logs.Recv()
-		require.NoError(t, err)
-		assert.Contains(t, string(entry.GetData()), "golden output")
+		var output strings.Builder
+		logs := func(client *control.Client, kind, name string) error {
+			request := &servicev1.LogsRequest{Ref: &servicev1.ObjectRef{Kind: kind, Namespace: c.Namespace, Name: name}}
+			return client.Logs(t.Context(), request, func(entry *workerv1.LogEntry) error {
+				_, err := output.Write(entry.GetData())
+				return err
+			})
+		}
+		_, err := open().List(t.Context(), v1alpha1.KindActor, c.Namespace)
+		assert.True(t, failure.Is(err, codes.PermissionDenied), err)
+		for kind, name := range map[string]string{"Actor": "a1", "Revision": "another"} {
+			assert.True(t, failure.Is(logs(open(), kind, name), codes.PermissionDenied), kind)
+		}
+		client := open()
+		require.NoError(t, logs(client, "Revision", revision))
+		assert.Contains(t, output.String(), "golden output")
+		assert.Error(t, logs(client, "Revision", revision), "a second call")
 	})
-	t.Run("TheRouterBelievesOnlyTheAPIServer", func(t *testing.T) {
+	t.Run("TheAuditLogNamesTheUserAndTheObject", func(t *testing.T) {
+		c, user := c.With(t), "system:serviceaccount:"+c.Namespace+":editor"
+		assert.Subset(t, c.Audited(user), []string{"actors/a1/exec", "actors/a2/exec", "actors/a1/egress", "revisions/sandboxtemplate:coder/log"})
+		assert.Regexp(t, `"user":"`+user+`","call":"Delete","objects":\["`+c.Namespace+`/actor/a2"`, c.In(kube.System).Logs(leaderPod(c).Name, "operator"))
+	})
+	t.Run("TheOperatorBelievesOnlyTheAPIServer", func(t *testing.T) {
 		roots := x509.NewCertPool()
 		require.True(t, roots.AppendCertsFromPEM([]byte(kube.Get[corev1.ConfigMap](c.With(t).In(kube.System), "sluice-ca").Data["ca.pem"])))
-		url := fmt.Sprintf("https://%s:10250/apis/%s/%s/namespaces/%s/actors/a1/log", c.SystemPods("router")[0].Status.PodIP, streams.Group, streams.Version, c.Namespace)
+		url := fmt.Sprintf("https://%s:10250/apis/%s/%s/namespaces/%s/actors/a1/log", leaderPod(c.With(t)).Status.PodIP, streams.Group, streams.Version, c.Namespace)
 		for _, certificates := range [][]tls.Certificate{nil, {c.OriginCA().Issue(t, "front-proxy")}} {
-			transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "sluice-router." + kube.System + ".svc", Certificates: certificates}}
+			transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "sluice-streams." + kube.System + ".svc", Certificates: certificates}}
 			req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
 			require.NoError(t, err)
 			req.Header.Set("X-Remote-User", "system:serviceaccount:"+c.Namespace+":editor")
@@ -272,10 +289,7 @@ spec: {runtimeClassName: sluice, terminationGracePeriodSeconds: 1, containers: [
 	c.Eventually("the fetch is recorded", func() bool { return strings.Contains(c.Sluice("egress", "pod/job"), origin.URL) })
 
 	assert.Contains(t, c.Try(c.SluiceCommand("egress", "pod/none")).Stderr, "not found")
-	worker, err := streams.Dial(t.Context(), c.Config, store.Key{Kind: streams.KindPod, Namespace: kube.System, Name: "job"}, streams.Egress)
-	require.NoError(t, err)
-	records, err := worker.Egress(t.Context(), &workerv1.EgressRequest{})
-	require.NoError(t, err)
-	_, err = records.Recv()
-	assert.Equal(t, codes.NotFound, status.Code(err), "a pod of another namespace answered")
+	elsewhere := c.Try(c.In(kube.System).SluiceCommand("egress", "pod/job"))
+	assert.Equal(t, 3, elsewhere.Code, "a pod of another namespace answered")
+	assert.Empty(t, elsewhere.Stdout)
 }

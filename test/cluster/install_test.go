@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/test/fixture/kube"
 )
 
@@ -99,4 +100,20 @@ spec:
 		status, _ := kube.Fetch(fetch)
 		return status == http.StatusBadGateway
 	})
+
+	for _, verb := range []string{"get", "delete"} {
+		assert.Contains(t, c.Try(c.SluiceCommand(verb, "secret/tickets")).Stderr, "not found", verb)
+	}
+	hidden := cliObject(v1alpha1.KindSecret, "tickets", "stringData: {key: second, spare: x}")
+	result := cliApply(c, hidden)
+	assert.Equal(t, "secret/tickets configured\n", result.Stdout, result.Stderr)
+	assert.Contains(t, result.Stderr, "secretLabel")
+	assert.NotZero(t, cliApply(c, hidden, "--wait").Code)
+	assert.Equal(t, "secret/unused created\n", cliApply(c, cliObject(v1alpha1.KindSecret, "unused", "stringData: {a: b}"), "--wait").Stdout)
+
+	result = cliApply(c, `{apiVersion: v1, kind: Secret, metadata: {name: tickets, labels: {sluice.dev/usable: "yes"}}, stringData: {key: third}}`, "--wait")
+	require.Zero(t, result.Code, result.Stderr)
+	_, body = kube.Fetch(fetch)
+	assert.Equal(t, "key third", body)
+	assert.NotContains(t, kube.Get[corev1.Secret](c, "tickets").Data, "spare")
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/streams"
 	"github.com/sluice-dev/sluice/test/fixture/kube"
@@ -28,10 +29,10 @@ func (p *pool) spoil(actor string, spoiled bool) {
 		fmt.Sprintf(`[{"op": "replace", "path": "/status/conditions/0/lastTransitionTime", "value": %q}]`, when))
 }
 
-// pruneAtOperator goes around the API server and the router, and returns the status.
+// pruneAtOperator goes around the API server, and returns the status.
 func (p *pool) pruneAtOperator() int {
-	url := fmt.Sprintf("https://%s:7443/apis/%s/%s/orphans", p.SystemPods("operator")[0].Status.PodIP, streams.Group, streams.Version)
-	req, err := http.NewRequestWithContext(p.t.Context(), http.MethodDelete, url, nil)
+	url := "https://" + leaderPod(p.Cluster).Status.PodIP + ":10250" + streams.ServicePath + servicev1.SluicePruneOrphansProcedure
+	req, err := http.NewRequestWithContext(p.t.Context(), http.MethodPost, url, strings.NewReader("{}"))
 	require.NoError(p.t, err)
 	resp, err := (&http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}).RoundTrip(req)
 	require.NoError(p.t, err)
@@ -66,7 +67,7 @@ func TestActorsThatTheClusterLosesOrCannotReadKeepTheirWork(t *testing.T) {
 
 	lose("doomed")
 	assert.Contains(t, newCLIUser(t, p.Cluster, "editor", "sluice-edit").refused("prune", "--orphans"), "orphans")
-	assert.Equal(t, http.StatusForbidden, p.pruneAtOperator())
+	assert.Equal(t, http.StatusUnauthorized, p.pruneAtOperator())
 	assert.True(t, p.stored(doomed))
 	p.Eventually("the orphan is pruned", func() bool {
 		p.Sluice("prune", "--orphans")

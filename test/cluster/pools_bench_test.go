@@ -75,7 +75,7 @@ func BenchmarkWakeOnAPool(b *testing.B) {
 	for range rounds {
 		time.Sleep(2 * time.Second) // The workers refill.
 		began := time.Now()
-		require.NoError(b, p.Client.Patch(b.Context(), actor, poolSuspend))
+		require.NoError(b, p.Client.Patch(b.Context(), actor, poolSuspend()))
 		await(v1alpha1.ActorSuspended)
 		suspends = append(suspends, time.Since(began))
 

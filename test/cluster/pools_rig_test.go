@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -27,7 +28,12 @@ import (
 
 const poolRouter = "sluice-router." + kube.System + ".svc.cluster.local"
 
-var poolSuspend = client.RawPatch(types.MergePatchType, []byte(`{"spec": {"state": "Suspended"}}`))
+var poolAttempts atomic.Int64
+
+// poolSuspend raises the attempt too, since an actor that a request has woken still has that state in its spec.
+func poolSuspend() client.Patch {
+	return client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec": {"state": "Suspended", "attempt": %d}}`, poolAttempts.Add(1)))
+}
 
 // pool is a namespace with the WorkerPool "general", and a caller whom the router admits to all of its actors.
 type pool struct {
@@ -156,7 +162,7 @@ func (p *pool) awaitActivation(name string, n int64) *v1alpha1.Actor {
 
 func (p *pool) suspend(name string) {
 	p.t.Helper()
-	require.NoError(p.t, p.Client.Patch(p.t.Context(), kube.Get[v1alpha1.Actor](p.Cluster, name), poolSuspend))
+	require.NoError(p.t, p.Client.Patch(p.t.Context(), kube.Get[v1alpha1.Actor](p.Cluster, name), poolSuspend()))
 	poolAwait[v1alpha1.Actor](p, name, v1alpha1.ConditionSuspended, v1alpha1.ReasonRequested)
 }
 

@@ -159,7 +159,7 @@ func TestPoolOfOneWorker(t *testing.T) {
 	p.run("ASuspendWaitsForARequestAndARequestWakes", func(t *testing.T, p *pool) {
 		actors := p.watch(&v1alpha1.ActorList{})
 		origin := p.HTTPS("slow.test", func(w http.ResponseWriter, _ *http.Request) {
-			assert.NoError(t, p.Client.Patch(t.Context(), &v1alpha1.Actor{ObjectMeta: metav1.ObjectMeta{Namespace: p.Namespace, Name: "a"}}, poolSuspend))
+			assert.NoError(t, p.Client.Patch(t.Context(), &v1alpha1.Actor{ObjectMeta: metav1.ObjectMeta{Namespace: p.Namespace, Name: "a"}}, poolSuspend()))
 			for event := range actors {
 				if a, ok := event.Object.(*v1alpha1.Actor); !ok || a.Status.Phase == v1alpha1.ActorSuspending {
 					break

@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,53 +21,67 @@ func streamsDeleteNamespace(c *kube.Cluster, suffix string) {
 	kube.AwaitGone[corev1.Namespace](c.In(""), name)
 }
 
-func TestNamespacesCanBeDeletedWhileTheRouterIsDown(t *testing.T) {
+func TestNamespacesCanBeDeletedWhileTheOperatorIsDown(t *testing.T) {
 	c := kube.New(t)
 	system := c.In(kube.System)
 	c.AwaitSystem()
 	t.Cleanup(func() { c.Upgrade() })
 	registered := func() bool { return c.Kubectl("get", "apiservice", kube.APIService, "--ignore-not-found") != "" }
 
-	signal := func(name string) {
-		router := c.SystemPods("router")[0]
-		id := strings.TrimPrefix(router.Status.ContainerStatuses[0].ContainerID, "containerd://")
-		c.OnNode(router.Spec.NodeName, "ctr --namespace k8s.io tasks kill --signal SIG"+name+" "+id)
+	signal := func(name string, pods ...corev1.Pod) {
+		for _, pod := range pods {
+			id := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
+			c.OnNode(pod.Spec.NodeName, "ctr --namespace k8s.io tasks kill --signal SIG"+name+" "+id)
+		}
 	}
 	stop := func(component string) {
 		system.Kubectl("scale", "deployment", "sluice-"+component, "--replicas", "0")
 		c.Eventually("no "+component+" runs", func() bool { return len(c.SystemPods(component)) == 0 })
 	}
-
-	// A router that hangs withdraws nothing, so the operator must.
-	signal("STOP")
-	c.Eventually("the API server misses the router", func() bool { return !c.StreamsAvailable() })
-	streamsDeleteNamespace(c, "-a")
-	assert.False(t, registered())
-	assert.Contains(t, c.Try(c.SluiceCommand("usage")).Stderr, "the cluster does not serve streams.sluice.dev")
-	signal("CONT")
-	c.AwaitSystem()
-	c.Sluice("usage")
-
-	// A router that stops leaves the API to the next.
 	uid := func() string {
 		return c.Kubectl("get", "apiservice", kube.APIService, "--output", "jsonpath={.metadata.uid}")
 	}
+
+	// A leader that stops leaves the API to the next, and a command waits for that one.
 	before := uid()
-	system.Kubectl("rollout", "restart", "deployment", "sluice-router")
+	system.Kubectl("delete", "pod", leaderPod(c).Name)
+	c.Sluice("usage")
+	system.Kubectl("rollout", "restart", "deployment", "sluice-operator")
 	c.AwaitSystem()
 	assert.Equal(t, before, uid())
 
-	// With no operator, a router that was killed starts again and gets no certificate.
-	stop("operator")
-	signal("KILL")
-	c.Eventually("the API server misses the router", func() bool { return !c.StreamsAvailable() })
+	// Operators that hang withdraw nothing, so the router must.
+	operators := c.SystemPods("operator")
+	signal("STOP", operators...)
+	c.Eventually("the API server misses the operator", func() bool { return !c.StreamsAvailable() })
+	streamsDeleteNamespace(c, "-a")
+	assert.False(t, registered())
+	refusal := c.Try(c.SluiceCommand("usage")).Stderr
+	assert.Contains(t, refusal, "the cluster does not serve streams.sluice.dev")
+	assert.Contains(t, refusal, "kubectl still works")
+	signal("CONT", operators...)
+	c.AwaitSystem()
+	c.Sluice("usage")
+
+	// With no router, a leader that was killed is replaced, though its pod stays.
+	stop("router")
+	signal("KILL", leaderPod(c))
 	streamsDeleteNamespace(c, "-b")
-	c.Upgrade()
+	c.Eventually("a new leader serves", func() bool { return c.Try(c.SluiceCommand("usage")).Code == 0 })
 
 	stop("operator")
-	stop("router")
 	streamsDeleteNamespace(c, "-c")
 	assert.False(t, registered())
+}
+
+// leaderPod returns the one pod to which the APIService leads.
+func leaderPod(c *kube.Cluster) corev1.Pod {
+	var leaders []corev1.Pod
+	c.Eventually("one operator has the leader's label", func() bool {
+		leaders = slices.DeleteFunc(c.SystemPods("operator"), func(pod corev1.Pod) bool { return pod.Labels["sluice.dev/leader"] == "" })
+		return len(leaders) == 1
+	})
+	return leaders[0]
 }
 
 func TestTheAPIServiceGoesWhenStreamsAreTurnedOff(t *testing.T) {

@@ -33,7 +33,7 @@ import (
 )
 
 var buildPlainSluice = sync.OnceValues(func() ([]byte, error) {
-	build := exec.Command("go", "build", "-tags", "lean,crashpoints", "-o", rig.Sluice()+"-plain", "./cmd/sluice")
+	build := exec.Command("go", "build", "-tags", "crashpoints", "-o", rig.Sluice()+"-plain", "./cmd/sluice")
 	build.Dir, build.Env = rig.Repository(), append(os.Environ(), "CGO_ENABLED=0")
 	return build.CombinedOutput()
 })

@@ -29,7 +29,7 @@ import (
 	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/egress/trust"
 	"github.com/sluice-dev/sluice/internal/pki"
-	"github.com/sluice-dev/sluice/operator/streams"
+	"github.com/sluice-dev/sluice/operator/records"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 	"github.com/sluice-dev/sluice/test/fixture/front"
 	"github.com/sluice-dev/sluice/test/fixture/ociimage"
@@ -100,7 +100,7 @@ type poolWorker struct {
 	controlPlane
 	*rig.Rig
 	process *rig.Process
-	router  workerv1.WorkerClient
+	router  *grpc.ClientConn
 }
 
 // start starts a worker on a new state directory, as in a new pod.
@@ -115,13 +115,13 @@ func (p *workerPool) startOn(r *rig.Rig, flags ...string) *poolWorker {
 	process := r.Start(slices.Concat([]string{"worker", "--token-file", r.File("token", "w")}, r.HostFlags, p.flags, flags)...)
 	process.AwaitOutput(`"msg":"serving"`)
 	address := regexp.MustCompile(`"listen":"([^"]+)"`).FindStringSubmatch(process.Output())[1]
-	dial := func(role pki.Role) workerv1.WorkerClient {
+	dial := func(role pki.Role) *grpc.ClientConn {
 		conn, err := grpc.NewClient(address, grpc.WithTransportCredentials(credentials.NewTLS(p.ca.Local(pki.Identity{Role: role}).ClientTLS(workerIdentity("w")))))
 		require.NoError(p.t, err)
 		p.t.Cleanup(func() { conn.Close() })
-		return workerv1.NewWorkerClient(conn)
+		return conn
 	}
-	return &poolWorker{controlPlane{dial(pki.Operator), p.t, p.t.Context()}, r, process, dial(pki.Router)}
+	return &poolWorker{controlPlane{workerv1.NewWorkerClient(dial(pki.Operator)), p.t, p.t.Context()}, r, process, dial(pki.Router)}
 }
 
 // objects returns the keys below a directory of the logs in the bucket.
@@ -147,13 +147,13 @@ func (p *workerPool) runOnce(w *poolWorker, namespace, host string) {
 	require.Equal(p.t, "StartupFetchFailed", ended.GetReason(), ended.GetMessage())
 }
 
-// sources are what a router reads while these workers are left.
+// sources are what the service reads while these workers are left.
 func sources(workers ...*poolWorker) map[string]workerv1.WorkerClient {
 	clients := map[string]workerv1.WorkerClient{}
 	for _, w := range workers {
-		clients[w.StateDir] = w.router
+		clients[w.StateDir] = w.WorkerClient
 	}
-	return streams.WithArchive(clients)
+	return records.WithArchive(clients)
 }
 
 // hostsInOutput returns the hosts that an id's output complains of, sorted.
@@ -196,6 +196,10 @@ func TestLogsOutlastTheirWorkers(t *testing.T) {
 	p.runOnce(replaced, "team", "one.test")
 	p.runOnce(replaced, "rival", "theirs.test")
 	assert.Empty(t, p.objects(""), "an activation uploads nothing")
+	for _, method := range []string{"Exec", "Logs", "Egress", "ListAuditLogs", "DescribeArchive", "List"} {
+		err := replaced.router.Invoke(t.Context(), "/"+workerv1.Worker_ServiceDesc.ServiceName+"/"+method, &workerv1.ListRequest{}, &workerv1.ListResponse{})
+		assert.Equal(t, codes.PermissionDenied, status.Code(err), "the router calls %s", method)
+	}
 	// The last upload outlasts a short outage.
 	p.down.Store(true)
 	require.NoError(t, replaced.process.Process.Signal(syscall.SIGTERM))

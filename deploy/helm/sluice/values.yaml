@@ -56,9 +56,9 @@ router:
   domain: sluice.localhost
   # A kubernetes.io/tls Secret in the release's namespace, for actors' names. Without one, Sluice's own CA signs.
   tlsSecret: ""
-  # The aggregated API behind `sluice exec`, `cp`, `logs` and `egress`.
+  # The aggregated API through which the sluice command works on the cluster. The operator serves it. kubectl does not need it.
   streams: true
-  # The port of the router's pod to which the API server connects. The firewall of a private cluster admits this one.
+  # The port of the operator's pod to which the API server connects. The firewall of a private cluster admits this one.
   streamsPort: 10250
   service:
     type: ClusterIP

@@ -35,21 +35,29 @@ func (s *service) Apply(ctx context.Context, request *servicev1.ApplyRequest) (*
 	for i, obj := range objs {
 		keys[i] = store.KeyOf(obj)
 	}
+	response := &servicev1.ApplyResponse{Results: results}
 	if request.GetDryRun() {
 		s.warn(ctx, results, writes, false)
-	} else if noticed, err := s.awaitChange(ctx, keys, request.GetWait()); err != nil {
-		return nil, fmt.Errorf("the objects are stored, but not yet in force: %w", err)
-	} else {
-		s.warn(ctx, results, nil, noticed)
+		return response, nil
 	}
-	return &servicev1.ApplyResponse{Results: results}, nil
+	noticed, err := s.awaitChange(ctx, keys, request.GetWait())
+	for _, key := range keys {
+		if err == nil && request.GetWait() && key.Kind == v1alpha1.KindSecret && s.Store.Get(key) == nil && s.Store.Count(store.Referrers(key)) > 0 {
+			err = failure.New(codes.FailedPrecondition, "%s %s", key, hiddenSecret)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the objects are stored, but not yet in force: %w", err)
+	}
+	s.warn(ctx, results, nil, noticed)
+	return response, nil
 }
 
 // write stores the objects that differ from what is stored, and starts over if one has changed since it was read.
 func (s *service) write(ctx context.Context, objs []v1alpha1.Object, dryRun bool) (results []*servicev1.Applied, writes []v1alpha1.Object, err error) {
 	for {
 		earlier := results
-		if results, writes, err = s.plan(objs); err != nil {
+		if results, writes, err = s.plan(ctx, objs); err != nil {
 			return nil, nil, err
 		}
 		// Kubernetes has no transactions, so an earlier try may have stored some of them.
@@ -68,12 +76,16 @@ func (s *service) write(ctx context.Context, objs []v1alpha1.Object, dryRun bool
 }
 
 // plan compares objects with what is stored, and returns the writes that would make the two agree.
-func (s *service) plan(objs []v1alpha1.Object) (results []*servicev1.Applied, writes []v1alpha1.Object, err error) {
+func (s *service) plan(ctx context.Context, objs []v1alpha1.Object) (results []*servicev1.Applied, writes []v1alpha1.Object, err error) {
 	var errs []error
 	for _, obj := range objs {
 		key := store.KeyOf(obj)
 		result := &servicev1.Applied{Ref: &servicev1.ObjectRef{Kind: string(key.Kind), Namespace: key.Namespace, Name: key.Name}, Result: servicev1.Applied_CREATED}
 		old := s.Store.Get(key)
+		if old == nil && key.Kind == v1alpha1.KindSecret {
+			// One that is hidden from the store is replaced, since it cannot be created again.
+			old, _ = s.Platform.Secret(ctx, key)
+		}
 		next, err := merge(obj, old)
 		switch {
 		case err != nil:

@@ -10,8 +10,8 @@ import (
 
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
-	"github.com/sluice-dev/sluice/operator/internal/records"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/records"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 

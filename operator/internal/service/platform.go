@@ -9,8 +9,8 @@ import (
 	"github.com/sluice-dev/sluice/egress/model"
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/records"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/records"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
@@ -24,7 +24,8 @@ type Platform interface {
 	Admit(obj v1alpha1.Object) error
 	// Check returns why these writes of an apply would be refused, and stores nothing.
 	Check(ctx context.Context, writes []v1alpha1.Object) error
-	// Secret returns a Secret or nil, for a warning. readable is false if the caller may not know its keys.
+	// Secret returns a Secret or nil. One that is hidden from the store has only its metadata. readable is false if the
+	// caller may not know of it.
 	Secret(ctx context.Context, key store.Key) (secret v1alpha1.Object, readable bool)
 	// Usage returns what model gateways have metered in a namespace, or in all for "".
 	Usage(ctx context.Context, namespace string) (model.Report, error)

@@ -12,7 +12,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/actor"
 	"github.com/sluice-dev/sluice/operator/internal/await"
 	"github.com/sluice-dev/sluice/operator/internal/orphans"
-	"github.com/sluice-dev/sluice/operator/internal/records"
+	"github.com/sluice-dev/sluice/operator/records"
 	"github.com/sluice-dev/sluice/operator/store"
 )
 

@@ -24,6 +24,8 @@ var userKinds = []v1alpha1.Kind{
 	v1alpha1.KindEgressPolicy, v1alpha1.KindSandboxTemplate, v1alpha1.KindAgent, v1alpha1.KindRevision, v1alpha1.KindModelGateway, v1alpha1.KindAgentSandbox,
 }
 
+const hiddenSecret = "is hidden from the operator, which reads only the Secrets that have the chart's secretLabel"
+
 // review finds what keeps the objects of one apply from working. It says each thing once.
 type review struct {
 	*service
@@ -180,12 +182,13 @@ func (r review) fault(ctx context.Context, user v1alpha1.Object, d dependency) s
 	key := store.Beside(user, d.kind, d.name)
 	target, name := r.get(key), string(d.kind)+"/"+d.name
 	if d.kind == v1alpha1.KindSecret && r.unstored[key] == nil {
-		observedMissing := target == nil
+		// The statuses of the objects that use a Secret tell anyone that it is missing.
+		reportedMissing := target == nil && r.Store.Count(store.Referrers(key)) > 0
 		switch secret, readable := r.Platform.Secret(ctx, key); {
-		case !readable && !observedMissing:
+		case !readable && !reportedMissing:
 			return observedKeyFault(user, d)
-		case secret != nil && observedMissing && r.current:
-			return name + " is hidden from the operator, which reads only the Secrets that have the chart's secretLabel"
+		case secret != nil && r.Store.Get(key) == nil:
+			return name + " " + hiddenSecret
 		default:
 			target = secret
 		}

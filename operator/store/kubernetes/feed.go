@@ -1,10 +1,12 @@
 package kubernetes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"time"
 
@@ -16,9 +18,11 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/sluice-dev/sluice/internal/backoff"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/relist"
 	"github.com/sluice-dev/sluice/operator/store"
@@ -30,17 +34,17 @@ const (
 	// watchLag is how long a write waits for the watch before it lists instead.
 	watchLag = 2 * time.Second
 
-	firstRetry, lastRetry = 100 * time.Millisecond, 5 * time.Second
-
 	// helmRelease is the type of Secret that holds a whole chart, and never a credential.
 	helmRelease = "helm.sh/release.v1"
 )
 
-// feed keeps one scope of the cache current. It takes the place of an informer, which can neither say how far its
+var relisting = backoff.Policy{First: 100 * time.Millisecond, Max: 5 * time.Second}
+
+// feed keeps one kind of the cache current. It takes the place of an informer, which can neither say how far its
 // handlers have come nor be made to catch up, and which stops for good at one object that it cannot decode.
 type feed struct {
 	store   *Store
-	scope   Scope
+	kind    v1alpha1.Kind
 	options client.ListOptions
 	lists   singleflight.Group
 	// listing admits one list at a time, so that none is overtaken by another.
@@ -53,45 +57,56 @@ type feed struct {
 	endWatch context.CancelFunc
 }
 
-func newFeed(s *Store, scope Scope, secrets labels.Selector) *feed {
-	f := &feed{
-		store: s, scope: scope, options: client.ListOptions{Namespace: scope.Namespace},
-		listing: semaphore.NewWeighted(1), advanced: make(chan struct{}), endWatch: func() {},
-	}
-	if scope.Kind == v1alpha1.KindSecret {
+func newFeed(s *Store, kind v1alpha1.Kind, secrets labels.Selector) *feed {
+	f := &feed{store: s, kind: kind, listing: semaphore.NewWeighted(1), advanced: make(chan struct{}), endWatch: func() {}}
+	if kind == v1alpha1.KindSecret {
 		f.options.LabelSelector = secrets
 		f.options.FieldSelector = fields.OneTermNotEqualSelector("type", helmRelease)
-	}
-	if scope.Name != "" {
-		f.options.FieldSelector = fields.OneTermEqualSelector("metadata.name", scope.Name)
 	}
 	return f
 }
 
 func (f *feed) newList() *unstructured.UnstructuredList {
 	list := new(unstructured.UnstructuredList)
-	list.SetGroupVersionKind(f.scope.Kind.NewList().GetObjectKind().GroupVersionKind())
+	list.SetGroupVersionKind(f.kind.NewList().GetObjectKind().GroupVersionKind())
 	return list
 }
 
-// read is list that takes only the right to get, where that is enough.
-func (f *feed) read(ctx context.Context) error {
-	if f.scope.Name == "" || f.options.LabelSelector != nil {
-		return f.list(ctx)
+// listMetadata is a consistent read of the objects that key covers and options select.
+func (f *feed) listMetadata(ctx context.Context, key store.Key, options client.ListOptions) (*metav1.PartialObjectMetadataList, error) {
+	list := new(metav1.PartialObjectMetadataList)
+	list.SetGroupVersionKind(f.newList().GroupVersionKind())
+	if options.Namespace = key.Namespace; key.Name != "" {
+		selectors := []fields.Selector{fields.OneTermEqualSelector("metadata.name", key.Name)}
+		if options.FieldSelector != nil {
+			selectors = append(selectors, options.FieldSelector)
+		}
+		options.FieldSelector = fields.AndSelectors(selectors...)
 	}
-	raw := new(unstructured.Unstructured)
-	raw.SetGroupVersionKind(f.scope.Kind.GroupVersionKind())
-	err := f.store.client.Get(ctx, client.ObjectKey{Namespace: f.scope.Namespace, Name: f.scope.Name}, raw)
-	if err == nil {
-		f.observe(context.WithoutCancel(ctx), watch.Added, raw)
-	}
-	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
-		return nil
-	}
-	return f.explain("get", err)
+	return list, f.explain("list", f.store.client.List(ctx, list, &options))
 }
 
-// list makes the cache agree with a consistent read of the whole scope.
+// sync cannot just wait for the version of a list, which the cache reaches only with the next change of its kind.
+func (f *feed) sync(ctx context.Context, key store.Key) error {
+	list, err := f.listMetadata(ctx, key, f.options)
+	if err != nil {
+		return err
+	}
+	var newest uint64
+	listed := map[types.UID]bool{}
+	for _, item := range list.Items {
+		newest, listed[item.UID] = max(newest, versionOf(item.ResourceVersion)), true
+	}
+	deleted := func(cached v1alpha1.Object) bool {
+		covered := cmp.Or(key.Name, cached.GetName()) == cached.GetName()
+		return covered && !listed[cached.GetUID()] && versionOf(cached.GetResourceVersion()) <= versionOf(list.ResourceVersion)
+	}
+	return f.await(ctx, func(version uint64) bool {
+		return version >= newest && !slices.ContainsFunc(f.store.List(f.kind, key.Namespace), deleted)
+	})
+}
+
+// list makes the cache agree with a consistent read of the whole kind.
 func (f *feed) list(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -118,14 +133,14 @@ func (f *feed) list(ctx context.Context) error {
 	version := versionOf(list.GetResourceVersion())
 	if version < before {
 		// A consistent read is never behind what was seen before it began, so the watch follows a history that is gone.
-		f.store.log.Warn("resource versions went back, as after a restore of etcd", "kind", f.scope.Kind, "from", before, "to", version)
+		f.store.log.Warn("resource versions went back, as after a restore of etcd", "kind", f.kind, "from", before, "to", version)
 		f.endWatch()
 	} else if version < f.version {
 		return nil // The watch has overtaken the list.
 	}
 	var changes []store.Change
-	for _, old := range f.store.List(f.scope.Kind, f.scope.Namespace) {
-		if key := store.KeyOf(old); f.scope.holds(key) && listed[key] == nil {
+	for _, old := range f.store.List(f.kind, "") {
+		if listed[store.KeyOf(old)] == nil {
 			changes = append(changes, store.Change{Old: old})
 		}
 	}
@@ -135,7 +150,7 @@ func (f *feed) list(ctx context.Context) error {
 		}
 	}
 	for _, key := range f.store.cache.Unreadable() {
-		if f.scope.holds(key) && unreadable[key] == nil {
+		if key.Kind == f.kind && unreadable[key] == nil {
 			unreadable[key] = nil
 		}
 	}
@@ -148,9 +163,9 @@ func (f *feed) explain(verb string, err error) error {
 	case err == nil:
 		return nil
 	case apierrors.IsNotFound(err):
-		return fmt.Errorf("the cluster does not serve %s: install Sluice's Helm chart, or apply its CRDs", f.scope.Kind.GroupResource())
+		return fmt.Errorf("the cluster does not serve %s: install Sluice's Helm chart, or apply its CRDs", f.kind.GroupResource())
 	}
-	return fmt.Errorf("%s %s: %w", verb, f.scope.Kind.Plural(), err)
+	return fmt.Errorf("%s %s: %w", verb, f.kind.Plural(), err)
 }
 
 // start lists, and returns once a watch is open, so that a missing right is the caller's error.
@@ -189,23 +204,25 @@ func (f *feed) watch(ctx context.Context) (w stream, err error) {
 
 // follow renews a watch that has run out its time, and lists again after any other end.
 func (f *feed) follow(ctx context.Context, w stream) {
-	for delay := firstRetry; ; {
+	for failures := 1; ; {
 		err := f.drain(w)
 		resume := err == nil && relist.Resumable(w.opened.Add(watchTimeout))
-		if time.Since(w.opened) > lastRetry {
-			delay = firstRetry
+		if time.Since(w.opened) > relisting.Max {
+			failures = 1
 		}
 		for ; ; resume = false {
+			// Every process loses its watches at once when the API server restarts.
+			delay := relisting.Delay(failures)
 			select {
 			case <-ctx.Done():
 				return
 			case <-time.After(delay/2 + rand.N(delay/2)):
 			}
 			if err != nil && !apierrors.IsResourceExpired(err) {
-				f.store.log.Warn("the cache is falling behind", "kind", f.scope.Kind, "error", err)
+				f.store.log.Warn("the cache is falling behind", "kind", f.kind, "error", err)
 			}
 			if !resume {
-				delay = min(2*delay, lastRetry)
+				failures++
 				if err = f.list(ctx); err != nil {
 					continue
 				}
@@ -255,12 +272,12 @@ func (f *feed) observe(ctx context.Context, what watch.EventType, raw *unstructu
 }
 
 func (f *feed) keyOf(raw *unstructured.Unstructured) store.Key {
-	return store.Key{Kind: f.scope.Kind, Namespace: raw.GetNamespace(), Name: raw.GetName()}
+	return store.Key{Kind: f.kind, Namespace: raw.GetNamespace(), Name: raw.GetName()}
 }
 
 // decode returns nil for an object that does not fit its Go type. It then counts as missing, and so grants nothing.
 func (f *feed) decode(raw *unstructured.Unstructured) v1alpha1.Object {
-	obj := f.scope.Kind.New()
+	obj := f.kind.New()
 	raw.SetManagedFields(nil)
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(raw.Object, obj); err != nil {
 		f.store.log.Error("ignoring an object that cannot be read", "namespace", raw.GetNamespace(), "object", f.keyOf(raw).String(), "error", err)

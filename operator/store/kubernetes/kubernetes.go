@@ -15,30 +15,19 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/operator/store/internal/cache"
 )
 
-// Scope is the objects of one kind that a Store holds. An empty namespace or name stands for all.
-type Scope store.Key
-
-func (s Scope) holds(key store.Key) bool {
-	return s.Kind == key.Kind && cmp.Or(s.Namespace, key.Namespace) == key.Namespace && cmp.Or(s.Name, key.Name) == key.Name
-}
-
 // Options says what a Store holds.
 type Options struct {
-	// Scopes must not overlap. The default is every kind in every namespace. Objects outside them read as missing, and
-	// cannot be written.
-	Scopes []Scope
+	// Kinds are held in every namespace, and the default is all. Objects of other kinds read as missing, and cannot be written.
+	Kinds []v1alpha1.Kind
 	// SecretSelector, unless nil, hides the Secrets whose labels it does not match. They never reach the process.
 	SecretSelector labels.Selector
-	// Once reads the objects and does not follow them, which takes no right to watch.
-	Once   bool
-	Logger *slog.Logger
+	Logger         *slog.Logger
 }
 
 // Store is a store.Store on the Kubernetes API. Only what the API server reports changes its cache, so each kind goes
@@ -51,7 +40,7 @@ type Store struct {
 	cache  *cache.Cache
 	client client.WithWatch
 	log    *slog.Logger
-	feeds  []*feed
+	feeds  map[v1alpha1.Kind]*feed
 	events *recorder
 	// life ends the feeds, the recorder and every wait for them.
 	life context.Context
@@ -62,12 +51,7 @@ type Store struct {
 
 var _ store.Store = (*Store)(nil)
 
-// New is Open on a manager's cluster. The store works whether or not the manager has started, or leads.
-func New(ctx context.Context, mgr manager.Manager, options Options) (*Store, error) {
-	return Open(ctx, mgr.GetConfig(), options)
-}
-
-// Open returns a store that holds the present state of its scopes, and follows them until ctx ends. After an error,
+// Open returns a store that holds the present state of its kinds, and follows them until ctx ends. After an error,
 // end ctx.
 func Open(ctx context.Context, config *rest.Config, options Options) (*Store, error) {
 	api, err := newClient(config)
@@ -75,21 +59,14 @@ func Open(ctx context.Context, config *rest.Config, options Options) (*Store, er
 		return nil, fmt.Errorf("make a client for %s: %w", config.Host, err)
 	}
 	objects := cache.New()
-	s := &Store{View: objects, cache: objects, client: api, log: cmp.Or(options.Logger, slog.Default()), life: ctx}
-	scopes := options.Scopes
-	if scopes == nil {
-		for _, kind := range v1alpha1.Kinds {
-			scopes = append(scopes, Scope{Kind: kind})
-		}
+	s := &Store{View: objects, cache: objects, client: api, feeds: map[v1alpha1.Kind]*feed{}, log: cmp.Or(options.Logger, slog.Default()), life: ctx}
+	if options.Kinds == nil {
+		options.Kinds = v1alpha1.Kinds
 	}
-	for _, scope := range scopes {
-		s.feeds = append(s.feeds, newFeed(s, scope, options.SecretSelector))
+	for _, kind := range options.Kinds {
+		s.feeds[kind] = newFeed(s, kind, options.SecretSelector)
 	}
-	start := (*feed).start
-	if options.Once {
-		start = (*feed).read
-	}
-	if err := s.eachFeed(ctx, start); err != nil {
+	if err := s.eachFeed(ctx, (*feed).start); err != nil {
 		return nil, err
 	}
 	s.events = newRecorder(ctx, api, s.log)
@@ -99,6 +76,28 @@ func Open(ctx context.Context, config *rest.Config, options Options) (*Store, er
 // Refresh returns once the cache holds every write that anyone had finished before the call. A new leader calls it
 // before it acts, since it may not yet have heard of all that the last one did.
 func (s *Store) Refresh(ctx context.Context) error { return s.eachFeed(ctx, (*feed).list) }
+
+// Sync is Refresh for the objects that keys cover, where an empty namespace or name covers all. It reads only their metadata.
+func (s *Store) Sync(ctx context.Context, keys []store.Key) error {
+	var group errgroup.Group
+	group.SetLimit(parallelRequests)
+	for _, key := range keys {
+		group.Go(func() error { return s.feeds[key.Kind].sync(ctx, key) })
+	}
+	return group.Wait()
+}
+
+// HiddenSecret returns a Secret that the SecretSelector hides, with its metadata alone, or nil if there is no such Secret.
+func (s *Store) HiddenSecret(ctx context.Context, key store.Key) (v1alpha1.Object, error) {
+	f := s.feeds[v1alpha1.KindSecret]
+	found, err := f.listMetadata(ctx, key, client.ListOptions{})
+	if err != nil || len(found.Items) == 0 || s.Get(key) != nil {
+		return nil, err
+	}
+	secret := key.Kind.New().(*corev1.Secret)
+	secret.ObjectMeta = found.Items[0].ObjectMeta
+	return secret, nil
+}
 
 func (s *Store) eachFeed(ctx context.Context, do func(*feed, context.Context) error) error {
 	var group errgroup.Group

@@ -27,7 +27,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/store/kubernetes"
 )
 
-var actorsOnly = kubernetes.Options{Scopes: []kubernetes.Scope{{Kind: v1alpha1.KindActor}}}
+var actorsOnly = kubernetes.Options{Kinds: []v1alpha1.Kind{v1alpha1.KindActor}}
 
 // restorable is an API server of one test's own, whose etcd can be saved and restored.
 type restorable struct {

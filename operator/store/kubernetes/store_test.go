@@ -149,6 +149,21 @@ func TestWritesAndRefreshCatchUpWhenTheWatchIsSilent(t *testing.T) {
 	assert.Equal(t, []store.Change{{Old: first}, {New: second}}, changes)
 }
 
+func TestSyncShowsWhatOthersHaveJustWrittenThoughTheWatchIsSilent(t *testing.T) {
+	other := emptyStore(t)
+	s := withWatches(t, silence)
+	created := create(t, other, actorNamed("a"))
+	key := store.KeyOf(created)
+	require.NoError(t, s.Sync(t.Context(), []store.Key{{Kind: key.Kind, Namespace: key.Namespace, Name: "b"}}))
+	assert.Nil(t, s.Get(key), "nothing that was asked for was behind")
+	require.NoError(t, s.Sync(t.Context(), []store.Key{key}))
+	assert.NotNil(t, s.Get(key))
+
+	require.NoError(t, other.Delete(t.Context(), key, created.UID))
+	require.NoError(t, s.Sync(t.Context(), []store.Key{{Kind: key.Kind}}))
+	assert.Nil(t, s.Get(key))
+}
+
 func TestAnExpiredWatchIsFollowedByAList(t *testing.T) {
 	other := emptyStore(t)
 	s := withWatches(t, func(*http.Request) io.Reader {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/operator/store/kubernetes"
 )
 
 func TestAnActorThatCannotBeReadStillHoldsItsSnapshotAndRevision(t *testing.T) {
@@ -23,7 +22,7 @@ func TestAnActorThatCannotBeReadStillHoldsItsSnapshotAndRevision(t *testing.T) {
 		"snapshot": "state-1", "revision": "r", "conditions": [
 		{"type": "Ready", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": "2027-01-31t00:00:00z"}]}}`))))
 	revision := store.Key{Kind: v1alpha1.KindRevision, Namespace: ns, Name: "r"}
-	listedOnce := open(t, config, kubernetes.Options{Once: true})
+	listedOnce := withWatches(t, silence)
 	for _, s := range []store.Store{watching, listedOnce} {
 		eventually(t, func() bool {
 			return s.Count(store.WithSnapshot("state-1")) == 1 && len(s.List(v1alpha1.KindActor, "")) == 0

@@ -3,14 +3,15 @@ package kubernetes
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -19,8 +20,8 @@ import (
 )
 
 const (
-	requestTimeout = time.Minute
-	parallelChecks = 8
+	requestTimeout   = time.Minute
+	parallelRequests = 8
 )
 
 // request sends obj, and leaves the API server's answer in it.
@@ -66,7 +67,12 @@ func (s *Store) creation(dryRun []string) request {
 func (s *Store) update(dryRun []string) request {
 	return func(ctx context.Context, obj v1alpha1.Object) error {
 		old, err := s.basis(obj)
-		if err != nil {
+		if apierrors.IsNotFound(err) && v1alpha1.KindOf(obj) == v1alpha1.KindSecret {
+			// The values of a HiddenSecret are unknown, so all of it is replaced. Its resourceVersion is still the lock.
+			whole, _ := json.Marshal(obj) // Plain data always encodes.
+			patch := fmt.Appendf(nil, `[{"op": "replace", "path": "", "value": %s}]`, whole)
+			return s.client.Patch(ctx, obj, client.RawPatch(types.JSONPatchType, patch), &client.PatchOptions{DryRun: dryRun})
+		} else if err != nil {
 			return err
 		}
 		patch := client.MergeFromWithOptions(old, client.MergeFromWithOptimisticLock{})
@@ -95,6 +101,10 @@ func (s *Store) write(ctx context.Context, obj v1alpha1.Object, send request) (v
 			return s.refused(ctx, f, obj, err)
 		}
 		return f.await(ctx, func(version uint64) bool {
+			if selector := f.options.LabelSelector; selector != nil && !selector.Matches(labels.Set(written.GetLabels())) {
+				// The watch reports a Secret without the label only as the removal of one that had it.
+				return s.Count(store.WithUID(written.GetUID())) == 0
+			}
 			// The answer to an update that removes an object does not have the version of the removal.
 			if written.GetDeletionTimestamp() != nil && len(written.GetFinalizers()) == 0 {
 				return s.Count(store.WithUID(written.GetUID())) == 0
@@ -120,13 +130,13 @@ func (s *Store) transact(ctx context.Context, key store.Key, do func(context.Con
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	i := slices.IndexFunc(s.feeds, func(f *feed) bool { return f.scope.holds(key) })
-	if i < 0 {
-		return apierrors.NewBadRequest(fmt.Sprintf("%s in namespace %s is outside the scopes of this store", key, key.Namespace))
+	f := s.feeds[key.Kind]
+	if f == nil {
+		return apierrors.NewBadRequest(fmt.Sprintf("%s is not of a kind that this store holds", key))
 	}
 	ctx, cancel := context.WithTimeout(s.life, requestTimeout)
 	defer cancel()
-	return do(ctx, s.feeds[i])
+	return do(ctx, f)
 }
 
 // refused returns err once the cache shows the race that caused it, if any did, so that the next try can succeed.
@@ -167,7 +177,7 @@ func (s *Store) Delete(ctx context.Context, key store.Key, uid types.UID) error 
 func (s *Store) Check(ctx context.Context, objs []v1alpha1.Object) error {
 	errs := make([]error, len(objs))
 	var group errgroup.Group
-	group.SetLimit(parallelChecks)
+	group.SetLimit(parallelRequests)
 	for i, obj := range objs {
 		group.Go(func() error {
 			errs[i] = s.transact(ctx, store.KeyOf(obj), func(ctx context.Context, f *feed) error {

@@ -9,6 +9,7 @@ spec:
   containers:
     - name: gateway
       {{- include "sluice.image" . | nindent 6 }}
+      command: [/usr/local/bin/sluice-cluster]
       args:
         - model-gateway
         - --metrics=:9090

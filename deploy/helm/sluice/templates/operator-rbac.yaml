@@ -75,9 +75,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create, patch, delete]
+  # It lists the ledgers of model gateways for `sluice usage`.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, create, patch]
+    verbs: [get, list, create, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update, patch, delete]

@@ -1,3 +1,4 @@
+{{- $streamsPort := int (.Values.router.streamsPort | default 10250) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -21,11 +22,13 @@ spec:
       containers:
         - name: operator
           {{- include "sluice.image" . | nindent 10 }}
+          command: [/usr/local/bin/sluice-cluster]
           args:
             - operator
             - --worker-template=/etc/sluice/worker/template.yaml
             - --model-gateway-template=/etc/sluice/worker/model-gateway.yaml
             - --metrics=:9090
+            - "--streams-listen={{ if .Values.router.streams }}:{{ $streamsPort }}{{ end }}"
             {{- if .Values.egress.upstreamProxy }}
             - --upstream-proxy=$(UPSTREAM_PROXY)
             {{- end }}
@@ -36,6 +39,7 @@ spec:
             {{- include "sluice.workerEnv" . | nindent 12 }}
           ports:
             - {name: https, containerPort: 7443}
+            - {name: streams, containerPort: {{ $streamsPort }}}
             - {name: metrics, containerPort: 9090}
           {{- include "sluice.probes" . | nindent 10 }}
           {{- include "sluice.unprivileged" . | nindent 10 }}

@@ -32,9 +32,5 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  # The ledgers of model gateways, for `sluice usage`.
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [list]
 ---
 {{ include "sluice.binding" (list . "router" "Role") }}

@@ -1,4 +1,3 @@
-{{- $streamsPort := int (.Values.router.streamsPort | default 10250) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -19,10 +18,10 @@ spec:
       containers:
         - name: router
           {{- include "sluice.image" . | nindent 10 }}
+          command: [/usr/local/bin/sluice-cluster]
           args:
             - router
             - --metrics=:9090
-            - "--streams-listen={{ if .Values.router.streams }}:{{ $streamsPort }}{{ end }}"
             {{- include "sluice.enrolmentArgs" . | nindent 12 }}
             - {{ include "sluice.literal" (print "--domain=" .Values.router.domain) }}
             {{- if .Values.router.tlsSecret }}
@@ -33,7 +32,6 @@ spec:
             {{- include "sluice.env" . | nindent 12 }}
           ports:
             - {name: https, containerPort: 8443}
-            - {name: streams, containerPort: {{ $streamsPort }}}
             - {name: metrics, containerPort: 9090}
           {{- include "sluice.probes" . | nindent 10 }}
           {{- include "sluice.unprivileged" . | nindent 10 }}
@@ -61,6 +59,3 @@ spec:
     {{- include "sluice.selector" "router" | nindent 4 }}
   ports:
     - {name: https, port: {{ int .Values.router.service.port }}, targetPort: https}
-    {{- if .Values.router.streams }}
-    - {name: streams, port: 7443, targetPort: streams}
-    {{- end }}

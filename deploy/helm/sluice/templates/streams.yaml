@@ -1,5 +1,5 @@
-# The API server passes exec, logs and egress on to the router. An APIService that does not answer stops the deletion of
-# every namespace, so the chart has none: the router registers it, and the router or the operator withdraws it.
+# The API server passes the calls of the sluice command on to the operator's leader. An APIService that does not answer
+# stops the deletion of every namespace, so the chart has none: the leader registers it, and any operator or router withdraws it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -17,7 +17,71 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sluice-streams-guard}
 subjects:
   - {kind: ServiceAccount, name: sluice-operator, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: sluice-router, namespace: {{ .Release.Namespace | quote }}}
+---
+# These paths allow nothing by themselves. The operator checks the user's own rights for each call that arrives on them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice-connect
+rules:
+  - apiGroups: [streams.sluice.dev]
+    resources: [service/proxy]
+    verbs: [get, create]
+  - apiGroups: [streams.sluice.dev]
+    resources: [agentsandboxes/log]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sluice-connect
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sluice-connect}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 {{- if .Values.router.streams }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "sluice.metadata" (list . "streams") | nindent 2 }}
+spec:
+  selector:
+    {{- include "sluice.selector" "operator" | nindent 4 }}
+    sluice.dev/leader: "true"
+  ports:
+    - {name: streams, port: 7443, targetPort: streams}
+---
+# What the operator needs only in order to serve users.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice-service
+rules:
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  # It makes these writes and reads for a user only after it has checked that the user may.
+  - apiGroups: [sluice.dev]
+    resources: [actors, agents, agentsandboxes, egresspolicies, modelgateways, sandboxtemplates, workerpools]
+    verbs: [create, patch, delete]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create, patch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sluice-service
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sluice-service}
+subjects:
+  - {kind: ServiceAccount, name: sluice-operator, namespace: {{ .Release.Namespace | quote }}}
 ---
 # This role also owns the APIService, which therefore goes with the release.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -40,9 +104,9 @@ metadata:
   name: sluice-streams
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sluice-streams}
 subjects:
-  - {kind: ServiceAccount, name: sluice-router, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: sluice-operator, namespace: {{ .Release.Namespace | quote }}}
 ---
-# The router learns there how to recognise the API server.
+# The operator learns there how to recognise the API server.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
@@ -50,5 +114,5 @@ metadata:
   namespace: kube-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: extension-apiserver-authentication-reader}
 subjects:
-  - {kind: ServiceAccount, name: sluice-router, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: sluice-operator, namespace: {{ .Release.Namespace | quote }}}
 {{- end }}

@@ -16,7 +16,7 @@ import (
 	"github.com/sluice-dev/sluice/egress/trust"
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/records"
+	"github.com/sluice-dev/sluice/operator/records"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/actor"
 	"github.com/sluice-dev/sluice/runtime/worker"

@@ -1,11 +1,10 @@
-package streams
+package aggregated
 
 import (
 	"context"
 	"encoding/json"
 	"fmt"
 	"log/slog"
-	"os"
 	"reflect"
 	"time"
 
@@ -14,20 +13,23 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
+
+	"github.com/sluice-dev/sluice/internal/backoff"
+	"github.com/sluice-dev/sluice/operator/streams"
 )
 
 const (
 	apiServices    = "/apis/apiregistration.k8s.io/v1/apiservices"
-	apiServiceName = Version + "." + Group
+	apiServiceName = streams.Version + "." + streams.Group
 	// ownerRole is the chart's ClusterRole that owns the APIService, so that Kubernetes deletes the two together.
 	ownerRole = "sluice-streams"
-	// servicePort is that of the chart's Service, whichever port the router listens on.
+	// servicePort is that of the chart's Service, whichever port the operator listens on.
 	servicePort = 7443
 	priority    = 100
 
 	checkEvery   = 2 * time.Second
 	checkTimeout = 10 * time.Second
-	// unavailableFor leaves a new router time to become ready.
+	// unavailableFor leaves time for a new leader to be elected.
 	unavailableFor = 30 * time.Second
 	firstPause     = 8 * time.Second
 	// longestPause exceeds the minute that the namespace controller may wait before it tries again.
@@ -39,21 +41,22 @@ const (
 type Registration struct {
 	Kubernetes kubernetes.Interface
 	Log        *slog.Logger
-	// Router is nil in a process that does not serve the API, and so only withdraws it.
-	Router *Router
+	// Backend is nil in a process that never serves the API, and so only withdraws it.
+	Backend *Backend
 
 	// since is when the APIService was first seen to be unavailable, or zero.
 	since time.Time
-	// pause grows with each registration that never became available, as behind a firewall. resume is its end.
-	pause  time.Duration
+	// pauses grow with each registration that never became available, as behind a firewall. resume ends the last.
+	pauses *backoff.Sequence
 	resume time.Time
 }
 
-// Router is what a replica of the router registers.
-type Router struct {
-	// Namespace and Service lead to the routers, whose certificates are under the roots in CAFile.
-	Namespace, Service, CAFile string
-	// Serving is false until this replica can answer. Until then it only withdraws what an earlier one has left.
+// Backend is what a replica of the operator registers.
+type Backend struct {
+	// Namespace and Service lead to the leader, whose certificate is under one of Roots.
+	Namespace, Service string
+	Roots              func(context.Context) ([]byte, error)
+	// Serving is false until this replica leads. Until then it only withdraws what an earlier leader has left.
 	Serving func() bool
 	// Alone reports whether no other replica is ready.
 	Alone func(context.Context) (bool, error)
@@ -98,6 +101,9 @@ func (a *apiService) fault() string {
 
 // Run works until ctx ends, and then withdraws the APIService unless it will go on working.
 func (r *Registration) Run(ctx context.Context) {
+	r.pauses = backoff.Policy{First: firstPause, Max: longestPause}.Start()
+	// Namespaces are blocked between the pauses, so few of them may be short.
+	r.pauses.Multiplier = 8
 	var reported string
 	attempt := func(step func(context.Context) error) {
 		// A registration that was cut short could still arrive after the withdrawal.
@@ -126,15 +132,15 @@ func (r *Registration) check(ctx context.Context) error {
 	case err != nil:
 		return err
 	case found == nil:
-		if !r.since.IsZero() {
-			r.pause = min(max(8*r.pause, firstPause), longestPause)
-			r.since, r.resume = time.Time{}, now.Add(r.pause)
+		if !r.since.IsZero() && r.serving() {
+			r.resume = now.Add(r.pauses.NextBackOff())
 		}
-		if now.Before(r.resume) {
+		if r.since = (time.Time{}); now.Before(r.resume) {
 			return nil
 		}
 	case found.fault() == "":
-		r.since, r.pause = time.Time{}, 0
+		r.since = time.Time{}
+		r.pauses.Reset()
 	case r.since.IsZero():
 		r.since = now
 	case now.Sub(r.since) >= unavailableFor:
@@ -146,7 +152,7 @@ func (r *Registration) check(ctx context.Context) error {
 	return r.register(ctx, found)
 }
 
-func (r *Registration) serving() bool { return r.Router != nil && r.Router.Serving() }
+func (r *Registration) serving() bool { return r.Backend != nil && r.Backend.Serving() }
 
 // leave does not wait to see whether a fault lasts, since no process may be left to look.
 func (r *Registration) leave(ctx context.Context) error {
@@ -154,17 +160,17 @@ func (r *Registration) leave(ctx context.Context) error {
 	if err != nil || found == nil {
 		return err
 	}
-	if !r.serving() {
+	if r.Backend == nil {
 		if fault := found.fault(); fault != "" {
 			return r.withdraw(ctx, found, fault)
 		}
 		return nil
 	}
-	// If that is unknown, another replica registers it again.
-	if alone, err := r.Router.Alone(ctx); err == nil && !alone {
+	// If that is unknown, the next leader registers it again.
+	if alone, err := r.Backend.Alone(ctx); err == nil && !alone {
 		return nil
 	}
-	return r.withdraw(ctx, found, "the last ready router is stopping")
+	return r.withdraw(ctx, found, "the last ready replica of the operator is stopping")
 }
 
 // get returns nil if there is no APIService.
@@ -185,13 +191,13 @@ func (r *Registration) get(ctx context.Context) (*apiService, error) {
 
 // register creates the APIService, or corrects the one that was found.
 func (r *Registration) register(ctx context.Context, found *apiService) error {
-	roots, err := os.ReadFile(r.Router.CAFile)
+	roots, err := r.Backend.Roots(ctx)
 	if err != nil {
 		return fmt.Errorf("read the control plane's root: %w", err)
 	}
 	spec := apiServiceSpec{
-		Group: Group, Version: Version, GroupPriority: priority, VersionPriority: priority, CABundle: roots,
-		Service: serviceReference{Namespace: r.Router.Namespace, Name: r.Router.Service, Port: servicePort},
+		Group: streams.Group, Version: streams.Version, GroupPriority: priority, VersionPriority: priority, CABundle: roots,
+		Service: serviceReference{Namespace: r.Backend.Namespace, Name: r.Backend.Service, Port: servicePort},
 	}
 	if found != nil && reflect.DeepEqual(found.Spec, spec) && len(found.Metadata.OwnerReferences) > 0 {
 		return nil
@@ -211,7 +217,7 @@ func (r *Registration) register(ctx context.Context, found *apiService) error {
 	}
 	// RBAC can limit a creation to one name only if it is sent as an apply.
 	err = r.Kubernetes.Discovery().RESTClient().Patch(types.ApplyPatchType).AbsPath(apiServices, apiServiceName).
-		Param("fieldManager", r.Router.Service).Param("force", "true").Body(body).Do(ctx).Error()
+		Param("fieldManager", r.Backend.Service).Param("force", "true").Body(body).Do(ctx).Error()
 	if err != nil {
 		return fmt.Errorf("register it: %w", err)
 	}
@@ -230,7 +236,7 @@ func (r *Registration) withdraw(ctx context.Context, found *apiService, cause st
 	case err != nil:
 		return fmt.Errorf("withdraw it: %w", err)
 	default:
-		r.Log.Warn("withdrew the APIService: exec, logs and egress do not work until a router registers it again", "name", apiServiceName, "cause", cause)
+		r.Log.Warn("withdrew the APIService: the sluice command does not work on this cluster until the operator registers it again", "name", apiServiceName, "cause", cause)
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-package streams
+package aggregated
 
 import (
 	"context"
@@ -6,10 +6,9 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,7 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// aggregator is an API server whose way to the router can be blocked.
+// aggregator is an API server whose way to the operator can be blocked.
 type aggregator struct {
 	mu      sync.Mutex
 	blocked bool
@@ -63,16 +62,17 @@ func (a *aggregator) roots() string {
 }
 
 func TestBehindAFirewallTheAPIServiceIsMostlyAbsentAndReturnsOnceItOpens(t *testing.T) {
-	file := filepath.Join(t.TempDir(), "ca.pem")
-	require.NoError(t, os.WriteFile(file, []byte("first"), 0o600))
+	var roots atomic.Pointer[[]byte]
+	roots.Store(new([]byte("first")))
 	synctest.Test(t, func(t *testing.T) {
 		server := &aggregator{blocked: true}
 		api, err := kubernetes.NewForConfig(&rest.Config{Host: "http://localhost", Transport: server, QPS: -1})
 		require.NoError(t, err)
 		ctx, stop := context.WithCancel(t.Context())
 		defer stop()
-		go (&Registration{Kubernetes: api, Log: slog.New(slog.DiscardHandler), Router: &Router{
-			CAFile: file, Serving: func() bool { return true }, Alone: func(context.Context) (bool, error) { return true, nil },
+		go (&Registration{Kubernetes: api, Log: slog.New(slog.DiscardHandler), Backend: &Backend{
+			Roots:   func(context.Context) ([]byte, error) { return *roots.Load(), nil },
+			Serving: func() bool { return true }, Alone: func(context.Context) (bool, error) { return true, nil },
 		}}).Run(ctx)
 
 		var absent, longest time.Duration
@@ -91,7 +91,7 @@ func TestBehindAFirewallTheAPIServiceIsMostlyAbsentAndReturnsOnceItOpens(t *test
 		time.Sleep(longestPause + 2*checkEvery)
 		assert.Equal(t, "first", server.roots())
 
-		require.NoError(t, os.WriteFile(file, []byte("second"), 0o600))
+		roots.Store(new([]byte("second")))
 		time.Sleep(2 * checkEvery)
 		assert.Equal(t, "second", server.roots())
 

@@ -17,7 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sluice-dev/sluice/internal/failure"
-	"github.com/sluice-dev/sluice/operator/internal/records"
+	"github.com/sluice-dev/sluice/operator/records"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 

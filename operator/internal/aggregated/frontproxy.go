@@ -1,4 +1,4 @@
-package streams
+package aggregated
 
 import (
 	"cmp"
@@ -9,28 +9,15 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"path"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes"
-
-	"github.com/sluice-dev/sluice/operator/store"
 )
 
 // frontProxyConfig is the ConfigMap of kube-system in which the API server says how to recognise it.
 const frontProxyConfig = "extension-apiserver-authentication"
-
-// gate admits only the API server, on behalf of a user whom RBAC allows.
-type gate struct {
-	api   kubernetes.Interface
-	proxy atomic.Pointer[frontProxy]
-}
 
 // frontProxy is the API server's client certificate, and the headers in which it names the user.
 type frontProxy struct {
@@ -40,14 +27,14 @@ type frontProxy struct {
 	userHeaders, uidHeaders, groupHeaders, extraPrefixes []string
 }
 
-func (g *gate) load(ctx context.Context) error {
-	config, err := g.api.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, frontProxyConfig, metav1.GetOptions{})
+func (s *server) loadFrontProxy(ctx context.Context) error {
+	config, err := s.Kubernetes.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, frontProxyConfig, metav1.GetOptions{})
 	if err != nil {
 		return fmt.Errorf("read how to recognise the API server: %w", err)
 	}
 	proxy := &frontProxy{roots: x509.NewCertPool()}
 	if !proxy.roots.AppendCertsFromPEM([]byte(config.Data["requestheader-client-ca-file"])) {
-		g.proxy.Store(nil)
+		s.proxy.Store(nil)
 		return errors.New("the API server has no aggregation layer: give it --requestheader-client-ca-file and a proxy client certificate")
 	}
 	for key, list := range map[string]*[]string{
@@ -58,40 +45,8 @@ func (g *gate) load(ctx context.Context) error {
 			return fmt.Errorf("read requestheader-%s of the ConfigMap %s: %w", key, frontProxyConfig, err)
 		}
 	}
-	g.proxy.Store(proxy)
+	s.proxy.Store(proxy)
 	return nil
-}
-
-// admit returns the name of the user, if the request may have the stream.
-func (g *gate) admit(req *http.Request, key store.Key, stream Stream) (string, error) {
-	return g.allow(req, authorizationv1.ResourceAttributes{
-		Verb: stream.verb(), Resource: key.Kind.Plural(), Subresource: string(stream), Namespace: key.Namespace, Name: key.Name,
-	})
-}
-
-// allow returns the name of the user, if RBAC lets that user do what is asked in this API group.
-func (g *gate) allow(req *http.Request, asked authorizationv1.ResourceAttributes) (string, error) {
-	proxy := g.proxy.Load()
-	if proxy == nil || !proxy.sent(req) {
-		return "", apierrors.NewUnauthorized("streams are served only through the Kubernetes API server")
-	}
-	review := &authorizationv1.SubjectAccessReview{Spec: proxy.subject(req.Header)}
-	user := review.Spec.User
-	if user == "" {
-		return "", apierrors.NewUnauthorized("the API server named no user")
-	}
-	asked.Group, asked.Version = Group, Version
-	review.Spec.ResourceAttributes = &asked
-	review, err := g.api.AuthorizationV1().SubjectAccessReviews().Create(req.Context(), review, metav1.CreateOptions{})
-	if err != nil {
-		return "", apierrors.NewInternalError(fmt.Errorf("check the rights of %s: %w", user, err))
-	}
-	if !review.Status.Allowed {
-		resource := schema.GroupResource{Group: Group, Resource: asked.Resource}
-		return "", apierrors.NewForbidden(resource, asked.Name, fmt.Errorf("user %q cannot %s resource %q in API group %q in the namespace %q",
-			user, asked.Verb, path.Join(asked.Resource, asked.Subresource), Group, asked.Namespace))
-	}
-	return user, nil
 }
 
 func (p *frontProxy) sent(req *http.Request) bool {

@@ -1,0 +1,229 @@
+package rights
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/sluice-dev/sluice/internal/failure"
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/streams"
+)
+
+func ref(kind string) *servicev1.ObjectRef {
+	return &servicev1.ObjectRef{Kind: kind, Namespace: "team", Name: "x"}
+}
+
+func apply(manifests ...string) *servicev1.ApplyRequest {
+	request := &servicev1.ApplyRequest{}
+	for _, manifest := range manifests {
+		request.Objects = append(request.Objects, &servicev1.Object{Json: manifest})
+	}
+	return request
+}
+
+func everyKind(verbs, namespace string) (rights string) {
+	for _, kind := range grantKinds {
+		rights += fmt.Sprintf(";%s sluice.dev %s %s/", verbs, kind.Plural(), namespace)
+	}
+	return rights
+}
+
+var exec = &servicev1.ExecRequest{Request: &servicev1.ExecRequest_Start_{Start: &servicev1.ExecRequest_Start{Namespace: "team", Name: "x"}}}
+
+// table has the rights of each request as "VERBS GROUP RESOURCE NAMESPACE/NAME", apart by semicolons.
+var table = []struct {
+	request proto.Message
+	rights  string
+}{
+	{&servicev1.GetRequest{Ref: ref("Actor")}, "get sluice.dev actors team/x"},
+	{&servicev1.GetRequest{Ref: &servicev1.ObjectRef{Kind: "SECRETS", Name: "x"}}, "get core secrets default/x"},
+	{&servicev1.ListRequest{Filter: &servicev1.Filter{Kind: "actor", LabelSelector: "a=b"}}, "list sluice.dev actors /"},
+	{&servicev1.WatchRequest{Filter: &servicev1.Filter{Kind: "secret", Namespace: "team", Name: "x"}}, "list,watch core secrets team/x"},
+	{&servicev1.ListEventsRequest{Ref: ref("agent")}, "get sluice.dev agents team/x;list core events team/"},
+	{&servicev1.DeleteRequest{Ref: ref("actor")}, "list,watch,delete sluice.dev actors team/x"},
+	{&servicev1.DeleteRequest{Ref: ref("secret")}, "list,watch,delete core secrets team/x" + everyKind("list,watch", "team")},
+	{
+		apply(`{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}}`,
+			`{"apiVersion": "sluice.dev/v1alpha1", "kind": "Actor", "metadata": {"name": "x", "namespace": "team"}, "spec": {"forkFrom": "parent"}}`),
+		"list,watch core secrets default/s;list,watch sluice.dev actors team/x;list,watch sluice.dev actors team/parent" +
+			everyKind("list,watch", "default") + everyKind("list,watch", "team"),
+	},
+	{&servicev1.CreateActorRequest{Name: "x"}, "list,watch sluice.dev actors default/x;create sluice.dev actors default/" + everyKind("list,watch", "default")},
+	{
+		&servicev1.ForkActorRequest{Namespace: "team", Name: "x", NewName: "y"},
+		"list,watch sluice.dev actors team/x;list,watch sluice.dev actors team/y;create sluice.dev actors team/",
+	},
+	{&servicev1.SuspendActorRequest{Namespace: "team", Name: "x"}, "list,watch,patch sluice.dev actors team/x"},
+	{&servicev1.ResumeActorRequest{Namespace: "team", Name: "x"}, "list,watch,patch sluice.dev actors team/x"},
+	{exec, "list,watch sluice.dev actors team/x;create streams.sluice.dev actors/exec team/x"},
+	{&servicev1.LogsRequest{Ref: ref("actor")}, "get sluice.dev actors team/x;get streams.sluice.dev actors/log team/x"},
+	{&servicev1.LogsRequest{Ref: ref("revision")}, "list sluice.dev revisions team/x;get streams.sluice.dev revisions/log team/x"},
+	{&servicev1.LogsRequest{Ref: ref("agent")}, "get streams.sluice.dev revisions/log team/agent:x" + everyKind("list,watch", "team")},
+	{&servicev1.LogsRequest{Ref: ref("agentsandbox")}, "get sluice.dev agentsandboxes team/x;get core pods/log team/x"},
+	{&servicev1.EgressRequest{Ref: ref("actor")}, "get sluice.dev actors team/x;watch streams.sluice.dev actors/egress team/x"},
+	{&servicev1.EgressRequest{Ref: ref("agentsandbox")}, "get sluice.dev agentsandboxes team/x;watch streams.sluice.dev pods/egress team/x"},
+	{&servicev1.EgressRequest{Ref: ref("Pod")}, "get core pods team/x;watch streams.sluice.dev pods/egress team/x"},
+	{&servicev1.EgressRequest{Ref: ref("pods"), Uid: "u"}, "watch streams.sluice.dev pods/egress team/x"},
+	{&servicev1.ListAuditLogsRequest{Ref: ref("actor")}, "watch streams.sluice.dev actors/egress team/x"},
+	{&servicev1.ExplainRequest{Ref: ref("actor")}, "get sluice.dev actors team/x" + everyKind("list", "team")},
+	{&servicev1.ExplainRequest{Ref: ref("secret")}, "get core secrets team/x" + everyKind("list", "team")},
+	{&servicev1.ExplainRequest{Ref: ref("pod")}, "get core pods team/x;list sluice.dev egresspolicies team/"},
+	{&servicev1.GetUsageRequest{}, "list streams.sluice.dev modelusage /"},
+	{&servicev1.ListOrphansRequest{}, "list streams.sluice.dev orphans /"},
+	{&servicev1.PruneOrphansRequest{}, "deletecollection streams.sluice.dev orphans /"},
+	{
+		&servicev1.RecoverOrphansRequest{Namespace: "team"},
+		"list streams.sluice.dev orphans /;list,watch sluice.dev revisions /;list,watch,create,patch sluice.dev actors /;" +
+			"list,watch,create sluice.dev agents /;list,watch,create sluice.dev sandboxtemplates /",
+	},
+}
+
+func parse(text string) (rights []Right) {
+	for rule := range strings.SplitSeq(text, ";") {
+		words := strings.Fields(rule)
+		right := Right{Group: strings.TrimPrefix(words[1], "core")}
+		right.Resource, right.Subresource, _ = strings.Cut(words[2], "/")
+		right.Namespace, right.Name, _ = strings.Cut(words[3], "/")
+		for right.Verb = range strings.SplitSeq(words[0], ",") {
+			rights = append(rights, right)
+		}
+	}
+	return rights
+}
+
+func procedureOf(request proto.Message) string {
+	return "/" + servicev1.SluiceName + "/" + strings.TrimSuffix(string(request.ProtoReflect().Descriptor().Name()), "Request")
+}
+
+type cache struct {
+	actor  v1alpha1.Object
+	synced []store.Key
+}
+
+func (c *cache) Get(store.Key) v1alpha1.Object { return c.actor }
+
+func (c *cache) Sync(_ context.Context, keys []store.Key) error {
+	c.synced = keys
+	return nil
+}
+
+// allowing returns a guard for whom the user alice has these rights and no other.
+func allowing(rights []Right) Guard {
+	return Guard{Cache: &cache{}, Log: slog.New(slog.DiscardHandler), Review: func(_ context.Context, q authorizationv1.SubjectAccessReviewSpec) (bool, error) {
+		a := q.ResourceAttributes
+		return q.User == "alice" && slices.Contains(rights, Right{a.Verb, a.Group, a.Resource, a.Subresource, a.Namespace, a.Name}), nil
+	}}
+}
+
+func alice(t *testing.T, route streams.Route) context.Context {
+	return WithCaller(t.Context(), Caller{Subject: authorizationv1.SubjectAccessReviewSpec{User: "alice"}, Route: route})
+}
+
+func call(t *testing.T, g Guard, request proto.Message) error {
+	return g.admit(alice(t, streams.RouteOf(request)), procedureOf(request), request)
+}
+
+func assertCode(t *testing.T, want codes.Code, err error, about ...any) {
+	t.Helper()
+	assert.True(t, failure.Is(err, want), "want %s, got %v: %v", want, err, about)
+}
+
+func TestEveryCallOfTheServiceIsInTheTable(t *testing.T) {
+	tested := map[string]bool{}
+	for _, row := range table {
+		tested[path.Base(procedureOf(row.request))] = true
+	}
+	methods := exec.ProtoReflect().Descriptor().ParentFile().Services().ByName("Sluice").Methods()
+	for i := range methods.Len() {
+		assert.True(t, tested[string(methods.Get(i).Name())], "give %s its rights in needsOf, in this test and in the manual", methods.Get(i).Name())
+	}
+}
+
+func TestACallTakesExactlyItsRights(t *testing.T) {
+	for _, row := range table {
+		rights := parse(row.rights)
+		assert.NoError(t, call(t, allowing(rights), row.request), row.rights)
+		for i, lacking := range rights {
+			g := allowing(slices.Delete(slices.Clone(rights), i, i+1))
+			assertCode(t, codes.PermissionDenied, call(t, g, row.request), procedureOf(row.request), lacking)
+			assert.Empty(t, g.Cache.(*cache).synced)
+		}
+		assertCode(t, codes.Unauthenticated, allowing(rights).Require(t.Context(), rights...))
+	}
+}
+
+func TestAnUnknownCallIsDenied(t *testing.T) {
+	g, ctx := allowing(parse(table[0].rights)), alice(t, streams.Route{})
+	assertCode(t, codes.PermissionDenied, g.admit(ctx, "/sluice.service.v1.Sluice/Reveal", table[0].request))
+	assertCode(t, codes.PermissionDenied, call(t, g, &servicev1.Object{}))
+}
+
+func TestAStreamIsHeldToTheObjectOfItsConnection(t *testing.T) {
+	for _, row := range table {
+		g, own := allowing(parse(row.rights)), streams.RouteOf(row.request)
+		for _, other := range []streams.Route{
+			{}, {Stream: streams.JobLog, Namespace: "team", Name: "x"},
+			{Stream: own.Stream, Namespace: "team", Name: "y"}, {Stream: own.Stream, Namespace: "rival", Name: "x"},
+		} {
+			if other != own {
+				assertCode(t, codes.PermissionDenied, g.admit(alice(t, other), procedureOf(row.request), row.request), row.rights, other)
+			}
+		}
+	}
+}
+
+func TestExecTakesTheRightToPatchOnlyInOrderToWake(t *testing.T) {
+	rights := parse("list,watch sluice.dev actors team/x;create streams.sluice.dev actors/exec team/x;patch sluice.dev actors team/x")
+	with, without := allowing(rights), allowing(rights[:len(rights)-1])
+	actor := &v1alpha1.Actor{Status: v1alpha1.ActorStatus{Phase: v1alpha1.ActorRunning}}
+	with.Cache, without.Cache = &cache{actor: actor}, &cache{actor: actor}
+	assert.NoError(t, call(t, without, exec))
+	actor.Status.Phase = v1alpha1.ActorSuspended
+	assertCode(t, codes.PermissionDenied, call(t, without, exec))
+	assert.NoError(t, call(t, with, exec))
+}
+
+func TestAWriteOfAnApplyTakesCreateOrPatch(t *testing.T) {
+	pool := func(version string) []v1alpha1.Object {
+		return []v1alpha1.Object{&v1alpha1.WorkerPool{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "x", ResourceVersion: version}}}
+	}
+	ctx := alice(t, streams.Route{})
+	creator, patcher := allowing(parse("create sluice.dev workerpools team/")), allowing(parse("create,patch sluice.dev workerpools team/x"))
+	assert.NoError(t, creator.AllowWrites(ctx, pool("")))
+	assertCode(t, codes.PermissionDenied, creator.AllowWrites(ctx, pool("1")))
+	assert.NoError(t, patcher.AllowWrites(ctx, pool("1")))
+	assertCode(t, codes.PermissionDenied, patcher.AllowWrites(ctx, pool("")))
+}
+
+func TestAReviewThatFailsAllowsNothing(t *testing.T) {
+	g := allowing(nil)
+	g.Review = func(context.Context, authorizationv1.SubjectAccessReviewSpec) (bool, error) {
+		return true, errors.New("no answer")
+	}
+	assertCode(t, codes.Unavailable, call(t, g, table[0].request))
+}
+
+func TestAWriteIsLoggedWithItsUserAndSeesTheLatestState(t *testing.T) {
+	var log bytes.Buffer
+	g := allowing(parse("list,watch,delete sluice.dev actors team/x"))
+	g.Log = slog.New(slog.NewTextHandler(&log, nil))
+	require.NoError(t, call(t, g, &servicev1.DeleteRequest{Ref: ref("actor")}))
+	assert.Contains(t, log.String(), "user=alice call=Delete objects=[team/actor/x]")
+	assert.Equal(t, []store.Key{{Kind: v1alpha1.KindActor, Namespace: "team", Name: "x"}}, g.Cache.(*cache).synced)
+}
