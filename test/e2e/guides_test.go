@@ -180,12 +180,7 @@ func TestTheBackupAndUpgradeGuide(t *testing.T) {
 	d.State("a3", "/count")
 	assert.Equal(t, 2, d.State("a1", "/").Count)
 	g.RunTo("## Restore everything")
-	want := map[string]int{"a1": 2, "a2": 1, "a3": 1}
-	// Whether a1 could resume from the backup's snapshot depends on whether the daemon deleted that before it stopped.
-	if r.Try("get", "actor/a1-recovered").Code == 0 {
-		want["a1"], want["a1-recovered"] = 1, 2
-	}
-	assertState(rig.Sluice(), want)
+	assertState(rig.Sluice(), map[string]int{"a1": 2, "a2": 1, "a3": 1})
 	require.NoError(t, os.RemoveAll(layout))
 	g.Run()
 	assertState(released, map[string]int{"a1": 1, "a2": 1})

@@ -32,6 +32,7 @@ const (
 	FoundRunning   Cause = "FoundRunning"   // Its sandbox runs, although the store does not say so.
 	NotAdopted     Cause = "NotAdopted"     // Its worker keeps a sandbox of it that cannot be used.
 	Recovered      Cause = "Recovered"      // It took the orphan that spec.recoverFrom names.
+	StoreOutdated  Cause = "StoreOutdated"  // It would resume by itself, but has a later snapshot than the store knows.
 
 	// noMove is the cause of a write that must leave the phase as it is.
 	noMove Cause = ""
@@ -70,6 +71,7 @@ var Moves = []Move{
 	{v1alpha1.ActorSuspended, v1alpha1.ActorStarting, Woken},
 	{v1alpha1.ActorSuspended, v1alpha1.ActorRunning, FoundRunning},
 	{v1alpha1.ActorSuspended, v1alpha1.ActorFailed, NotAdopted},
+	{v1alpha1.ActorSuspended, v1alpha1.ActorFailed, StoreOutdated},
 
 	{v1alpha1.ActorFailed, v1alpha1.ActorStarting, Woken},
 	{v1alpha1.ActorFailed, v1alpha1.ActorStarting, Recovered},

@@ -19,7 +19,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
-// surveyTimeout bounds how long a lost actor waits to hear of a later snapshot. One that it misses is still kept.
+// surveyTimeout bounds how long an actor waits to hear of a later snapshot. One that it misses is still kept.
 const surveyTimeout = 5 * time.Second
 
 // owner returns the record that an actor's sandbox and snapshots carry.
@@ -27,8 +27,8 @@ func (c *Controller) owner(actor *v1alpha1.Actor) string {
 	return c.Collector.Orphans.Installation.OwnerOfActor(c.Store, actor, params(actor), c.revisionOf(actor)).Encode()
 }
 
-// laterSnapshot returns the orphan that a recovery would give an actor, or "".
-func (c *Controller) laterSnapshot(ctx context.Context, actor *v1alpha1.Actor) string {
+// laterSnapshot returns why an actor must not start by itself, if a recovery would give it an orphan, and otherwise nil.
+func (c *Controller) laterSnapshot(ctx context.Context, actor *v1alpha1.Actor) *condition.Readiness {
 	found, _, _ := c.surveys.Do("", func() (any, error) {
 		ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 		defer cancel()
@@ -36,10 +36,11 @@ func (c *Controller) laterSnapshot(ctx context.Context, actor *v1alpha1.Actor) s
 	})
 	for _, orphan := range found.([]orphans.Orphan) {
 		if orphan.Kind == servicev1.Orphan_SNAPSHOT && orphan.Owner.ID == workerid.Actor(actor) && !orphan.Resumed && orphan.Returns {
-			return orphan.Name
+			return &condition.Readiness{Reason: v1alpha1.ReasonSandboxFailed, Message: fmt.Sprintf(
+				"the store is older than the actor's snapshot %s: `sluice recover` returns the actor to that", orphan.Name)}
 		}
 	}
-	return ""
+	return nil
 }
 
 // recovering reports whether an actor is to take an orphan now. A start or a snapshot that is under way ends first.

@@ -92,9 +92,8 @@ func (c *Controller) markDead(ctx context.Context, actor *v1alpha1.Actor, last *
 		c.Delivery.Leave(id)
 	} else if err := c.Workers.Terminate(ctx, id); err != nil {
 		return err
-	} else if later := c.laterSnapshot(ctx, actor); later != "" {
-		failure.Message = fmt.Sprintf("the store is older than the actor's snapshot %s: `sluice recover` returns the actor to that", later)
-		return c.fail(ctx, actor, SandboxEnded, failure, nil)
+	} else if later := c.laterSnapshot(ctx, actor); later != nil {
+		return c.fail(ctx, actor, SandboxEnded, *later, nil)
 	} else if !suspendWanted(actor) {
 		// One that was to be suspended fails instead, or its caller would believe that its memory was kept.
 		return c.rollBack(ctx, actor)

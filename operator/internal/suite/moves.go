@@ -26,6 +26,7 @@ var moveScenarios = map[actor.Cause]func(*world, actor.Move){
 	actor.SnapshotTaken: whateverTheMove(idleActorSleepsUntilUsed),
 	actor.SuspendUndone: whateverTheMove(idleSuspendGivesWayToActivity),
 	actor.StartFailed:   whateverTheMove(restoreShowsItsFailingFetch),
+	actor.StoreOutdated: whateverTheMove(resumeAfterAShutdownWaitsForTheSnapshotThatTheStoreForgot),
 	actor.StartWithdrawn: whateverTheMove(func(w *world) {
 		unreachable := status.Error(codes.Unavailable, "connection refused")
 		w.withCoder()

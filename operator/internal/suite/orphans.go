@@ -3,6 +3,7 @@ package suite
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -198,6 +199,28 @@ func actorWaitsForTheSnapshotThatTheStoreForgot(w *world) {
 	w.Equal([]string{"a1"}, w.recoverAll())
 	w.count("a1", 2)
 	w.Empty(w.orphans())
+}
+
+func resumeAfterAShutdownWaitsForTheSnapshotThatTheStoreForgot(w *world) {
+	w.withCoder("a1")
+	w.count("a1", 1)
+	w.NoError(w.operator.Load().Shutdown(w.ctx))
+	backup := w.actor("a1")
+	w.start()
+	w.count("a1", 2)
+	// The backup's snapshot outlasts the next shutdown, which leaves its deletion to the next operator.
+	w.NoError(w.operator.Load().Shutdown(w.ctx))
+	w.Contains(w.worker.Snapshots(), backup.Status.Snapshot)
+	w.rewind(backup)
+
+	restores := w.worker.Calls(standin.Restore)
+	w.start()
+	w.Equal(http.StatusServiceUnavailable, w.request(hostOf("a1")).status)
+	w.awaitPhase("a1", v1alpha1.ActorFailed)
+	w.Contains(w.condition("actor/a1", v1alpha1.ConditionReady).Message, "`sluice recover`")
+	w.Equal(restores, w.worker.Calls(standin.Restore))
+	w.Equal([]string{"a1"}, w.recoverAll())
+	w.count("a1", 3)
 }
 
 func jobWhoseLaunchTheStoreForgotDoesNotRunTwice(w *world) {
