@@ -42,10 +42,10 @@ func Hold(conn net.Conn) (_ Held, ok bool) {
 
 func (h Held) reset() { _ = unix.Close(int(h)) }
 
-// idle reports whether the kernel has nothing left to send on the socket.
+// idle reports whether the peer has acknowledged every byte, so that the kernel has nothing to send or to retransmit.
 func (h Held) idle() bool {
-	unsent, err := unix.IoctlGetInt(int(h), unix.SIOCOUTQNSD)
-	return err == nil && unsent == 0
+	queued, err := unix.IoctlGetInt(int(h), unix.SIOCOUTQ)
+	return err == nil && queued == 0
 }
 
 // Resets sends the resets of a burst of revocations together, after its last one. Each reset wakes a sandbox, which would
@@ -87,7 +87,7 @@ func (r *Resets) add(connections []Held) (opened bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, h := range connections {
-		// What the kernel has yet to send must be dropped now.
+		// Queued bytes must be dropped now, or they could reach the peer after the revocation has returned.
 		if !h.idle() {
 			h.reset()
 			continue

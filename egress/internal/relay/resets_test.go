@@ -113,6 +113,25 @@ func TestAConnectionWithUnsentBytesIsResetAtOnce(t *testing.T) {
 	requireReset(t, peer)
 }
 
+// The kernel would retransmit such bytes from a held socket, after the revocation has been acknowledged.
+func TestAConnectionWithBytesLostInTransitIsResetAtOnce(t *testing.T) {
+	own, peer := pair(t)
+	raw, err := peer.SyscallConn()
+	require.NoError(t, err)
+	require.NoError(t, raw.Control(func(fd uintptr) {
+		dropAll := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
+		err = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &dropAll)
+	}))
+	require.NoError(t, err)
+	_, err = own.Write([]byte("lost"))
+	require.NoError(t, err)
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		new(Resets).Send(holdAndReset(t, own))
+		assert.Zero(t, time.Since(began))
+	})
+}
+
 func TestAClosedConnectionCannotBeHeld(t *testing.T) {
 	own, _ := pair(t)
 	Close(own)
