@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"os"
 	"sync"
 	"syscall"
@@ -100,6 +101,9 @@ func (h *Host) NewActor(opts Options) *Actor {
 	return a
 }
 
+// logger names the actor in each message, since users do not know its sandbox's id.
+func (a *Actor) logger() *slog.Logger { return a.host.Logger.With("actor", a.opts.Identity.Name) }
+
 // IsJob is Options.Job.
 func (a *Actor) IsJob() bool { return a.opts.Job }
 
@@ -169,7 +173,7 @@ func (a *Actor) disconnect() {
 		err = errors.Join(err, streams.drain())
 	}
 	if err != nil {
-		a.host.Logger.Error("could not let go of a sandbox", "actor", a.opts.Identity.Name, "sandbox", a.sandbox.dir.id, "error", err)
+		a.logger().Error("could not let go of a sandbox", "sandbox", a.sandbox.dir.id, "error", err)
 	}
 }
 

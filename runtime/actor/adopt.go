@@ -171,7 +171,7 @@ func (a *Actor) endPause() error {
 		return err
 	}
 	if err != nil && a.sandbox.gvisor.Alive() {
-		a.host.Logger.Error("an actor may still be paused, and will be tried again", "actor", a.opts.Identity.Name, "error", err)
+		a.logger().Error("an actor may still be paused, and will be tried again", "error", err)
 	}
 	return nil
 }

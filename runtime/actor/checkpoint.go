@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"syscall"
 	"time"
@@ -114,7 +115,7 @@ func (a *Actor) save(ctx context.Context, writer *snapshot.Writer, opts Checkpoi
 			"start the daemon once with that build as --runsc", a.adoptedRunsc)
 	}
 	manifest := snapshot.Manifest{Runsc: build.Version, CPUFeatures: build.CPUFeatures, Params: a.params, Containers: a.sandbox.containerRecords(), Owner: opts.Owner}
-	execs, err := a.sandbox.writeImage(ctx, writer.ImageDir(), opts.KeepRunning)
+	execs, err := a.sandbox.writeImage(ctx, a.logger(), writer.ImageDir(), opts.KeepRunning)
 	if err != nil {
 		return Checkpointed{}, err
 	}
@@ -139,7 +140,7 @@ func (a *Actor) save(ctx context.Context, writer *snapshot.Writer, opts Checkpoi
 
 // writeImage has gVisor write a checkpoint, and counts the processes from Exec that end with the actor. An actor that is
 // to end stays paused, so that it does nothing which the snapshot would forget.
-func (s *sandbox) writeImage(ctx context.Context, dir string, keepRunning bool) (execs int, err error) {
+func (s *sandbox) writeImage(ctx context.Context, log *slog.Logger, dir string, keepRunning bool) (execs int, err error) {
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	if err := s.gvisor.PauseToSave(); err != nil {
@@ -148,7 +149,7 @@ func (s *sandbox) writeImage(ctx context.Context, dir string, keepRunning bool) 
 	if !keepRunning {
 		// The count is only news, and a workload that spoils it must not be able to keep itself from being suspended.
 		if execs, err = s.gvisor.ExecProcesses(ctx); err != nil {
-			s.host.Logger.Warn("cannot count the processes started by exec", "sandbox", s.dir.id, "error", err)
+			log.Warn("cannot count the processes started by exec", "error", err)
 		}
 	}
 	if err := s.gvisor.Checkpoint(dir); err != nil {

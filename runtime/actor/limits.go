@@ -85,7 +85,7 @@ func (a *Actor) Limits() (reached *LimitReached, known bool) {
 		return nil, false
 	}
 	if err := a.sandbox.gvisor.ReclaimMemory(); err != nil && a.sandbox.gvisor.Alive() {
-		a.host.Logger.Warn("an actor has more memory than its limit", "actor", a.opts.Identity.Name, "error", err)
+		a.logger().Warn("an actor has more memory than its limit", "error", err)
 	}
 	return a.usage.measure(a.sandbox), true
 }

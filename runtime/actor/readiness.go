@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 	"strconv"
@@ -117,7 +118,7 @@ func (a *Actor) awaitResume(ctx context.Context) error {
 		}
 		a.timing.lap(step)
 	}
-	await("afterRestore", a.readiness.probeInBackground(a.life, a.sandbox))
+	await("afterRestore", a.readiness.probeInBackground(a.life, a.logger(), a.sandbox))
 	await("readyz", a.Ready())
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -126,7 +127,7 @@ func (a *Actor) awaitResume(ctx context.Context) error {
 }
 
 // probeInBackground calls the hooks that have yet to pass, and then the probes, until they pass or the actor ends.
-func (r *readiness) probeInBackground(life context.Context, s *sandbox) (hooksPassed <-chan struct{}) {
+func (r *readiness) probeInBackground(life context.Context, log *slog.Logger, s *sandbox) (hooksPassed <-chan struct{}) {
 	passed := make(chan struct{})
 	ctx, cancel := s.untilExit(life)
 	r.mu.Lock()
@@ -141,7 +142,7 @@ func (r *readiness) probeInBackground(life context.Context, s *sandbox) (hooksPa
 					return
 				}
 				if err := r.hookPassed(i); err != nil {
-					s.host.Logger.Warn("the next daemon may repeat a hook", "sandbox", s.dir.id, "error", err)
+					log.Warn("the next daemon may repeat a hook", "error", err)
 				}
 			}
 		}
@@ -243,7 +244,7 @@ func (a *Actor) adoptReadiness() {
 		a.operation.Lock()
 		defer a.operation.Unlock()
 		if !a.status.phase.final() {
-			a.readiness.probeInBackground(a.life, a.sandbox)
+			a.readiness.probeInBackground(a.life, a.logger(), a.sandbox)
 		}
 	}()
 }
