@@ -27,7 +27,7 @@ const (
 )
 
 // Install replaces the policy and the Secret values. It returns once everything that is no longer permitted has been
-// closed. If it falls in a burst of installs, the actor may get its resets as late as the return of the burst's first: see
+// closed. When installs overlap, only the first waits for the resets to be sent to the actors: see
 // relay.Resets. The installed version is accepted again, which is how a Secret changes.
 func (s *Session) Install(p *policy.Policy, secrets Secrets) error {
 	if p == nil {

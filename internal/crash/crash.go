@@ -33,15 +33,15 @@ const (
 
 // A checkpoint, and the end of a sandbox.
 const (
-	PauseMarked  Point = "PauseMarked"
-	Paused       Point = "Paused"
-	Resumed      Point = "Resumed"
-	Checkpointed Point = "Checkpointed"
-	Sealed       Point = "Sealed"
-	TestRestored Point = "TestRestored"
-	Published    Point = "Published"
-	Forgotten    Point = "Forgotten"
-	Destroyed    Point = "Destroyed"
+	PauseMarked   Point = "PauseMarked"
+	Paused        Point = "Paused"
+	Resumed       Point = "Resumed"
+	Checkpointed  Point = "Checkpointed"
+	Sealed        Point = "Sealed"
+	TestRestored  Point = "TestRestored"
+	Published     Point = "Published"
+	RecordRemoved Point = "RecordRemoved"
+	Destroyed     Point = "Destroyed"
 )
 
 // A change of policy.
@@ -53,6 +53,6 @@ const (
 
 // An adoption.
 const (
-	Reoccupied Point = "Reoccupied"
-	Adopted    Point = "Adopted"
+	Reopened Point = "Reopened"
+	Adopted  Point = "Adopted"
 )

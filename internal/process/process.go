@@ -75,7 +75,7 @@ func Run(config Config, start func(context.Context, *Process) error) error {
 	defer stop()
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, StopSignals(syscall.SIGUSR1)...)
-	// A log reader that has gone must not take the actors with it.
+	// Without this, a write to a closed standard error would kill the process.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	go func() {
 		p.stoppedBy.Store(new(<-signals))
@@ -94,7 +94,7 @@ func Run(config Config, start func(context.Context, *Process) error) error {
 	return errors.Join(err, p.Stop())
 }
 
-// StopSignals are those that ask a command to stop, and more. A hang-up is not one under nohup.
+// StopSignals returns more, SIGINT and SIGTERM, and SIGHUP unless that is ignored, as under nohup.
 func StopSignals(more ...os.Signal) []os.Signal {
 	if !signal.Ignored(syscall.SIGHUP) {
 		more = append(more, syscall.SIGHUP)

@@ -92,7 +92,7 @@ func Start(p *process.Process, config Config) error {
 	})
 	p.Serve(ingress, op.Router())
 
-	// The socket comes last, so that a daemon which answers is a whole one.
+	// The socket comes last, so that the daemon answers only once all its parts have started.
 	socket, err := p.ListenUnix(dir.Path(statedir.ControlSocket))
 	if err != nil {
 		return err

@@ -23,7 +23,7 @@ var (
 	ErrTerminated = errors.New("the actor was terminated")
 )
 
-// Options say who an actor is, what it may reach, and where its news goes. Every function may be nil.
+// Options say who an actor is, what it may reach, and where its events and output go. Every function may be nil.
 type Options struct {
 	Identity Identity
 	// Policy is nil for no egress.
@@ -53,7 +53,7 @@ type Options struct {
 	Stdin io.Reader
 }
 
-// Actor is one sandbox's life, whose phases are in moves. It puts the operations on the sandbox in order, and leaves each
+// Actor is one sandbox from its start to its end: see moves for the phases. It puts the operations on the sandbox in order, and leaves each
 // job to one of its parts. All methods are safe for concurrent use.
 type Actor struct {
 	host *Host
@@ -110,7 +110,7 @@ func (a *Actor) IsJob() bool { return a.opts.Job }
 // Done is closed once the sandbox is gone, for whatever reason.
 func (a *Actor) Done() <-chan struct{} { return a.status.done }
 
-// Outcome says why, once Done is closed. It is nil where the caller ended the actor.
+// Outcome says why the actor ended, once Done is closed. It is nil where the caller ended the actor.
 func (a *Actor) Outcome() *Failure { return a.status.outcome }
 
 // Terminate kills the sandbox and removes all that it had. After an error the host goes on trying, and so does a
@@ -151,13 +151,13 @@ func (a *Actor) finish(final phase, failure *Failure) {
 	a.status.move(final, failure.withDetails())
 }
 
-// endAfterCheckpoint is teardown for a paused sandbox, and waits only until that can do nothing more and its output is in.
+// endAfterCheckpoint kills the paused sandbox and waits for its last output. The rest of the teardown runs in the background.
 func (a *Actor) endAfterCheckpoint() {
 	if a.sandbox.dir.removeRecord() != nil {
 		_ = a.teardown(nil) // Logged there, and retried.
 		return
 	}
-	crash.At(crash.Forgotten)
+	crash.At(crash.RecordRemoved)
 	a.sandbox.gvisor.Kill()
 	a.disconnect()
 	a.dispose()
@@ -173,7 +173,7 @@ func (a *Actor) disconnect() {
 		err = errors.Join(err, streams.drain())
 	}
 	if err != nil {
-		a.logger().Error("could not let go of a sandbox", "sandbox", a.sandbox.dir.id, "error", err)
+		a.logger().Error("could not disconnect from a sandbox", "sandbox", a.sandbox.dir.id, "error", err)
 	}
 }
 

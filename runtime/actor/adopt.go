@@ -85,7 +85,7 @@ func (a *Actor) Describe() (id Identity, base string, containers []snapshot.Cont
 	return id, a.base, a.sandbox.containerRecords()
 }
 
-// RunscVersions names the builds that the sandboxes which wait for Adopt are running. With an error the list is short.
+// RunscVersions names the builds that the sandboxes which wait for Adopt are running. With an error the list is incomplete.
 func (h *Host) RunscVersions() (versions []string, err error) {
 	for _, found := range h.found {
 		if found.record.fault == nil {
@@ -113,7 +113,7 @@ func (a *Actor) adopt(found foundSandbox) {
 		a.failAdoption(found, err)
 		return
 	}
-	crash.At(crash.Reoccupied)
+	crash.At(crash.Reopened)
 	defer func() { go a.finishAdoption(found) }()
 	a.sandbox.undo.Push(a.egress.close)
 	// The record goes first in a teardown, since a later process could not adopt half a sandbox.
@@ -142,8 +142,8 @@ func (a *Actor) failAdoption(found foundSandbox, cause error) {
 	}
 }
 
-// finishAdoption ends a pause that the last process left, and then unlocks. It may have to wait for a
-// checkpoint that gVisor is still writing, or for a sandbox that hangs, and the other actors must not.
+// finishAdoption ends a pause that the last process left, and then releases the operation lock. It runs in the background,
+// so that a checkpoint which gVisor is still writing, or a sandbox that hangs, does not delay the other actors.
 func (a *Actor) finishAdoption(found foundSandbox) {
 	if err := a.endPause(); err != nil {
 		a.failAdoption(found, err)
@@ -203,7 +203,7 @@ func (s *sandbox) reopen(found foundSandbox) (err error) {
 	return s.gvisor.Attach(running)
 }
 
-// Detach is done with an actor. One that is ready and has a Tenancy goes on running, with no egress, for the next
+// Detach ends this process's use of an actor. One that is ready and has a Tenancy goes on running, with no egress, for the next
 // process to Adopt. Any other is terminated. The caller's process is expected to exit.
 func (a *Actor) Detach() error {
 	a.endLife(ErrTerminated)

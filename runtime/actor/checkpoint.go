@@ -139,7 +139,7 @@ func (a *Actor) save(ctx context.Context, writer *snapshot.Writer, opts Checkpoi
 }
 
 // writeImage has gVisor write a checkpoint, and counts the processes from Exec that end with the actor. An actor that is
-// to end stays paused, so that it does nothing which the snapshot would forget.
+// to end stays paused, so that it does nothing which the snapshot would lack.
 func (s *sandbox) writeImage(ctx context.Context, log *slog.Logger, dir string, keepRunning bool) (execs int, err error) {
 	s.saving.Lock()
 	defer s.saving.Unlock()
@@ -147,7 +147,7 @@ func (s *sandbox) writeImage(ctx context.Context, log *slog.Logger, dir string, 
 		return 0, err
 	}
 	if !keepRunning {
-		// The count is only news, and a workload that spoils it must not be able to keep itself from being suspended.
+		// The count is only informative, and a workload that makes it fail must not be able to keep itself from being suspended.
 		if execs, err = s.gvisor.ExecProcesses(ctx); err != nil {
 			log.Warn("cannot count the processes started by exec", "error", err)
 		}
@@ -187,7 +187,7 @@ func (a *Actor) testRestore(ctx context.Context, snap *snapshot.Snapshot) error 
 	return errors.Join(err, trial.Terminate())
 }
 
-// exitGrace is how long the news of an exit may trail the failure of a call that the exit broke.
+// exitGrace is how long after it has made a call fail an exit may be reported.
 const exitGrace = 200 * time.Millisecond
 
 // preferExit replaces the error of a call to the sandbox with the exit that caused it, if there was one.

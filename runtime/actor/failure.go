@@ -48,8 +48,8 @@ type Failure struct {
 	OutOfMemory bool
 	// Limit is set where a container failed while the sandbox was at a limit.
 	Limit *LimitReached
-	// Passing is true where the cause lies outside the actor and may be gone at the next try.
-	Passing bool
+	// Transient is true where the cause lies outside the actor and may be gone at the next try.
+	Transient bool
 	// SnapshotUnusable is true where the snapshot is missing, damaged, or not for this machine or this runsc.
 	SnapshotUnusable bool
 
@@ -137,7 +137,7 @@ func (a *Actor) exitFailure() *Failure {
 	return failure
 }
 
-// launchFailure puts runsc's error in the user's terms where it is one that they can mend.
+// launchFailure puts runsc's error in the user's terms where it is one that they can fix.
 func (s *sandbox) launchFailure(reason Reason, err error) *Failure {
 	start, ok := errors.AsType[*runsc.StartError](err)
 	if !ok {

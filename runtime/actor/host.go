@@ -91,7 +91,7 @@ func (h *Host) Close() {
 	h.teardowns.close()
 }
 
-// AwaitTransient waits, for a few seconds at most, until no sandbox is on its way in or out. Those hold their images.
+// AwaitTransient waits, for a few seconds at most, until no sandbox is being made ahead of time or torn down. Those hold their images.
 func (h *Host) AwaitTransient() {
 	for deadline := time.Now().Add(5 * time.Second); h.transient.Load() > 0 && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)

@@ -40,7 +40,7 @@ func (in *ingress) shut() {
 	defer in.mu.Unlock()
 	in.admitted = false
 	for conn := range in.conns {
-		conn.sever()
+		conn.shutDown()
 	}
 }
 
@@ -84,7 +84,7 @@ func (c *Conn) Close() error {
 	return c.TCPConn.Close()
 }
 
-func (c *Conn) sever() {
+func (c *Conn) shutDown() {
 	// These fail only where the connection has ended already. With no linger, it does not outlive its namespace's pin.
 	_, _, _ = c.SetLinger(0), c.CloseRead(), c.CloseWrite()
 }

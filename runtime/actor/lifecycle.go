@@ -34,7 +34,7 @@ func (a *Actor) Restore(ctx context.Context, name string) error {
 		if err != nil {
 			return &Failure{
 				Reason: RestoreFailed, Message: err.Error(),
-				Passing: errors.Is(err, snapshot.ErrUnavailable), SnapshotUnusable: snapshot.Unusable(err) || errors.Is(err, errReplacedRoot),
+				Transient: errors.Is(err, snapshot.ErrUnavailable), SnapshotUnusable: snapshot.Unusable(err) || errors.Is(err, errReplacedRoot),
 			}
 		}
 		defer release()
@@ -157,7 +157,7 @@ func (a *Actor) keepBase() {
 	}
 }
 
-// openIngress first makes sure that the actor would be adopted, since its callers' work then lives in it alone.
+// openIngress first makes sure that the actor would be adopted, since it then holds the only copy of its callers' work.
 func (a *Actor) openIngress() error {
 	if err := a.writeRecord(); err != nil {
 		return err

@@ -28,8 +28,8 @@ type LimitReached struct {
 const (
 	// LimitsInterval is how often Limits should be called.
 	LimitsInterval = 5 * time.Second
-	// floodLinger is how long a flood stays on show after its last sign, since it comes in bursts.
-	floodLinger = 30 * time.Second
+	// rateLimitShown is how long an output or gateway limit is reported after it was last reached, since traffic comes in bursts.
+	rateLimitShown = 30 * time.Second
 	// recountAfter is the processor time after which tasks are counted again. An idle sandbox takes minutes to use it.
 	recountAfter = 50 * time.Millisecond
 	countTimeout = 2 * time.Second
@@ -48,8 +48,8 @@ type usage struct {
 	mu sync.Mutex
 	// filledAt is when each container's disk was last seen full.
 	filledAt [maxContainers]time.Time
-	// refusedAt is when the gateway last turned the actor away for asking too much. refusal is the first cause of that
-	// spell, so that a flood of many kinds does not keep rewriting the status.
+	// refusedAt is when the gateway last refused the actor because of a limit. refusal is the first cause in that run of
+	// refusals, so that a mix of causes does not keep rewriting the status.
 	refusal   string
 	refusedAt time.Time
 }
@@ -60,7 +60,7 @@ func (u *usage) observe(r audit.Record) {
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if time.Since(u.refusedAt) >= floodLinger {
+	if time.Since(u.refusedAt) >= rateLimitShown {
 		u.refusal = r.Detail
 	}
 	u.refusedAt = time.Now()
@@ -91,7 +91,7 @@ func (a *Actor) Limits() (reached *LimitReached, known bool) {
 }
 
 // measuringDisks wraps Options.Output. A container's files go when it exits, which after a failed write may be at once,
-// and its complaint is then the last chance to see them. What it says is not read.
+// and its error message is then the last chance to measure them. The output itself is not interpreted.
 func (a *Actor) measuringDisks(deliver func(Output)) func(Output) {
 	return func(output Output) {
 		if a.usage.measureDisks(a.sandbox); deliver != nil {
@@ -148,10 +148,10 @@ func (u *usage) limitsReached(s *sandbox, tasks int, filledSince time.Time) *Lim
 			add(LimitDisk, fmt.Sprintf("container %q filled its %d MiB of ephemeral-storage, past which a write fails", c.Name, c.DiskBytes>>20))
 		}
 	}
-	if time.Since(u.backedUpAt) < floodLinger {
+	if time.Since(u.backedUpAt) < rateLimitShown {
 		add(LimitOutput, "the actor wrote output faster than it may be stored, and was made to wait")
 	}
-	if time.Since(u.refusedAt) < floodLinger {
+	if time.Since(u.refusedAt) < rateLimitShown {
 		add(LimitGateway, "the actor reached a limit of the gateway: "+u.refusal)
 	}
 	if len(reasons) == 0 {

@@ -77,7 +77,7 @@ func openFIFO(path string) (given, read *os.File, err error) {
 	return given, read, err
 }
 
-// startRelays begins to deliver output. It is not called after a failed launch, when the streams hold only runsc's complaint.
+// startRelays begins to deliver output. It is not called after a failed launch, when the streams hold only runsc's error message.
 func (s *streams) startRelays(opts Options, terminal *os.File) {
 	closeStdio(s.given)
 	relay := func(c *container, from *os.File, stderr bool) {

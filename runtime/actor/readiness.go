@@ -66,7 +66,7 @@ func (a *Actor) Unready() *Failure {
 	if a.readiness.isReady() {
 		return nil
 	}
-	why := a.readiness.obstacle()
+	why := a.readiness.whyUnready()
 	if why.Fetch = a.startup.failing(); why.Fetch != nil {
 		why.Reason, why.Message = StartupFetchFailed, why.Fetch.Message+"; "+why.Message
 	}
@@ -74,7 +74,7 @@ func (a *Actor) Unready() *Failure {
 	return why
 }
 
-func (r *readiness) obstacle() *Failure {
+func (r *readiness) whyUnready() *Failure {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.pending) == 0 {

@@ -32,7 +32,7 @@ const (
 	recordVersion = 2
 )
 
-// record marks a sandbox as a ready actor's. It is in memory, as the sandbox is, and holds no policy and no Secret.
+// record marks a sandbox as a ready actor's. It is on the sandbox's tmpfs, and holds no policy and no Secret.
 type record struct {
 	Version    int                  `json:"version"`
 	Tenancy    Tenancy              `json:"tenancy"`
@@ -112,8 +112,8 @@ func (d *sandboxDir) removeRecord() error {
 	return nil
 }
 
-// readRecord returns the directory's record, or nil if the sandbox is nobody's or has been discarded. What is wrong with a
-// record is its fault, since it concerns one sandbox alone.
+// readRecord returns the directory's record, or nil if the sandbox is nobody's or has been discarded. An unusable record
+// is returned with its fault field set and not as an error, since it concerns one sandbox alone.
 func (d *sandboxDir) readRecord() *record {
 	var named tenant
 	found := &record{}

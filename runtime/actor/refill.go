@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// refillPause is the quiet that a refill waits for, in which an actor that has just started answers its caller.
+	// refillPause is how long a refill waits after a start or a checkpoint, so that a new actor can first answer its caller.
 	refillPause = 100 * time.Millisecond
 	// longestYield keeps a slow start, or a steady stream of them, from stopping the refills.
 	longestYield = 2 * time.Second
@@ -125,7 +125,7 @@ func (p *warmPool) lacking(sets []*warmSet, room bool) *refill {
 
 func (p *warmPool) evict(set *warmSet) {
 	if len(set.spares)+len(set.empties) > 0 {
-		p.host.Logger.Warn("memory is low, so spares give way", "snapshot", set.Snapshot)
+		p.host.Logger.Warn("memory is low, so spares are removed", "snapshot", set.Snapshot)
 	}
 	p.clear(set)
 }

@@ -55,7 +55,7 @@ func (s *sandbox) warm(ctx context.Context) {
 	for range warmRounds {
 		for _, c := range s.containers {
 			if c.Readyz != nil && len(c.Readyz.Exec) == 0 {
-				_ = readyz.Call(ctx, readyz.Check{Probe: *c.Readyz, Target: readyz.Target{Dial: s.network.dial}}) // Its claim will tell.
+				_ = readyz.Call(ctx, readyz.Check{Probe: *c.Readyz, Target: readyz.Target{Dial: s.network.dial}}) // The actor that claims it is probed again.
 			}
 		}
 	}

@@ -19,7 +19,7 @@ type startup struct {
 	stopped bool
 }
 
-// reviewEvery is how often what holds up a start is reconsidered, while some fetch stands failed. It bounds the status
+// reviewEvery is how often what holds up a start is reconsidered, while some fetch is failing. It bounds the status
 // updates that a workload can cause.
 const reviewEvery = 100 * time.Millisecond
 

@@ -27,7 +27,7 @@ func (a *Actor) keep(cause error) {
 	a.disconnect()
 	a.leftover = &pendingTeardown{steps: a.sandbox.takeUndo()}
 	a.finish(phaseKept, &Failure{Reason: NotAdopted, Message: fmt.Sprintf(
-		"sandbox %s could not be adopted, and is kept with no egress: %v; mend that and start Sluice again, "+
+		"sandbox %s could not be adopted, and is kept with no egress: %v; fix that and start Sluice again, "+
 			"or create the file %s first to give up what the sandbox holds", a.sandbox.dir.id, cause, filepath.Join(a.sandbox.dir.path, discardFile))})
 }
 

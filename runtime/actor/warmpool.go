@@ -25,7 +25,7 @@ const (
 // warmPool is the sandboxes that are made ahead of time. One goroutine makes them, one at a time.
 type warmPool struct {
 	host *Host
-	// wake has the goroutine look again.
+	// wake makes the goroutine review the pool.
 	wake chan struct{}
 
 	// mu guards the rest, and the sets.
@@ -38,9 +38,9 @@ type warmPool struct {
 	// busy counts the starts and checkpoints under way, and lastBusy is when one last ended.
 	busy     int
 	lastBusy time.Time
-	// yieldingSince is when a refill that is due first gave way, or zero.
+	// yieldingSince is when a refill that is due was first put off, or zero.
 	yieldingSince time.Time
-	// low means that memory is, so that nothing is kept but the networks.
+	// low is set while memory is low. Only the networks are kept then.
 	low bool
 	// stop is nil while there is no goroutine.
 	stop   func()
@@ -108,7 +108,7 @@ func (h *Host) DropSpares(name string) {
 	}
 }
 
-// CountWarm counts the sandboxes that are ready, by how much of them is.
+// CountWarm counts the sandboxes that are ready, with the given head start.
 func (h *Host) CountWarm(headStart HeadStart) (count int) {
 	p := h.warmPool
 	p.mu.Lock()
@@ -131,7 +131,7 @@ func (set *warmSet) of(headStart HeadStart) *[]*sandbox {
 	return &set.empties
 }
 
-// take returns the sandbox that is furthest along for a snapshot, which may be nil, or nil. None is given out twice.
+// take removes and returns the most complete sandbox that suits snap, or nil if there is none. snap is nil for a boot.
 func (p *warmPool) take(snap *snapshot.Snapshot) *sandbox {
 	p.mu.Lock()
 	defer p.mu.Unlock()

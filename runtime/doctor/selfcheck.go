@@ -35,13 +35,13 @@ func selfCheck(ctx context.Context, config machine.Config, static bool) (err err
 	var steps undo.Stack
 	defer func() { err = errors.Join(err, steps.Run()) }()
 
-	// Checks take turns, so that each can remove what a killed one left.
-	turn, err := os.Open(string(m.StateDir))
+	// Checks run one at a time, so that each can remove what a killed one left.
+	lock, err := os.Open(string(m.StateDir))
 	if err != nil {
 		return err
 	}
-	steps.Push(turn.Close)
-	if err := unix.Flock(int(turn.Fd()), unix.LOCK_EX); err != nil {
+	steps.Push(lock.Close)
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
 		return fmt.Errorf("lock %s: %w", m.StateDir, err)
 	}
 	if err := host.Open(); err != nil {

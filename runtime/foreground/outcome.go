@@ -12,13 +12,13 @@ type Ending int
 
 // The endings.
 const (
-	// Exited is by the workload's own exit, or by a signal to this process.
+	// Exited means that the workload exited, or that this process got a signal.
 	Exited Ending = iota
-	// FetchFailed is before a probed workload was ready, and for want of a fetch.
+	// FetchFailed means that a probed workload did not become ready because a fetch failed.
 	FetchFailed
-	// NotReady is before a probed workload was ready, for another reason.
+	// NotReady means that a probed workload did not become ready for another reason.
 	NotReady
-	// Failed is for want of an image, a sandbox or a start.
+	// Failed means that the image could not be pulled, or the sandbox or the workload could not be started.
 	Failed
 )
 

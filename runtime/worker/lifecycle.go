@@ -74,7 +74,7 @@ func (w *Worker) activate(req *workerv1.Activation, operation string, restore *w
 		switch failure, failed := errors.AsType[*actor.Failure](err); {
 		case !failed:
 			return nil, rpcError(err, codes.Internal)
-		case failure.Passing:
+		case failure.Transient:
 			return nil, storeError(codes.Unavailable, failure.Message)
 		}
 		return final, nil

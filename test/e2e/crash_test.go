@@ -29,17 +29,17 @@ var (
 	runPoints     = points{crash.DirectoryMade, crash.Prepared, crash.EgressOpened, crash.Launched, crash.Probed, crash.Destroyed}
 	startPoints   = points{crash.StartStored, crash.DirectoryMade, crash.Prepared, crash.EgressOpened, crash.Launched, crash.Probed, crash.Recorded}
 	suspendPoints = points{
-		crash.SuspendStored, crash.PauseMarked, crash.Paused, crash.Checkpointed, crash.Sealed, crash.Published, crash.Forgotten,
+		crash.SuspendStored, crash.PauseMarked, crash.Paused, crash.Checkpointed, crash.Sealed, crash.Published, crash.RecordRemoved,
 		crash.Destroyed, crash.SuspendedStored,
 	}
 	forkPoints   = points{crash.ForkStored, crash.Checkpointed, crash.Sealed, crash.Published, crash.StartStored, crash.Recorded}
 	deletePoints = points{crash.DeleteStored, crash.Destroyed, crash.DeleteFreed}
 	buildPoints  = points{
 		crash.BuildStored, crash.DirectoryMade, crash.Prepared, crash.EgressOpened, crash.Launched, crash.Probed, crash.Recorded,
-		crash.Paused, crash.Checkpointed, crash.Sealed, crash.TestRestored, crash.Published, crash.Forgotten,
+		crash.Paused, crash.Checkpointed, crash.Sealed, crash.TestRestored, crash.Published, crash.RecordRemoved,
 	}
 	policyPoints   = points{crash.PolicyStored, crash.GrantsStored, crash.PolicyInstalled}
-	adoptionPoints = points{crash.Reoccupied, crash.Adopted, crash.Resumed}
+	adoptionPoints = points{crash.Reopened, crash.Adopted, crash.Resumed}
 	// These are where spares make a difference.
 	refillPoints     = points{crash.DirectoryMade, crash.EmptyBooted, crash.Paused}
 	spareClaimPoints = points{crash.Prepared, crash.Resumed, crash.Recorded}
@@ -184,7 +184,7 @@ func TestAGoldenBuildThatAKillInterruptedIsRepeated(t *testing.T) {
 	s.killAt(buildPoints[0], apply(rig.Template("built", "", artifact)))
 	for _, point := range buildPoints[1:] {
 		t.Log("killing the daemon at", point)
-		if point == crash.Forgotten {
+		if point == crash.RecordRemoved {
 			// That build was published, so another is needed.
 			s.serve()
 			s.Await("sandboxtemplate/built", "Ready")

@@ -44,7 +44,7 @@ func TestATeardownThatFailsIsRetriedUntilTheSandboxIsGone(t *testing.T) {
 			require.NoError(s.t, s.resume("a1"))
 		},
 		"crash": func(s *scene) {
-			s.killAt(crash.Forgotten, func() error { return s.suspend("a1") })
+			s.killAt(crash.RecordRemoved, func() error { return s.suspend("a1") })
 			s.serve()
 		},
 	} {

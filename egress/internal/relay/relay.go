@@ -33,7 +33,7 @@ func Run(a, b End) {
 	halfclose.Join(a.Conn, b.Conn, func() { pass(b.Conn, a) }, func() { pass(a.Conn, b) })
 }
 
-// errWrite ends one direction only: the other may still hold the last words of the end that has gone.
+// errWrite ends one direction only: the other may still have unread bytes from the end that has gone.
 var errWrite = errors.New("the receiver has gone")
 
 func pass(dst net.Conn, src End) {

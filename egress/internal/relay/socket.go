@@ -13,7 +13,7 @@ import (
 // layer is a connection that runs over another, as TLS does.
 type layer interface{ NetConn() net.Conn }
 
-// Close closes the socket under conn. It never blocks, as a TLS goodbye to a peer that does not read would.
+// Close closes the socket under conn. It never blocks, as a TLS close_notify to a peer that does not read would.
 func Close(conn net.Conn) {
 	_ = halfclose.Socket(conn).Close()
 }
