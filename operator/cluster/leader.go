@@ -71,7 +71,7 @@ func (l *leader) lead(ctx context.Context) error {
 		return fmt.Errorf("catch up with the last leader: %w", err)
 	}
 	term := uint64(ptr.Deref(lease.Spec.LeaseTransitions, 0)) + 1
-	workers := newRoster(l.Namespace, l.identity, l.Logger)
+	workers := newEndpoints(l.Namespace, l.identity, l.Logger)
 	defer workers.close()
 	objects := objectAPI{cached: l.manager.GetClient(), live: l.manager.GetAPIReader()}
 	op, err := operator.New(operator.Config{
@@ -105,7 +105,7 @@ func (l *leader) lead(ctx context.Context) error {
 }
 
 // platform has the pods of pools and nodes for workers, runs jobs as pods, and serves gateways from Deployments.
-func (l *leader) platform(objects objectAPI, workers *roster, term uint64) operator.Platform {
+func (l *leader) platform(objects objectAPI, workers *endpoints, term uint64) operator.Platform {
 	return operator.Platform{
 		SharedNamespace: l.Namespace,
 		Pods:            pods.Cluster{API: newPodAPI(l.manager), RuntimeClass: l.RuntimeClass, Term: term},
@@ -164,8 +164,8 @@ func portOf(u *url.URL) uint16 {
 	return uint16(port)
 }
 
-// follow returns once the roster and the pods' controller are current, and keeps them so.
-func (l *leader) follow(ctx context.Context, workers *roster, podController *pods.Controller) error {
+// follow returns once the endpoints and the pods' controller are current, and keeps them so.
+func (l *leader) follow(ctx context.Context, workers *endpoints, podController *pods.Controller) error {
 	informers := l.manager.GetCache()
 	err := errors.Join(
 		handle(ctx, informers, &corev1.Service{}, workers.setService, workers.removeService),

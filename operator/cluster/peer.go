@@ -40,15 +40,15 @@ type peer struct {
 
 // dial needs the lock. The connection is made when it is first used, to the address that the pod has then, and only
 // if the certificate there names this very pod.
-func (r *roster) dial(pod *corev1.Pod) (*peer, error) {
+func (e *endpoints) dial(pod *corev1.Pod) (*peer, error) {
 	p := &peer{pod: pod, addressesChanged: make(chan struct{}, 1)}
 	want := pki.Identity{Role: pki.Worker, Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)}
 	options := []grpc.DialOption{
-		grpc.WithTransportCredentials(credentials.NewTLS(r.identity.ClientTLS(want))),
+		grpc.WithTransportCredentials(credentials.NewTLS(e.identity.ClientTLS(want))),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			r.mu.Lock()
+			e.mu.Lock()
 			ip := p.pod.Status.PodIP
-			r.mu.Unlock()
+			e.mu.Unlock()
 			if ip == "" {
 				return nil, fmt.Errorf("pod %s has no address yet", want.Name)
 			}
@@ -61,11 +61,11 @@ func (r *roster) dial(pod *corev1.Pod) (*peer, error) {
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 10 * time.Second}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxAnswerBytes)),
 	}
-	if r.refuse {
+	if e.refuse {
 		// A worker that has restarted gets no policy before it is watched again, so it has the addresses first.
 		options = append(options, grpc.WithStreamInterceptor(
 			func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
-				if err := r.tell(ctx, p); err != nil {
+				if err := e.tell(ctx, p); err != nil {
 					return nil, err
 				}
 				return open(ctx, desc, conn, method, options...)
@@ -76,26 +76,26 @@ func (r *roster) dial(pod *corev1.Pod) (*peer, error) {
 		return nil, err
 	}
 	p.client = workerv1.NewWorkerClient(p.conn)
-	ctx, stop := context.WithCancel(r.life)
-	if p.stop = stop; r.refuse {
-		r.background.Go(func() { r.keepTelling(ctx, p) })
+	ctx, stop := context.WithCancel(e.life)
+	if p.stop = stop; e.refuse {
+		e.background.Go(func() { e.keepTelling(ctx, p) })
 	}
 	return p, nil
 }
 
 func (p *peer) close() {
 	p.stop()
-	// Closing waits for the dialer, which needs the roster's lock.
+	// Closing waits for the dialer, which needs the lock of the endpoints.
 	go p.conn.Close()
 }
 
 // tell gives a worker the addresses that no sandbox may reach.
-func (r *roster) tell(ctx context.Context, p *peer) error {
+func (e *endpoints) tell(ctx context.Context, p *peer) error {
 	p.telling.Lock()
 	defer p.telling.Unlock()
-	r.mu.Lock()
-	addresses, complete := slices.Concat(slices.Collect(maps.Values(r.addresses))...), r.started
-	r.mu.Unlock()
+	e.mu.Lock()
+	addresses, complete := slices.Concat(slices.Collect(maps.Values(e.addresses))...), e.started
+	e.mu.Unlock()
 	if !complete {
 		return nil
 	}
@@ -105,7 +105,7 @@ func (r *roster) tell(ctx context.Context, p *peer) error {
 	return err
 }
 
-func (r *roster) keepTelling(ctx context.Context, p *peer) {
+func (e *endpoints) keepTelling(ctx context.Context, p *peer) {
 	for retry := (<-chan time.Time)(nil); ; {
 		select {
 		case <-ctx.Done():
@@ -113,7 +113,7 @@ func (r *roster) keepTelling(ctx context.Context, p *peer) {
 		case <-p.addressesChanged:
 		case <-retry:
 		}
-		if retry = nil; r.tell(ctx, p) != nil {
+		if retry = nil; e.tell(ctx, p) != nil {
 			retry = time.After(refuseRetry)
 		}
 	}

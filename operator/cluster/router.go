@@ -68,7 +68,7 @@ func RunRouter(ctx context.Context, config RouterConfig) error {
 	if err != nil {
 		return err
 	}
-	workers := newRoster(config.Namespace, identity, config.Logger)
+	workers := newEndpoints(config.Namespace, identity, config.Logger)
 	defer workers.close()
 	if err := config.followWorkers(life, tasks, workers); err != nil {
 		return err
@@ -131,7 +131,7 @@ func (c RouterConfig) servingTLS(ctx context.Context, tasks *errgroup.Group, ide
 	return config, nil
 }
 
-func (c RouterConfig) followWorkers(ctx context.Context, tasks *errgroup.Group, workers *roster) error {
+func (c RouterConfig) followWorkers(ctx context.Context, tasks *errgroup.Group, workers *endpoints) error {
 	pods, err := cache.New(c.API, cache.Options{
 		DefaultNamespaces: map[string]cache.Config{c.Namespace: {}}, DefaultLabelSelector: ownLabels(), NewInformer: relist.NewInformer,
 	})
@@ -143,7 +143,7 @@ func (c RouterConfig) followWorkers(ctx context.Context, tasks *errgroup.Group, 
 }
 
 // workerOf is NOT_FOUND while an actor is between workers, which its status is about to show.
-func workerOf(objects store.Reader, workers *roster, id string) (workerv1.WorkerClient, error) {
+func workerOf(objects store.Reader, workers *endpoints, id string) (workerv1.WorkerClient, error) {
 	for _, owner := range workerid.Owners(objects, id) {
 		if found, ok := owner.(*v1alpha1.Actor); ok {
 			if worker := workers.client(found.Status.WorkerUID); worker != nil {

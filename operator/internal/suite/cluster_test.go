@@ -33,7 +33,7 @@ type cluster struct {
 	set     *workers.Set
 	pods    *pods.Controller
 	term    uint64
-	roster  map[string]workers.Worker
+	members map[string]workers.Worker
 	workers map[string]*standin.Worker
 
 	mu       sync.Mutex
@@ -43,7 +43,7 @@ type cluster struct {
 
 func newCluster(t *testing.T) *cluster {
 	t.Parallel()
-	c := &cluster{roster: map[string]workers.Worker{}, workers: map[string]*standin.Worker{}, livePods: map[string]*corev1.Pod{}}
+	c := &cluster{members: map[string]workers.Worker{}, workers: map[string]*standin.Worker{}, livePods: map[string]*corev1.Pod{}}
 	c.world = newWorld(t, func(t testing.TB) store.Store {
 		s, err := embedded.Open(filepath.Join(t.TempDir(), "store.db"))
 		require.NoError(t, err)
@@ -78,7 +78,7 @@ func (c *cluster) depose() { c.stop() }
 
 func (c *cluster) announce() {
 	node := workers.Worker{Name: "node-worker", UID: "node-worker", Node: "node", Client: c.worker.Client}
-	c.set.SetWorkers(append(slices.Collect(maps.Values(c.roster)), node))
+	c.set.SetWorkers(append(slices.Collect(maps.Values(c.members)), node))
 }
 
 func (c *cluster) addPool(namespace, name string) store.Key {
@@ -92,7 +92,7 @@ func (c *cluster) addWorker(pool store.Key, name string, maxActors uint32) *stan
 	worker := c.worker.Beside(c.TB)
 	worker.Announce(&workerv1.WorkerInfo{MaxActors: maxActors})
 	c.workers[name] = worker
-	c.roster[name] = workers.Worker{Name: name, UID: types.UID("uid-" + name), Pool: pool, SharesSnapshots: true, Client: worker.Client}
+	c.members[name] = workers.Worker{Name: name, UID: types.UID("uid-" + name), Pool: pool, SharesSnapshots: true, Client: worker.Client}
 	c.announce()
 	c.logged(`msg="reached a worker" worker=` + name + " ")
 	return worker
@@ -100,7 +100,7 @@ func (c *cluster) addWorker(pool store.Key, name string, maxActors uint32) *stan
 
 // removeWorker confirms that a worker's pod is gone.
 func (c *cluster) removeWorker(name string) {
-	delete(c.roster, name)
+	delete(c.members, name)
 	c.announce()
 }
 

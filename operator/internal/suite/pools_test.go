@@ -28,7 +28,7 @@ func (c *cluster) runsOn(name, worker string) *standin.Sandbox {
 		status := c.actor(name).Status
 		return status.Phase == v1alpha1.ActorRunning && status.Worker == worker
 	})
-	for other := range c.roster {
+	for other := range c.members {
 		c.Equal(other == worker, c.workers[other].Sandbox(name) != nil, "%s on %s", name, other)
 	}
 	return c.workers[worker].Sandbox(name)
@@ -74,9 +74,9 @@ func TestAnOutdatedWorkerGetsOnlyWhatTheOthersHaveNoRoomFor(t *testing.T) {
 	c.addWorker(pool, "old", 0)
 	c.apply(template("app", ""))
 	c.ready(app)
-	old := c.roster["old"]
+	old := c.members["old"]
 	old.Outdated = true
-	c.roster["old"] = old
+	c.members["old"] = old
 	c.addWorker(pool, "new", 1)
 	c.create(app, "a", "b")
 	c.runsOn("a", "new")
@@ -226,7 +226,7 @@ func TestALostWorkersActorResumesFromItsLastSnapshotOnceThePodIsGone(t *testing.
 		},
 		"removed while there is no leader": func(c *cluster) string {
 			c.depose()
-			delete(c.roster, "first")
+			delete(c.members, "first")
 			c.elect()
 			return "second"
 		},
@@ -275,12 +275,12 @@ func TestAStartWhoseAnswerWasLostGoesNowhereElse(t *testing.T) {
 func TestAWorkerThatReturnsWithAStaleEpochEndsItsCopy(t *testing.T) {
 	c := newCluster(t)
 	first, _ := c.pair()
-	returning := c.roster["first"]
+	returning := c.members["first"]
 	c.removeWorker("first")
 	c.runsOn("a", "second")
 	c.NotNil(first.Sandbox("a"))
 
-	c.roster["first"] = returning
+	c.members["first"] = returning
 	c.announce()
 	c.eventually("the stale copy is ended", func() bool { return first.Sandbox("a") == nil })
 	c.apply(egress("p", "new.test"))

@@ -22,8 +22,8 @@ import (
 // connectGrace is how long a suspend waits for requests. The routers are other processes, so the worker does the waiting.
 const connectGrace = 2 * time.Second
 
-// roster is Sluice's own pods and Services, with a connection to each worker among them.
-type roster struct {
+// endpoints is Sluice's own pods and Services, with a connection to each worker among them.
+type endpoints struct {
 	namespace string
 	identity  *pki.Credentials
 	log       *slog.Logger
@@ -46,38 +46,38 @@ type roster struct {
 	addresses map[types.UID][]string
 }
 
-func newRoster(namespace string, identity *pki.Credentials, log *slog.Logger) *roster {
-	r := &roster{namespace: namespace, identity: identity, log: log, peers: map[types.UID]*peer{}, addresses: map[types.UID][]string{}}
-	r.moved = make(chan struct{}, 1)
-	r.life, r.end = context.WithCancel(context.Background())
-	return r
+func newEndpoints(namespace string, identity *pki.Credentials, log *slog.Logger) *endpoints {
+	e := &endpoints{namespace: namespace, identity: identity, log: log, peers: map[types.UID]*peer{}, addresses: map[types.UID][]string{}}
+	e.moved = make(chan struct{}, 1)
+	e.life, e.end = context.WithCancel(context.Background())
+	return e
 }
 
-// start says that the roster is complete. Until then, a worker that is missing would be taken for gone.
-func (r *roster) start() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.started = true
-	r.announce()
+// start says that the endpoints are complete. Until then, a worker that is missing would be taken for gone.
+func (e *endpoints) start() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.started = true
+	e.announce()
 }
 
-func (r *roster) close() {
-	r.mu.Lock()
-	r.started = false
-	r.end()
-	for _, p := range r.peers {
+func (e *endpoints) close() {
+	e.mu.Lock()
+	e.started = false
+	e.end()
+	for _, p := range e.peers {
 		p.close()
 	}
-	r.mu.Unlock()
-	r.background.Wait()
+	e.mu.Unlock()
+	e.background.Wait()
 }
 
-func (r *roster) setPod(pod *corev1.Pod) {
-	if pod.Namespace != r.namespace || pod.Labels[nameLabel] != product {
+func (e *endpoints) setPod(pod *corev1.Pod) {
+	if pod.Namespace != e.namespace || pod.Labels[nameLabel] != product {
 		return
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	var addresses []string
 	// A node's address is not Sluice's own, and that of a pod which has ended may be another's by now.
 	if !pod.Spec.HostNetwork && !ended(pod) {
@@ -85,63 +85,63 @@ func (r *roster) setPod(pod *corev1.Pod) {
 			addresses = append(addresses, ip.IP)
 		}
 	}
-	r.setAddresses(pod.UID, addresses)
+	e.setAddresses(pod.UID, addresses)
 
-	if component := pod.Labels[componentLabel]; component != componentWorker && component != componentNode || r.life.Err() != nil {
+	if component := pod.Labels[componentLabel]; component != componentWorker && component != componentNode || e.life.Err() != nil {
 		return
 	}
-	if p := r.peers[pod.UID]; p != nil {
+	if p := e.peers[pod.UID]; p != nil {
 		p.pod = pod
 		// The change may be that it has begun to listen.
 		p.conn.ResetConnectBackoff()
-	} else if p, err := r.dial(pod); err != nil {
-		r.log.Error("cannot make a client for a worker", "worker", pod.Name, "error", err)
+	} else if p, err := e.dial(pod); err != nil {
+		e.log.Error("cannot make a client for a worker", "worker", pod.Name, "error", err)
 	} else {
-		r.peers[pod.UID] = p
+		e.peers[pod.UID] = p
 	}
-	r.announce()
+	e.announce()
 }
 
-func (r *roster) removePod(pod *corev1.Pod) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.setAddresses(pod.UID, nil)
-	if p := r.peers[pod.UID]; p != nil {
-		delete(r.peers, pod.UID)
-		r.announce()
+func (e *endpoints) removePod(pod *corev1.Pod) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.setAddresses(pod.UID, nil)
+	if p := e.peers[pod.UID]; p != nil {
+		delete(e.peers, pod.UID)
+		e.announce()
 		p.close()
 	}
 }
 
-func (r *roster) setService(service *corev1.Service) {
+func (e *endpoints) setService(service *corev1.Service) {
 	addresses := slices.Concat(service.Spec.ClusterIPs, service.Spec.ExternalIPs)
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
 		addresses = append(addresses, ingress.IP)
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.setAddresses(service.UID, slices.DeleteFunc(addresses, func(ip string) bool { return ip == "" || ip == corev1.ClusterIPNone }))
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.setAddresses(service.UID, slices.DeleteFunc(addresses, func(ip string) bool { return ip == "" || ip == corev1.ClusterIPNone }))
 }
 
-func (r *roster) removeService(service *corev1.Service) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.setAddresses(service.UID, nil)
+func (e *endpoints) removeService(service *corev1.Service) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.setAddresses(service.UID, nil)
 }
 
 // setAddresses and announce need the lock.
-func (r *roster) setAddresses(owner types.UID, addresses []string) {
-	if slices.Equal(r.addresses[owner], addresses) {
+func (e *endpoints) setAddresses(owner types.UID, addresses []string) {
+	if slices.Equal(e.addresses[owner], addresses) {
 		return
 	}
-	if r.addresses[owner] = addresses; len(addresses) == 0 {
-		delete(r.addresses, owner)
+	if e.addresses[owner] = addresses; len(addresses) == 0 {
+		delete(e.addresses, owner)
 	}
 	select {
-	case r.moved <- struct{}{}:
+	case e.moved <- struct{}{}:
 	default:
 	}
-	for _, p := range r.peers {
+	for _, p := range e.peers {
 		select {
 		case p.addressesChanged <- struct{}{}:
 		default:
@@ -149,18 +149,18 @@ func (r *roster) setAddresses(owner types.UID, addresses []string) {
 	}
 }
 
-func (r *roster) announce() {
-	if !r.started {
+func (e *endpoints) announce() {
+	if !e.started {
 		return
 	}
 	newest := map[string]*corev1.Pod{}
-	for _, p := range r.peers {
+	for _, p := range e.peers {
 		if pool := p.pod.Labels[poolLabel]; newest[pool] == nil || newest[pool].CreationTimestamp.Before(&p.pod.CreationTimestamp) {
 			newest[pool] = p.pod
 		}
 	}
 	var all []workers.Worker
-	for _, p := range r.peers {
+	for _, p := range e.peers {
 		pod := p.pod
 		worker := workers.Worker{Name: pod.Name, UID: pod.UID, Stopping: pod.DeletionTimestamp != nil, Client: p.client}
 		if pod.Labels[componentLabel] == componentWorker {
@@ -172,14 +172,14 @@ func (r *roster) announce() {
 			all = append(all, worker)
 		}
 	}
-	r.changed(all)
+	e.changed(all)
 }
 
 // ownAddresses returns the addresses, sorted.
-func (r *roster) ownAddresses() (own []netip.Addr) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, text := range slices.Concat(slices.Collect(maps.Values(r.addresses))...) {
+func (e *endpoints) ownAddresses() (own []netip.Addr) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, text := range slices.Concat(slices.Collect(maps.Values(e.addresses))...) {
 		if address, err := netip.ParseAddr(text); err == nil {
 			own = append(own, address)
 		}
@@ -189,10 +189,10 @@ func (r *roster) ownAddresses() (own []netip.Addr) {
 }
 
 // client returns the client of a worker's pod, or nil if there is no such pod.
-func (r *roster) client(uid types.UID) workerv1.WorkerClient {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if p := r.peers[uid]; p != nil {
+func (e *endpoints) client(uid types.UID) workerv1.WorkerClient {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if p := e.peers[uid]; p != nil {
 		return p.client
 	}
 	return nil
