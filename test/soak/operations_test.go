@@ -6,8 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/manifest"
@@ -54,14 +53,14 @@ func (s *soak) draw() operation {
 		return s.fork(a)
 	case kind == "suspend":
 		return operation{kind, a.name, func(ctx context.Context, _ bool) error {
-			_, err := s.api.Suspend(ctx, namespace, a.name)
+			_, _, err := s.api.Suspend(ctx, namespace, a.name)
 			return err
 		}, func() error {
 			a.awake.Store(false)
 			return nil
 		}}
 	case kind == "resume":
-		return operation{kind, a.name, func(ctx context.Context, _ bool) error { return s.api.Resume(ctx, namespace, a.name) }, s.use(a)}
+		return operation{kind, a.name, func(ctx context.Context, _ bool) error { return s.resume(ctx, a) }, s.use(a)}
 	case kind == "wake":
 		return operation{kind, a.name, func(context.Context, bool) error { return s.count(a) }, s.use(a)}
 	case kind == "policy":
@@ -89,9 +88,8 @@ func (s *soak) newActor() *actor {
 func (s *soak) create() operation {
 	a, template := s.newActor(), templates[s.random.IntN(len(templates))]
 	return operation{"create", a.name, func(ctx context.Context, again bool) error {
-		_, err := s.api.Create(ctx, &v1alpha1.Actor{
-			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: a.name},
-			Spec:       v1alpha1.ActorSpec{SourceRef: v1alpha1.SourceRef{Kind: v1alpha1.KindSandboxTemplate, Name: template}},
+		_, err := s.api.Create(ctx, &servicev1.CreateActorRequest{
+			Namespace: namespace, Name: a.name, SourceKind: string(v1alpha1.KindSandboxTemplate), SourceName: template,
 		})
 		if again && control.IsAlreadyExists(err) {
 			return nil
@@ -107,9 +105,9 @@ func (s *soak) fork(parent *actor) operation {
 	child.acknowledged.Store(parent.acknowledged.Load())
 	parent.asking.Unlock()
 	return operation{"fork", parent.name + " " + child.name, func(ctx context.Context, again bool) error {
-		err := s.api.Fork(ctx, namespace, parent.name, child.name, nil)
+		_, err := s.api.Fork(ctx, namespace, parent.name, child.name, nil)
 		if again && control.IsAlreadyExists(err) {
-			return s.api.Resume(ctx, namespace, child.name)
+			return s.resume(ctx, child)
 		}
 		return err
 	}, func() error {
@@ -121,7 +119,8 @@ func (s *soak) fork(parent *actor) operation {
 func (s *soak) remove(a *actor) operation {
 	s.actors.Store(new(slices.DeleteFunc(slices.Clone(*s.actors.Load()), func(other *actor) bool { return other == a })))
 	return operation{"delete", a.name, func(ctx context.Context, again bool) error {
-		if err := s.api.Delete(ctx, v1alpha1.KindActor, namespace, a.name, true); !again || !control.IsNotFound(err) {
+		_, err := s.api.Delete(ctx, &servicev1.DeleteRequest{Ref: control.Ref(v1alpha1.KindActor, namespace, a.name), Wait: true})
+		if !again || !control.IsNotFound(err) {
 			return err
 		}
 		return nil
@@ -182,5 +181,10 @@ func (s *soak) apply(ctx context.Context, documents ...string) error {
 		objects = append(objects, document.Object)
 	}
 	_, err = s.api.Apply(ctx, objects, control.ApplyOptions{Wait: true})
+	return err
+}
+
+func (s *soak) resume(ctx context.Context, a *actor) error {
+	_, err := s.api.Resume(ctx, namespace, a.name)
 	return err
 }
