@@ -30,11 +30,12 @@ type servicePlatform struct {
 	nodes func() records.Workers
 }
 
-// Admit leaves it to the CRDs' rules, which Check tries.
+// Admit leaves it to the CRDs' rules.
 func (servicePlatform) Admit(v1alpha1.Object) error { return nil }
 
-func (p servicePlatform) Check(ctx context.Context, writes []v1alpha1.Object) error {
-	if err := p.guard().AllowWrites(ctx, writes); err != nil {
+// Check does not try real writes first, since the store's Apply does.
+func (p servicePlatform) Check(ctx context.Context, writes []v1alpha1.Object, dryRun bool) error {
+	if err := p.guard().AllowWrites(ctx, writes); err != nil || !dryRun {
 		return err
 	}
 	return p.store.Check(ctx, writes)

@@ -143,8 +143,8 @@ func (r rotation) lagging(ctx context.Context, state rootState) ([]corev1.Pod, e
 	}), nil
 }
 
-// laggingAPIService names the routers' APIService while it has other control roots, since the API server checks the
-// routers by those.
+// laggingAPIService names the APIService while it has other control roots, since the API server checks the leader's
+// certificate by those.
 func (r rotation) laggingAPIService(ctx context.Context, stored storedRoots, status roots.Status) ([]string, error) {
 	if status.Rotating() != roots.Control {
 		return nil, nil

@@ -123,6 +123,10 @@ func (s *server) authenticate(stream streams.Stream, next http.Handler) http.Han
 
 // call bounds the memory that callers with no rights can take.
 func (s *server) call(w http.ResponseWriter, req *http.Request) {
+	// A request that was compressed could grow past any limit on its body. Without these it cannot be read.
+	for _, name := range []string{"Content-Encoding", "Connect-Content-Encoding", "Grpc-Encoding"} {
+		req.Header.Del(name)
+	}
 	switch {
 	case rights.CallerOf(req.Context()).Route.Stream == streams.ActorExec && req.URL.Path == servicev1.SluiceExecProcedure:
 		// Its input has no end, and the API server has found that this user has a right on the actor.

@@ -3,6 +3,7 @@ package rights
 import (
 	"path"
 	"slices"
+	"sync"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
@@ -168,9 +169,14 @@ func (n *needs) change(verb string, key store.Key) {
 	n.changes, n.objects = true, append(n.objects, key)
 }
 
+// decoding admits one request at a time, since objects can take a hundred times their size and anyone may send them.
+var decoding sync.Mutex
+
 // apply takes no right to write. Whether an object is created, patched or left alone is known only once it has been
 // compared with the stored one, and Guard.AllowWrites is asked then.
 func (n *needs) apply(request *servicev1.ApplyRequest) error {
+	decoding.Lock()
+	defer decoding.Unlock()
 	objs, err := service.Decode(request.GetObjects())
 	n.changes = !request.GetDryRun()
 	for _, obj := range objs {

@@ -66,7 +66,7 @@ func (s *service) write(ctx context.Context, objs []v1alpha1.Object, dryRun bool
 				results[i] = was
 			}
 		}
-		if err = s.Platform.Check(ctx, writes); err == nil && !dryRun && len(writes) > 0 {
+		if err = s.Platform.Check(ctx, writes, dryRun); err == nil && !dryRun && len(writes) > 0 {
 			_, err = s.Store.Apply(ctx, writes)
 		}
 		if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) && !apierrors.IsNotFound(err) || ctx.Err() != nil {

@@ -22,8 +22,8 @@ const KindPod v1alpha1.Kind = "Pod"
 type Platform interface {
 	// Admit refuses a valid object that cannot work here.
 	Admit(obj v1alpha1.Object) error
-	// Check returns why these writes of an apply would be refused, and stores nothing.
-	Check(ctx context.Context, writes []v1alpha1.Object) error
+	// Check returns why the caller may not make these writes of an apply and, for a dry run, why the store would refuse them.
+	Check(ctx context.Context, writes []v1alpha1.Object, dryRun bool) error
 	// Secret returns a Secret or nil. One that is hidden from the store has only its metadata. readable is false if the
 	// caller may not know of it.
 	Secret(ctx context.Context, key store.Key) (secret v1alpha1.Object, readable bool)
@@ -56,7 +56,7 @@ func (Machine) Admit(obj v1alpha1.Object) error {
 }
 
 // Check implements Platform. The embedded store has no rules of its own.
-func (Machine) Check(context.Context, []v1alpha1.Object) error { return nil }
+func (Machine) Check(context.Context, []v1alpha1.Object, bool) error { return nil }
 
 // Secret implements Platform.
 func (m Machine) Secret(_ context.Context, key store.Key) (v1alpha1.Object, bool) {
