@@ -102,7 +102,8 @@ func TestTheServiceGivesEachUserOnlyTheirOwnRights(t *testing.T) {
 			user.forbidden("", command)
 		}
 	}
-	assert.NotContains(t, c.Kubectl("get", "egresspolicies", "-A"), "new")
+	assert.Empty(t, c.Kubectl("get", "egresspolicy/new", "--ignore-not-found"))
+	assert.Empty(t, c.In(kube.System).Kubectl("get", "egresspolicy/new", "--ignore-not-found"))
 	assert.Contains(t, viewer.must("describe", "actor/a1"), "a1")
 	assert.Equal(t, "workerpool/general unchanged\negresspolicy/p configured\n", c.Must(editor.command(pool(0)+policy("p", "b.test"), "apply", "-f", "-")))
 

@@ -55,7 +55,8 @@ func TestNamespacesCanBeDeletedWhileTheOperatorIsDown(t *testing.T) {
 	signal("STOP", operators...)
 	c.Eventually("the API server misses the operator", func() bool { return !c.StreamsAvailable() })
 	streamsDeleteNamespace(c, "-a")
-	assert.False(t, registered())
+	// The deletion does not always wait for that: the API server keeps its list of the API while a request for it hangs.
+	c.Eventually("the router has withdrawn the APIService", func() bool { return !registered() })
 	refusal := c.Try(c.SluiceCommand("usage")).Stderr
 	assert.Contains(t, refusal, "the cluster does not serve streams.sluice.dev")
 	assert.Contains(t, refusal, "kubectl still works")
