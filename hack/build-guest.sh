@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Rebuilds the libraries that runtime/random embeds. They are committed, so that `go install` needs no C compiler. One
+# Rebuilds the libraries that runtime/internal/random embeds. They are committed, so that `go install` needs no C compiler. One
 # compiler always gives the same bytes.
 set -euo pipefail
 . "$(dirname "$0")/versions.sh"
-cd "$(dirname "$0")/../runtime/random/guest"
+cd "$(dirname "$0")/../runtime/internal/random/guest"
 export LC_ALL=C
 
 # Each library carries the digest of its sources, which a test checks without a compiler.

@@ -16,7 +16,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/sluice-dev/sluice/egress/dns"
+	"github.com/sluice-dev/sluice/egress/internal/dns"
 	"github.com/sluice-dev/sluice/egress/internal/guard"
 	"github.com/sluice-dev/sluice/egress/internal/relay"
 	"github.com/sluice-dev/sluice/egress/trust"

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice-dev/sluice/egress/audit"
-	"github.com/sluice-dev/sluice/egress/dns"
 	"github.com/sluice-dev/sluice/egress/gateway"
+	"github.com/sluice-dev/sluice/egress/internal/dns"
 	"github.com/sluice-dev/sluice/egress/policy"
 )
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/sluice-dev/sluice/egress/audit"
-	"github.com/sluice-dev/sluice/egress/dns"
+	"github.com/sluice-dev/sluice/egress/internal/dns"
 	"github.com/sluice-dev/sluice/egress/internal/hostname"
 	"github.com/sluice-dev/sluice/egress/policy"
 )

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice-dev/sluice/egress/audit"
-	names "github.com/sluice-dev/sluice/egress/dns"
 	"github.com/sluice-dev/sluice/egress/gateway"
+	names "github.com/sluice-dev/sluice/egress/internal/dns"
 )
 
 func TestADeniedLookupNeverLeaves(t *testing.T) {

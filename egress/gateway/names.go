@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/sluice-dev/sluice/egress/dns"
+	"github.com/sluice-dev/sluice/egress/internal/dns"
 	"github.com/sluice-dev/sluice/egress/internal/hostname"
 )
 

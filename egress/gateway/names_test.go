@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/sluice-dev/sluice/egress/audit"
-	"github.com/sluice-dev/sluice/egress/dns"
+	"github.com/sluice-dev/sluice/egress/internal/dns"
 	"github.com/sluice-dev/sluice/egress/policy"
 )
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice-dev/sluice/egress/audit"
-	"github.com/sluice-dev/sluice/egress/dns"
+	"github.com/sluice-dev/sluice/egress/internal/dns"
 	"github.com/sluice-dev/sluice/egress/internal/hostname"
 	"github.com/sluice-dev/sluice/egress/internal/relay"
 	"github.com/sluice-dev/sluice/egress/policy"

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/sluice-dev/sluice/egress/audit"
-	"github.com/sluice-dev/sluice/egress/dns"
 	"github.com/sluice-dev/sluice/egress/internal/accept"
+	"github.com/sluice-dev/sluice/egress/internal/dns"
 	"github.com/sluice-dev/sluice/egress/internal/relay"
 	"github.com/sluice-dev/sluice/egress/policy"
 )

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-dev/sluice/egress/audit"
-	"github.com/sluice-dev/sluice/egress/dns"
+	"github.com/sluice-dev/sluice/egress/internal/dns"
 	"github.com/sluice-dev/sluice/egress/internal/hostname"
 	"github.com/sluice-dev/sluice/egress/internal/http1"
 	"github.com/sluice-dev/sluice/egress/policy"

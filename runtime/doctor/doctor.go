@@ -11,8 +11,8 @@ import (
 
 	"github.com/sluice-dev/sluice/internal/filecopy"
 	"github.com/sluice-dev/sluice/netns"
+	"github.com/sluice-dev/sluice/runtime/internal/runsc"
 	"github.com/sluice-dev/sluice/runtime/machine"
-	"github.com/sluice-dev/sluice/runtime/runsc"
 )
 
 // Finding is the outcome of one check.

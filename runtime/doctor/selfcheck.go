@@ -15,7 +15,7 @@ import (
 	"github.com/sluice-dev/sluice/internal/undo"
 	"github.com/sluice-dev/sluice/internal/unixsock"
 	"github.com/sluice-dev/sluice/readyz"
-	"github.com/sluice-dev/sluice/runtime/actor"
+	"github.com/sluice-dev/sluice/runtime/internal/actor"
 	"github.com/sluice-dev/sluice/runtime/machine"
 	"github.com/sluice-dev/sluice/snapshot"
 )

@@ -12,9 +12,9 @@ import (
 	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/internal/statedir"
 	"github.com/sluice-dev/sluice/readyz"
-	"github.com/sluice-dev/sluice/runtime/actor"
+	"github.com/sluice-dev/sluice/runtime/internal/actor"
+	"github.com/sluice-dev/sluice/runtime/internal/runsc"
 	"github.com/sluice-dev/sluice/runtime/machine"
-	"github.com/sluice-dev/sluice/runtime/runsc"
 )
 
 // Config describes a run.

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sluice-dev/sluice/internal/process"
-	"github.com/sluice-dev/sluice/runtime/actor"
-	"github.com/sluice-dev/sluice/runtime/image"
+	"github.com/sluice-dev/sluice/runtime/internal/actor"
+	"github.com/sluice-dev/sluice/runtime/internal/image"
 )
 
 // stopGrace is how long a workload has to exit after a signal. A second signal ends it at once.

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"syscall"
 
-	"github.com/sluice-dev/sluice/runtime/actor"
+	"github.com/sluice-dev/sluice/runtime/internal/actor"
 )
 
 // Ending is the way in which a run ended.

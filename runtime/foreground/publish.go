@@ -12,7 +12,7 @@ import (
 
 	"github.com/sluice-dev/sluice/internal/halfclose"
 	"github.com/sluice-dev/sluice/internal/process"
-	"github.com/sluice-dev/sluice/runtime/actor"
+	"github.com/sluice-dev/sluice/runtime/internal/actor"
 )
 
 // publishedPort forwards a port of the host to one of the actor.

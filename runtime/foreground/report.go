@@ -18,7 +18,7 @@ import (
 	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/egress/auditlog"
 	"github.com/sluice-dev/sluice/egress/policy"
-	"github.com/sluice-dev/sluice/runtime/actor"
+	"github.com/sluice-dev/sluice/runtime/internal/actor"
 )
 
 // Bounds on what a run remembers.

@@ -12,9 +12,9 @@ import (
 	"github.com/sluice-dev/sluice/egress/trust"
 	"github.com/sluice-dev/sluice/internal/statedir"
 	"github.com/sluice-dev/sluice/netns"
-	"github.com/sluice-dev/sluice/runtime/actor"
-	"github.com/sluice-dev/sluice/runtime/image"
-	"github.com/sluice-dev/sluice/runtime/runsc"
+	"github.com/sluice-dev/sluice/runtime/internal/actor"
+	"github.com/sluice-dev/sluice/runtime/internal/image"
+	"github.com/sluice-dev/sluice/runtime/internal/runsc"
 )
 
 // Config is what every command that makes sandboxes is given.

@@ -6,7 +6,7 @@ import (
 	"os"
 
 	"github.com/sluice-dev/sluice/internal/statedir"
-	"github.com/sluice-dev/sluice/runtime/image"
+	"github.com/sluice-dev/sluice/runtime/internal/image"
 )
 
 // ErrNoImages means that nothing has ever been pulled into a state directory.

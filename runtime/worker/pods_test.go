@@ -22,7 +22,7 @@ import (
 	"github.com/sluice-dev/sluice/egress/gateway"
 	"github.com/sluice-dev/sluice/egress/trust"
 	"github.com/sluice-dev/sluice/netns"
-	"github.com/sluice-dev/sluice/runtime/actor"
+	"github.com/sluice-dev/sluice/runtime/internal/actor"
 	"github.com/sluice-dev/sluice/runtime/internal/attach"
 	"github.com/sluice-dev/sluice/runtime/worker"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sluice-dev/sluice/runtime/image/reference"
+	"github.com/sluice-dev/sluice/internal/reference"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 

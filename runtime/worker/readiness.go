@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/sluice-dev/sluice/internal/backoff"
-	"github.com/sluice-dev/sluice/runtime/actor"
+	"github.com/sluice-dev/sluice/runtime/internal/actor"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 

@@ -18,7 +18,7 @@ import (
 
 	"github.com/sluice-dev/sluice/egress/auditlog"
 	"github.com/sluice-dev/sluice/internal/journal"
-	"github.com/sluice-dev/sluice/runtime/actor"
+	"github.com/sluice-dev/sluice/runtime/internal/actor"
 	"github.com/sluice-dev/sluice/runtime/worker/internal/logarchive"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice-dev/sluice/egress/dns"
+	"github.com/sluice-dev/sluice/egress/internal/dns"
 )
 
 // Class says which rules may reach an address.

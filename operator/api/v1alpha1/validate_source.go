@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/sluice-dev/sluice/egress/policy"
-	"github.com/sluice-dev/sluice/runtime/image/reference"
+	"github.com/sluice-dev/sluice/internal/reference"
 )
 
 const (

@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	"github.com/sluice-dev/sluice/internal/failure"
+	"github.com/sluice-dev/sluice/internal/reference"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/runtime/image/reference"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 

@@ -1,0 +1,184 @@
+package actor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/sluice-dev/sluice/egress/audit"
+	"github.com/sluice-dev/sluice/egress/gateway"
+	"github.com/sluice-dev/sluice/egress/policy"
+	"github.com/sluice-dev/sluice/netns"
+	"github.com/sluice-dev/sluice/runtime/internal/artifact"
+)
+
+// egress is the actor's policy and, from the init phase on, its session with the gateway.
+type egress struct {
+	mu      sync.Mutex
+	policy  *policy.Policy
+	secrets gateway.Secrets
+	session *gateway.Session
+	// adopted means that the session waits for a policy, since the one that it had may have been revoked.
+	adopted bool
+}
+
+// ApplyPolicy puts a policy in force, at any point of the actor's life, unless the actor has a later one. It returns the
+// version that is in force, once the connections which that does not permit are closed.
+func (a *Actor) ApplyPolicy(p *policy.Policy, secrets gateway.Secrets) (uint64, error) {
+	e := &a.egress
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if p.Version() < e.policy.Version() {
+		return e.policy.Version(), nil
+	}
+	if e.session != nil {
+		if err := e.session.Install(p, secrets); err != nil {
+			return e.policy.Version(), fmt.Errorf("install policy version %d: %w", p.Version(), err)
+		}
+	}
+	e.policy, e.secrets = p, secrets
+	if e.adopted {
+		if err := a.serveEgress(); err != nil {
+			return 0, err
+		}
+		e.adopted = false
+	}
+	return p.Version(), nil
+}
+
+func (a *Actor) openEgress() error {
+	a.sandbox.undo.Push(a.egress.close)
+	a.egress.mu.Lock()
+	defer a.egress.mu.Unlock()
+	return a.serveEgress()
+}
+
+// serveEgress gives the sandbox's listeners to the gateway. It needs the egress's lock.
+func (a *Actor) serveEgress() (err error) {
+	e, listeners := &a.egress, a.sandbox.network.takeListeners()
+	e.session, err = a.host.Gateway.Under(a.TrustedRoot()).Open(gateway.SessionConfig{
+		Name: a.opts.Identity.Namespace + "/" + a.opts.Identity.Name,
+		TCP:  listeners.TCP, DNSUDP: listeners.DNSUDP, DNSTCP: listeners.DNSTCP, OriginalDst: netns.OriginalDst,
+		Policy: e.policy, Secrets: e.secrets, Learn: a.opts.Learn, Audit: a.record,
+	})
+	if err != nil {
+		return fmt.Errorf("open egress: %w", err)
+	}
+	return nil
+}
+
+func (e *egress) close() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.adopted = false; e.session == nil {
+		return nil
+	}
+	if err := e.session.Close(); err != nil {
+		return err
+	}
+	e.session = nil
+	return nil
+}
+
+// stalled returns the connections that an origin has left unanswered for so long that a client may have given up.
+func (e *egress) stalled() []audit.Record {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.session == nil {
+		return nil
+	}
+	return e.session.Stalled(900 * time.Millisecond)
+}
+
+// activity returns whether a request is in flight, and a count that grows with traffic.
+func (e *egress) activity() (busy bool, traffic uint64) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.session == nil {
+		return false, 0
+	}
+	return e.session.Busy(), e.session.Traffic()
+}
+
+// Identity is that of the actor's options.
+func (a *Actor) Identity() Identity { return a.opts.Identity }
+
+func (a *Actor) record(r audit.Record) {
+	a.startup.observe(r)
+	a.usage.observe(r)
+	if a.opts.Audit != nil {
+		a.opts.Audit(r)
+	}
+}
+
+// fetchArtifacts fetches on the host, with access that is no part of the actor's policy, so the workload gets neither
+// that access nor the credentials.
+func (a *Actor) fetchArtifacts(ctx context.Context, artifacts []Artifact) (err error) {
+	if len(artifacts) == 0 {
+		return nil
+	}
+	if a.sandbox.artifacts, err = a.host.Snapshots.NewArtifacts(a.sandbox.dir.path); err != nil {
+		return err
+	}
+	for i, each := range artifacts {
+		if err := a.fetchArtifact(ctx, each, filepath.Join(a.sandbox.artifacts.Dir, strconv.Itoa(i))); err != nil {
+			return err
+		}
+	}
+	return a.sandbox.artifacts.Sync()
+}
+
+func (a *Actor) fetchArtifact(ctx context.Context, wanted Artifact, dest string) (err error) {
+	failed := func(reason string, err error) error {
+		message := err.Error()
+		return &Failure{Reason: StartupFetchFailed, Message: message, Fetch: &FetchFailure{reason, message}}
+	}
+	var credentials artifact.Credentials
+	if len(wanted.Secret) > 0 {
+		if credentials, err = artifact.CredentialsFromSecret(wanted.Secret); err != nil {
+			return failed(string(audit.CredentialUnavailable), fmt.Errorf("artifact %s: %w", wanted.Spec.MountPath, err))
+		}
+	}
+	transport := a.host.Gateway.Fetcher(wanted.Spec.MountPath, a.record)
+	defer transport.CloseIdleConnections()
+	fetcher := artifact.Fetcher{
+		Transport: transport, InsecureRegistries: a.host.InsecureRegistries, OwnLogins: a.host.Images.OwnLogins, Failures: &a.host.artifactFailures,
+	}
+	if err := fetcher.Fetch(ctx, wanted.Spec, credentials, dest); err != nil {
+		err = fmt.Errorf("artifact %s: %w", wanted.Spec.MountPath, err)
+		if reason := artifactReason(err); reason != "" {
+			return failed(reason, err)
+		}
+		return err
+	}
+	return nil
+}
+
+// artifactReason returns "" for a fault of this machine, such as a full disk.
+func artifactReason(err error) string {
+	if refusal, ok := errors.AsType[*gateway.Error](err); ok {
+		switch refusal.Cause {
+		case audit.DNSFailure, audit.Unreachable, audit.TLSFailure:
+			return string(refusal.Cause)
+		}
+		return FetchDenied
+	}
+	if errors.Is(err, artifact.ErrWrongCredentials) {
+		return string(audit.CredentialUnavailable)
+	}
+	if errors.As(err, new(*artifact.StatusError)) {
+		return FetchHTTPError
+	}
+	if errors.As(err, new(*artifact.InvalidError)) {
+		return FetchArtifactInvalid
+	}
+	if errors.As(err, new(*fs.PathError)) {
+		return ""
+	}
+	return string(audit.Unreachable)
+}
