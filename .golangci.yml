@@ -21,10 +21,10 @@ linters:
       # Imports point one way: cmd, operator, runtime, then the packages below runtime.
       rules:
         kubernetes:
-          files: ["!**/operator/**", "!**/cmd/sluice/**", "!**/test/**"]
+          files: ["!**/operator/**", "!**/cmd/**", "!**/test/**"]
           deny:
-            - {pkg: k8s.io/, desc: only operator and cmd/sluice import Kubernetes libraries}
-            - {pkg: sigs.k8s.io/controller-runtime, desc: only operator and cmd/sluice import Kubernetes libraries}
+            - {pkg: k8s.io/, desc: only operator and cmd import Kubernetes libraries}
+            - {pkg: sigs.k8s.io/controller-runtime, desc: only operator and cmd import Kubernetes libraries}
         below-cmd:
           files: ["!**/cmd/**"]
           deny:
