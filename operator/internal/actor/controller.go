@@ -53,9 +53,9 @@ type Controller struct {
 	// bulk bounds the suspends of a shutdown and the resumes after one, which all fall due at once.
 	bulk    *semaphore.Weighted
 	retries retries
-	// recoveries lets one actor at a time claim an orphan. surveys shares a search for orphans between lost actors.
+	// recoveries lets one actor at a time claim an orphan. searches shares a search for orphans between actors.
 	recoveries sync.Mutex
-	surveys    singleflight.Group
+	searches   singleflight.Group
 	// wakeCalls holds a *wakeCall by key. stopped is closed once no reconcile will reply to one.
 	wakeCalls sync.Map
 	stopped   chan struct{}
@@ -107,7 +107,7 @@ func (c *Controller) Observe(change store.Change) {
 func needsStep(old, now *v1alpha1.Actor) bool {
 	// An epoch goes back only with the store.
 	return old.Status.Phase != now.Status.Phase || old.Status.Epoch > now.Status.Epoch ||
-		wakeAnnotated(now) && (asleep(now) || !wakeAnnotated(old))
+		now.Annotations[v1alpha1.WakeAnnotation] != old.Annotations[v1alpha1.WakeAnnotation]
 }
 
 func (c *Controller) queueAwaiting(key store.Key) {
@@ -124,7 +124,7 @@ func (c *Controller) reconcile(ctx context.Context, key store.Key) (err error) {
 	if actor == nil {
 		return nil
 	}
-	if !slices.Contains(actor.Finalizers, v1alpha1.Finalizer) || wakeAnnotated(actor) {
+	if !slices.Contains(actor.Finalizers, v1alpha1.Finalizer) || actor.Annotations[v1alpha1.WakeAnnotation] != "" {
 		if actor, err = store.Mutate(ctx, c.Store, actor, updateMetadata); err != nil {
 			return err
 		}

@@ -19,8 +19,13 @@ import (
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
-// surveyTimeout bounds how long an actor waits to hear of a later snapshot. One that it misses is still kept.
-const surveyTimeout = 5 * time.Second
+const (
+	// searchWait bounds how long one step of an actor waits for a search for orphans, which goes on for up to searchTimeout.
+	searchWait    = 5 * time.Second
+	searchTimeout = 2 * time.Minute
+)
+
+var errSearchSlow = errors.New("the snapshots are still being listed")
 
 // owner returns the record that an actor's sandbox and snapshots carry.
 func (c *Controller) owner(actor *v1alpha1.Actor) string {
@@ -28,19 +33,46 @@ func (c *Controller) owner(actor *v1alpha1.Actor) string {
 }
 
 // laterSnapshot returns why an actor must not start by itself, if a recovery would give it an orphan, and otherwise nil.
-func (c *Controller) laterSnapshot(ctx context.Context, actor *v1alpha1.Actor) *condition.Readiness {
-	found, _, _ := c.surveys.Do("", func() (any, error) {
-		ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+func (c *Controller) laterSnapshot(ctx context.Context, actor *v1alpha1.Actor) (*condition.Readiness, error) {
+	search := c.searches.DoChan("", func() (any, error) {
+		// Other actors share the search, so it outlasts the step that began it.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), searchTimeout)
 		defer cancel()
 		return c.Collector.Orphans.Find(ctx)
 	})
-	for _, orphan := range found.([]orphans.Orphan) {
-		if orphan.Kind == servicev1.Orphan_SNAPSHOT && orphan.Owner.ID == workerid.Actor(actor) && !orphan.Resumed && orphan.Returns {
-			return &condition.Readiness{Reason: v1alpha1.ReasonSandboxFailed, Message: fmt.Sprintf(
-				"the store is older than the actor's snapshot %s: `sluice recover` returns the actor to that", orphan.Name)}
+	select {
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-time.After(searchWait):
+		return nil, errSearchSlow
+	case found := <-search:
+		for _, orphan := range found.Val.([]orphans.Orphan) {
+			if orphan.Kind == servicev1.Orphan_SNAPSHOT && orphan.Owner.ID == workerid.Actor(actor) && !orphan.Resumed && orphan.Returns {
+				return &condition.Readiness{Reason: v1alpha1.ReasonSandboxFailed, Message: fmt.Sprintf(
+					"the store is older than the actor's snapshot %s: `sluice recover` returns the actor to that", orphan.Name)}, nil
+			}
 		}
+		return nil, found.Err
 	}
-	return nil
+}
+
+// postponeResume keeps an actor suspended after a search for a later snapshot gave no answer, and has the search repeated.
+// Meanwhile a caller can wake it like any suspended actor, so that no request depends on the snapshot store for long.
+func (c *Controller) postponeResume(ctx context.Context, actor *v1alpha1.Actor, cause error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	message := "the actor resumes once it is known to have no later snapshot, or on a request or `sluice resume`: " + cause.Error()
+	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+		condition.Readiness{Reason: v1alpha1.ReasonSuspended, Message: message}.Write(&status.Conditions, actor.Generation)
+		condition.Set(&status.Conditions, actor.Generation, v1alpha1.ConditionSuspended, true, v1alpha1.ReasonSnapshotStoreUnavailable, message)
+	})
+	if errors.Is(cause, errSearchSlow) || !answered(actor) {
+		// With a back-off, a slow search would end while no actor waits for it. A new generation goes ahead as a caller does.
+		c.queue.Add(store.KeyOf(actor))
+		return err
+	}
+	return errors.Join(cause, err)
 }
 
 // recovering reports whether an actor is to take an orphan now. A start or a snapshot that is under way ends first.

@@ -60,7 +60,7 @@ func (r Requester) BeginWake(ctx context.Context, seen *v1alpha1.Actor) (started
 	default:
 		_, err = store.Mutate(ctx, r.Store, seen, func(actor *v1alpha1.Actor) {
 			if asleep(actor) {
-				metav1.SetMetaDataAnnotation(&actor.ObjectMeta, v1alpha1.WakeAnnotation, "true")
+				metav1.SetMetaDataAnnotation(&actor.ObjectMeta, v1alpha1.WakeAnnotation, wakeToken(actor))
 			}
 		})
 	}
@@ -71,18 +71,25 @@ func (r Requester) BeginWake(ctx context.Context, seen *v1alpha1.Actor) (started
 	return false, err
 }
 
-// Resume is Wake that also returns a failed actor to its last snapshot.
+// Resume is Wake that also sets the spec, and returns a failed actor to its last snapshot.
 func (r Requester) Resume(ctx context.Context, key store.Key) error {
-	actor, err := r.get(key)
-	if err != nil {
-		return err
-	}
-	if answered(actor) && (actor.Status.Phase == v1alpha1.ActorFailed || actor.Spec.State == v1alpha1.StateSuspended) {
-		if _, err := r.ask(ctx, actor, v1alpha1.StateRunning); err != nil {
-			return err
+	err := r.Hub.Until(ctx, func() (bool, error) {
+		actor, err := r.get(key)
+		switch {
+		case err != nil:
+			return false, err
+		case actor.Spec.State == v1alpha1.StateSuspended && !answered(actor):
+			// That suspend is left to finish, since its caller is waiting too.
+			return false, Failure(actor)
+		case actor.Spec.State == v1alpha1.StateSuspended, actor.Status.Phase == v1alpha1.ActorFailed && answered(actor):
+			asked, err := r.ask(ctx, actor, v1alpha1.StateRunning)
+			return asked > 0, err
 		}
+		return true, nil
+	}, key)
+	if err == nil {
+		_, err = r.Wake(ctx, key)
 	}
-	_, err = r.Wake(ctx, key)
 	return err
 }
 
@@ -105,7 +112,7 @@ func (r Requester) Suspend(ctx context.Context, key store.Key) (v1alpha1.Suspend
 			return false, fmt.Errorf("%s was resumed before it could be suspended", key)
 		case asked > 0 || Failure(actor) != nil:
 			return false, Failure(actor)
-		case suspended && asleep(actor):
+		case suspended && asleep(actor) && !resumePostponed(actor):
 			return true, nil
 		case suspended && !answered(actor):
 			asked = actor.Generation

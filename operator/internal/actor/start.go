@@ -33,10 +33,12 @@ func (c *Controller) reconcileStopped(ctx context.Context, actor *v1alpha1.Actor
 	}
 	switch {
 	case asleep(actor) && (callers != nil || wakeAnnotated(actor)):
-	case resumesByItself(actor) && !suspendWanted(actor):
+	case resumesByItself(actor) && !suspendWanted(actor), resumePostponed(actor):
 		// A backup is often taken after a shutdown, and the actor may have worked on since. Other wakes cannot afford to look.
-		if condition.Get(actor.Status.Conditions, v1alpha1.ConditionSuspended).Reason == v1alpha1.ReasonShutdown {
-			if later := c.laterSnapshot(ctx, actor); later != nil {
+		if condition.Get(actor.Status.Conditions, v1alpha1.ConditionSuspended).Reason != v1alpha1.ReasonDrained {
+			if later, err := c.laterSnapshot(ctx, actor); err != nil {
+				return c.postponeResume(ctx, actor, err)
+			} else if later != nil {
 				return c.fail(ctx, actor, StoreOutdated, *later, nil)
 			}
 		}

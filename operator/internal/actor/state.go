@@ -25,7 +25,13 @@ func resumesByItself(actor *v1alpha1.Actor) bool {
 	return actor.Status.Phase == v1alpha1.ActorSuspended && (reason == v1alpha1.ReasonShutdown || reason == v1alpha1.ReasonDrained)
 }
 
-// asleep reports whether an actor stays suspended until somebody asks for it.
+// resumePostponed reports whether an actor resumes by itself once the search for a later snapshot has succeeded.
+func resumePostponed(actor *v1alpha1.Actor) bool {
+	reason := condition.Get(actor.Status.Conditions, v1alpha1.ConditionSuspended).Reason
+	return actor.Status.Phase == v1alpha1.ActorSuspended && answered(actor) && reason == v1alpha1.ReasonSnapshotStoreUnavailable
+}
+
+// asleep reports whether an actor is suspended, and a caller must ask for it to be woken.
 func asleep(actor *v1alpha1.Actor) bool {
 	return actor.Status.Phase == v1alpha1.ActorSuspended && answered(actor) && !resumesByItself(actor)
 }

@@ -92,7 +92,8 @@ func (c *Controller) markDead(ctx context.Context, actor *v1alpha1.Actor, last *
 		c.Delivery.Leave(id)
 	} else if err := c.Workers.Terminate(ctx, id); err != nil {
 		return err
-	} else if later := c.laterSnapshot(ctx, actor); later != nil {
+	} else if later, _ := c.laterSnapshot(ctx, actor); later != nil {
+		// A search that fails must not hold up the actors of a lost worker. A snapshot that it misses is still kept.
 		return c.fail(ctx, actor, SandboxEnded, *later, nil)
 	} else if !suspendWanted(actor) {
 		// One that was to be suspended fails instead, or its caller would believe that its memory was kept.

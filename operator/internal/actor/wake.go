@@ -2,6 +2,7 @@ package actor
 
 import (
 	"context"
+	"fmt"
 	"sync"
 
 	"github.com/sluice-dev/sluice/internal/crash"
@@ -54,16 +55,21 @@ func (c *Controller) takeWakeCall(key store.Key) *wakeCall {
 	return call
 }
 
-// wakeAnnotated reports whether a caller in another process has asked for the actor.
-func wakeAnnotated(actor *v1alpha1.Actor) bool {
-	_, asked := actor.Annotations[v1alpha1.WakeAnnotation]
-	return asked
+// wakeToken is the value of the annotation that wakes an actor now. It changes with each activation and each change of the
+// spec, so an annotation that is left over or was copied cannot undo a later suspend. A caller that still waits sets it again.
+func wakeToken(actor *v1alpha1.Actor) string {
+	return fmt.Sprintf("%s/%d/%d", actor.UID, actor.Generation, actor.Status.Activations)
 }
 
-// updateMetadata adds the finalizer, and removes a request for a wake that has been carried out.
+// wakeAnnotated reports whether a caller in another process waits for a suspended actor.
+func wakeAnnotated(actor *v1alpha1.Actor) bool {
+	return actor.Status.Phase == v1alpha1.ActorSuspended && actor.Annotations[v1alpha1.WakeAnnotation] == wakeToken(actor)
+}
+
+// updateMetadata adds the finalizer, and removes a request for a wake that has been carried out or is out of date.
 func updateMetadata(actor *v1alpha1.Actor) {
 	store.Hold(actor)
-	if actor.Status.Phase != v1alpha1.ActorSuspended {
+	if !wakeAnnotated(actor) {
 		delete(actor.Annotations, v1alpha1.WakeAnnotation)
 	}
 }

@@ -7,11 +7,15 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/sluice-dev/sluice/operator"
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/standin"
@@ -24,6 +28,8 @@ var orphanTests = []func(*world){
 	pruneDeletesOrphansAndNothingElse,
 	runningSandboxOutranksWhateverPhaseIsStored,
 	actorWaitsForTheSnapshotThatTheStoreForgot,
+	resumeAfterAShutdownWaitsUntilTheSnapshotsCanBeListed,
+	normalStartOutlastsAFailingListing,
 	jobWhoseLaunchTheStoreForgotDoesNotRunTwice,
 	recoveryReplacesNoNewerWork,
 	lostSourceIsMadeAgainWithoutItsGrants,
@@ -201,7 +207,8 @@ func actorWaitsForTheSnapshotThatTheStoreForgot(w *world) {
 	w.Empty(w.orphans())
 }
 
-func resumeAfterAShutdownWaitsForTheSnapshotThatTheStoreForgot(w *world) {
+// withBackupAfterAShutdown leaves no operator, and a1 stored as it was at the shutdown before the last.
+func (w *world) withBackupAfterAShutdown() {
 	w.withCoder("a1")
 	w.count("a1", 1)
 	w.NoError(w.operator.Load().Shutdown(w.ctx))
@@ -212,7 +219,10 @@ func resumeAfterAShutdownWaitsForTheSnapshotThatTheStoreForgot(w *world) {
 	w.NoError(w.operator.Load().Shutdown(w.ctx))
 	w.Contains(w.worker.Snapshots(), backup.Status.Snapshot)
 	w.rewind(backup)
+}
 
+func resumeAfterAShutdownWaitsForTheSnapshotThatTheStoreForgot(w *world) {
+	w.withBackupAfterAShutdown()
 	restores := w.worker.Calls(standin.Restore)
 	w.start()
 	w.Equal(http.StatusServiceUnavailable, w.request(hostOf("a1")).status)
@@ -221,6 +231,57 @@ func resumeAfterAShutdownWaitsForTheSnapshotThatTheStoreForgot(w *world) {
 	w.Equal(restores, w.worker.Calls(standin.Restore))
 	w.Equal([]string{"a1"}, w.recoverAll())
 	w.count("a1", 3)
+}
+
+// unlistable is a worker whose snapshots cannot be listed until listable is set.
+type unlistable struct {
+	workerv1.WorkerClient
+	listable atomic.Bool
+}
+
+func (u *unlistable) List(ctx context.Context, request *workerv1.ListRequest, options ...grpc.CallOption) (*workerv1.ListResponse, error) {
+	if !u.listable.Load() {
+		return nil, status.Error(codes.Unavailable, "the bucket is down")
+	}
+	return u.WorkerClient.List(ctx, request, options...)
+}
+
+// startUnlistable starts an operator that cannot list snapshots, and requires that each actor then waits.
+func (w *world) startUnlistable(actors ...string) *unlistable {
+	worker := &unlistable{WorkerClient: w.worker.Client}
+	w.config.Platform = operator.Machine("stand-in", worker)
+	w.start()
+	for _, name := range actors {
+		suspended := func() metav1.Condition { return w.condition("actor/"+name, v1alpha1.ConditionSuspended) }
+		w.eventually("the search has ended", func() bool { return suspended().Reason != v1alpha1.ReasonShutdown })
+		w.Equal(v1alpha1.ReasonSnapshotStoreUnavailable, suspended().Reason)
+		w.Contains(suspended().Message, "the bucket is down")
+	}
+	return worker
+}
+
+func resumeAfterAShutdownWaitsUntilTheSnapshotsCanBeListed(w *world) {
+	w.withBackupAfterAShutdown()
+	restores := w.worker.Calls(standin.Restore)
+	w.startUnlistable("a1").listable.Store(true)
+	w.awaitPhase("a1", v1alpha1.ActorFailed)
+	w.Equal(restores, w.worker.Calls(standin.Restore))
+	w.Equal([]string{"a1"}, w.recoverAll())
+	w.count("a1", 3)
+}
+
+func normalStartOutlastsAFailingListing(w *world) {
+	w.withSuspended()
+	w.count("a1", 1)
+	w.create(coder, "requested", "resumed", "unused")
+	w.NoError(w.operator.Load().Shutdown(w.ctx))
+	worker := w.startUnlistable("a1", "requested", "resumed", "unused")
+	w.count("requested", 1)
+	w.resume("resumed")
+	w.suspend("a1")
+	w.Equal(v1alpha1.ReasonRequested, w.condition("actor/a1", v1alpha1.ConditionSuspended).Reason)
+	worker.listable.Store(true)
+	w.ready("actor/unused")
 }
 
 func jobWhoseLaunchTheStoreForgotDoesNotRunTwice(w *world) {

@@ -19,6 +19,9 @@ var wakeTests = []func(*world){
 	wakesLeaveTheSpecAlone,
 	wakeFromAnotherProcessOutlastsTheOperator,
 	wokenActorRunsLikeAnyOther,
+	wakeAnnotationUndoesNoLaterSuspend,
+	copiedWakeAnnotationWakesNothing,
+	resumeDuringASuspendSetsTheSpec,
 }
 
 // slowStore holds the writes of actors that match until they are given an outcome. nil lets one through.
@@ -174,4 +177,66 @@ func wokenActorRunsLikeAnyOther(w *world) {
 	w.await("actor/a1", v1alpha1.ConditionWorkerLost, v1alpha1.ReasonRolledBack)
 	w.ready("actor/a1")
 	w.EqualValues(1, w.actor("a1").Generation)
+}
+
+// abandonedWake stops the operator, and returns the annotations that a caller left on a1 before it gave up.
+func (w *world) abandonedWake() map[string]string {
+	w.stop()
+	_, err := actor.Requester{Store: w.store}.BeginWake(w.ctx, w.actor("a1"))
+	w.NoError(err)
+	w.Contains(w.actor("a1").Annotations, v1alpha1.WakeAnnotation)
+	return w.actor("a1").Annotations
+}
+
+// staysSuspended requires that the operator removes the annotation of a1 without another activation.
+func (w *world) staysSuspended(activations int) {
+	w.Helper()
+	w.eventually("the annotation is removed", func() bool { return len(w.actor("a1").Annotations) == 0 })
+	w.Equal(v1alpha1.ActorSuspended, w.actor("a1").Status.Phase)
+	w.EqualValues(activations, w.actor("a1").Status.Activations)
+}
+
+func wakeAnnotationUndoesNoLaterSuspend(w *world) {
+	w.withSuspended()
+	w.abandonedWake()
+	w.editSpec(func(spec *v1alpha1.ActorSpec) { spec.Attempt++ })
+	w.start()
+	w.staysSuspended(0)
+	w.NoError(w.wakeThroughTheStore())
+}
+
+func copiedWakeAnnotationWakesNothing(w *world) {
+	w.withSuspended()
+	copied := w.abandonedWake()
+	w.start()
+	w.ready("actor/a1")
+	w.worker.SetIdle("a1", true)
+	w.await("actor/a1", v1alpha1.ConditionSuspended, v1alpha1.ReasonIdle)
+	_, err := store.Mutate(w.ctx, w.store, w.actor("a1"), func(actor *v1alpha1.Actor) { actor.Annotations = copied })
+	w.NoError(err)
+	w.staysSuspended(1)
+}
+
+// readStore says when an object has been read.
+type readStore struct {
+	store.Store
+	read func()
+}
+
+func (s readStore) Get(key store.Key) v1alpha1.Object {
+	defer s.read()
+	return s.Store.Get(key)
+}
+
+func resumeDuringASuspendSetsTheSpec(w *world) {
+	w.withCoder("a1")
+	snapshot := w.block(standin.Checkpoint, "")
+	w.editSpec(func(spec *v1alpha1.ActorSpec) { spec.State = v1alpha1.StateSuspended })
+	w.reached(snapshot)
+	hub := await.NewHub()
+	defer w.store.Watch(hub.Notify)()
+	// The suspend goes on only once the resume has seen it.
+	w.NoError(actor.Requester{Store: readStore{w.store, snapshot.open}, Hub: hub}.Resume(w.ctx, w.key("actor/a1")))
+	w.EqualValues(2, w.actor("a1").Status.Activations)
+	w.Equal(v1alpha1.StateRunning, w.actor("a1").Spec.State)
 }
