@@ -212,11 +212,17 @@ type States []State
 // Of returns the states of every recipient of a source or a job.
 func (d *Delivery) Of(source types.UID) (all States) {
 	d.mu.Lock()
-	defer d.mu.Unlock()
 	if s := d.sources[source]; s != nil {
 		all = make(States, 0, len(s.recipients))
 		for _, r := range s.recipients {
 			all = append(all, r.State)
+		}
+	}
+	d.mu.Unlock()
+	for i, s := range all {
+		// After a restore of the store, its status shows a later version before any update is answered, if one ever is.
+		if s.Acknowledged == 0 {
+			all[i].Foreign = max(s.Foreign, int64(d.workers.Status(s.ID).GetPolicyVersion()))
 		}
 	}
 	return all

@@ -38,6 +38,7 @@ var pushTests = []func(*world){
 	conditionsTurnTrueOnlyOnAcknowledgement,
 	secretChangesArePushedInOrder,
 	versionsGrowPastOneThatTheStoreForgot,
+	grantsAreNotAppliedWhileASandboxReportsALaterVersion,
 }
 
 func pushReachesEveryActorOnEveryRevision(w *world) {
@@ -313,4 +314,21 @@ func versionsGrowPastOneThatTheStoreForgot(w *world) {
 	w.apply(egress("p", "b.test"))
 	w.True(w.reaches("a1", "b.test") && !w.reaches("a1", "later.test"))
 	w.Greater(w.source(coder).Grants.Version, int64(99))
+}
+
+func grantsAreNotAppliedWhileASandboxReportsALaterVersion(w *world) {
+	w.withCoder("a1")
+	w.stop()
+	_, err := w.worker.Client.ApplyPolicy(w.ctx, &workerv1.ApplyPolicyRequest{
+		Id: w.sandbox("a1").Activation.GetId(), Policy: &workerv1.Policy{Version: 99, Rules: []*workerv1.Rule{{Origin: "https://later.test"}}},
+	})
+	w.NoError(err)
+	push := w.block(standin.ApplyPolicy, "")
+	w.start()
+	w.reached(push)
+	grants := w.source(coder).Grants
+	w.Less(grants.AppliedVersion, grants.Version, "the restored grants count as applied")
+	push.open()
+	w.await(coder, applied, v1alpha1.ReasonApplied)
+	w.True(w.reaches("a1", "a.test") && !w.reaches("a1", "later.test"))
 }
