@@ -68,13 +68,11 @@ type Operator struct {
 	hub       *await.Hub
 	platform  Platform
 	models    Models
-	issuer    grants.Issuer
 	workers   *workers.Set
 	delivery  *delivery.Delivery
 	collector *retain.Collector
 	isolator  *orphans.Isolator
 	grants    *grants.Controller
-	revisions *revision.Controller
 	actors    *actor.Controller
 	spares    *spares.Controller
 	jobs      *jobs.Controller
@@ -83,12 +81,19 @@ type Operator struct {
 	service   service.Config
 	pods      *pods.Controller
 
+	reconcilers []reconciler
+
 	// life ends the reconcilers, which running counts.
 	life    context.Context
 	end     context.CancelFunc
 	running sync.WaitGroup
 	unwatch func()
 	stop    sync.Once
+}
+
+type reconciler interface {
+	Observe(store.Change)
+	Run(context.Context)
 }
 
 // New returns an operator that does nothing until Start.
@@ -107,7 +112,6 @@ func New(config Config) (*Operator, error) {
 	}
 	o := &Operator{
 		store: s, hub: await.NewHub(), platform: config.Platform, models: config.Models, unwatch: func() {},
-		issuer:  grants.Issuer{Key: config.Models.Key, Listener: config.Models.Listener},
 		workers: workers.New(s, config.Platform.SharedNamespace, log),
 	}
 	metrics, err := delivery.NewMetrics(config.Metrics)
@@ -127,18 +131,18 @@ func New(config Config) (*Operator, error) {
 	finder := &orphans.Finder{Store: s, Installation: orphans.InstallationOf(config.Root), Workers: o.workers.Clients, Deleting: backlog.Names}
 	o.collector = retain.NewCollector(retain.Config{Store: s, Workers: o.workers, Orphans: finder, Backlog: backlog, Log: log})
 	o.isolator = orphans.NewIsolator(finder, o.delivery, log)
+	issuer := grants.Issuer{Key: config.Models.Key, Listener: config.Models.Listener}
 	o.pods = pods.NewController(pods.Config{
-		Cluster: config.Platform.Pods, Store: s, Delivery: o.delivery, Issuer: o.issuer, Log: log, CallTimeout: timeout, Changed: o.Changed,
+		Cluster: config.Platform.Pods, Store: s, Delivery: o.delivery, Issuer: issuer, Log: log, CallTimeout: timeout, Changed: o.Changed,
 	})
 	runner := config.Platform.Jobs(o)
 	o.jobs = jobs.NewController(s, runner, log, retry)
-	o.grants = grants.NewController(grants.Config{Store: s, Delivery: o.delivery, Issuer: o.issuer, Log: log, Pods: o.pods, JobRecipients: runner.Recipients})
-	o.revisions = revision.NewController(revision.Config{
-		Store: s, Workers: o.workers, Delivery: o.delivery, Collector: o.collector, Log: log, Issuer: o.issuer, FirstRetry: retry,
+	o.grants = grants.NewController(grants.Config{Store: s, Delivery: o.delivery, Issuer: issuer, Log: log, Pods: o.pods, JobRecipients: runner.Recipients})
+	revisions := revision.NewController(revision.Config{
+		Store: s, Workers: o.workers, Delivery: o.delivery, Collector: o.collector, Log: log, FirstRetry: retry,
 	})
 	o.actors = actor.NewController(actor.Config{
-		Store: s, Workers: o.workers, Delivery: o.delivery, Collector: o.collector, Log: log,
-		Issuer: o.issuer, Drain: o.router.Drain,
+		Store: s, Workers: o.workers, Delivery: o.delivery, Collector: o.collector, Log: log, Drain: o.router.Drain,
 	})
 	o.router.Actors.Controller = o.actors
 	o.spares = spares.NewController(s, o.workers, log)
@@ -147,13 +151,14 @@ func New(config Config) (*Operator, error) {
 		Store: s, Hub: o.hub, Actors: o.router.Actors, Orphans: finder,
 		Workers: o.workers.Clients, WorkerOf: o.workers.WorkerOf, Platform: config.Platform.Service(o),
 	}
+	o.reconcilers = []reconciler{o.grants, revisions, o.actors, o.jobs, o.gateways, o.spares, o.collector, o.isolator, o.pods}
 	o.setHooks()
 	return o, nil
 }
 
 // setHooks sends what the workers report to the reconcilers that must act on it.
 func (o *Operator) setHooks() {
-	o.delivery.Hooks = delivery.Hooks{Acknowledged: o.grants.Acknowledged, Outdated: o.grants.Outdated}
+	o.delivery.Hooks = delivery.Hooks{Policy: o.grants.Policy, Acknowledged: o.grants.Acknowledged, Outdated: o.grants.Outdated}
 	o.workers.Hooks = workers.Hooks{
 		Changed: func(id string) { o.Changed(o.delivery.State(id).Owner) },
 		Recheck: func(id string) {
@@ -200,22 +205,16 @@ func (o *Operator) Start(ctx context.Context) error {
 			o.observe(store.Change{New: obj})
 		}
 	}
-	for _, run := range []func(context.Context){o.grants.Run, o.revisions.Run, o.actors.Run, o.jobs.Run, o.gateways.Run, o.spares.Run, o.collector.Run, o.isolator.Run, o.pods.Run} {
-		o.running.Go(func() { run(o.life) })
+	for _, r := range o.reconcilers {
+		o.running.Go(func() { r.Run(o.life) })
 	}
 	return nil
 }
 
 func (o *Operator) observe(change store.Change) {
-	o.grants.Observe(change)
-	o.revisions.Observe(change)
-	o.actors.Observe(change)
-	o.jobs.Observe(change)
-	o.gateways.Observe(change)
-	o.spares.Observe(change)
-	o.collector.Observe(change)
-	o.isolator.Observe(change)
-	o.pods.Observe(change)
+	for _, r := range o.reconcilers {
+		r.Observe(change)
+	}
 	o.hub.Notify(change)
 }
 

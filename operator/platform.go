@@ -48,7 +48,7 @@ type Models struct {
 func Machine(name string, client workerv1.WorkerClient) Platform {
 	return Platform{
 		Jobs: func(o *Operator) jobs.Runner {
-			return jobs.Machine{Store: o.store, Workers: o.workers, Delivery: o.delivery, Issuer: o.issuer}
+			return jobs.Machine{Store: o.store, Workers: o.workers, Delivery: o.delivery}
 		},
 		Gateways: func(o *Operator) gateways.Host {
 			return gateways.Local{Store: o.store, Server: o.models.Server, Ledger: o.models.Ledger}

@@ -26,7 +26,6 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/delivery"
-	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/internal/queue"
 	"github.com/sluice-dev/sluice/operator/internal/retain"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
@@ -39,7 +38,6 @@ type Config struct {
 	Store     store.Store
 	Workers   *workers.Set
 	Delivery  *delivery.Delivery
-	Issuer    grants.Issuer
 	Collector *retain.Collector
 	Log       *slog.Logger
 	// Drain gives the requests that an actor is serving a moment to finish.

@@ -149,9 +149,8 @@ func (c *Controller) restore(ctx context.Context, actor *v1alpha1.Actor, bound *
 		Golden: actor.Status.Snapshot == "", KeepUnready: actor.Status.Snapshot != "",
 	}
 	return c.Delivery.Activate(ctx, delivery.Activation{
-		Request: activation, Owner: store.KeyOf(actor), Bound: bound,
-		Policy: func() (*workerv1.Policy, error) { return c.Issuer.ForWorker(c.Store, bound, actor) },
-		Start:  func() (*workerv1.ActorStatus, error) { return c.Workers.Restore(ctx, request, progress) },
+		Request: activation, Owner: actor, Bound: bound,
+		Start: func() (*workerv1.ActorStatus, error) { return c.Workers.Restore(ctx, request, progress) },
 	})
 }
 

@@ -16,11 +16,9 @@ type Activation struct {
 	// Request names the sandbox, and is given its first policy before Start.
 	Request *workerv1.Activation
 	// Owner is the actor, the job, or the revision for a golden build.
-	Owner store.Key
+	Owner v1alpha1.Object
 	// Bound is the revision, or the job.
 	Bound v1alpha1.Object
-	// Policy reads the persisted policy.
-	Policy func() (*workerv1.Policy, error)
 	// Start makes the call.
 	Start func() (*workerv1.ActorStatus, error)
 }
@@ -36,8 +34,8 @@ func (d *Delivery) Activate(ctx context.Context, a Activation) (*workerv1.ActorS
 		}
 	}
 	began := time.Now()
-	r := d.joinSandbox(id, a.Owner, a.Bound, true)
-	policy, err := a.Policy()
+	r := d.joinSandbox(id, store.KeyOf(a.Owner), a.Bound, true)
+	policy, err := d.Hooks.Policy(a.Bound, a.Owner)
 	if err != nil {
 		d.Leave(id)
 		return nil, failure.Temporary(err)
@@ -66,13 +64,13 @@ func (d *Delivery) Activate(ctx context.Context, a Activation) (*workerv1.ActorS
 	case !running:
 		d.Leave(id)
 	}
-	d.metrics.activations.WithLabelValues(a.Owner.Kind.Singular(), result(running)).Observe(time.Since(began).Seconds())
+	d.metrics.activations.WithLabelValues(r.Owner.Kind.Singular(), result(running)).Observe(time.Since(began).Seconds())
 	return status, nil
 }
 
 // catchUp installs whatever was persisted during the start.
 func (d *Delivery) catchUp(ctx context.Context, r *recipient, a Activation) error {
-	policy, err := a.Policy()
+	policy, err := d.Hooks.Policy(a.Bound, a.Owner)
 	if err == nil && int64(policy.GetVersion()) > d.State(r.ID).Acknowledged {
 		err = d.update(ctx, r, policy)
 		r.hooks.Acknowledged(r.Bound, false)

@@ -22,8 +22,10 @@ import (
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-// Hooks tell whoever computes a recipient's policy that it has work. They must neither block nor call the Delivery.
+// Hooks lead to whoever computes a recipient's policy. They must neither block nor call the Delivery.
 type Hooks struct {
+	// Policy reads the persisted policy for the sandbox of owner. bound is its revision, or its job.
+	Policy func(bound, owner v1alpha1.Object) (*workerv1.Policy, error)
 	// Acknowledged means that a recipient has caught up or left. more means that others of its source are being updated.
 	Acknowledged func(bound store.Key, more bool)
 	// Outdated asks for a Push: the worker may have lost its policy, or has one whose version the next must exceed.
@@ -128,7 +130,7 @@ func (d *Delivery) joinSandbox(id string, owner store.Key, bound v1alpha1.Object
 }
 
 // JoinPod adds a pod that a node's worker knows as sandbox. The pods of a node share the bounds of one source.
-// changed takes the place of both Hooks.
+// changed takes the place of Hooks.Acknowledged and Hooks.Outdated.
 func (d *Delivery) JoinPod(id string, pod store.Key, node workers.Worker, sandbox string, changed func()) {
 	hooks := Hooks{Acknowledged: func(store.Key, bool) { changed() }, Outdated: func(store.Key) { changed() }}
 	d.join("", node.Name, &recipient{

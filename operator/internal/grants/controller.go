@@ -140,13 +140,11 @@ func (c *Controller) Outdated(bound store.Key) {
 }
 
 func (c *Controller) holderFor(key store.Key) v1alpha1.Object {
-	if revision := store.Get[*v1alpha1.Revision](c.Store, key); revision != nil {
+	bound := c.Store.Get(key)
+	if revision, ok := bound.(*v1alpha1.Revision); ok {
 		return HolderOf(c.Store, revision)
 	}
-	if key.Kind == v1alpha1.KindAgentSandbox {
-		return c.Store.Get(key)
-	}
-	return nil
+	return bound
 }
 
 // recipients returns the sandboxes that a holder's grants are for.
@@ -206,14 +204,12 @@ func (c *Controller) push(ctx context.Context, key store.Key) error {
 }
 
 func (c *Controller) policyOf(recipient delivery.State) (*workerv1.Policy, error) {
-	switch bound := c.Store.Get(recipient.Bound).(type) {
-	case *v1alpha1.AgentSandbox:
-		return c.Issuer.ForJob(c.Store, bound)
-	case *v1alpha1.Revision:
-		// An actor's finalizer outlasts its sandbox. If someone took it off, the sandbox is still owed its revocations.
-		return c.Issuer.ForWorker(c.Store, bound, cmp.Or[v1alpha1.Object](c.Store.Get(recipient.Owner), bound))
+	bound := c.Store.Get(recipient.Bound)
+	if bound == nil {
+		return nil, store.NotFound(recipient.Bound)
 	}
-	return nil, store.NotFound(recipient.Bound)
+	// An actor's finalizer outlasts its sandbox. If someone took it off, the sandbox is still owed its revocations.
+	return c.Policy(bound, cmp.Or(c.Store.Get(recipient.Owner), bound))
 }
 
 func (c *Controller) persist(ctx context.Context, holder v1alpha1.Object) (v1alpha1.Object, error) {

@@ -12,37 +12,44 @@ import (
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-// Merge returns a revision's pinned access plus explicit grants, or the pinned access alone where the two cannot hold
-// together. The result depends on nothing else, so a version means one policy for an actor, whoever computes it.
+// Merge returns pinned access plus explicit grants, or the pinned access alone where the two cannot hold together.
+// revision is nil for a job or a pod. The result depends on nothing else, so a version means one policy for a sandbox,
+// whoever computes it.
 func Merge(revision *v1alpha1.RevisionSpec, grants *v1alpha1.Grants) (*policy.Policy, error) {
-	return mergeRevision(revision, hopFor(revision, grants), grants)
+	return merge(revision, hopFor(revision, grants), grants)
 }
 
-func mergeRevision(revision *v1alpha1.RevisionSpec, hop *v1alpha1.ModelHop, grants *v1alpha1.Grants) (*policy.Policy, error) {
-	pinned, err := revision.PinnedRules(revision.SourceRef)
-	if err != nil {
-		return nil, fmt.Errorf("pinned access of %s: %w", revision.SourceRef, err)
+// Explicit returns a policy of a job's grants without its hop.
+func Explicit(grants *v1alpha1.Grants) (*policy.Policy, error) { return merge(nil, nil, grants) }
+
+func merge(revision *v1alpha1.RevisionSpec, hop *v1alpha1.ModelHop, grants *v1alpha1.Grants) (*policy.Policy, error) {
+	pinned := hopRules(hop)
+	if revision != nil {
+		own, err := revision.PinnedRules(revision.SourceRef)
+		if err != nil {
+			return nil, fmt.Errorf("pinned access of %s: %w", revision.SourceRef, err)
+		}
+		pinned = append(own, pinned...)
 	}
-	return merge(append(pinned, hopRules(hop)...), grants)
-}
-
-func merge(pinned []policy.Rule, grants *v1alpha1.Grants) (*policy.Policy, error) {
 	if merged, err := policy.New(uint64(grants.Version), slices.Concat(pinned, rulesOf(grants.Rules))); err == nil {
 		return merged, nil
 	}
 	return policy.New(uint64(grants.Version), pinned)
 }
 
-// ForWorker returns a revision's effective policy, from persisted grants alone, with the Secret values that it needs.
-// caller is the actor, or the revision itself for its golden build.
-func (i Issuer) ForWorker(r store.Reader, revision *v1alpha1.Revision, caller v1alpha1.Object) (*workerv1.Policy, error) {
-	grants := Of(HolderOf(r, revision))
-	if grants.Version == 0 {
-		return nil, fmt.Errorf("the grants of %s are not persisted yet", revision.Spec.SourceRef)
+// Policy is delivery.Hooks.Policy.
+func (c *Controller) Policy(bound, owner v1alpha1.Object) (_ *workerv1.Policy, err error) {
+	var holder v1alpha1.Object
+	var spec *v1alpha1.RevisionSpec
+	if revision, ok := bound.(*v1alpha1.Revision); ok {
+		holder, spec = HolderOf(c.Store, revision), &revision.Spec
+	} else if holder, err = store.Latest(c.Store, bound); err != nil {
+		return nil, err
 	}
-	return i.issue(r, caller, hopFor(&revision.Spec, grants), func(hop *v1alpha1.ModelHop) (*policy.Policy, error) {
-		return mergeRevision(&revision.Spec, hop, grants)
-	})
+	if Of(holder).Version == 0 {
+		return nil, fmt.Errorf("the grants of %s are not persisted yet", store.KeyOf(holder))
+	}
+	return c.Issuer.Issue(c.Store, owner, spec, Of(holder))
 }
 
 // encode returns a policy with the values of the Secrets that it names in the namespace of obj.

@@ -64,11 +64,12 @@ func addHop(grants *v1alpha1.Grants, r store.Reader, obj v1alpha1.Object, ref v1
 }
 
 // hopFor returns the hop of a revision's actors, or nil. They hold the URL that it was built with, and keep the hop for
-// as long as the route has that URL.
+// as long as the route has that URL. A job has no revision, and one hop at most.
 func hopFor(revision *v1alpha1.RevisionSpec, grants *v1alpha1.Grants) *v1alpha1.ModelHop {
-	built := revision.ModelEndpoint
-	if i := slices.IndexFunc(grants.Hops, func(hop v1alpha1.ModelHop) bool { return built != nil && hop.ModelEndpoint == *built }); i >= 0 {
-		return &grants.Hops[i]
+	for i, hop := range grants.Hops {
+		if revision == nil || revision.ModelEndpoint != nil && hop.ModelEndpoint == *revision.ModelEndpoint {
+			return &grants.Hops[i]
+		}
 	}
 	return nil
 }
@@ -101,8 +102,10 @@ type Issuer struct {
 	Listener netip.AddrPort
 }
 
-// issue returns the policy that merge makes of a hop, which may be nil, for caller's sandbox.
-func (i Issuer) issue(r store.Reader, caller v1alpha1.Object, hop *v1alpha1.ModelHop, merge func(*v1alpha1.ModelHop) (*policy.Policy, error)) (*workerv1.Policy, error) {
+// Issue is Merge for the sandbox of caller, with the Secret values that it needs. caller is an actor, a job, a pod, or
+// a revision for its golden build.
+func (i Issuer) Issue(r store.Reader, caller v1alpha1.Object, revision *v1alpha1.RevisionSpec, grants *v1alpha1.Grants) (*workerv1.Policy, error) {
+	hop := hopFor(revision, grants)
 	if hop != nil && !hop.External {
 		if hop = new(*hop); i.Listener.IsValid() {
 			hop.Address = i.Listener.String()
@@ -112,7 +115,7 @@ func (i Issuer) issue(r store.Reader, caller v1alpha1.Object, hop *v1alpha1.Mode
 			hop = nil
 		}
 	}
-	merged, err := merge(hop)
+	merged, err := merge(revision, hop, grants)
 	if err != nil {
 		return nil, err
 	}

@@ -5,12 +5,9 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
 const maxPodPolicies = 16
@@ -29,12 +26,11 @@ func PodPolicies(pod *corev1.Pod) []v1alpha1.LocalRef {
 // OfPod returns the grants that a pod should have, without their versions. They are those of a source that names the
 // same policies.
 func OfPod(r store.Reader, pod *corev1.Pod) v1alpha1.Grants {
-	source := &v1alpha1.SandboxTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace}}
-	source.Spec.EgressPolicyRefs = PodPolicies(pod)
-	grants := explicit(r, source)
+	const field = "the annotation " + v1alpha1.PodPoliciesAnnotation
+	grants := explicit(r, pod, PodPolicies(pod), field)
 	if grants.Withheld != nil {
 		// As for a source, a fault may be half of one apply.
-		grants = explicit(r, source)
+		grants = explicit(r, pod, PodPolicies(pod), field)
 	}
 	if n := len(grants.Policies); n > maxPodPolicies {
 		grants.Rules, grants.Withheld = nil, &v1alpha1.Withheld{
@@ -42,18 +38,6 @@ func OfPod(r store.Reader, pod *corev1.Pod) v1alpha1.Grants {
 			Message: fmt.Sprintf("the pod names %d policies, and at most %d are allowed; all explicit grants are withheld", n, maxPodPolicies),
 		}
 	}
-	if w := grants.Withheld; w != nil {
-		w.Message = strings.Replace(w.Message, "egressPolicyRefs", "the annotation "+v1alpha1.PodPoliciesAnnotation, 1)
-	}
 	grants.Secrets = ObserveSecrets(r, pod, secretNames(rulesOf(grants.Rules)))
 	return grants
-}
-
-// ForPod returns the policy for what OfPod returned, with the Secret values that it needs and no version.
-func ForPod(r store.Reader, pod *corev1.Pod, grants *v1alpha1.Grants) (*workerv1.Policy, error) {
-	merged, err := policy.New(0, rulesOf(grants.Rules))
-	if err != nil {
-		return nil, err
-	}
-	return encode(r, pod, merged), nil
 }

@@ -21,6 +21,9 @@ import (
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
+// refsField is where a source or a job names its policies.
+const refsField = "egressPolicyRefs"
+
 // SourceOf returns the source that made a revision, or nil if it is gone. A later one of the same name does not count.
 func SourceOf(r store.Reader, revision *v1alpha1.Revision) v1alpha1.Source {
 	ref := revision.Spec.SourceRef
@@ -74,14 +77,17 @@ func resolve(r store.Reader, holder v1alpha1.Object) v1alpha1.Grants {
 	var revisions []*v1alpha1.Revision
 	switch holder := holder.(type) {
 	case *v1alpha1.AgentSandbox:
-		return resolveJob(r, holder)
+		if holder.DeletionTimestamp == nil && !holder.Finished() {
+			grants = OfJob(r, holder)
+		}
+		grants.ObservedGeneration = holder.Generation
 	case *v1alpha1.Revision:
 		revisions = append(revisions, holder)
 	case v1alpha1.Source:
 		revisions = store.Select[*v1alpha1.Revision](r, store.RevisionsOf(holder.GetUID()))
 		slices.SortFunc(revisions, func(a, b *v1alpha1.Revision) int { return strings.Compare(a.Name, b.Name) })
 		if holder.GetDeletionTimestamp() == nil {
-			grants = explicit(r, holder)
+			grants = explicit(r, holder, holder.PolicyRefs(), refsField)
 		}
 		grants.ObservedGeneration = holder.GetGeneration()
 	}
@@ -125,8 +131,9 @@ func WithheldFrom(r store.Reader, source v1alpha1.Source, next *v1alpha1.Revisio
 	return pinnedConflict(next, grants, "its next revision")
 }
 
-// explicit reads a source's policies. Any fault withholds all of them, since part of a set may mean something else.
-func explicit(r store.Reader, source v1alpha1.Grantee) v1alpha1.Grants {
+// explicit reads the policies that a field of obj names. Any fault withholds all of them, since part of a set may mean
+// something else.
+func explicit(r store.Reader, obj v1alpha1.Object, refs []v1alpha1.LocalRef, field string) v1alpha1.Grants {
 	const consequence = "all explicit grants are withheld"
 	var grants v1alpha1.Grants
 	withhold := func(reason, format string, args ...any) {
@@ -135,15 +142,15 @@ func explicit(r store.Reader, source v1alpha1.Grantee) v1alpha1.Grants {
 		}
 	}
 	names := sets.New[string]()
-	for _, ref := range source.PolicyRefs() {
+	for _, ref := range refs {
 		names.Insert(ref.Name)
 	}
 	for _, name := range sets.List(names) {
-		p := store.Get[*v1alpha1.EgressPolicy](r, store.Beside(source, v1alpha1.KindEgressPolicy, name))
+		p := store.Get[*v1alpha1.EgressPolicy](r, store.Beside(obj, v1alpha1.KindEgressPolicy, name))
 		if p == nil || p.DeletionTimestamp != nil {
 			grants.Policies = append(grants.Policies, v1alpha1.ObservedPolicy{Name: name})
 			withhold(v1alpha1.ReasonPolicyNotFound, "EgressPolicy/%s does not exist in namespace %s: "+
-				"apply it, or take it out of egressPolicyRefs", name, source.GetNamespace())
+				"apply it, or take it out of %s", name, obj.GetNamespace(), field)
 			continue
 		}
 		grants.Policies = append(grants.Policies, observePolicy(p))

@@ -9,7 +9,6 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/delivery"
-	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/internal/workers"
@@ -28,7 +27,6 @@ type Machine struct {
 	Store    store.Reader
 	Workers  *workers.Set
 	Delivery *delivery.Delivery
-	Issuer   grants.Issuer
 }
 
 // Launch implements Runner. The image comes first, so that a pull can fail and be tried again.
@@ -64,8 +62,7 @@ func (m Machine) Launch(ctx context.Context, job *v1alpha1.AgentSandbox, commit 
 	defer cancel()
 	committed := false
 	status, err := m.Delivery.Activate(ctx, delivery.Activation{
-		Request: activation, Owner: store.KeyOf(job), Bound: job,
-		Policy: func() (*workerv1.Policy, error) { return m.Issuer.ForJob(m.Store, job) },
+		Request: activation, Owner: job, Bound: job,
 		Start: func() (*workerv1.ActorStatus, error) {
 			if err := commit(""); err != nil {
 				return nil, err

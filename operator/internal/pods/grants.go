@@ -13,7 +13,6 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
 // versionsPerTerm spaces the versions of leaders, so that a late push of an old one is lower than any of a new one.
@@ -98,12 +97,13 @@ func (c *Controller) grant(ctx context.Context, key store.Key) error {
 	version := uint64(s.version)
 	c.mu.Unlock()
 
-	var policy *workerv1.Policy
+	var caller v1alpha1.Object = pod
 	if recorded {
-		policy, err = c.Issuer.ForJobAt(c.Store, job, &want)
-	} else if policy, err = grants.ForPod(c.Store, pod, &want); err == nil {
-		err = c.hold(ctx, pod, &want)
+		caller = job
+	} else if err := c.hold(ctx, pod, &want); err != nil {
+		return err
 	}
+	policy, err := c.Issuer.Issue(c.Store, caller, nil, &want)
 	if err != nil {
 		return err
 	}

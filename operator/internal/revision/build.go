@@ -222,9 +222,8 @@ func (c *Controller) boot(ctx context.Context, b *build, repeat bool) *condition
 		c.revisions.Add(key)
 	}
 	result, err := c.Delivery.Activate(ctx, delivery.Activation{
-		Request: request.Activation, Owner: key, Bound: b.revision,
-		Policy: func() (*workerv1.Policy, error) { return c.Issuer.ForWorker(c.Store, b.revision, b.revision) },
-		Start:  func() (*workerv1.ActorStatus, error) { return c.Workers.Run(ctx, request, report) },
+		Request: request.Activation, Owner: b.revision, Bound: b.revision,
+		Start: func() (*workerv1.ActorStatus, error) { return c.Workers.Run(ctx, request, report) },
 	})
 	switch {
 	case err != nil:

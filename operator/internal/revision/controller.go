@@ -15,7 +15,6 @@ import (
 	"github.com/sluice-dev/sluice/internal/backoff"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/delivery"
-	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/internal/queue"
 	"github.com/sluice-dev/sluice/operator/internal/retain"
 	"github.com/sluice-dev/sluice/operator/internal/workers"
@@ -33,7 +32,6 @@ type Config struct {
 	Store     store.Store
 	Workers   *workers.Set
 	Delivery  *delivery.Delivery
-	Issuer    grants.Issuer
 	Collector *retain.Collector
 	Log       *slog.Logger
 	// FirstRetry is the wait after a failed pull or build. It doubles with each failure, up to five minutes.

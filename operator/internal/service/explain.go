@@ -42,7 +42,7 @@ func (s *service) policyAt(ctx context.Context, key store.Key) (*policy.Policy, 
 			return nil, nil, err
 		}
 		granted := grants.OfPod(s.Store, pod)
-		effective, err := grants.Merge(&v1alpha1.RevisionSpec{}, &granted)
+		effective, err := grants.Merge(nil, &granted)
 		return effective, granted.Withheld, err
 	}
 	obj, err := s.get(key)
@@ -59,7 +59,7 @@ func (s *service) policyOf(obj v1alpha1.Object) (*policy.Policy, error) {
 		return policy.New(0, obj.Rules())
 	case *v1alpha1.AgentSandbox:
 		// A job that has ended has no grants, and the question is what another run would be allowed.
-		return grants.MergeJob(new(grants.OfJob(s.Store, obj)))
+		return grants.Merge(nil, new(grants.OfJob(s.Store, obj)))
 	case v1alpha1.Source:
 		return grants.Merge(new(revision.Want(s.Store, obj).Spec), grants.Of(obj))
 	case *v1alpha1.Revision:
