@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice-dev/sluice/egress/model/internal/pattern"
 	"github.com/sluice-dev/sluice/egress/model/internal/request"
+	"github.com/sluice-dev/sluice/egress/policy"
 )
 
 // Provider is the API that a route speaks, to its callers and upstream alike.
@@ -102,7 +103,7 @@ type route struct {
 	priced *request.Prices
 }
 
-// Validate returns every fault of the route, each beginning with its field as a ModelGateway spells it. It ignores Key.
+// Validate joins a *policy.FieldError for every fault of the route, with the field as a ModelGateway spells it. It ignores Key.
 func (r Route) Validate() error {
 	_, err := r.compile()
 	return err
@@ -112,7 +113,7 @@ func (r Route) Validate() error {
 type faults []error
 
 func (f *faults) add(field, format string, args ...any) {
-	*f = append(*f, fmt.Errorf(field+": "+format, args...))
+	*f = append(*f, &policy.FieldError{Field: field, Err: fmt.Errorf(format, args...)})
 }
 
 func (r Route) compile() (*route, error) {

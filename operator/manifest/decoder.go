@@ -34,8 +34,6 @@ type decoder struct {
 	faults []*Error
 }
 
-func newDecoder() *decoder { return &decoder{lines: map[string]int{}} }
-
 func (d *decoder) fail(path string, node *yaml.Node, format string, args ...any) {
 	if len(d.faults) <= maxReported {
 		d.faults = append(d.faults, &Error{Line: node.Line, Field: path, Message: fmt.Sprintf(format, args...)})

@@ -96,8 +96,7 @@ type reader struct {
 }
 
 func (r *reader) fail(file string, err error) {
-	var pathErr *fs.PathError
-	if errors.As(err, &pathErr) {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
 	r.errs = append(r.errs, &Error{File: file, Message: err.Error()})

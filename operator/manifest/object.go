@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"strings"
@@ -18,14 +19,12 @@ func decode(node *yaml.Node, namespace string, patterns *v1alpha1.PatternBudget)
 		return nil, []*Error{fault}
 	}
 	obj := kind.New()
-	d := newDecoder()
+	d := &decoder{lines: map[string]int{}}
 	d.value("", node, reflect.ValueOf(obj).Elem())
 	if len(d.faults) > 0 {
 		return nil, d.faults
 	}
-	if obj.GetNamespace() == "" {
-		obj.SetNamespace(namespace)
-	}
+	obj.SetNamespace(cmp.Or(obj.GetNamespace(), namespace))
 	v1alpha1.Default(obj)
 	if err := v1alpha1.CheckSize(v1alpha1.EncodedSize(obj)); err != nil {
 		return nil, []*Error{{Line: node.Line, Message: "the object " + err.Error()}}

@@ -5,6 +5,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 )
 
 // AgentSandbox is one job, run once to its end: a sandbox on one machine, and a pod under the RuntimeClass on a cluster.
@@ -93,10 +94,7 @@ type AgentSandboxSpec struct {
 
 // Restricted returns RestrictEgress, or its default.
 func (s *AgentSandboxSpec) Restricted() bool {
-	if s.RestrictEgress != nil {
-		return *s.RestrictEgress
-	}
-	return s.ModelEgress == ModelEgressGateway
+	return ptr.Deref(s.RestrictEgress, s.ModelEgress == ModelEgressGateway)
 }
 
 func (s *AgentSandboxSpec) setDefaults() {

@@ -2,6 +2,7 @@ package v1alpha1
 
 import (
 	"fmt"
+	"reflect"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -54,27 +55,26 @@ func ParseKind(s string) (Kind, error) {
 	return "", fmt.Errorf("unknown kind %q: use one of %s", s, strings.Join(names, ", "))
 }
 
+// goTypes has an empty object and an empty list of each kind.
+var goTypes = map[Kind]struct{ object, list runtime.Object }{
+	KindSecret:          {&corev1.Secret{}, &corev1.SecretList{}},
+	KindEgressPolicy:    {&EgressPolicy{}, &EgressPolicyList{}},
+	KindWorkerPool:      {&WorkerPool{}, &WorkerPoolList{}},
+	KindSandboxTemplate: {&SandboxTemplate{}, &SandboxTemplateList{}},
+	KindAgent:           {&Agent{}, &AgentList{}},
+	KindRevision:        {&Revision{}, &RevisionList{}},
+	KindActor:           {&Actor{}, &ActorList{}},
+	KindModelGateway:    {&ModelGateway{}, &ModelGatewayList{}},
+	KindAgentSandbox:    {&AgentSandbox{}, &AgentSandboxList{}},
+}
+
 // KindOf returns the kind of obj's Go type, whatever its `kind` field says, or "" for a foreign type.
 func KindOf(obj Object) Kind {
-	switch obj.(type) {
-	case *corev1.Secret:
-		return KindSecret
-	case *EgressPolicy:
-		return KindEgressPolicy
-	case *WorkerPool:
-		return KindWorkerPool
-	case *SandboxTemplate:
-		return KindSandboxTemplate
-	case *Agent:
-		return KindAgent
-	case *Revision:
-		return KindRevision
-	case *Actor:
-		return KindActor
-	case *ModelGateway:
-		return KindModelGateway
-	case *AgentSandbox:
-		return KindAgentSandbox
+	if t := reflect.TypeOf(obj); t != nil && t.Kind() == reflect.Pointer {
+		// Each Go type has its kind's name, though a foreign type may have it too.
+		if kind := Kind(t.Elem().Name()); t == reflect.TypeOf(goTypes[kind].object) {
+			return kind
+		}
 	}
 	return ""
 }
@@ -111,44 +111,22 @@ func (k Kind) GroupResource() schema.GroupResource {
 
 // New returns an empty object with its apiVersion and kind set, or nil if k is not one of the Kinds.
 func (k Kind) New() Object {
-	obj, _ := k.empty()
-	if obj != nil {
-		obj.GetObjectKind().SetGroupVersionKind(k.GroupVersionKind())
-	}
+	obj, _ := withKind(goTypes[k].object, k.GroupVersionKind()).(Object)
 	return obj
 }
 
 // NewList returns an empty list with its apiVersion and kind set, or nil if k is not one of the Kinds.
 func (k Kind) NewList() runtime.Object {
-	_, list := k.empty()
-	if list != nil {
-		list.GetObjectKind().SetGroupVersionKind(k.GroupVersionKind().GroupVersion().WithKind(string(k) + "List"))
-	}
-	return list
+	return withKind(goTypes[k].list, k.GroupVersionKind().GroupVersion().WithKind(string(k)+"List"))
 }
 
-func (k Kind) empty() (Object, runtime.Object) {
-	switch k {
-	case KindSecret:
-		return &corev1.Secret{}, &corev1.SecretList{}
-	case KindEgressPolicy:
-		return &EgressPolicy{}, &EgressPolicyList{}
-	case KindWorkerPool:
-		return &WorkerPool{}, &WorkerPoolList{}
-	case KindSandboxTemplate:
-		return &SandboxTemplate{}, &SandboxTemplateList{}
-	case KindAgent:
-		return &Agent{}, &AgentList{}
-	case KindRevision:
-		return &Revision{}, &RevisionList{}
-	case KindActor:
-		return &Actor{}, &ActorList{}
-	case KindModelGateway:
-		return &ModelGateway{}, &ModelGatewayList{}
-	case KindAgentSandbox:
-		return &AgentSandbox{}, &AgentSandboxList{}
+func withKind(empty runtime.Object, kind schema.GroupVersionKind) runtime.Object {
+	if empty == nil {
+		return nil
 	}
-	return nil, nil
+	obj := empty.DeepCopyObject()
+	obj.GetObjectKind().SetGroupVersionKind(kind)
+	return obj
 }
 
 // AddToScheme registers the kinds of GroupVersion.

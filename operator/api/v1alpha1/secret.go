@@ -1,6 +1,9 @@
 package v1alpha1
 
-import corev1 "k8s.io/api/core/v1"
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // RedactedAnnotation marks a Secret whose values were left out. When one is applied, each empty value stands for the
 // value that is stored.
@@ -13,10 +16,7 @@ func Redact(secret *corev1.Secret) *corev1.Secret {
 	for key := range redacted.Data {
 		redacted.Data[key] = []byte{}
 	}
-	if redacted.Annotations == nil {
-		redacted.Annotations = map[string]string{}
-	}
-	redacted.Annotations[RedactedAnnotation] = "true"
+	metav1.SetMetaDataAnnotation(&redacted.ObjectMeta, RedactedAnnotation, "true")
 	// kubectl keeps a whole manifest here, values included.
 	delete(redacted.Annotations, corev1.LastAppliedConfigAnnotation)
 	return redacted
@@ -24,8 +24,7 @@ func Redact(secret *corev1.Secret) *corev1.Secret {
 
 // IsRedacted reports whether secret came from Redact.
 func IsRedacted(secret *corev1.Secret) bool {
-	_, ok := secret.Annotations[RedactedAnnotation]
-	return ok
+	return metav1.HasAnnotation(secret.ObjectMeta, RedactedAnnotation)
 }
 
 func mergeStringData(secret *corev1.Secret) {

@@ -1,6 +1,7 @@
 package v1alpha1
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -44,25 +45,17 @@ const DefaultNamespace = "default"
 // Default fills in what may be left out of obj, and merges a Secret's stringData into its data.
 func Default(obj Object) {
 	obj.GetObjectKind().SetGroupVersionKind(KindOf(obj).GroupVersionKind())
-	if obj.GetNamespace() == "" {
-		obj.SetNamespace(DefaultNamespace)
-	}
+	obj.SetNamespace(cmp.Or(obj.GetNamespace(), DefaultNamespace))
 	switch obj := obj.(type) {
 	case *corev1.Secret:
 		mergeStringData(obj)
-		if obj.Type == "" {
-			obj.Type = corev1.SecretTypeOpaque
-		}
+		obj.Type = cmp.Or(obj.Type, corev1.SecretTypeOpaque)
 	case *WorkerPool:
-		if obj.Spec.Replicas == nil {
-			obj.Spec.Replicas = new(int32(1))
-		}
+		obj.Spec.Replicas = cmp.Or(obj.Spec.Replicas, new(int32(1)))
 	case *AgentSandbox:
 		obj.Spec.setDefaults()
 	case *Actor:
-		if obj.Spec.State == "" {
-			obj.Spec.State = StateRunning
-		}
+		obj.Spec.State = cmp.Or(obj.Spec.State, StateRunning)
 		if kind, err := ParseKind(string(obj.Spec.SourceRef.Kind)); err == nil {
 			obj.Spec.SourceRef.Kind = kind
 		}
@@ -247,7 +240,7 @@ func (f *faults) egressPolicy(spec *field.Path, p *EgressPolicy) {
 	rules := p.Rules()
 	for i, destination := range p.Spec.Destinations {
 		rules[i].Source = fmt.Sprintf("destinations[%d]", i)
-		f.rule(path.Index(i), rules[i].Validate())
+		f.fields(path.Index(i), rules[i].Validate())
 		f.length(path.Index(i).Child("origin"), destination.Origin, maxOriginLength)
 		if auth := destination.Authentication; auth != nil {
 			f.length(path.Index(i).Child("authentication", "header"), auth.Header, maxHeaderLength)
@@ -260,14 +253,14 @@ func (f *faults) egressPolicy(spec *field.Path, p *EgressPolicy) {
 	}
 }
 
-// rule places the errors of policy.Rule.Validate under path.
-func (f *faults) rule(path *field.Path, err error) {
-	for _, fault := range ruleFaults(err) {
+// fields places under path the errors of a rule's or a route's own validation.
+func (f *faults) fields(path *field.Path, err error) {
+	for _, fault := range fieldErrors(err) {
 		f.add(path.Child(fault.Field), "%v", fault.Err)
 	}
 }
 
-func ruleFaults(err error) []*policy.FieldError {
+func fieldErrors(err error) []*policy.FieldError {
 	var joined interface{ Unwrap() []error }
 	var one *policy.FieldError
 	switch {
@@ -276,7 +269,7 @@ func ruleFaults(err error) []*policy.FieldError {
 	case errors.As(err, &joined):
 		var all []*policy.FieldError
 		for _, err := range joined.Unwrap() {
-			all = append(all, ruleFaults(err)...)
+			all = append(all, fieldErrors(err)...)
 		}
 		return all
 	case errors.As(err, &one):

@@ -2,7 +2,6 @@ package v1alpha1
 
 import (
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -82,7 +81,7 @@ func (f *faults) modelGateway(spec *field.Path, g *ModelGateway) {
 		if g.Spec.External != nil {
 			f.externalRoute(at, route)
 		} else if f.ownRoute(at, route); len(f.list) == before {
-			f.served(at, route)
+			f.fields(at, route.Served().Validate())
 		}
 	}
 }
@@ -97,7 +96,7 @@ func (f *faults) externalRoute(at *field.Path, r *ModelRoute) {
 	if r.Path == "" {
 		f.add(at.Child("path"), "is missing: write where the external gateway serves this route, such as /v1")
 	} else {
-		for _, fault := range ruleFaults(policy.Rule{Origin: "*", Paths: []string{r.Path}}.Validate()) {
+		for _, fault := range fieldErrors(policy.Rule{Origin: "*", Paths: []string{r.Path}}.Validate()) {
 			f.check(at.Child("path"), fault.Err)
 		}
 	}
@@ -122,17 +121,5 @@ func (f *faults) ownRoute(at *field.Path, r *ModelRoute) {
 	f.url(at.Child("url"), webhook.URL, "secretKeyRef, which is for the provider alone")
 	if webhook.TimeoutSeconds < 0 || webhook.TimeoutSeconds > 60 {
 		f.add(at.Child("timeoutSeconds"), "%d is out of range: write 1 to 60", webhook.TimeoutSeconds)
-	}
-}
-
-// served adds what the gateway itself would refuse. Each line of its error begins with a field.
-func (f *faults) served(at *field.Path, r *ModelRoute) {
-	joined, ok := r.Served().Validate().(interface{ Unwrap() []error })
-	if !ok {
-		return
-	}
-	for _, err := range joined.Unwrap() {
-		name, detail, _ := strings.Cut(err.Error(), ": ")
-		f.add(at.Child(name), "%s", detail)
 	}
 }

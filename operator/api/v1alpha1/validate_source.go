@@ -283,7 +283,7 @@ func (f *faults) model(at *field.Path, m *Model) {
 	}
 	if m.BaseURL != "" && f.url(at.Child("baseURL"), m.BaseURL, "authentication") {
 		rule, _ := m.rule()
-		f.rule(at, rule.Validate())
+		f.fields(at, rule.Validate())
 	}
 }
 
@@ -299,7 +299,7 @@ func (f *faults) mcpServer(at *field.Path, server MCPServer) {
 	}
 	if len(f.list) == before {
 		rule, _ := server.rule()
-		for _, fault := range ruleFaults(rule.Validate()) {
+		for _, fault := range fieldErrors(rule.Validate()) {
 			f.check(at.Child("headersFrom"), fault.Err)
 		}
 	}
