@@ -63,18 +63,24 @@ func ParseAllow(s string) (Origin, error) {
 	return ParseOrigin(s)
 }
 
+// Host returns the host as it is written, wildcard included, but without the brackets of an IPv6 address.
+func (o Origin) Host() string {
+	switch o.reach {
+	case anyHost:
+		return "*"
+	case oneLabel:
+		return "*." + o.host
+	default:
+		return o.host
+	}
+}
+
 // String returns the normalised form, which ParseOrigin reads back.
 func (o Origin) String() string {
-	host := o.host
+	host := o.Host()
 	switch {
-	case o == Origin{}:
-		return ""
-	case o == everything:
-		return "*"
-	case o.reach == anyHost:
-		host = "*"
-	case o.reach == oneLabel:
-		host = "*." + host
+	case o == Origin{}, o == everything:
+		return host
 	case strings.Contains(host, ":"):
 		host = "[" + host + "]"
 	}

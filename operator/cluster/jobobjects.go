@@ -102,11 +102,6 @@ func jobNetworkPolicy(job *v1alpha1.AgentSandbox, backend *v1alpha1.GatewayBacke
 	rules := []networkingv1.NetworkPolicyEgressRule{{Ports: []networkingv1.NetworkPolicyPort{
 		{Protocol: new(corev1.ProtocolUDP), Port: new(intstr.FromInt32(dnsPort))}, tcpPort(dnsPort),
 	}}}
-	admit := func(ports ...networkingv1.NetworkPolicyPort) {
-		if len(ports) > 0 {
-			rules = append(rules, networkingv1.NetworkPolicyEgressRule{Ports: ports})
-		}
-	}
 	if len(granted.Hops) > 0 && backend != nil {
 		hop := networkingv1.NetworkPolicyEgressRule{Ports: []networkingv1.NetworkPolicyPort{{Protocol: new(corev1.ProtocolTCP), Port: &backend.TargetPort}}}
 		// The endpoints of a Service without a selector can be anywhere.
@@ -126,12 +121,14 @@ func jobNetworkPolicy(job *v1alpha1.AgentSandbox, backend *v1alpha1.GatewayBacke
 	if all {
 		ports = append(ports, networkingv1.NetworkPolicyPort{Protocol: new(corev1.ProtocolTCP)})
 	}
-	admit(ports...)
+	if len(ports) > 0 {
+		rules = append(rules, networkingv1.NetworkPolicyEgressRule{Ports: ports})
+	}
 	if services := servicesRule(job); services != nil {
 		rules = append(rules, *services)
 	}
 	if proxyPort != 0 && len(ports) > 0 {
-		admit(tcpPort(proxyPort))
+		rules = append(rules, networkingv1.NetworkPolicyEgressRule{Ports: []networkingv1.NetworkPolicyPort{tcpPort(proxyPort)}})
 	}
 	return &networkingv1.NetworkPolicy{ObjectMeta: jobMeta(job, networkPolicyName(job)), Spec: networkingv1.NetworkPolicySpec{
 		PodSelector: metav1.LabelSelector{MatchLabels: map[string]string{jobLabel: job.Name}},

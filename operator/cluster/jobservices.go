@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"net/netip"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -39,16 +38,12 @@ func servicesRule(job *v1alpha1.AgentSandbox) *networkingv1.NetworkPolicyEgressR
 
 // serviceNamespace returns the namespace of the Service that an origin can name from a pod in own, or "".
 func serviceNamespace(origin, own string) string {
-	normal, err := policy.ParseOrigin(origin)
+	parsed, err := policy.ParseOrigin(origin)
 	if err != nil {
 		return ""
 	}
-	parsed, err := url.Parse(normal.String())
-	if err != nil {
-		return ""
-	}
-	host := parsed.Hostname()
-	if _, err := netip.ParseAddr(host); err == nil || host == "" || host == "*" {
+	host := parsed.Host()
+	if _, err := netip.ParseAddr(host); err == nil || host == "*" {
 		return ""
 	}
 	labels := strings.Split(host, ".")
