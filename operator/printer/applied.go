@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice-dev/sluice/internal/printable"
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
@@ -19,7 +20,7 @@ func (p *Printer) Applied(results []*servicev1.Applied, options control.ApplyOpt
 		if options.DryRun {
 			outcome += " (dry run)"
 		}
-		fmt.Fprintf(p.Out, "%s/%s %s\n", v1alpha1.Kind(result.Ref.Kind).Singular(), result.Ref.Name, outcome)
+		fmt.Fprintln(p.Out, printable.Line(v1alpha1.Kind(result.Ref.Kind).Singular()+"/"+result.Ref.Name), outcome)
 		for _, warning := range result.Warnings {
 			if options.Wait && !options.DryRun && slices.Contains(result.Withheld, warning) {
 				withheld = append(withheld, warning)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sluice-dev/sluice/internal/printable"
 	"github.com/sluice-dev/sluice/operator/roots"
 )
 
@@ -24,7 +25,7 @@ func (p *Printer) Roots(status roots.Status, holders []roots.Holder) error {
 	}
 	err := p.table(rows)
 	if status.Step != "" {
-		err = errors.Join(err, p.line("\n"+status.Progress()))
+		err = errors.Join(err, p.line("\n"+printable.Line(status.Progress())))
 	}
 	if len(holders) == 0 {
 		return err
