@@ -28,36 +28,28 @@ func doctorCommand(g *globals) *cobra.Command {
 	return command
 }
 
-// checkup prints findings.
-type checkup struct{}
-
-func (c *checkup) report(subject, finding string, err error, needed bool) {
+// report prints a finding.
+func report(f doctor.Finding) {
 	mark := "ok"
-	if err != nil {
-		mark, finding = "note", err.Error()
-		if needed {
+	if f.Err != nil {
+		mark, f.Detail = "note", f.Err.Error()
+		if f.Needed {
 			mark = "FAIL"
 		}
 	}
-	fmt.Printf("%-5s %-10s %s\n", mark, subject, printable.Line(finding))
+	fmt.Printf("%-5s %-10s %s\n", mark, f.Subject, printable.Line(f.Detail))
 }
 
 func runDoctor(ctx context.Context, g *globals, runscPath string) error {
-	var c checkup
 	if g.onCluster {
-		c.reportOrphans(ctx, g)
+		reportOrphans(ctx, g)
 		return nil
 	}
-	usable := doctor.Check(ctx, machine.Config{StateDir: statedir.Dir(g.stateDir), RunscPath: runscPath}, func(f doctor.Finding) {
-		c.report(f.Subject, f.Detail, f.Err, f.Needed)
-	})
+	usable := doctor.Check(ctx, machine.Config{StateDir: statedir.Dir(g.stateDir), RunscPath: runscPath}, report)
 	_, err := g.client.List(ctx, v1alpha1.KindSandboxTemplate, g.namespace)
-	c.report("daemon", "answers at "+g.path(statedir.ControlSocket), err, false)
+	report(doctor.Finding{Subject: "daemon", Detail: "answers at " + g.path(statedir.ControlSocket), Err: err})
 	if err == nil {
-		c.reportOrphans(ctx, g)
+		reportOrphans(ctx, g)
 	}
-	if !usable {
-		return &exitStatus{code: exitError}
-	}
-	return nil
+	return failUnless(usable)
 }

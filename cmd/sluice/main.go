@@ -99,7 +99,9 @@ func arguments(least, most int) cobra.PositionalArgs {
 	}
 }
 
-func usageError(command *cobra.Command) error { return fmt.Errorf("usage: sluice %s", command.Use) }
+func usageError(command *cobra.Command) error {
+	return fmt.Errorf("usage: %s %s", command.Parent().CommandPath(), command.Use)
+}
 
 // suggestFor has what other tools call each command.
 var suggestFor = map[string][]string{

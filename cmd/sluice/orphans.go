@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-dev/sluice/operator/printer"
+	"github.com/sluice-dev/sluice/runtime/doctor"
 )
 
 func recoverCommand(g *globals) *cobra.Command {
@@ -35,17 +36,17 @@ func pruneOrphans(ctx context.Context, g *globals, otherInstallations bool) erro
 }
 
 // reportOrphans is doctor's part on them.
-func (c *checkup) reportOrphans(ctx context.Context, g *globals) {
+func reportOrphans(ctx context.Context, g *globals) {
 	orphans, err := g.client.Orphans(ctx)
 	if len(orphans) > 0 {
 		err = fmt.Errorf("the store does not know these %d, which are kept without egress: "+
 			"`sluice recover` makes actors of the sandboxes and snapshots, and `sluice prune --orphans` deletes them", len(orphans))
 	}
 	if err == nil {
-		c.report("store", "knows every sandbox and snapshot", nil, false)
+		report(doctor.Finding{Subject: "store", Detail: "knows every sandbox and snapshot"})
 		return
 	}
-	c.report("orphans", "", err, false)
+	report(doctor.Finding{Subject: "orphans", Err: err})
 	for _, line := range printer.Orphans(orphans) {
 		fmt.Printf("%17s%s\n", "", line)
 	}

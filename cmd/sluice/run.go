@@ -3,11 +3,9 @@ package main
 import (
 	"errors"
 	"math"
-	"os"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice-dev/sluice/internal/terminal"
 	"github.com/sluice-dev/sluice/runtime/foreground"
 )
 
@@ -30,11 +28,10 @@ if the workload did not become ready for another reason. Sluice's own errors exi
 				return errors.New("only IMAGE may come before `--`")
 			}
 			foreground.ExpectStart()
-			config, err := flags.config(g, args[0], args[1:])
-			if err != nil {
+			if err := flags.parse(g, args[0], args[1:]); err != nil {
 				return err
 			}
-			outcome, err := foreground.Run(config)
+			outcome, err := foreground.Run(flags.Config)
 			if err != nil {
 				return err
 			}
@@ -56,18 +53,4 @@ func runStatus(outcome foreground.Outcome) error {
 		return &exitStatus{exitNotReady, outcome.Err}
 	}
 	return outcome.Err
-}
-
-// attachTerminal joins the user's terminal to the container's, and returns what gives it back.
-func attachTerminal(master *os.File, interactive bool) (restore func()) {
-	resize := func(size terminal.Size) { _ = terminal.Resize(master, size) } // Fails only once the container is gone.
-	resize(terminal.UserSize())
-	if interactive {
-		go func() {
-			if _, err := master.ReadFrom(os.Stdin); err == nil {
-				_, _ = master.Write([]byte{terminal.EndOfInput})
-			}
-		}()
-	}
-	return terminal.Take(interactive, resize)
 }

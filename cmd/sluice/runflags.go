@@ -18,15 +18,13 @@ import (
 	"github.com/sluice-dev/sluice/runtime/foreground"
 )
 
+// runFlags fills a Config with the flags that need no parsing, and keeps the text of the others.
 type runFlags struct {
+	foreground.Config
 	machine                             machineFlags
 	allow, files, env, volumes, publish []string
-	readyz                              string
+	readyz, memory, cpus, disk          string
 	readyzTimeout                       time.Duration
-	interactive, tty                    bool
-	memory, cpus, disk                  string
-	entrypoint, user, workdir           string
-	learn, report                       string
 }
 
 func (f *runFlags) register(flags *pflag.FlagSet) {
@@ -37,72 +35,73 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set a variable, as `K=V`; a bare K takes this process's value (repeatable)")
 	flags.StringArrayVarP(&f.volumes, "volume", "v", nil, "mount a file or directory, as `HOST:GUEST[:ro]` (repeatable)")
 	flags.StringArrayVarP(&f.publish, "publish", "p", nil, "forward `[IP:]HOSTPORT:PORT` once ready; IP is 127.0.0.1 by default (repeatable)")
-	flags.BoolVarP(&f.interactive, "interactive", "i", false, "pass standard input to the workload")
-	flags.BoolVarP(&f.tty, "tty", "t", false, "give the workload a terminal")
+	flags.BoolVarP(&f.Interactive, "interactive", "i", false, "pass standard input to the workload")
+	flags.BoolVarP(&f.Workload.Terminal, "tty", "t", false, "give the workload a terminal")
 	flags.StringVar(&f.memory, "memory", "2Gi", "the memory limit, which includes gVisor's own")
 	flags.StringVar(&f.cpus, "cpus", "", "the CPU limit, such as 1 or 500m (default: none)")
 	flags.StringVar(&f.disk, "disk", "10Gi", "how much the workload may write to its root file system")
-	flags.StringVar(&f.entrypoint, "entrypoint", "", "run this `PROGRAM` in place of the image's ENTRYPOINT")
-	flags.StringVarP(&f.user, "user", "u", "", "run as `USER[:GROUP]` in place of the image's")
-	flags.StringVarP(&f.workdir, "workdir", "w", "", "start in this `DIR` in place of the image's")
-	flags.StringVar(&f.learn, "learn", "", "allow every public destination, and write those used as an EgressPolicy to `OUT.yaml`")
-	flags.StringVar(&f.report, "report", "", "write the conditions and the audit records to `OUT.json` at exit")
+	flags.StringVar(&f.Workload.Entrypoint, "entrypoint", "", "run this `PROGRAM` in place of the image's ENTRYPOINT")
+	flags.StringVarP(&f.Workload.User, "user", "u", "", "run as `USER[:GROUP]` in place of the image's")
+	flags.StringVarP(&f.Workload.WorkingDir, "workdir", "w", "", "start in this `DIR` in place of the image's")
+	flags.StringVar(&f.LearnFile, "learn", "", "allow every public destination, and write those used as an EgressPolicy to `OUT.yaml`")
+	flags.StringVar(&f.ReportFile, "report", "", "write the conditions and the audit records to `OUT.json` at exit")
 	f.machine.register(flags)
 }
 
-func (f *runFlags) config(g *globals, image string, args []string) (config foreground.Config, err error) {
-	config = foreground.Config{
-		Namespace: g.namespace, Interactive: f.interactive, ReportFile: f.report, LearnFile: f.learn, EncodeLearned: manifest.Learned,
-		Tell: tell, TakeTerminal: func(master *os.File) func() { return attachTerminal(master, f.interactive) },
+// parse completes the Config.
+func (f *runFlags) parse(g *globals, image string, args []string) (err error) {
+	f.Namespace, f.EncodeLearned, f.Tell = g.namespace, manifest.Learned, tell
+	f.Workload.Image, f.Workload.Args = image, args
+	if err := f.parseWorkload(&f.Workload); err != nil {
+		return err
 	}
-	if config.Workload, err = f.workload(image, args); err != nil {
-		return config, err
+	if f.Policy, f.Secrets, err = f.policy(g.namespace); err != nil {
+		return err
 	}
-	if config.Policy, config.Secrets, err = f.policy(g.namespace); err != nil {
-		return config, err
+	if f.Publish, err = parseEach("-p", f.publish, foreground.ParsePortMapping); err != nil {
+		return err
 	}
-	for _, text := range f.publish {
-		mapping, err := foreground.ParsePortMapping(text)
-		if err != nil {
-			return config, fmt.Errorf("-p %s: %w", text, err)
-		}
-		config.Publish = append(config.Publish, mapping)
-	}
-	config.Machine, err = f.machine.config(g)
-	return config, err
+	f.Machine, err = f.machine.config(g)
+	return err
 }
 
-func (f *runFlags) workload(image string, args []string) (w foreground.Workload, err error) {
-	w = foreground.Workload{Image: image, Entrypoint: f.entrypoint, Args: args, User: f.user, WorkingDir: f.workdir, Terminal: f.tty}
-	if w.Env, err = parseEnv(f.env); err != nil {
-		return w, err
-	}
-	for _, text := range f.volumes {
-		volume, err := foreground.ParseVolume(text)
+func parseEach[T any](flag string, texts []string, parse func(string) (T, error)) (values []T, _ error) {
+	for _, text := range texts {
+		value, err := parse(text)
 		if err != nil {
-			return w, fmt.Errorf("-v %s: %w", text, err)
+			return nil, fmt.Errorf("%s %s: %w", flag, text, err)
 		}
-		w.Volumes = append(w.Volumes, volume)
+		values = append(values, value)
+	}
+	return values, nil
+}
+
+func (f *runFlags) parseWorkload(w *foreground.Workload) (err error) {
+	if w.Env, err = parseEnv(f.env); err != nil {
+		return err
+	}
+	if w.Volumes, err = parseEach("-v", f.volumes, foreground.ParseVolume); err != nil {
+		return err
 	}
 	if f.readyzTimeout <= 0 {
-		return w, errors.New("--readyz-timeout must be longer than zero")
+		return errors.New("--readyz-timeout must be longer than zero")
 	}
 	if f.readyz != "" {
 		if w.Probe, err = foreground.ParseProbe(f.readyz, f.readyzTimeout); err != nil {
-			return w, fmt.Errorf("--readyz takes PORT[/PATH], such as 8080/readyz: %w", err)
+			return fmt.Errorf("--readyz takes PORT[/PATH], such as 8080/readyz: %w", err)
 		}
 	}
 	if f.cpus != "" {
 		cpus, err := resource.ParseQuantity(f.cpus)
 		if err != nil || cpus.Sign() <= 0 {
-			return w, fmt.Errorf("--cpus %q is not a number of CPUs such as 2, 0.5 or 500m", f.cpus)
+			return fmt.Errorf("--cpus %q is not a number of CPUs such as 2, 0.5 or 500m", f.cpus)
 		}
 		w.CPUMillis = cpus.MilliValue()
 	}
 	if w.MemoryBytes, err = parseBytes("--memory", f.memory); err == nil {
 		w.DiskBytes, err = parseBytes("--disk", f.disk)
 	}
-	return w, err
+	return err
 }
 
 func parseEnv(pairs []string) ([]string, error) {
@@ -130,7 +129,7 @@ func parseBytes(flag, text string) (int64, error) {
 }
 
 func (f *runFlags) policy(namespace string) (_ *policy.Policy, _ gateway.Secrets, err error) {
-	if f.interactive && slices.Contains(f.files, "-") {
+	if f.Interactive && slices.Contains(f.files, "-") {
 		return nil, nil, errors.New("-i and `-f -` both read standard input: put the policies in a file")
 	}
 	var documents []manifest.Document

@@ -1,13 +1,9 @@
 package main
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
-	"github.com/sluice-dev/sluice/internal/process"
 	"github.com/sluice-dev/sluice/operator/daemon"
-	"github.com/sluice-dev/sluice/runtime/workerserver"
 )
 
 func serveCommand(g *globals) *cobra.Command {
@@ -20,12 +16,7 @@ func serveCommand(g *globals) *cobra.Command {
 On SIGTERM it leaves the actors running, with no egress, and the next daemon adopts them. On SIGINT or SIGUSR1 it
 suspends them first, and the next daemon resumes them.`,
 		Args: arguments(0, 0),
-		RunE: func(*cobra.Command, []string) error {
-			return f.run(g, func(_ context.Context, p *process.Process, worker workerserver.Config) error {
-				config.Worker = worker
-				return daemon.Start(p, config)
-			})
-		},
+		RunE: func(*cobra.Command, []string) error { return f.run(g, config.Start) },
 	}
 	flags := command.Flags()
 	flags.StringVar(&config.Ingress, "ingress", "127.0.0.1:8000", "the router's `ADDRESS`")

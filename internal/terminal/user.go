@@ -40,3 +40,17 @@ func Take(raw bool, resized func(Size)) (restore func()) {
 		}
 	}
 }
+
+// Attach joins the user's terminal to the far one, and returns what gives it back.
+func Attach(master *os.File, interactive bool) (restore func()) {
+	resize := func(size Size) { _ = Resize(master, size) } // Fails only once the far terminal is gone.
+	resize(UserSize())
+	if interactive {
+		go func() {
+			if _, err := master.ReadFrom(os.Stdin); err == nil {
+				_, _ = master.Write([]byte{EndOfInput})
+			}
+		}()
+	}
+	return Take(interactive, resize)
+}

@@ -22,7 +22,6 @@ import (
 
 // Config describes a daemon.
 type Config struct {
-	Worker workerserver.Config
 	// Ingress is the router's address. Off loopback it needs a TokenFile.
 	Ingress, Domain, TokenFile string
 	// ModelGateway is the loopback address of the model gateways.
@@ -32,13 +31,13 @@ type Config struct {
 }
 
 // Start starts the daemon's parts in p, which stops them in the opposite order.
-func Start(p *process.Process, config Config) error {
-	server, err := workerserver.New(p, config.Worker)
+func (c Config) Start(_ context.Context, p *process.Process, workerConfig workerserver.Config) error {
+	server, err := workerserver.New(p, workerConfig)
 	if err != nil {
 		return err
 	}
 	// The store's lock makes this the only daemon, so it comes before anything is bound or collected.
-	dir := config.Worker.StateDir
+	dir := workerConfig.StateDir
 	if err := dir.Create(); err != nil {
 		return err
 	}
@@ -48,7 +47,7 @@ func Start(p *process.Process, config Config) error {
 	}
 	p.OnStop(store.Close)
 
-	ingress, token, err := listenForIngress(p, config)
+	ingress, token, err := c.listenForIngress(p)
 	if err != nil {
 		return err
 	}
@@ -56,7 +55,7 @@ func Start(p *process.Process, config Config) error {
 	if err != nil {
 		return err
 	}
-	modelListener, err := p.ListenTCP("--model-gateway", config.ModelGateway)
+	modelListener, err := p.ListenTCP("--model-gateway", c.ModelGateway)
 	if err != nil {
 		return err
 	}
@@ -72,7 +71,7 @@ func Start(p *process.Process, config Config) error {
 	name, _ := os.Hostname() // The name is only shown.
 	op, err := operator.New(operator.Config{
 		Store: store, Platform: operator.Machine(name, worker), Logger: p.Log, Metrics: p.Registry,
-		Domain: config.Domain, RouterToken: token, Models: models, Deletions: store, Root: worker.Authority.FirstPEM(),
+		Domain: c.Domain, RouterToken: token, Models: models, Deletions: store, Root: worker.Authority.FirstPEM(),
 	})
 	if err != nil {
 		return err
@@ -81,7 +80,7 @@ func Start(p *process.Process, config Config) error {
 		return err
 	}
 	p.OnStop(func() error {
-		if by := p.StoppedBy(); config.SuspendOnExit || by == syscall.SIGINT || by == syscall.SIGUSR1 {
+		if by := p.StoppedBy(); c.SuspendOnExit || by == syscall.SIGINT || by == syscall.SIGUSR1 {
 			err := op.Shutdown(context.Background())
 			// An actor that could not be suspended keeps its memory by running on.
 			worker.TerminateAtStop = err == nil
@@ -108,7 +107,7 @@ func Start(p *process.Process, config Config) error {
 }
 
 // listenForIngress binds the router's address only once it is known that callers there can be trusted or checked.
-func listenForIngress(p *process.Process, c Config) (_ net.Listener, token string, err error) {
+func (c Config) listenForIngress(p *process.Process) (_ net.Listener, token string, err error) {
 	address, err := net.ResolveTCPAddr("tcp", c.Ingress)
 	if err != nil {
 		return nil, "", fmt.Errorf("%w: choose another address with --ingress HOST:PORT", err)

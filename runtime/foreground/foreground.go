@@ -35,8 +35,6 @@ type Config struct {
 
 	// Tell shows the user a message, parts of which come from the workload.
 	Tell func(message string)
-	// TakeTerminal joins the user's terminal to the container's, and returns what gives it back.
-	TakeTerminal func(master *os.File) (restore func())
 }
 
 // Workload is the run's one container. An empty Entrypoint, User or WorkingDir leaves the image's.

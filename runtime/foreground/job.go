@@ -14,6 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sluice-dev/sluice/internal/process"
+	"github.com/sluice-dev/sluice/internal/terminal"
 	"github.com/sluice-dev/sluice/runtime/internal/actor"
 	"github.com/sluice-dev/sluice/runtime/internal/image"
 )
@@ -51,7 +52,7 @@ func (j *job) run(host *actor.Host, container actor.Container, opts actor.Option
 	opts.Started = func(master *os.File) {
 		progressDone()
 		if master != nil {
-			j.restore = j.TakeTerminal(master)
+			j.restore = terminal.Attach(master, j.Interactive)
 		}
 		close(j.started)
 	}
