@@ -2,10 +2,8 @@ package daemon
 
 import (
 	"crypto/ed25519"
-	"crypto/rand"
 	"fmt"
 	"net"
-	"os"
 
 	"github.com/sluice-dev/sluice/egress/gateway"
 	"github.com/sluice-dev/sluice/egress/model"
@@ -23,7 +21,7 @@ func startModels(p *process.Process, dir statedir.Dir, config gateway.Config, li
 	if err != nil {
 		return models, err
 	}
-	if models.Key, err = loadCallerKey(dir.Path(statedir.ModelCallerKey)); err != nil {
+	if models.Key, err = model.LoadKey(dir.Path(statedir.ModelCallerKey)); err != nil {
 		p.Log.Warn("the key that signs model calls is not saved, and the next start makes another", "error", err)
 	}
 	if models.Ledger, err = model.OpenLedger(dir.Path(statedir.ModelUsage)); err != nil {
@@ -39,16 +37,4 @@ func startModels(p *process.Process, dir statedir.Dir, config gateway.Config, li
 	p.Defer(models.Server.Close)
 	p.Serve(listener, models.Server)
 	return models, p.Registry.Register(models.Server)
-}
-
-// loadCallerKey replaces a key that is missing or torn. That loses nothing: a daemon gives every sandbox its identity
-// anew when it starts. So the key that it returns serves even with an error, which is that of saving it.
-func loadCallerKey(path string) (ed25519.PrivateKey, error) {
-	seed, err := os.ReadFile(path)
-	if err != nil || len(seed) != ed25519.SeedSize {
-		seed = make([]byte, ed25519.SeedSize)
-		rand.Read(seed)
-		err = os.WriteFile(path, seed, 0o600)
-	}
-	return ed25519.NewKeyFromSeed(seed), err
 }
