@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-dev/sluice/cmd/internal/flags"
 	"github.com/sluice-dev/sluice/internal/process"
 	"github.com/sluice-dev/sluice/internal/statedir"
+	"github.com/sluice-dev/sluice/internal/timetext"
 	"github.com/sluice-dev/sluice/runtime/machine"
 	"github.com/sluice-dev/sluice/runtime/workerserver"
 )
@@ -49,7 +50,7 @@ func (f *workerFlags) register(set *pflag.FlagSet) {
 	durationVar(set, &f.worker.RunscTimeout, "runsc-timeout", workerserver.DefaultRunscTimeout, "kill a call of runsc after this long, or a checkpoint or restore after ten times that")
 	set.StringVar(&f.restoreCache, "restore-cache", "10Gi", "the `SIZE` of the suspended actors' images to keep ready to restore; 0 keeps none")
 	set.StringVar(&f.worker.AuditSink, "audit-log", "", "also append every audit record to this `FILE` as a line of JSON; - is standard output")
-	durationVar(set, &f.worker.AuditRetention, "audit-retention", 30*day, "how long an audit log stays after its actor, job or pod is deleted")
+	durationVar(set, &f.worker.AuditRetention, "audit-retention", 30*timetext.Day, "how long an audit log stays after its actor, job or pod is deleted")
 	flags.Monitoring(set, &f.process)
 	f.machine.register(set)
 }

@@ -14,6 +14,9 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/sluice-dev/sluice/internal/document"
+	"github.com/sluice-dev/sluice/internal/timetext"
 )
 
 // hugeAmount matches what would take the parser of amounts minutes, since it works out every digit.
@@ -28,15 +31,15 @@ var serverFields = []string{
 
 // decoder fills a Go value from nodes by its JSON field names. Unlike the libraries' decoders it goes on after a fault,
 // keeps each field's line, and never quotes a value that could be a Secret's. It follows aliases freely, so a
-// budget must have passed the nodes.
+// document.Parser must have passed the nodes.
 type decoder struct {
 	lines  map[string]int
-	faults []*Error
+	faults []*document.Error
 }
 
 func (d *decoder) fail(path string, node *yaml.Node, format string, args ...any) {
 	if len(d.faults) <= maxReported {
-		d.faults = append(d.faults, &Error{Line: node.Line, Field: path, Message: fmt.Sprintf(format, args...)})
+		d.faults = append(d.faults, &document.Error{Line: node.Line, Field: path, Message: fmt.Sprintf(format, args...)})
 	}
 }
 
@@ -51,7 +54,7 @@ func (d *decoder) lineOf(path string, fallback int) int {
 }
 
 func (d *decoder) value(path string, node *yaml.Node, into reflect.Value) {
-	if node = unalias(node); isNull(node) || len(d.faults) > maxReported {
+	if node = document.Unalias(node); document.IsNull(node) || len(d.faults) > maxReported {
 		return
 	}
 	if into.Kind() == reflect.Pointer {
@@ -98,7 +101,7 @@ func (d *decoder) text(path string, node *yaml.Node) string {
 	switch tag := node.ShortTag(); {
 	case node.Kind != yaml.ScalarNode:
 		d.fail(path, node, "needs a string, and has %s: write one value, in quotes if it has braces or a colon", describe(node))
-	case tag != tagString && tag != tagTime:
+	case tag != document.TagString && tag != document.TagTime:
 		d.fail(path, node, "needs a string, and has %s: put it in quotes", describe(node))
 	default:
 		return node.Value
@@ -109,7 +112,7 @@ func (d *decoder) text(path string, node *yaml.Node) string {
 func (d *decoder) integer(path string, node *yaml.Node, into reflect.Value) {
 	var number float64
 	switch tag := node.ShortTag(); {
-	case tag != tagInt && tag != tagFloat, node.Decode(&number) != nil:
+	case tag != document.TagInt && tag != document.TagFloat, node.Decode(&number) != nil:
 		d.fail(path, node, "needs a whole number without quotes, and has %s", describe(node))
 	case number != math.Trunc(number):
 		d.fail(path, node, "%s is not a whole number", node.Value)
@@ -134,7 +137,7 @@ func (d *decoder) special(path string, node *yaml.Node, into reflect.Value) bool
 		want = "a duration: write one with a unit, such as 30s, 5m or 24h"
 		target.Duration, err = time.ParseDuration(node.Value)
 	case *metav1.Time:
-		if target.Time, err = parseTime(node.Value); err != nil {
+		if target.Time, err = timetext.ParseInstant(node.Value); err != nil {
 			d.fail(path, node, "%q %v", node.Value, err)
 		}
 		return true
@@ -197,13 +200,13 @@ func (d *decoder) entries(path string, node *yaml.Node) []entry {
 	var merged []*yaml.Node
 	lines := map[string]int{}
 	for i := 0; i+1 < len(node.Content); i += 2 {
-		key, value := unalias(node.Content[i]), unalias(node.Content[i+1])
+		key, value := document.Unalias(node.Content[i]), document.Unalias(node.Content[i+1])
 		first, twice := lines[key.Value]
 		switch {
 		case key.Kind != yaml.ScalarNode:
 			d.fail(path, key, "has %s as a key: write KEY: VALUE", describe(key))
-		case key.ShortTag() == tagMerge:
-			merged = append(merged, mergedBy(value)...)
+		case key.ShortTag() == document.TagMerge:
+			merged = append(merged, document.MergedBy(value)...)
 		case twice:
 			d.fail(strings.TrimPrefix(path+"."+key.Value, "."), key, "duplicate key, first given at line %d: "+
 				"remove one, or put --- between two objects", first)
@@ -213,7 +216,7 @@ func (d *decoder) entries(path string, node *yaml.Node) []entry {
 		}
 	}
 	for _, base := range merged {
-		for _, inherited := range d.entries(path, unalias(base)) {
+		for _, inherited := range d.entries(path, document.Unalias(base)) {
 			if _, overridden := lines[inherited.key.Value]; !overridden {
 				lines[inherited.key.Value] = inherited.key.Line
 				all = append(all, inherited)
@@ -231,11 +234,11 @@ func describe(node *yaml.Node) string {
 		return "a list"
 	}
 	switch node.ShortTag() {
-	case tagInt, tagFloat:
+	case document.TagInt, document.TagFloat:
 		return "a number"
-	case tagBool:
+	case document.TagBool:
 		return "a boolean"
-	case tagString, tagTime:
+	case document.TagString, document.TagTime:
 		return "a string"
 	}
 	return "a tagged value"

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,14 +14,15 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/sluice-dev/sluice/internal/printable"
+	"github.com/sluice-dev/sluice/internal/document"
 	"github.com/sluice-dev/sluice/internal/reference"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 )
 
 const (
-	maxReported = 20
-	stdinName   = "standard input"
+	maxReported     = 20
+	maxObjectValues = 200_000
+	stdinName       = "standard input"
 )
 
 var extensions = []string{".yaml", ".yml", ".json"}
@@ -34,38 +34,11 @@ type Document struct {
 	Line   int
 }
 
-// Error is one fault of a manifest. Line and Field are empty where they do not apply.
-type Error struct {
-	File    string
-	Line    int
-	Field   string
-	Message string
-}
-
-func (e *Error) Error() string {
-	place := e.File
-	if e.Line > 0 {
-		place = fmt.Sprintf("%s:%d", place, e.Line)
-	}
-	if e.Field != "" {
-		place += ": " + shorten(e.Field)
-	}
-	return printable.Line(place + ": " + shorten(e.Message))
-}
-
-// shorten drops the middle of a text that quotes a long value. Its ends say what is wrong and how to fix it.
-func shorten(text string) string {
-	const keep = 400
-	if len(text) <= 2*keep {
-		return text
-	}
-	return strings.ToValidUTF8(text[:keep]+"…"+text[len(text)-keep:], "")
-}
-
 // Read returns the objects in paths, or none if any has a fault. A path is a file, a directory of .yaml, .yml and
-// .json files, or "-" for stdin. An object that names no namespace gets namespace. The error joins one *Error a fault.
+// .json files, or "-" for stdin. An object that names no namespace gets namespace. The error joins one
+// *document.Error a fault.
 func Read(paths []string, stdin io.Reader, namespace string) ([]Document, error) {
-	r := reader{namespace: namespace, seen: map[string]Document{}, budget: budget{anchors: map[*yaml.Node]size{}}}
+	r := reader{namespace: namespace, seen: map[string]Document{}, parser: document.NewParser()}
 	for _, path := range paths {
 		if path == "-" {
 			r.read(stdinName, stdin)
@@ -80,7 +53,7 @@ func Read(paths []string, stdin io.Reader, namespace string) ([]Document, error)
 		return nil, errors.Join(r.errs...)
 	}
 	if len(r.documents) == 0 {
-		return nil, &Error{File: strings.Join(paths, ", "), Message: "no objects found: a manifest begins with apiVersion and kind"}
+		return nil, &document.Error{File: strings.Join(paths, ", "), Message: "no objects found: a manifest begins with apiVersion and kind"}
 	}
 	return r.documents, nil
 }
@@ -90,16 +63,10 @@ type reader struct {
 	documents []Document
 	seen      map[string]Document
 	errs      []error
-	budget    budget
-	// stopped means that a limit has been passed.
-	stopped bool
-}
-
-func (r *reader) fail(file string, err error) {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
-	}
-	r.errs = append(r.errs, &Error{File: file, Message: err.Error()})
+	parser    *document.Parser
+	// objects and patterns count what has been read, valid or not.
+	objects  int
+	patterns v1alpha1.PatternBudget
 }
 
 func (r *reader) readPath(path string) {
@@ -109,7 +76,7 @@ func (r *reader) readPath(path string) {
 	}
 	entries, err := os.ReadDir(path)
 	if err != nil {
-		r.fail(path, err)
+		r.report(path, document.FileError(err))
 	}
 	for _, entry := range entries {
 		name := entry.Name()
@@ -123,7 +90,7 @@ func (r *reader) readPath(path string) {
 func (r *reader) readFile(path string) {
 	file, err := os.Open(path)
 	if err != nil {
-		r.fail(path, err)
+		r.report(path, document.FileError(err))
 		return
 	}
 	defer file.Close()
@@ -131,36 +98,17 @@ func (r *reader) readFile(path string) {
 }
 
 func (r *reader) read(file string, in io.Reader) {
-	if r.stopped {
-		return
-	}
 	if in == nil {
-		r.fail(file, errors.New("it cannot be read here: name a file"))
-		return
-	}
-	data, err := io.ReadAll(io.LimitReader(in, int64(maxBytes-r.budget.written+1)))
-	if r.budget.written += len(data); r.budget.written > maxBytes {
-		err, r.stopped = fmt.Errorf("the manifests are larger than %d MiB: apply them in parts", maxBytes>>20), true
-	}
-	if err != nil {
-		r.fail(file, err)
+		r.report(file, document.FileError(errors.New("it cannot be read here: name a file")))
 		return
 	}
 	before := len(r.errs)
-	text, fault := toUTF8(data)
-	if fault == nil {
-		text = unfence(text)
-		fault = parse(text, func(root *yaml.Node) *Error {
-			limit := r.readDocument(file, root)
-			r.stopped = limit != nil
-			return limit
-		})
-	}
+	text, fault := r.parser.Parse(in, func(root *yaml.Node) *document.Error { return r.readDocument(file, root) })
 	if fault != nil {
 		r.report(file, fault)
 	}
 	if len(r.errs) > before {
-		if cause := findForeignLine(text); cause != nil {
+		if cause := document.FindForeignLine(text); cause != nil {
 			r.errs = r.errs[:before]
 			r.report(file, cause)
 		}
@@ -168,19 +116,16 @@ func (r *reader) read(file string, in io.Reader) {
 }
 
 // readDocument adds a document's objects and reports their faults. It returns the limit that ends the reading, if any.
-func (r *reader) readDocument(file string, root *yaml.Node) *Error {
-	if limit := r.budget.addDocument(root); limit != nil {
-		return limit
-	}
+func (r *reader) readDocument(file string, root *yaml.Node) *document.Error {
 	for _, node := range objectsOf(root) {
 		if len(r.errs) > maxReported {
-			return &Error{Line: node.Line, Message: "there are too many faults to go on"}
+			return &document.Error{Line: node.Line, Message: "there are too many faults to go on"}
 		}
-		if limit := r.budget.addObject(node); limit != nil {
+		if limit := r.addObject(node); limit != nil {
 			return limit
 		}
-		obj, faults := decode(node, r.namespace, &r.budget.patterns)
-		slices.SortStableFunc(faults, func(a, b *Error) int { return cmp.Compare(a.Line, b.Line) })
+		obj, faults := decode(node, r.namespace, &r.patterns)
+		slices.SortStableFunc(faults, func(a, b *document.Error) int { return cmp.Compare(a.Line, b.Line) })
 		for _, fault := range faults {
 			r.report(file, fault)
 		}
@@ -191,7 +136,21 @@ func (r *reader) readDocument(file string, root *yaml.Node) *Error {
 	return nil
 }
 
-func (r *reader) report(file string, fault *Error) {
+// addObject holds an object to the limits of an apply.
+func (r *reader) addObject(node *yaml.Node) *document.Error {
+	r.objects++
+	switch object := r.parser.Measure(node); {
+	case r.objects > v1alpha1.MaxAppliedObjects:
+		return &document.Error{Line: node.Line, Message: fmt.Sprintf("the manifests have more than %d objects: apply them in parts", v1alpha1.MaxAppliedObjects)}
+	case object.Values > maxObjectValues:
+		return &document.Error{Line: node.Line, Message: fmt.Sprintf("the object has more than %d values: check its aliases", maxObjectValues)}
+	case object.Bytes > v1alpha1.MaxObjectBytes:
+		return &document.Error{Line: node.Line, Message: "the object " + v1alpha1.CheckSize(object.Bytes).Error()}
+	}
+	return nil
+}
+
+func (r *reader) report(file string, fault *document.Error) {
 	fault.File = file
 	r.errs = append(r.errs, fault)
 }
@@ -200,14 +159,14 @@ func (r *reader) add(doc Document) {
 	obj := doc.Object
 	id := fmt.Sprintf("%s/%s in namespace %s", v1alpha1.KindOf(obj).Singular(), obj.GetName(), obj.GetNamespace())
 	if first, ok := r.seen[id]; ok {
-		r.errs = append(r.errs, &Error{
-			File: doc.File, Line: doc.Line, Field: "metadata.name",
+		r.report(doc.File, &document.Error{
+			Line: doc.Line, Field: "metadata.name",
 			Message: fmt.Sprintf("%s is already defined at %s:%d: remove or rename one", id, first.File, first.Line),
 		})
 		return
 	}
 	if err := anchorImages(obj); err != nil {
-		r.fail(doc.File, err)
+		r.report(doc.File, document.FileError(err))
 		return
 	}
 	r.seen[id] = doc

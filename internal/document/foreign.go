@@ -1,4 +1,4 @@
-package manifest
+package document
 
 import (
 	"regexp"
@@ -20,9 +20,9 @@ func unfence(text string) string {
 	return strings.Repeat("\n", blankLines) + body[first:last+1]
 }
 
-// findForeignLine explains the faults of a text by a line that is neither YAML nor JSON, and that a parser takes for
+// FindForeignLine explains the faults of a text by a line that is neither YAML nor JSON, and that a parser takes for
 // something else. An indented line of YAML may be part of a value.
-func findForeignLine(text string) *Error {
+func FindForeignLine(text string) *Error {
 	isJSON, number := strings.HasPrefix(strings.TrimLeft(text, "[ \t\n"), "{"), 0
 	for line := range strings.Lines(text) {
 		if number++; isJSON {

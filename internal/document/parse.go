@@ -1,4 +1,4 @@
-package manifest
+package document
 
 import (
 	"cmp"
@@ -12,17 +12,6 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
-)
-
-// The YAML tags that parsing gives to scalars.
-const (
-	tagString = "!!str"
-	tagInt    = "!!int"
-	tagFloat  = "!!float"
-	tagBool   = "!!bool"
-	tagNull   = "!!null"
-	tagTime   = "!!timestamp"
-	tagMerge  = "!!merge"
 )
 
 var (
@@ -133,57 +122,4 @@ func syntaxError(err error) *Error {
 		line, fix = max(line, 1), "indent with spaces and not tabs, and quote values that begin with a symbol"
 	}
 	return &Error{Line: line, Message: fmt.Sprintf("invalid YAML: %s: %s", problem, fix)}
-}
-
-// objectsOf returns the objects of a document: none if it is empty, and the items of a list.
-func objectsOf(node *yaml.Node) []*yaml.Node {
-	node = unalias(node)
-	kind, items := child(node, "kind"), child(node, "items")
-	switch {
-	case isNull(node):
-		return nil
-	case node.Kind == yaml.SequenceNode:
-		return node.Content
-	case kind != nil && strings.HasSuffix(kind.Value, "List") && items != nil && (items.Kind == yaml.SequenceNode || isNull(items)):
-		return items.Content
-	}
-	return []*yaml.Node{node}
-}
-
-func isNull(node *yaml.Node) bool {
-	return node.Kind == yaml.ScalarNode && node.ShortTag() == tagNull
-}
-
-func unalias(node *yaml.Node) *yaml.Node {
-	if node.Kind == yaml.AliasNode {
-		return node.Alias
-	}
-	return node
-}
-
-// child returns the value of a mapping's key, which a merge key may bring, or nil.
-func child(node *yaml.Node, key string) *yaml.Node {
-	var merged []*yaml.Node
-	for i := 0; node.Kind == yaml.MappingNode && i+1 < len(node.Content); i += 2 {
-		switch name, value := unalias(node.Content[i]), unalias(node.Content[i+1]); {
-		case name.ShortTag() == tagMerge:
-			merged = append(merged, mergedBy(value)...)
-		case name.Value == key:
-			return value
-		}
-	}
-	for _, base := range merged {
-		if value := child(unalias(base), key); value != nil {
-			return value
-		}
-	}
-	return nil
-}
-
-// mergedBy returns the mappings that a merge key's value names.
-func mergedBy(value *yaml.Node) []*yaml.Node {
-	if value.Kind == yaml.SequenceNode {
-		return value.Content
-	}
-	return []*yaml.Node{value}
 }

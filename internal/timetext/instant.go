@@ -1,4 +1,5 @@
-package manifest
+// Package timetext reads instants and durations as people write them.
+package timetext
 
 import (
 	"cmp"
@@ -37,10 +38,10 @@ var dateLayouts = []string{
 	"1/2/2006", "2/1/2006", "2.1.2006",
 }
 
-// parseTime reads RFC 3339 and the other ways in which people and `date` write an instant. It guesses nothing, since a
+// ParseInstant reads RFC 3339 and the other ways in which people and `date` write an instant. It guesses nothing, since a
 // wrong guess would make a grant last longer than was meant. The error continues a sentence that begins with the text.
-func parseTime(text string) (time.Time, error) {
-	at, err := parseInstant(strings.ToUpper(strings.Join(strings.Fields(text), " ")))
+func ParseInstant(text string) (time.Time, error) {
+	at, err := readInstant(strings.ToUpper(strings.Join(strings.Fields(text), " ")))
 	switch {
 	case err != nil:
 		return time.Time{}, err
@@ -53,7 +54,7 @@ func parseTime(text string) (time.Time, error) {
 	return at, nil
 }
 
-func parseInstant(text string) (time.Time, error) {
+func readInstant(text string) (time.Time, error) {
 	const longest = 128
 	if len(text) > longest {
 		return time.Time{}, errNotATime

@@ -1,4 +1,4 @@
-package manifest
+package document
 
 import (
 	"encoding/json"
@@ -75,13 +75,13 @@ func (p *jsonParser) value(depth int) (*yaml.Node, error) {
 	node := &yaml.Node{Kind: yaml.ScalarNode, Line: p.currentLine()}
 	switch token := token.(type) {
 	case string:
-		node.Tag, node.Value, node.Style = tagString, token, yaml.DoubleQuotedStyle
+		node.Tag, node.Value, node.Style = TagString, token, yaml.DoubleQuotedStyle
 	case json.Number:
 		node.Value = token.String()
 	case bool:
-		node.Tag, node.Value = tagBool, strconv.FormatBool(token)
+		node.Tag, node.Value = TagBool, strconv.FormatBool(token)
 	case nil:
-		node.Tag = tagNull
+		node.Tag = TagNull
 	case json.Delim:
 		node.Kind = yaml.SequenceNode
 		if token == '{' {
