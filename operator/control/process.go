@@ -34,6 +34,8 @@ func (c *Client) Exec(ctx context.Context, namespace, name string, start *worker
 		cancel()
 		return nil, c.explain(ctx, err)
 	}
+	// HTTP/2 does not notice the end of a context while it waits for more of the request.
+	context.AfterFunc(call, func() { _ = stream.CloseResponse() })
 	stream.ResponseHeader() // It comes once the actor is awake, or the call has failed.
 	return &Process{stream: stream, cancel: cancel, explain: func(err error) error { return c.explain(ctx, err) }}, nil
 }
