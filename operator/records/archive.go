@@ -40,10 +40,7 @@ type archive struct {
 }
 
 // find chooses the reader, and leaves out the copies of the workers that answer, which have newer logs themselves.
-func (a *archive) find(ctx context.Context, follow bool) error {
-	if follow {
-		return status.Error(codes.FailedPrecondition, "a worker that is gone writes nothing more")
-	}
+func (a *archive) find(ctx context.Context) error {
 	a.asked.Do(func() {
 		ctx, cancel := context.WithTimeout(ctx, describeTimeout)
 		defer cancel()
@@ -68,7 +65,7 @@ func (a *archive) find(ctx context.Context, follow bool) error {
 
 // Logs implements workerv1.WorkerClient.
 func (a *archive) Logs(ctx context.Context, request *workerv1.LogsRequest, options ...grpc.CallOption) (workerv1.Worker_LogsClient, error) {
-	if err := a.find(ctx, request.GetFollow()); err != nil {
+	if err := a.find(ctx); err != nil {
 		return nil, err
 	}
 	return a.reader.Logs(ctx, &workerv1.LogsRequest{Id: request.GetId(), Archive: &a.copies}, options...)
@@ -76,7 +73,7 @@ func (a *archive) Logs(ctx context.Context, request *workerv1.LogsRequest, optio
 
 // Egress implements workerv1.WorkerClient.
 func (a *archive) Egress(ctx context.Context, request *workerv1.EgressRequest, options ...grpc.CallOption) (workerv1.Worker_EgressClient, error) {
-	if err := a.find(ctx, request.GetFollow()); err != nil {
+	if err := a.find(ctx); err != nil {
 		return nil, err
 	}
 	return a.reader.Egress(ctx, &workerv1.EgressRequest{Id: request.GetId(), Owner: request.GetOwner(), Archive: &a.copies}, options...)
@@ -84,7 +81,7 @@ func (a *archive) Egress(ctx context.Context, request *workerv1.EgressRequest, o
 
 // ListAuditLogs implements workerv1.WorkerClient.
 func (a *archive) ListAuditLogs(ctx context.Context, request *workerv1.ListAuditLogsRequest, options ...grpc.CallOption) (*workerv1.ListAuditLogsResponse, error) {
-	if err := a.find(ctx, false); err != nil {
+	if err := a.find(ctx); err != nil {
 		return nil, err
 	}
 	return a.reader.ListAuditLogs(ctx, &workerv1.ListAuditLogsRequest{Owner: request.GetOwner(), Archive: &a.copies}, options...)

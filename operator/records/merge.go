@@ -86,6 +86,10 @@ func (m *merge[Message]) sendRecorded(ctx context.Context, cursors []*cursor[Mes
 
 // sendNew sends records as they come, until the workers end their streams or follow returns, which stopped reports.
 func (m *merge[Message]) sendNew(ctx context.Context, cursors []*cursor[Message], follow Follow) (stopped bool, err error) {
+	// A worker that is gone writes nothing more.
+	if cursors = slices.DeleteFunc(slices.Clone(cursors), func(c *cursor[Message]) bool { return c.worker == archiveName }); len(cursors) == 0 {
+		return false, nil
+	}
 	errStopped := errors.New("no more records are expected")
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)

@@ -30,19 +30,23 @@ type Log struct {
 	Sandbox Sandbox
 }
 
-// List returns the logs on the workers that answer, oldest first. An empty uid matches all.
-func (o Owner) List(ctx context.Context, uid string) (logs []Log) {
+// List returns the logs on the workers that answer, oldest first, and fails if none does. An empty uid matches all.
+func (o Owner) List(ctx context.Context, uid string) (logs []Log, err error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	names := slices.Sorted(maps.Keys(o.Workers))
-	answers := make([]*workerv1.ListAuditLogsResponse, len(names))
+	answers, errs := make([]*workerv1.ListAuditLogsResponse, len(names)), make([]error, len(names))
 	var asking sync.WaitGroup
 	for i, name := range names {
 		asking.Go(func() {
-			answers[i], _ = o.Workers[name].ListAuditLogs(ctx, &workerv1.ListAuditLogsRequest{Owner: o.withUID(uid)}) // It is passed over.
+			answers[i], errs[i] = o.Workers[name].ListAuditLogs(ctx, &workerv1.ListAuditLogsRequest{Owner: o.withUID(uid)})
 		})
 	}
 	asking.Wait()
+	// The archive is sorted first, and its error only repeats that of the workers.
+	if last := len(names) - 1; !slices.Contains(errs, nil) && last >= 0 && names[last] != archiveName {
+		return nil, WorkerError(errs[last])
+	}
 
 	// An object has a part on each worker that it has run on, and a pod has one for each of its sandboxes.
 	var parts []*workerv1.AuditLog
@@ -63,13 +67,15 @@ func (o Owner) List(ctx context.Context, uid string) (logs []Log) {
 		log.Deleted, log.Expires = part.GetDeleted(), part.GetExpires()
 		log.Sandbox.Workers[holders[part]] = o.Workers[holders[part]]
 	}
-	return logs
+	return logs, nil
 }
 
 // Newest returns the last of List.
 func (o Owner) Newest(ctx context.Context, uid string) (Log, error) {
-	logs := o.List(ctx, uid)
-	if len(logs) == 0 {
+	logs, err := o.List(ctx, uid)
+	if err != nil {
+		return Log{}, err
+	} else if len(logs) == 0 {
 		return Log{}, failure.New(codes.NotFound, "there is no audit log of %s in the namespace %s", o.Key, o.Key.Namespace)
 	}
 	return logs[len(logs)-1], nil

@@ -76,7 +76,9 @@ func TestRetainedLogsAreMergedAndReadOnlyUnderTheirOwnName(t *testing.T) {
 	_, err := owner.Newest(t.Context(), "theirs")
 	assert.True(t, failure.Is(err, codes.NotFound))
 	var uids []string
-	for _, log := range owner.List(t.Context(), "") {
+	found, err := owner.List(t.Context(), "")
+	require.NoError(t, err)
+	for _, log := range found {
 		uids = append(uids, log.GetUid())
 	}
 	assert.Equal(t, []string{"old", "new"}, uids)

@@ -145,3 +145,41 @@ func TestAStreamThatBreaksIsAnErrorAndNotAShorterLog(t *testing.T) {
 		assert.True(t, failure.Is(err, codes.Unavailable), "%v", err)
 	}
 }
+
+func (a archiving) ListAuditLogs(_ context.Context, request *workerv1.ListAuditLogsRequest) (*workerv1.ListAuditLogsResponse, error) {
+	if request.GetArchive() == nil {
+		return &workerv1.ListAuditLogsResponse{}, nil
+	}
+	return &workerv1.ListAuditLogsResponse{Logs: []*workerv1.AuditLog{{Uid: "old"}}}, nil
+}
+
+func (a archiving) Egress(_ *workerv1.EgressRequest, stream workerv1.Worker_EgressServer) error {
+	return stream.Send(&workerv1.EgressRecord{Json: []byte("{}")})
+}
+
+func TestFollowingALogThatIsOnlyInTheArchiveEndsWithoutAnError(t *testing.T) {
+	log, err := records.Owner{Workers: records.WithArchive(records.Workers{"w": clientOf(t, archiving{})})}.Newest(t.Context(), "old")
+	require.NoError(t, err)
+	var sent int
+	assert.NoError(t, log.Sandbox.Egress(t.Context(), forEver, func(*workerv1.EgressRecord) error {
+		sent++
+		return nil
+	}))
+	assert.Equal(t, 1, sent)
+}
+
+// unreachable is a worker whose connection has broken.
+type unreachable struct {
+	workerv1.UnimplementedWorkerServer
+}
+
+func (unreachable) ListAuditLogs(context.Context, *workerv1.ListAuditLogsRequest) (*workerv1.ListAuditLogsResponse, error) {
+	return nil, status.Error(codes.Unavailable, "transport is closing")
+}
+
+func TestALogIsNotCalledMissingWhenNoWorkerAnswers(t *testing.T) {
+	for code, workers := range map[codes.Code]records.Workers{codes.Unavailable: {"w": clientOf(t, unreachable{})}, codes.NotFound: {}} {
+		_, err := records.Owner{Workers: records.WithArchive(workers)}.Newest(t.Context(), "")
+		assert.True(t, failure.Is(err, code), "want %s, got %v", code, err)
+	}
+}

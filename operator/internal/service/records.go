@@ -109,8 +109,12 @@ func (s *service) ListAuditLogs(ctx context.Context, request *servicev1.ListAudi
 		return nil, err
 	}
 	owner, err := s.auditOwner(key)
+	if err != nil {
+		return nil, err
+	}
+	logs, err := owner.List(ctx, request.GetUid())
 	response := &servicev1.ListAuditLogsResponse{}
-	for _, log := range owner.List(ctx, request.GetUid()) {
+	for _, log := range logs {
 		response.Logs = append(response.Logs, log.AuditLog)
 	}
 	return response, err
