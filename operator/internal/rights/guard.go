@@ -12,6 +12,7 @@ import (
 	"connectrpc.com/connect"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -61,6 +62,12 @@ type Guard struct {
 }
 
 func (g Guard) admit(ctx context.Context, procedure string, request any) error {
+	// Decoding can take a hundred times the size of a request, so the rights for its first object are checked before that.
+	if apply, ok := request.(*servicev1.ApplyRequest); ok && len(apply.GetObjects()) > 1 && proto.Size(apply) > v1alpha1.MaxObjectBytes {
+		if err := g.admit(ctx, procedure, &servicev1.ApplyRequest{Objects: apply.GetObjects()[:1], DryRun: true}); err != nil {
+			return err
+		}
+	}
 	n, err := needsOf(procedure, request)
 	if err != nil {
 		return err

@@ -227,3 +227,9 @@ func TestAWriteIsLoggedWithItsUserAndSeesTheLatestState(t *testing.T) {
 	assert.Contains(t, log.String(), "user=alice call=Delete objects=[team/actor/x]")
 	assert.Equal(t, []store.Key{{Kind: v1alpha1.KindActor, Namespace: "team", Name: "x"}}, g.Cache.(*cache).synced)
 }
+
+func TestOnlyTheFirstObjectOfALargeApplyIsReadForAUserWithNoRights(t *testing.T) {
+	request := apply(`{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}}`, strings.Repeat("?", v1alpha1.MaxObjectBytes))
+	assertCode(t, codes.PermissionDenied, call(t, allowing(nil), request))
+	assertCode(t, codes.InvalidArgument, call(t, allowing(parse("list,watch core secrets default/s"+everyKind("list,watch", "default"))), request))
+}

@@ -19,9 +19,6 @@ import (
 // Decode returns the objects of an ApplyRequest with their defaults. It holds each to its limit first, since decoding can
 // take a hundred times an object's size.
 func Decode(given []*servicev1.Object) ([]v1alpha1.Object, error) {
-	if len(given) > v1alpha1.MaxAppliedObjects {
-		return nil, invalidArgument(fmt.Errorf("the request has %d objects, and the most is %d: apply them in parts", len(given), v1alpha1.MaxAppliedObjects))
-	}
 	objs := make([]v1alpha1.Object, len(given))
 	for i, encoded := range given {
 		err := checkSize(encoded.GetJson())

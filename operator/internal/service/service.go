@@ -16,7 +16,11 @@ import (
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
-const maxRequestBytes = 128 << 20
+const (
+	maxRequestBytes = 128 << 20
+	// maxExecBytes is for each message of Exec, whose stream as a whole can have no limit.
+	maxExecBytes = 4 << 20
+)
 
 // Config is what the service works with. Every field is required.
 type Config struct {
@@ -36,7 +40,8 @@ type service struct{ Config }
 // can reach it may do anything.
 func NewHandler(config Config, interceptors ...connect.Interceptor) http.Handler {
 	_, handler := servicev1.NewSluiceHandler(&service{config},
-		connect.WithCodec(strictJSON("json")), connect.WithCodec(strictJSON("json; charset=utf-8")), connect.WithReadMaxBytes(maxRequestBytes),
+		connect.WithCodec(protoCodec), connect.WithCodec(jsonCodec("json")), connect.WithCodec(jsonCodec("json; charset=utf-8")),
+		connect.WithConditionalHandlerOptions(readLimit),
 		connect.WithInterceptors(errorCodes{}), connect.WithInterceptors(interceptors...))
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		ctx, cancel := context.WithCancelCause(req.Context())
@@ -56,4 +61,11 @@ func NewHandler(config Config, interceptors ...connect.Interceptor) http.Handler
 		}()
 		handler.ServeHTTP(w, req.WithContext(ctx))
 	})
+}
+
+func readLimit(spec connect.Spec) []connect.HandlerOption {
+	if spec.Procedure == servicev1.SluiceExecProcedure {
+		return []connect.HandlerOption{connect.WithReadMaxBytes(maxExecBytes)}
+	}
+	return []connect.HandlerOption{connect.WithReadMaxBytes(maxRequestBytes)}
 }
