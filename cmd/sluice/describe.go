@@ -2,6 +2,8 @@ package main
 
 import (
 	"github.com/spf13/cobra"
+
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 )
 
 func describeCommand(g *globals) *cobra.Command {
@@ -21,11 +23,11 @@ func describeCommand(g *globals) *cobra.Command {
 			if err != nil {
 				return g.client.SuggestSource(command.Context(), t.in(g.namespace), err)
 			}
-			events, err := g.client.Events(command.Context(), t.kind, g.namespace, t.name)
+			events, err := g.client.Service.ListEvents(command.Context(), &servicev1.ListEventsRequest{Ref: t.in(g.namespace)})
 			if err != nil {
 				return err
 			}
-			return textPrinter().Describe(obj, events)
+			return textPrinter().Describe(obj, events.GetEvents())
 		},
 	}
 }

@@ -33,13 +33,13 @@ or else the last one that had it. --list shows all that had it, and --uid reads 
 				return err
 			}
 			if request.Ref = t.in(g.namespace); list {
-				logs, err := g.client.AuditLogs(command.Context(), request.Ref, request.Uid)
+				found, err := g.client.Service.ListAuditLogs(command.Context(), &servicev1.ListAuditLogsRequest{Ref: request.Ref, Uid: request.Uid})
 				if err != nil {
 					return err
-				} else if len(logs) == 0 {
+				} else if len(found.GetLogs()) == 0 {
 					return failure.New(codes.NotFound, "there is no audit log of %s in the namespace %s", t, g.namespace)
 				}
-				return out.AuditLogs(logs)
+				return out.AuditLogs(found.GetLogs())
 			}
 			return g.client.SuggestSource(command.Context(), request.Ref, g.client.Egress(command.Context(), &request, func(message *servicev1.EgressResponse) error {
 				if uid := message.GetDeletedUid(); uid != "" {

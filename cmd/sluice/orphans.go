@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/printer"
 	"github.com/sluice-dev/sluice/runtime/doctor"
 )
@@ -18,26 +19,27 @@ func recoverCommand(g *globals) *cobra.Command {
 Each returns to its own namespace, under its own name if that is free. sluice doctor lists them first.`,
 		Args: arguments(0, 0),
 		RunE: func(command *cobra.Command, _ []string) error {
-			outcomes, err := g.client.Recover(command.Context(), g.namespace)
+			response, err := g.client.Service.RecoverOrphans(command.Context(), &servicev1.RecoverOrphansRequest{Namespace: g.namespace})
 			if err != nil {
 				return err
 			}
-			return failUnless(textPrinter().Recovered(outcomes))
+			return failUnless(textPrinter().Recovered(response.GetOutcomes()))
 		},
 	}
 }
 
 func pruneOrphans(ctx context.Context, g *globals, otherInstallations bool) error {
-	outcomes, err := g.client.PruneOrphans(ctx, otherInstallations)
+	response, err := g.client.Service.PruneOrphans(ctx, &servicev1.PruneOrphansRequest{OtherInstallations: otherInstallations})
 	if err != nil {
 		return err
 	}
-	return failUnless(textPrinter().Pruned(outcomes, otherInstallations))
+	return failUnless(textPrinter().Pruned(response.GetOutcomes(), otherInstallations))
 }
 
 // reportOrphans is doctor's part on them.
 func reportOrphans(ctx context.Context, g *globals) {
-	orphans, err := g.client.Orphans(ctx)
+	found, err := g.client.Service.ListOrphans(ctx, &servicev1.ListOrphansRequest{})
+	orphans := found.GetOrphans()
 	if len(orphans) > 0 {
 		err = fmt.Errorf("the store does not know these %d, which are kept without egress: "+
 			"`sluice recover` makes actors of the sandboxes and snapshots, and `sluice prune --orphans` deletes them", len(orphans))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-dev/sluice/internal/printable"
 	"github.com/sluice-dev/sluice/internal/statedir"
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/runtime/machine"
 )
@@ -58,7 +59,7 @@ func pruneImages(ctx context.Context, g *globals) error {
 
 func imagesOfSnapshots(ctx context.Context, g *globals) (images []string, _ error) {
 	// The orphans come first, since one that is recovered meanwhile has a revision afterwards.
-	orphans, err := g.client.Orphans(ctx)
+	found, err := g.client.Service.ListOrphans(ctx, &servicev1.ListOrphansRequest{})
 	var revisions []v1alpha1.Object
 	if err == nil {
 		revisions, err = g.client.List(ctx, v1alpha1.KindRevision, "")
@@ -66,7 +67,7 @@ func imagesOfSnapshots(ctx context.Context, g *globals) (images []string, _ erro
 	if err != nil {
 		return nil, fmt.Errorf("only the daemon knows which images its snapshots need: %w", err)
 	}
-	for _, orphan := range orphans {
+	for _, orphan := range found.GetOrphans() {
 		images = append(images, orphan.Images...)
 	}
 	for _, revision := range revisions {

@@ -64,13 +64,16 @@ func (p servicePlatform) Pod(ctx context.Context, key store.Key) (*corev1.Pod, e
 	return pod, err
 }
 
-// JobLogs needs no Follow of its own, since the kubelet ends the stream with the container.
-func (p servicePlatform) JobLogs(ctx context.Context, job *v1alpha1.AgentSandbox, follow records.Follow, send func(*workerv1.LogEntry) error) error {
-	if err := p.awaitStart(ctx, job, follow != nil); err != nil {
-		return err
-	}
+// jobRecords is the records.Source of a job that has started.
+type jobRecords struct {
+	servicePlatform
+	job store.Key
+}
+
+// Logs needs no Follow of its own, since the kubelet ends the stream with the container.
+func (p jobRecords) Logs(ctx context.Context, follow records.Follow, send func(*workerv1.LogEntry) error) error {
 	options := &corev1.PodLogOptions{Container: v1alpha1.JobContainer, Follow: follow != nil}
-	logs, err := p.Kubernetes.CoreV1().Pods(job.Namespace).GetLogs(job.Name, options).Stream(ctx)
+	logs, err := p.Kubernetes.CoreV1().Pods(p.job.Namespace).GetLogs(p.job.Name, options).Stream(ctx)
 	if err != nil {
 		return fmt.Errorf("read the logs of the job's pod: %w", err)
 	}
@@ -87,11 +90,8 @@ func (p servicePlatform) JobLogs(ctx context.Context, job *v1alpha1.AgentSandbox
 	return err
 }
 
-func (p servicePlatform) JobEgress(ctx context.Context, job *v1alpha1.AgentSandbox, follow records.Follow, send func(*workerv1.EgressRecord) error) error {
-	if err := p.awaitStart(ctx, job, follow != nil); err != nil {
-		return err
-	}
-	log, err := p.podOwner(store.KeyOf(job)).Newest(ctx, "")
+func (p jobRecords) Egress(ctx context.Context, follow records.Follow, send func(*workerv1.EgressRecord) error) error {
+	log, err := p.podOwner(p.job).Newest(ctx, "")
 	if err != nil {
 		return err
 	}
@@ -108,13 +108,12 @@ func (p servicePlatform) podOwner(key store.Key) records.Owner {
 	return records.Owner{Key: key, Workers: p.nodes()}
 }
 
-// awaitStart returns nil for a job whose pod has started. If patient, it waits for that.
-func (p servicePlatform) awaitStart(ctx context.Context, job *v1alpha1.AgentSandbox, patient bool) error {
-	return wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
+func (p servicePlatform) Job(ctx context.Context, job *v1alpha1.AgentSandbox, patient bool) (records.Source, error) {
+	key := store.KeyOf(job)
+	return jobRecords{p, key}, wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
 		latest, err := store.Latest(p.store, job)
 		started := err == nil && (latest.Status.Phase == v1alpha1.SandboxRunning || latest.Finished())
 		if err == nil && !started && !patient {
-			key := store.KeyOf(job)
 			err = failure.New(codes.FailedPrecondition, "%s has not started", key).WithRemedy("`sluice describe %s` says why, and -f waits for it", key)
 		}
 		return started, err

@@ -43,14 +43,14 @@ func (c *Client) Apply(ctx context.Context, objs []v1alpha1.Object, options Appl
 		}
 		request.Objects = append(request.Objects, encoded)
 	}
-	response, err := c.service.Apply(ctx, request)
-	return response.GetResults(), c.explain(ctx, err)
+	response, err := c.Service.Apply(ctx, request)
+	return response.GetResults(), err
 }
 
 // Get returns one object. A Secret comes with its keys and no values.
 func (c *Client) Get(ctx context.Context, kind v1alpha1.Kind, namespace, name string) (v1alpha1.Object, error) {
-	response, err := c.service.Get(ctx, &servicev1.GetRequest{Ref: Ref(kind, namespace, name)})
-	return decode[v1alpha1.Object](response.GetObject(), c.explain(ctx, err))
+	response, err := c.Service.Get(ctx, &servicev1.GetRequest{Ref: Ref(kind, namespace, name)})
+	return decode[v1alpha1.Object](response.GetObject(), err)
 }
 
 // List is Select for the objects of a namespace, or of all for "".
@@ -60,19 +60,19 @@ func (c *Client) List(ctx context.Context, kind v1alpha1.Kind, namespace string)
 
 // Select returns the objects that match, ordered by namespace and name.
 func (c *Client) Select(ctx context.Context, filter *servicev1.Filter) ([]v1alpha1.Object, error) {
-	response, err := c.service.List(ctx, &servicev1.ListRequest{Filter: filter})
+	response, err := c.Service.List(ctx, &servicev1.ListRequest{Filter: filter})
 	objs := make([]v1alpha1.Object, len(response.GetObjects()))
 	for i, encoded := range response.GetObjects() {
 		if objs[i], err = encoded.Decode(); err != nil {
 			return nil, err
 		}
 	}
-	return objs, c.explain(ctx, err)
+	return objs, err
 }
 
 // Watch calls handle with each object that matches, then with each change, until handle or ctx gives an error.
 func (c *Client) Watch(ctx context.Context, filter *servicev1.Filter, handle func(Event) error) error {
-	return receive(ctx, c, c.service.Watch, &servicev1.WatchRequest{Filter: filter}, func(change *servicev1.WatchResponse) error {
+	return receive(ctx, c, c.Service.Watch, &servicev1.WatchRequest{Filter: filter}, func(change *servicev1.WatchResponse) error {
 		obj, err := change.GetObject().Decode()
 		if err != nil {
 			return err
@@ -81,16 +81,10 @@ func (c *Client) Watch(ctx context.Context, filter *servicev1.Filter, handle fun
 	})
 }
 
-// Events returns what recently happened to an object, oldest first.
-func (c *Client) Events(ctx context.Context, kind v1alpha1.Kind, namespace, name string) ([]*servicev1.Event, error) {
-	response, err := c.service.ListEvents(ctx, &servicev1.ListEventsRequest{Ref: Ref(kind, namespace, name)})
-	return response.GetEvents(), c.explain(ctx, err)
-}
-
 // Delete removes an object, and returns it as it was.
 func (c *Client) Delete(ctx context.Context, request *servicev1.DeleteRequest) (v1alpha1.Object, error) {
-	response, err := c.service.Delete(ctx, request)
-	return decode[v1alpha1.Object](response.GetObject(), c.explain(ctx, err))
+	response, err := c.Service.Delete(ctx, request)
+	return decode[v1alpha1.Object](response.GetObject(), err)
 }
 
 // Create makes an actor, and returns it once it is in the state that was asked for.
@@ -98,21 +92,21 @@ func (c *Client) Create(ctx context.Context, request *servicev1.CreateActorReque
 	if err := checkText(request.GetParams()); err != nil {
 		return nil, err
 	}
-	response, err := c.service.CreateActor(ctx, request)
-	return decode[*v1alpha1.Actor](response.GetActor(), c.explain(ctx, err))
+	response, err := c.Service.CreateActor(ctx, request)
+	return decode[*v1alpha1.Actor](response.GetActor(), err)
 }
 
 // Suspend returns an actor once it is in a durable snapshot, and how many processes started by exec that ended.
 func (c *Client) Suspend(ctx context.Context, namespace, name string) (actor *v1alpha1.Actor, execProcesses int, err error) {
-	response, err := c.service.SuspendActor(ctx, &servicev1.SuspendActorRequest{Namespace: namespace, Name: name})
-	actor, err = decode[*v1alpha1.Actor](response.GetActor(), c.explain(ctx, err))
+	response, err := c.Service.SuspendActor(ctx, &servicev1.SuspendActorRequest{Namespace: namespace, Name: name})
+	actor, err = decode[*v1alpha1.Actor](response.GetActor(), err)
 	return actor, int(response.GetExecProcesses()), err
 }
 
 // Resume returns a suspended or failed actor once it runs again.
 func (c *Client) Resume(ctx context.Context, namespace, name string) (*v1alpha1.Actor, error) {
-	response, err := c.service.ResumeActor(ctx, &servicev1.ResumeActorRequest{Namespace: namespace, Name: name})
-	return decode[*v1alpha1.Actor](response.GetActor(), c.explain(ctx, err))
+	response, err := c.Service.ResumeActor(ctx, &servicev1.ResumeActorRequest{Namespace: namespace, Name: name})
+	return decode[*v1alpha1.Actor](response.GetActor(), err)
 }
 
 // Fork returns newName once it runs as a copy of an actor. params override the parent's.
@@ -120,38 +114,32 @@ func (c *Client) Fork(ctx context.Context, namespace, name, newName string, para
 	if err := checkText(params); err != nil {
 		return nil, err
 	}
-	response, err := c.service.ForkActor(ctx, &servicev1.ForkActorRequest{Namespace: namespace, Name: name, NewName: newName, Params: params})
-	return decode[*v1alpha1.Actor](response.GetActor(), c.explain(ctx, err))
+	response, err := c.Service.ForkActor(ctx, &servicev1.ForkActorRequest{Namespace: namespace, Name: name, NewName: newName, Params: params})
+	return decode[*v1alpha1.Actor](response.GetActor(), err)
 }
 
 // Logs calls each with the output that a request asks for.
 func (c *Client) Logs(ctx context.Context, request *servicev1.LogsRequest, each func(*workerv1.LogEntry) error) error {
-	return receive(ctx, c, c.service.Logs, request, each)
+	return receive(ctx, c, c.Service.Logs, request, each)
 }
 
 // Egress calls each with the audit records that a request asks for.
 func (c *Client) Egress(ctx context.Context, request *servicev1.EgressRequest, each func(*servicev1.EgressResponse) error) error {
-	return receive(ctx, c, c.service.Egress, request, each)
-}
-
-// AuditLogs returns the logs of the objects that have had a name, oldest first. An empty uid matches all.
-func (c *Client) AuditLogs(ctx context.Context, ref *servicev1.ObjectRef, uid string) ([]*workerv1.AuditLog, error) {
-	response, err := c.service.ListAuditLogs(ctx, &servicev1.ListAuditLogsRequest{Ref: ref, Uid: uid})
-	return response.GetLogs(), c.explain(ctx, err)
+	return receive(ctx, c, c.Service.Egress, request, each)
 }
 
 // Explain says what an object's effective policy would do with a request.
 func (c *Client) Explain(ctx context.Context, kind v1alpha1.Kind, namespace, name, method, url string) (policy.Explanation, error) {
-	e, err := c.service.Explain(ctx, &servicev1.ExplainRequest{Ref: Ref(kind, namespace, name), Method: method, Url: url})
+	e, err := c.Service.Explain(ctx, &servicev1.ExplainRequest{Ref: Ref(kind, namespace, name), Method: method, Url: url})
 	return policy.Explanation{
 		Allowed: e.GetAllowed(), Rule: e.GetRule(), Origin: e.GetOrigin(), Intercepted: e.GetIntercepted(), Headers: e.GetHeaders(),
 		Cause: audit.Cause(e.GetCause()), Detail: e.GetDetail(), Fix: e.GetFix(),
-	}, c.explain(ctx, err)
+	}, err
 }
 
 // Usage returns what the model gateways have metered in a namespace, or in all for "".
 func (c *Client) Usage(ctx context.Context, namespace string) (model.Report, error) {
-	response, err := c.service.GetUsage(ctx, &servicev1.GetUsageRequest{Namespace: namespace})
+	response, err := c.Service.GetUsage(ctx, &servicev1.GetUsageRequest{Namespace: namespace})
 	var entries []model.Entry
 	for _, u := range response.GetEntries() {
 		cost, err := decimal.NewFromString(u.CostUsd)
@@ -167,25 +155,7 @@ func (c *Client) Usage(ctx context.Context, namespace string) (model.Report, err
 			LastCall: u.LastCall.AsTime(),
 		})
 	}
-	return model.NewReport(entries), c.explain(ctx, err)
-}
-
-// Orphans lists the orphans of every namespace.
-func (c *Client) Orphans(ctx context.Context) ([]*servicev1.Orphan, error) {
-	response, err := c.service.ListOrphans(ctx, &servicev1.ListOrphansRequest{})
-	return response.GetOrphans(), c.explain(ctx, err)
-}
-
-// Recover makes an actor of each orphaned sandbox and snapshot. Those whose namespace is not known go to this one.
-func (c *Client) Recover(ctx context.Context, namespace string) ([]*servicev1.OrphanOutcome, error) {
-	response, err := c.service.RecoverOrphans(ctx, &servicev1.RecoverOrphansRequest{Namespace: namespace})
-	return response.GetOutcomes(), c.explain(ctx, err)
-}
-
-// PruneOrphans deletes the orphans, and those of other installations only if asked.
-func (c *Client) PruneOrphans(ctx context.Context, otherInstallations bool) ([]*servicev1.OrphanOutcome, error) {
-	response, err := c.service.PruneOrphans(ctx, &servicev1.PruneOrphansRequest{OtherInstallations: otherInstallations})
-	return response.GetOutcomes(), c.explain(ctx, err)
+	return model.NewReport(entries), err
 }
 
 // decode returns the object of a call, unless that failed with callErr.
@@ -203,7 +173,7 @@ func receive[Request, Response any](ctx context.Context, c *Client,
 ) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := call(ctx, request)
+	stream, err := call(withRoute(ctx, request), request)
 	if err != nil {
 		return c.explain(ctx, err)
 	}

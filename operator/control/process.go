@@ -22,12 +22,11 @@ type Process struct {
 
 // Exec starts a process, and returns once the actor is awake. The end of ctx kills it. Wait reports a failure to start.
 func (c *Client) Exec(ctx context.Context, namespace, name string, start *workerv1.ExecRequest_Start) (*Process, error) {
-	call, cancel := context.WithCancel(ctx)
-	stream, err := c.service.Exec(call)
+	first := &servicev1.ExecRequest{Request: &servicev1.ExecRequest_Start_{Start: &servicev1.ExecRequest_Start{Namespace: namespace, Name: name, Process: start}}}
+	call, cancel := context.WithCancel(withRoute(ctx, first))
+	stream, err := c.Service.Exec(call)
 	if err == nil {
-		err = stream.Send(&servicev1.ExecRequest{Request: &servicev1.ExecRequest_Start_{
-			Start: &servicev1.ExecRequest_Start{Namespace: namespace, Name: name, Process: start},
-		}})
+		err = stream.Send(first)
 	}
 	// EOF means that the call has ended, and Wait then says why.
 	if err != nil && (stream == nil || !errors.Is(err, io.EOF)) {

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/internal/unixsock"
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
+	"github.com/sluice-dev/sluice/operator/streams"
 )
 
 // ErrNoDaemon is wrapped by the error of any call that finds nobody at the socket.
@@ -29,9 +30,10 @@ func IsAlreadyExists(err error) bool { return failure.Is(err, codes.AlreadyExist
 // Client calls one daemon or cluster. It is safe for concurrent use.
 type Client struct {
 	// server is what errors call the other side.
-	server  string
-	http    *http.Client
-	service servicev1.SluiceClient
+	server string
+	http   *http.Client
+	// Service is for the unary calls that need no conversion. Its errors are failures too.
+	Service servicev1.SluiceClient
 }
 
 // Dial returns a client for the daemon at a socket. It connects on the first call.
@@ -63,11 +65,30 @@ func Over(server string, dial func(context.Context) (net.Conn, error)) *Client {
 }
 
 // New returns a client on any transport that can carry HTTP/2.
-func New(server string, transport http.RoundTripper, options ...connect.ClientOption) *Client {
+func New(server string, transport http.RoundTripper) *Client {
 	c := &Client{server: server, http: &http.Client{Transport: transport}}
 	// Compression would cost more time than it saves on the paths that Sluice's calls take.
-	c.service = servicev1.NewSluiceClient(c.http, "http://sluice", connect.WithAcceptCompression("gzip", nil, nil), connect.WithClientOptions(options...))
+	c.Service = servicev1.NewSluiceClient(c.http, "http://sluice", connect.WithAcceptCompression("gzip", nil, nil), connect.WithInterceptors(connect.UnaryInterceptorFunc(c.unary)))
 	return c
+}
+
+func (c *Client) unary(next connect.UnaryFunc) connect.UnaryFunc {
+	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
+		response, err := next(withRoute(ctx, request.Any()), request)
+		return response, c.explain(ctx, err)
+	}
+}
+
+type routeKey struct{}
+
+func withRoute(ctx context.Context, first any) context.Context {
+	return context.WithValue(ctx, routeKey{}, streams.RouteOf(first))
+}
+
+// RouteOf tells a transport which route of a cluster takes the call that has this context.
+func RouteOf(ctx context.Context) streams.Route {
+	route, _ := ctx.Value(routeKey{}).(streams.Route)
+	return route
 }
 
 // Close drops the client's idle connections.

@@ -22,11 +22,8 @@ type merge[Message any] struct {
 	Sandbox
 	open   func(ctx context.Context, worker workerv1.WorkerClient, follow bool) (grpc.ServerStreamingClient[Message], error)
 	timeOf func(*Message) time.Time
-	equal  func(a, b *Message) bool
 	send   func(*Message) error
 }
-
-func equal[Message proto.Message](a, b Message) bool { return proto.Equal(a, b) }
 
 // cursor is how far the records of one worker have been sent. One goroutine uses it at a time.
 type cursor[Message any] struct {
@@ -126,7 +123,7 @@ func (m *merge[Message]) reopen(ctx context.Context, c *cursor[Message], follow 
 	}
 	m.advance(c)
 	for skipping := c.last != nil; skipping && c.next != nil && !c.nextAt.After(c.newest); m.advance(c) {
-		skipping = !m.equal(c.next, c.last)
+		skipping = !proto.Equal(any(c.next).(proto.Message), any(c.last).(proto.Message))
 	}
 }
 

@@ -17,7 +17,13 @@ type Workers = map[string]workerv1.WorkerClient
 // Follow asks only for what has been recorded.
 type Follow func(context.Context) error
 
-// Sandbox says where to read.
+// Source has the output and the audit log of one sandbox.
+type Source interface {
+	Logs(ctx context.Context, follow Follow, send func(*workerv1.LogEntry) error) error
+	Egress(ctx context.Context, follow Follow, send func(*workerv1.EgressRecord) error) error
+}
+
+// Sandbox is the Source that asks workers.
 type Sandbox struct {
 	// ID is the sandbox's on the workers. owner takes its place for an audit log that is found by its object's name.
 	ID    string
@@ -35,7 +41,6 @@ func (s Sandbox) Logs(ctx context.Context, follow Follow, send func(*workerv1.Lo
 			return worker.Logs(ctx, &workerv1.LogsRequest{Id: s.ID, Follow: follow})
 		},
 		timeOf: func(entry *workerv1.LogEntry) time.Time { return entry.GetTime().AsTime() },
-		equal:  equal[*workerv1.LogEntry],
 	}).run(ctx, follow)
 }
 
@@ -51,6 +56,5 @@ func (s Sandbox) Egress(ctx context.Context, follow Follow, send func(*workerv1.
 			_ = json.Unmarshal(message.GetJson(), &record) // The caller reports a record that cannot be read.
 			return record.Time
 		},
-		equal: equal[*workerv1.EgressRecord],
 	}).run(ctx, follow)
 }

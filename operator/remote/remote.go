@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 
-	"connectrpc.com/connect"
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -46,6 +45,6 @@ func Load(path, contextName string) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("make a client for %s: %w", config.Host, err)
 	}
-	c.Control = control.New("the operator of "+config.Host, t, connect.WithInterceptors(t))
+	c.Control = control.New("the operator of "+config.Host, t)
 	return c, nil
 }

@@ -13,7 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"connectrpc.com/connect"
 	"github.com/coder/websocket"
 	"google.golang.org/grpc/codes"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,6 +20,7 @@ import (
 
 	"github.com/sluice-dev/sluice/internal/backoff"
 	"github.com/sluice-dev/sluice/internal/failure"
+	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/streams"
 )
 
@@ -33,15 +33,11 @@ const (
 
 var reopening = backoff.Policy{First: 100 * time.Millisecond, Max: time.Second}
 
-// tunnel sends each call through a WebSocket of its own. As a connect.Interceptor it sees the call's first request, from
-// which the path follows, and as an http.RoundTripper it opens that path.
+// tunnel is the http.RoundTripper that sends each call through a WebSocket of its own, on the route of its context.
 type tunnel struct {
 	api    *http.Client
 	server *url.URL
 }
-
-// routeKey is the key of a *streams.Route in the context of a call.
-type routeKey struct{}
 
 func newTunnel(config *rest.Config) (t tunnel, err error) {
 	config = rest.CopyConfig(config)
@@ -53,43 +49,8 @@ func newTunnel(config *rest.Config) (t tunnel, err error) {
 	return t, err
 }
 
-func (tunnel) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
-	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
-		return next(context.WithValue(ctx, routeKey{}, new(streams.RouteOf(request.Any()))), request)
-	}
-}
-
-func (tunnel) WrapStreamingClient(next connect.StreamingClientFunc) connect.StreamingClientFunc {
-	return func(ctx context.Context, spec connect.Spec) connect.StreamingClientConn {
-		stream := &routedStream{}
-		stream.StreamingClientConn = next(context.WithValue(ctx, routeKey{}, &stream.route), spec)
-		return stream
-	}
-}
-
-func (tunnel) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
-	return next
-}
-
-type routedStream struct {
-	connect.StreamingClientConn
-	route streams.Route
-	begun bool
-}
-
-// Send holds the headers back, which a nil request would send, until there is a request that names the object.
-func (s *routedStream) Send(request any) error {
-	if !s.begun {
-		if request == nil {
-			return nil
-		}
-		s.route, s.begun = streams.RouteOf(request), true
-	}
-	return s.StreamingClientConn.Send(request)
-}
-
 func (t tunnel) RoundTrip(req *http.Request) (*http.Response, error) {
-	conn, err := t.open(req.Context(), *req.Context().Value(routeKey{}).(*streams.Route))
+	conn, err := t.open(req.Context(), control.RouteOf(req.Context()))
 	if err != nil {
 		if req.Body != nil {
 			req.Body.Close()

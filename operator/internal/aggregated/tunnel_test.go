@@ -81,6 +81,6 @@ func TestACallOpensItsOwnPathThroughAChangeOfLeaderAndClosesIt(t *testing.T) {
 	cancel()
 	assert.Equal(t, streams.Root+"/namespaces/team/actors/a1/exec", <-closed)
 
-	_, err = cluster.Control.AuditLogs(t.Context(), &servicev1.ObjectRef{Kind: "Actor", Name: "../a2"}, "")
+	_, err = cluster.Control.Service.ListAuditLogs(t.Context(), &servicev1.ListAuditLogsRequest{Ref: &servicev1.ObjectRef{Kind: "Actor", Name: "../a2"}})
 	assert.True(t, failure.Is(err, codes.InvalidArgument), err)
 }

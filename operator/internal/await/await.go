@@ -17,7 +17,8 @@ var ErrStopped error = failure.New(codes.Unavailable, "the daemon is shutting do
 
 // Hub wakes only those who wait for the object that changed.
 type Hub struct {
-	stopped chan struct{}
+	life context.Context
+	stop context.CancelFunc
 
 	mu      sync.Mutex
 	waiters map[store.Key]sets.Set[chan struct{}]
@@ -25,28 +26,33 @@ type Hub struct {
 
 // NewHub returns a hub that needs Notify called for each change of the store.
 func NewHub() *Hub {
-	return &Hub{stopped: make(chan struct{}), waiters: map[store.Key]sets.Set[chan struct{}]{}}
+	life, stop := context.WithCancel(context.Background())
+	return &Hub{life: life, stop: stop, waiters: map[store.Key]sets.Set[chan struct{}]{}}
 }
 
-// Stop ends present and future waits with ErrStopped. Call it once.
-func (h *Hub) Stop() { close(h.stopped) }
+// Stop ends present and future waits with ErrStopped.
+func (h *Hub) Stop() { h.stop() }
 
-// Stopped is closed by Stop.
-func (h *Hub) Stopped() <-chan struct{} { return h.stopped }
+// Life ends with Stop.
+func (h *Hub) Life() context.Context { return h.life }
 
 // Notify wakes those who wait for the changed object.
 func (h *Hub) Notify(change store.Change) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for wake := range h.waiters[store.KeyOf(change.Object())] {
-		select {
-		case wake <- struct{}{}:
-		default:
+	key := store.KeyOf(change.Object())
+	for _, key.Name = range []string{key.Name, ""} {
+		for wake := range h.waiters[key] {
+			select {
+			case wake <- struct{}{}:
+			default:
+			}
 		}
 	}
 }
 
-// Until calls done now and after each change of one of keys, until it returns true or an error.
+// Until calls done now and after each change of one of keys, until it returns true or an error. A key with no name
+// covers its kind in its namespace.
 func (h *Hub) Until(ctx context.Context, done func() (bool, error), keys ...store.Key) error {
 	wake := make(chan struct{}, 1)
 	h.mu.Lock()
@@ -72,7 +78,7 @@ func (h *Hub) Until(ctx context.Context, done func() (bool, error), keys ...stor
 		}
 		select {
 		case <-wake:
-		case <-h.stopped:
+		case <-h.life.Done():
 			return ErrStopped
 		case <-ctx.Done():
 			return ctx.Err()

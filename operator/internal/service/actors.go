@@ -104,32 +104,17 @@ func (s *service) create(ctx context.Context, given *v1alpha1.Actor) (*servicev1
 // awaitRevision returns once a source has a good revision, or with the reason why none is on its way.
 func (s *service) awaitRevision(ctx context.Context, key store.Key) error {
 	// A build that fails again as before changes its revision and not its source, so both are watched.
-	latest := func() store.Key {
-		watched := store.Key{Kind: v1alpha1.KindRevision, Namespace: key.Namespace}
-		if source := store.Get[v1alpha1.Source](s.Store, key); source != nil {
-			watched.Name = source.SourceStatus().LatestRevision
+	return s.Hub.Until(ctx, func() (bool, error) {
+		revision, obstacle := actor.RevisionFor(s.Store, key)
+		if obstacle == nil {
+			return revision != nil, nil
 		}
-		return watched
-	}
-	for ready := false; !ready; {
-		watched := latest()
-		err := s.Hub.Until(ctx, func() (bool, error) {
-			revision, obstacle := actor.RevisionFor(s.Store, key)
-			if obstacle != nil {
-				refusal := failure.NotReady(obstacle.Reason, obstacle.Message)
-				if s.Store.Get(key) == nil {
-					refusal.Code = codes.NotFound
-				}
-				return false, refusal
-			}
-			ready = revision != nil
-			return ready || latest() != watched, nil
-		}, key, watched)
-		if err != nil {
-			return err
+		refusal := failure.NotReady(obstacle.Reason, obstacle.Message)
+		if s.Store.Get(key) == nil {
+			refusal.Code = codes.NotFound
 		}
-	}
-	return nil
+		return false, refusal
+	}, key, store.Key{Kind: v1alpha1.KindRevision, Namespace: key.Namespace})
 }
 
 // awaitCreation waits for a new actor's first generation. One that fails before it has any state is taken back.

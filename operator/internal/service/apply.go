@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"google.golang.org/grpc/codes"
@@ -120,34 +121,21 @@ func merge(given, old v1alpha1.Object) (v1alpha1.Object, error) {
 	}
 	next.SetLabels(given.GetLabels())
 	next.SetAnnotations(maps.Clone(given.GetAnnotations()))
-	switch next := next.(type) {
-	case *corev1.Secret:
-		if err := mergeSecret(next, given.(*corev1.Secret)); err != nil {
-			return nil, invalidArgument(err)
+	if secret, ok := next.(*corev1.Secret); !ok {
+		// Every other kind has a spec, and all of it is the user's.
+		reflect.ValueOf(next).Elem().FieldByName("Spec").Set(reflect.ValueOf(given).Elem().FieldByName("Spec"))
+	} else if err := mergeSecret(secret, given.(*corev1.Secret)); err != nil {
+		return nil, invalidArgument(err)
+	}
+	if key.Kind.IsSource() || key.Kind == v1alpha1.KindAgentSandbox || key.Kind == v1alpha1.KindActor {
+		store.Hold(next)
+	}
+	if stored, ok := old.(*v1alpha1.Actor); ok {
+		next := next.(*v1alpha1.Actor)
+		next.Spec.Attempt = max(next.Spec.Attempt, stored.Spec.Attempt)
+		if wake, asked := stored.Annotations[v1alpha1.WakeAnnotation]; asked {
+			metav1.SetMetaDataAnnotation(&next.ObjectMeta, v1alpha1.WakeAnnotation, wake)
 		}
-	case *v1alpha1.EgressPolicy:
-		next.Spec = given.(*v1alpha1.EgressPolicy).Spec
-	case *v1alpha1.WorkerPool:
-		next.Spec = given.(*v1alpha1.WorkerPool).Spec
-	case *v1alpha1.SandboxTemplate:
-		next.Spec = given.(*v1alpha1.SandboxTemplate).Spec
-		store.Hold(next)
-	case *v1alpha1.Agent:
-		next.Spec = given.(*v1alpha1.Agent).Spec
-		store.Hold(next)
-	case *v1alpha1.ModelGateway:
-		next.Spec = given.(*v1alpha1.ModelGateway).Spec
-	case *v1alpha1.AgentSandbox:
-		next.Spec = given.(*v1alpha1.AgentSandbox).Spec
-		store.Hold(next)
-	case *v1alpha1.Actor:
-		attempt := next.Spec.Attempt
-		next.Spec = given.(*v1alpha1.Actor).Spec
-		next.Spec.Attempt = max(next.Spec.Attempt, attempt)
-		if stored, ok := old.(*v1alpha1.Actor); ok && metav1.HasAnnotation(stored.ObjectMeta, v1alpha1.WakeAnnotation) {
-			metav1.SetMetaDataAnnotation(&next.ObjectMeta, v1alpha1.WakeAnnotation, stored.Annotations[v1alpha1.WakeAnnotation])
-		}
-		store.Hold(next)
 	}
 	if old == nil {
 		return next, nil

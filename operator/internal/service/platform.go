@@ -12,7 +12,6 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/records"
 	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
 // KindPod is a pod under the RuntimeClass. It has an audit log and a policy, and is not in the store.
@@ -31,9 +30,8 @@ type Platform interface {
 	Usage(ctx context.Context, namespace string) (model.Report, error)
 	// Pod returns a pod under the RuntimeClass.
 	Pod(ctx context.Context, key store.Key) (*corev1.Pod, error)
-	// JobLogs and JobEgress read the records of a job. A follow returns when the job has ended.
-	JobLogs(ctx context.Context, job *v1alpha1.AgentSandbox, follow records.Follow, send func(*workerv1.LogEntry) error) error
-	JobEgress(ctx context.Context, job *v1alpha1.AgentSandbox, follow records.Follow, send func(*workerv1.EgressRecord) error) error
+	// Job returns the records of a job. With wait, it waits for them to begin.
+	Job(ctx context.Context, job *v1alpha1.AgentSandbox, wait bool) (records.Source, error)
 	// AuditOwner says where the audit logs of a job or a pod are, also after its deletion.
 	AuditOwner(key store.Key) (records.Owner, error)
 }
@@ -74,14 +72,9 @@ func (m Machine) Usage(_ context.Context, namespace string) (model.Report, error
 // Pod implements Platform.
 func (Machine) Pod(_ context.Context, key store.Key) (*corev1.Pod, error) { return nil, noPods(key) }
 
-// JobLogs implements Platform.
-func (m Machine) JobLogs(ctx context.Context, job *v1alpha1.AgentSandbox, follow records.Follow, send func(*workerv1.LogEntry) error) error {
-	return records.Sandbox{ID: workerid.Job(job), Workers: m.Workers()}.Logs(ctx, follow, send)
-}
-
-// JobEgress implements Platform.
-func (m Machine) JobEgress(ctx context.Context, job *v1alpha1.AgentSandbox, follow records.Follow, send func(*workerv1.EgressRecord) error) error {
-	return records.Sandbox{ID: workerid.Job(job), Workers: m.Workers()}.Egress(ctx, follow, send)
+// Job implements Platform.
+func (m Machine) Job(_ context.Context, job *v1alpha1.AgentSandbox, _ bool) (records.Source, error) {
+	return records.Sandbox{ID: workerid.Job(job), Workers: m.Workers()}, nil
 }
 
 // AuditOwner implements Platform.

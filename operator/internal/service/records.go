@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -28,21 +29,16 @@ func (s *service) Logs(ctx context.Context, request *servicev1.LogsRequest, stre
 	if err != nil {
 		return err
 	}
-	send := func(entry *workerv1.LogEntry) error {
+	source, err := s.recordsOf(ctx, obj, request.GetFollow())
+	if err != nil {
+		return err
+	}
+	return source.Logs(ctx, s.untilEnd(obj, request.GetFollow()), func(entry *workerv1.LogEntry) error {
 		if container := request.GetContainer(); container != "" && container != entry.GetContainer() {
 			return nil
 		}
 		return stream.Send(entry)
-	}
-	follow := s.untilEnd(obj, request.GetFollow())
-	if job, ok := obj.(*v1alpha1.AgentSandbox); ok {
-		return s.Platform.JobLogs(ctx, job, follow, send)
-	}
-	sandbox, err := s.sandboxOf(obj)
-	if err != nil {
-		return err
-	}
-	return sandbox.Logs(ctx, follow, send)
+	})
 }
 
 func (s *service) Egress(ctx context.Context, request *servicev1.EgressRequest, stream *connect.ServerStream[servicev1.EgressResponse]) error {
@@ -53,50 +49,39 @@ func (s *service) Egress(ctx context.Context, request *servicev1.EgressRequest, 
 	send := func(record *workerv1.EgressRecord) error {
 		return stream.Send(&servicev1.EgressResponse{Response: &servicev1.EgressResponse_RecordJson{RecordJson: string(record.GetJson())}})
 	}
+	// missing says that no object has the name.
+	var missing error
+	switch {
+	case request.GetUid() != "":
+	case key.Kind == KindPod:
+		if _, missing = s.Platform.Pod(ctx, key); missing != nil && !apierrors.IsNotFound(missing) {
+			return missing
+		}
+	default:
+		var obj v1alpha1.Object
+		if obj, missing = s.get(key); missing == nil {
+			source, err := s.recordsOf(ctx, obj, request.GetFollow())
+			if err != nil {
+				return err
+			}
+			return source.Egress(ctx, s.untilEnd(obj, request.GetFollow()), send)
+		}
+	}
+	owner, err := s.auditOwner(key)
+	if err != nil {
+		return cmp.Or(missing, err)
+	}
+	log, err := owner.Newest(ctx, request.GetUid())
 	var follow records.Follow
-	if request.GetFollow() {
+	switch {
+	case failure.Is(err, codes.NotFound):
+		return cmp.Or(missing, err)
+	case err == nil && missing != nil:
+		err = stream.Send(&servicev1.EgressResponse{Response: &servicev1.EgressResponse_DeletedUid{DeletedUid: log.GetUid()}})
+	case request.GetFollow():
 		// A worker ends the stream of a log that it has found by name.
 		follow = func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
 	}
-	if request.GetUid() != "" {
-		return s.egressByName(ctx, key, request.GetUid(), follow, send)
-	}
-
-	if key.Kind == KindPod {
-		if _, err = s.Platform.Pod(ctx, key); err == nil {
-			return s.egressByName(ctx, key, "", follow, send)
-		}
-	} else if obj := s.Store.Get(key); obj != nil {
-		return s.egressOf(ctx, obj, s.untilEnd(obj, request.GetFollow()), send)
-	} else {
-		err = store.NotFound(key)
-	}
-	if !apierrors.IsNotFound(err) {
-		return err
-	}
-	retained, unknown := s.auditLog(ctx, key, "")
-	if unknown != nil {
-		return err
-	}
-	if err := stream.Send(&servicev1.EgressResponse{Response: &servicev1.EgressResponse_DeletedUid{DeletedUid: retained.GetUid()}}); err != nil {
-		return err
-	}
-	return retained.Sandbox.Egress(ctx, nil, send)
-}
-
-func (s *service) egressOf(ctx context.Context, obj v1alpha1.Object, follow records.Follow, send func(*workerv1.EgressRecord) error) error {
-	if job, ok := obj.(*v1alpha1.AgentSandbox); ok {
-		return s.Platform.JobEgress(ctx, job, follow, send)
-	}
-	sandbox, err := s.sandboxOf(obj)
-	if err != nil {
-		return err
-	}
-	return sandbox.Egress(ctx, follow, send)
-}
-
-func (s *service) egressByName(ctx context.Context, key store.Key, uid string, follow records.Follow, send func(*workerv1.EgressRecord) error) error {
-	log, err := s.auditLog(ctx, key, uid)
 	if err != nil {
 		return err
 	}
@@ -118,14 +103,6 @@ func (s *service) ListAuditLogs(ctx context.Context, request *servicev1.ListAudi
 		response.Logs = append(response.Logs, log.AuditLog)
 	}
 	return response, err
-}
-
-func (s *service) auditLog(ctx context.Context, key store.Key, uid string) (records.Log, error) {
-	owner, err := s.auditOwner(key)
-	if err != nil {
-		return records.Log{}, err
-	}
-	return owner.Newest(ctx, uid)
 }
 
 // auditOwner refuses a source, whose golden builds are logged as its revisions.
@@ -159,10 +136,12 @@ func (s *service) untilEnd(obj v1alpha1.Object, wanted bool) records.Follow {
 	}
 }
 
-// sandboxOf locates an actor, or the newest golden build of a source or a revision, even one that has not begun.
-func (s *service) sandboxOf(obj v1alpha1.Object) (records.Sandbox, error) {
+// recordsOf locates an actor, a job, or the newest golden build of a source or a revision, even one that has not begun.
+func (s *service) recordsOf(ctx context.Context, obj v1alpha1.Object, follow bool) (records.Source, error) {
 	var id string
 	switch obj := obj.(type) {
+	case *v1alpha1.AgentSandbox:
+		return s.Platform.Job(ctx, obj, follow)
 	case *v1alpha1.Actor:
 		id = workerid.Actor(obj)
 	case *v1alpha1.Revision:
@@ -172,12 +151,12 @@ func (s *service) sandboxOf(obj v1alpha1.Object) (records.Sandbox, error) {
 		if wanted.Obstacle == nil {
 			id = workerid.Build(obj.GetUID(), wanted.Spec.Inputs)
 		} else if latest := s.Store.Get(store.Beside(obj, v1alpha1.KindRevision, obj.SourceStatus().LatestRevision)); latest != nil {
-			return s.sandboxOf(latest)
+			return s.recordsOf(ctx, latest, follow)
 		} else {
-			return records.Sandbox{}, failure.NotReady(wanted.Obstacle.Reason, fmt.Sprintf("%s has had no build: %s", store.KeyOf(obj), wanted.Obstacle.Message))
+			return nil, failure.NotReady(wanted.Obstacle.Reason, fmt.Sprintf("%s has had no build: %s", store.KeyOf(obj), wanted.Obstacle.Message))
 		}
 	default:
-		return records.Sandbox{}, failure.New(codes.InvalidArgument, "%s has no sandbox", store.KeyOf(obj)).
+		return nil, failure.New(codes.InvalidArgument, "%s has no sandbox", store.KeyOf(obj)).
 			WithRemedy("name an actor, an AgentSandbox, a SandboxTemplate, an Agent or a revision")
 	}
 	return records.Sandbox{ID: id, Workers: records.WithArchive(s.Workers()), Current: s.WorkerOf(id)}, nil

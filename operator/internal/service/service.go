@@ -46,19 +46,11 @@ func NewHandler(config Config, interceptors ...connect.Interceptor) http.Handler
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		ctx, cancel := context.WithCancelCause(req.Context())
 		defer cancel(nil)
-		select {
-		case <-config.Hub.Stopped():
+		if config.Hub.Life().Err() != nil {
 			_ = connect.NewErrorWriter().Write(w, req, connectError(ctx, await.ErrStopped)) // It fails only if the client has gone.
 			return
-		default:
 		}
-		go func() {
-			select {
-			case <-config.Hub.Stopped():
-				cancel(await.ErrStopped)
-			case <-ctx.Done():
-			}
-		}()
+		defer context.AfterFunc(config.Hub.Life(), func() { cancel(await.ErrStopped) })()
 		handler.ServeHTTP(w, req.WithContext(ctx))
 	})
 }

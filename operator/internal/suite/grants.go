@@ -10,7 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/standin"
 	"github.com/sluice-dev/sluice/operator/store"
 )
@@ -149,7 +151,8 @@ func conflictsWithholdExplicitGrants(w *world) {
 		w.Empty(w.sandbox("a1").Decide("https://mcp.test/mcp").Headers)
 		w.Equal(c.reason, w.condition(helper, applied).Reason)
 		w.await("egresspolicy/p", v1alpha1.ConditionEnforced, c.reason)
-		events, err := w.client.Events(w.ctx, v1alpha1.KindAgent, ns, "helper")
+		response, err := w.client.Service.ListEvents(w.ctx, &servicev1.ListEventsRequest{Ref: control.Ref(v1alpha1.KindAgent, ns, "helper")})
+		events := response.GetEvents()
 		w.NoError(err)
 		warning := events[len(events)-1]
 		w.Equal(corev1.EventTypeWarning, warning.Type)

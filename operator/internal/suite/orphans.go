@@ -90,9 +90,9 @@ func (w *world) rewind(earlier *v1alpha1.Actor) {
 // orphans returns "KIND ACTOR" for each.
 func (w *world) orphans() (lines []string) {
 	w.Helper()
-	found, err := w.client.Orphans(w.ctx)
+	found, err := w.client.Service.ListOrphans(w.ctx, &servicev1.ListOrphansRequest{})
 	w.NoError(err)
-	for _, orphan := range found {
+	for _, orphan := range found.GetOrphans() {
 		lines = append(lines, fmt.Sprint(orphan.Kind, " ", orphan.Actor))
 	}
 	return lines
@@ -101,9 +101,9 @@ func (w *world) orphans() (lines []string) {
 // recoverAll returns the names of the actors that it made or restored.
 func (w *world) recoverAll() (names []string) {
 	w.Helper()
-	outcomes, err := w.client.Recover(w.ctx, ns)
+	response, err := w.client.Service.RecoverOrphans(w.ctx, &servicev1.RecoverOrphansRequest{Namespace: ns})
 	w.NoError(err)
-	for _, outcome := range outcomes {
+	for _, outcome := range response.GetOutcomes() {
 		w.False(outcome.Failed, outcome.Note)
 		if outcome.Done {
 			names = append(names, outcome.Orphan.Actor)
@@ -114,7 +114,8 @@ func (w *world) recoverAll() (names []string) {
 
 func (w *world) prune(otherInstallations bool) {
 	w.Helper()
-	outcomes, err := w.client.PruneOrphans(w.ctx, otherInstallations)
+	response, err := w.client.Service.PruneOrphans(w.ctx, &servicev1.PruneOrphansRequest{OtherInstallations: otherInstallations})
+	outcomes := response.GetOutcomes()
 	w.NoError(err)
 	w.False(slices.ContainsFunc(outcomes, func(o *servicev1.OrphanOutcome) bool { return o.Failed }), "%+v", outcomes)
 }
@@ -372,9 +373,9 @@ func anotherInstallationsWorkReplacesNoSnapshot(w *world) {
 
 func orphanIsNotGivenToAnotherNamespace(w *world) {
 	w.withOrphans()
-	found, err := w.client.Orphans(w.ctx)
+	found, err := w.client.Service.ListOrphans(w.ctx, &servicev1.ListOrphansRequest{})
 	w.NoError(err)
-	for i, orphan := range found {
+	for i, orphan := range found.GetOrphans() {
 		claimant := w.parse(document(v1alpha1.KindActor, fmt.Sprint("claimant", i),
 			"spec: {sourceRef: {kind: SandboxTemplate, name: coder}, recoverFrom: "+orphan.Name+"}"))[0]
 		claimant.SetNamespace("other")
