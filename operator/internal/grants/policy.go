@@ -23,24 +23,11 @@ const (
 
 // Pods delivers policies to the pods under the RuntimeClass.
 type Pods interface {
-	// Usage returns how far the pods that name a policy, or may still have it, have come.
-	Usage(p *v1alpha1.EgressPolicy) PodUsage
+	// Usage returns how far the pods that name a policy, or may still have it, have come, and whether there are any.
+	// Its Policies are those that such pods name, and its Secrets name those that the pods which lag may have.
+	Usage(p *v1alpha1.EgressPolicy) (usage v1alpha1.PolicyDelivery, used bool)
 	// Release takes the finalizer off a policy, unless a pod has come to use it.
 	Release(ctx context.Context, p *v1alpha1.EgressPolicy) error
-}
-
-// PodUsage is how far the pods that name a policy, or may still have it, have come.
-type PodUsage struct {
-	// Used means that some pod names the policy, or may have it.
-	Used bool
-	// Policies are the states of the policies that those pods name.
-	Policies []v1alpha1.ObservedPolicy
-	// WaitingFor names a pod that lacks them, and Secrets are those that such pods may have.
-	WaitingFor string
-	Secrets    sets.Set[string]
-	// Withheld is why the pod WithheldFrom gets no grants.
-	Withheld     *v1alpha1.Withheld
-	WithheldFrom string
 }
 
 // Changed says that the pods' usage of an object, which may be of any kind, may have changed.
@@ -89,20 +76,20 @@ func (c *Controller) reportPolicy(ctx context.Context, key store.Key) error {
 // them or a later one.
 func (c *Controller) podDelivery(p *v1alpha1.EgressPolicy) (_ v1alpha1.PolicyDelivery, used bool) {
 	names := secretNames(p.Rules())
-	next := v1alpha1.PolicyDelivery{Secrets: ObserveSecrets(c.Store, p, names), MissingKeys: missingKeys(c.Store, p)}
-	pods := c.Pods.Usage(p)
-	next.WaitingFor, next.Withheld, next.WithheldFrom = pods.WaitingFor, pods.Withheld, pods.WithheldFrom
-	next.Policies = sets.New(pods.Policies...).Insert(observePolicy(p)).UnsortedList()
-	slices.SortFunc(next.Policies, func(a, b v1alpha1.ObservedPolicy) int { return strings.Compare(a.Name, b.Name) })
+	secrets, missing := ObserveSecrets(c.Store, p, names), missingKeys(c.Store, p)
+	next, used := c.Pods.Usage(p)
 	if next.WaitingFor != "" {
 		// Only the status knows what an earlier leader sent.
-		earlier := pods.Secrets.Clone()
-		for _, secret := range p.Status.Delivery.Secrets {
+		earlier := sets.New[string]()
+		for _, secret := range slices.Concat(next.Secrets, p.Status.Delivery.Secrets) {
 			earlier.Insert(secret.Name)
 		}
-		next.Secrets = append(next.Secrets, ObserveSecrets(c.Store, p, earlier.Difference(names))...)
+		secrets = append(secrets, ObserveSecrets(c.Store, p, earlier.Difference(names))...)
 	}
-	return next, pods.Used
+	next.Secrets, next.MissingKeys = secrets, missing
+	next.Policies = sets.New(next.Policies...).Insert(observePolicy(p)).UnsortedList()
+	slices.SortFunc(next.Policies, func(a, b v1alpha1.ObservedPolicy) int { return strings.Compare(a.Name, b.Name) })
+	return next, used
 }
 
 func missingKeys(r store.Reader, p *v1alpha1.EgressPolicy) (missing []v1alpha1.SecretKeyRef) {

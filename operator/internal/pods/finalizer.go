@@ -38,7 +38,7 @@ func (c *Controller) hold(ctx context.Context, pod *corev1.Pod, want *v1alpha1.G
 func (c *Controller) Release(ctx context.Context, p *v1alpha1.EgressPolicy) error {
 	c.releasing.Lock()
 	defer c.releasing.Unlock()
-	if c.Usage(p).Used {
+	if _, used := c.Usage(p); used {
 		return nil
 	}
 	_, err := store.Mutate(ctx, c.Store, p, store.Unhold)

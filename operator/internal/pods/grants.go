@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
@@ -85,15 +84,13 @@ func (c *Controller) grant(ctx context.Context, key store.Key) error {
 	}
 	s.issued = &want
 	if state.Acknowledged >= s.version {
-		if !equality.Semantic.DeepEqual(s.acked, &want) {
-			c.recount(pod)
-		}
-		s.acked, s.heard, s.sent, s.inherited = &want, true, sets.New(used...), false
+		s.heard, s.sent, s.inherited = true, sets.New(used...), false
+		c.recount(pod)
 		c.mu.Unlock()
 		c.warn(s, pod, ptr.Deref(want.Withheld, v1alpha1.Withheld{}))
 		return nil
 	}
-	s.acked, s.sent = nil, s.sent.Union(sets.New(used...))
+	s.sent = s.sent.Union(sets.New(used...))
 	version := uint64(s.version)
 	c.mu.Unlock()
 

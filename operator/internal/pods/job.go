@@ -54,8 +54,8 @@ func (c *Controller) Recipients(job *v1alpha1.AgentSandbox) (states delivery.Sta
 	}
 	for _, s := range sandboxes {
 		state := delivery.State{Owner: key, Bound: key}
-		if s.acked != nil {
-			state.Acknowledged = s.acked.Version
+		if c.current(s) {
+			state.Acknowledged = s.issued.Version
 		}
 		states = append(states, state)
 	}

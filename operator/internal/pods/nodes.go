@@ -33,17 +33,21 @@ type sandbox struct {
 	// issued are its latest grants, and version is the version of the policy that carries them.
 	issued  *v1alpha1.Grants
 	version int64
-	// acked is what it is known to have, and is nil while that is in doubt. heard means that it once was known.
-	acked *v1alpha1.Grants
+	// heard means that it has acknowledged some grants to this controller.
 	heard bool
-	// sent are the policies and Secrets that it may have: those of acked, and of every push since. inherited means that
-	// it may have any, as it came with a policy that this controller has not yet replaced.
+	// sent are the policies and Secrets that it may have: those that it last acknowledged, and those of every push
+	// since. inherited means that it may have any, as it came with a policy that this controller has not yet replaced.
 	sent      sets.Set[store.Key]
 	inherited bool
 	// warned is the reason for withheld grants that its pod was last told of. Only grant uses it, without the lock.
 	warned v1alpha1.Withheld
 	// started means that the worker has been told that the pod's start-up is over.
 	started bool
+}
+
+// current reports whether a sandbox has acknowledged the grants that were last issued to it. It needs the lock.
+func (c *Controller) current(s *sandbox) bool {
+	return s.issued != nil && c.Delivery.State(s.key.Name).Acknowledged >= s.version
 }
 
 // NodeUnreachable implements workers.NodeHooks.
@@ -125,10 +129,9 @@ func (c *Controller) update(n *node, status *workerv1.ActorStatus) {
 	s.status = status
 	if status.GetPolicyVersion() == 0 && c.Delivery.State(s.key.Name).Acknowledged > 0 {
 		// It is waiting for a policy, whatever it has had before.
-		s.acked = nil
 		c.Delivery.Recheck(s.key.Name)
 	}
-	if s.acked == nil {
+	if !c.current(s) {
 		c.pushes.Add(s.key)
 	}
 	c.reports.Add(podKey(claim.GetNamespace(), claim.GetName()))

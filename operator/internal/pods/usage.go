@@ -15,16 +15,16 @@ import (
 )
 
 // Usage implements grants.Pods.
-func (c *Controller) Usage(p *v1alpha1.EgressPolicy) grants.PodUsage {
-	t := tally{
-		policy: store.KeyOf(p), held: slices.Contains(p.Finalizers, v1alpha1.Finalizer),
-		delivered: p.Status.Delivery.WaitingFor == "" && grants.DeliveryCurrent(c.Store, p, grants.Inputs(p)),
-		PodUsage:  grants.PodUsage{Secrets: sets.New[string]()},
-	}
+func (c *Controller) Usage(p *v1alpha1.EgressPolicy) (usage v1alpha1.PolicyDelivery, used bool) {
+	// A policy gets the finalizer before any pod has it.
+	held := slices.Contains(p.Finalizers, v1alpha1.Finalizer)
+	// delivered means that its status has already found its present state on every pod. Each later pod gets that before
+	// it starts, so one that this leader has not yet heard from is no cause to say otherwise.
+	delivered := p.Status.Delivery.WaitingFor == "" && grants.DeliveryCurrent(c.Store, p, grants.Inputs(p))
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// wanted is by annotation, which the pods of one workload share. due is by sandbox, for the pods that name p.
-	wanted, due, exempt := map[string]*v1alpha1.Grants{}, map[string]*v1alpha1.Grants{}, sets.New[*sandbox]()
+	// wanted is by annotation, which the pods of one workload share. due is for the sandboxes of the pods that name p.
+	wanted, due, exempt := map[string]*v1alpha1.Grants{}, map[*sandbox]*v1alpha1.Grants{}, sets.New[*sandbox]()
 	for _, name := range slices.Sorted(maps.Keys(c.pods[p.Namespace])) {
 		pod := c.pods[p.Namespace][name].Pod
 		sandboxes := c.sandboxesOf(pod)
@@ -35,65 +35,46 @@ func (c *Controller) Usage(p *v1alpha1.EgressPolicy) grants.PodUsage {
 		named := slices.Contains(grants.PodPolicies(pod), v1alpha1.LocalRef{Name: p.Name})
 		if annotation := pod.Annotations[v1alpha1.PodPoliciesAnnotation]; named {
 			if wanted[annotation] == nil {
-				wanted[annotation] = new(grants.OfPod(c.Store, pod))
-				t.want(name, wanted[annotation])
+				want := grants.OfPod(c.Store, pod)
+				wanted[annotation], used = &want, true
+				usage.Policies = append(usage.Policies, want.Policies...)
+				if usage.Withheld == nil && want.Withheld != nil {
+					usage.Withheld, usage.WithheldFrom = want.Withheld, "pod/"+name
+				}
 			}
 			for _, s := range sandboxes {
-				due[s.key.Name] = wanted[annotation]
+				due[s] = wanted[annotation]
 			}
 		}
 		// Its annotation may have changed since its worker last heard from an operator.
-		if len(sandboxes) == 0 && (named || t.held) && c.mayHaveSandbox(pod) {
-			if t.Used = true; !t.delivered {
-				t.waitFor(fmt.Sprintf("pod/%s on node %s, whose worker cannot be reached", name, pod.Spec.NodeName))
+		if len(sandboxes) == 0 && (named || held) && c.mayHaveSandbox(pod) {
+			if used = true; !delivered {
+				usage.WaitingFor = cmp.Or(usage.WaitingFor, fmt.Sprintf("pod/%s on node %s, whose worker cannot be reached", name, pod.Spec.NodeName))
 			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.sandboxes[p.Namespace])) {
-		if s := c.sandboxes[p.Namespace][name]; !exempt.Has(s) && !c.abandoned(s) {
-			t.count(s, due[name])
+		s := c.sandboxes[p.Namespace][name]
+		mayHave := due[s] != nil || s.sent.Has(store.KeyOf(p)) || s.inherited && held
+		if !mayHave || exempt.Has(s) || c.abandoned(s) {
+			continue
 		}
-	}
-	return t.PodUsage
-}
-
-// tally adds up the usage of one policy.
-type tally struct {
-	grants.PodUsage
-	policy store.Key
-	// held means that the policy has the finalizer, which it gets before any pod has it.
-	held bool
-	// delivered means that its status has already found its present state on every pod. Each later pod gets that before
-	// it starts, so one that this leader has not yet heard from is no cause to say otherwise.
-	delivered bool
-}
-
-// want takes the grants that a pod which names the policy should have.
-func (t *tally) want(pod string, want *v1alpha1.Grants) {
-	t.Used, t.Policies = true, append(t.Policies, want.Policies...)
-	if t.Withheld == nil && want.Withheld != nil {
-		t.Withheld, t.WithheldFrom = want.Withheld, "pod/"+pod
-	}
-}
-
-func (t *tally) waitFor(pod string) { t.WaitingFor = cmp.Or(t.WaitingFor, pod) }
-
-// count takes a sandbox. want is nil unless its pod names the policy.
-func (t *tally) count(s *sandbox, want *v1alpha1.Grants) {
-	if want == nil && !s.sent.Has(t.policy) && (!s.inherited || !t.held) {
-		return
-	}
-	switch t.Used = true; {
-	case !s.heard && t.delivered:
-	case want != nil && s.acked != nil && slices.Equal(s.acked.Policies, want.Policies) && slices.Equal(s.acked.Secrets, want.Secrets):
-	default:
-		t.waitFor(fmt.Sprintf("pod/%s on node %s", s.claim.GetName(), s.node.Node))
+		if used = true; !s.heard && delivered || c.has(s, due[s]) {
+			continue
+		}
+		usage.WaitingFor = cmp.Or(usage.WaitingFor, fmt.Sprintf("pod/%s on node %s", s.claim.GetName(), s.node.Node))
 		for key := range s.sent {
 			if key.Kind == v1alpha1.KindSecret {
-				t.Secrets.Insert(key.Name)
+				usage.Secrets = append(usage.Secrets, v1alpha1.ObservedSecret{Name: key.Name})
 			}
 		}
 	}
+	return usage, used
+}
+
+// has reports whether a sandbox has acknowledged grants from the same inputs as want, which may be nil. It needs the lock.
+func (c *Controller) has(s *sandbox, want *v1alpha1.Grants) bool {
+	return want != nil && c.current(s) && slices.Equal(s.issued.Policies, want.Policies) && slices.Equal(s.issued.Secrets, want.Secrets)
 }
 
 // abandoned reports whether a sandbox's pod is gone and its worker cannot be asked. The API server's word then stands, as
