@@ -45,7 +45,7 @@ func (d *Delivery) Activate(ctx context.Context, a Activation) (*workerv1.ActorS
 	r.offered = max(r.offered, int64(policy.GetVersion()))
 	r.acknowledge(int64(policy.GetVersion()))
 	d.mu.Unlock()
-	r.hooks.Acknowledged(r.Bound, false)
+	r.hooks.Acknowledged(r.Bound)
 
 	status, err := a.Start()
 	d.mu.Lock()
@@ -73,7 +73,7 @@ func (d *Delivery) catchUp(ctx context.Context, r *recipient, a Activation) erro
 	policy, err := d.Hooks.Policy(a.Bound, a.Owner)
 	if err == nil && int64(policy.GetVersion()) > d.State(r.ID).Acknowledged {
 		err = d.update(ctx, r, policy)
-		r.hooks.Acknowledged(r.Bound, false)
+		r.hooks.Acknowledged(r.Bound)
 	}
 	if err != nil {
 		return failure.Temporary(err)

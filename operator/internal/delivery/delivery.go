@@ -26,8 +26,8 @@ import (
 type Hooks struct {
 	// Policy reads the persisted policy for the sandbox of owner. bound is its revision, or its job.
 	Policy func(bound, owner v1alpha1.Object) (*workerv1.Policy, error)
-	// Acknowledged means that a recipient has caught up or left. more means that others of its source are being updated.
-	Acknowledged func(bound store.Key, more bool)
+	// Acknowledged means that a recipient has caught up or left, or that the last update of its source has ended.
+	Acknowledged func(bound store.Key)
 	// Outdated asks for a Push: the worker may have lost its policy, or has one whose version the next must exceed.
 	Outdated func(bound store.Key)
 }
@@ -58,7 +58,7 @@ type State struct {
 	ID string
 	// Owner is the actor, the job or the pod, or the revision for a golden build.
 	Owner store.Key
-	// Bound is the object that its policy is computed from: its revision, or else its owner.
+	// Bound is the object that its policy is computed from: its revision, its job, or the key that a pod joined with.
 	Bound store.Key
 	// Acknowledged is a version below which it will never send a packet.
 	Acknowledged int64
@@ -129,12 +129,11 @@ func (d *Delivery) joinSandbox(id string, owner store.Key, bound v1alpha1.Object
 	})
 }
 
-// JoinPod adds a pod that a node's worker knows as sandbox. The pods of a node share the bounds of one source.
-// changed takes the place of Hooks.Acknowledged and Hooks.Outdated.
-func (d *Delivery) JoinPod(id string, pod store.Key, node workers.Worker, sandbox string, changed func()) {
-	hooks := Hooks{Acknowledged: func(store.Key, bool) { changed() }, Outdated: func(store.Key) { changed() }}
+// JoinPod adds a pod that a node's worker knows as sandbox, with the name in key for its id. The pods of a node share
+// the bounds of one source. changed takes the place of Hooks.Acknowledged and Hooks.Outdated, and is given key.
+func (d *Delivery) JoinPod(key, pod store.Key, node workers.Worker, sandbox string, changed func(store.Key)) {
 	d.join("", node.Name, &recipient{
-		State: State{ID: id, Owner: pod, Bound: pod}, hooks: hooks, pod: true,
+		State: State{ID: key.Name, Owner: pod, Bound: key}, hooks: Hooks{Acknowledged: changed, Outdated: changed}, pod: true,
 		send: func(ctx context.Context, policy *workerv1.Policy) (*workerv1.ApplyPolicyResponse, error) {
 			return node.Client.ApplyPolicy(ctx, &workerv1.ApplyPolicyRequest{Id: sandbox, Policy: policy})
 		},
@@ -161,7 +160,7 @@ func (d *Delivery) Leave(id string) {
 	r := d.remove(id)
 	d.mu.Unlock()
 	if r != nil {
-		r.hooks.Acknowledged(r.Bound, false)
+		r.hooks.Acknowledged(r.Bound)
 	}
 }
 

@@ -40,7 +40,7 @@ func withPod(t *testing.T, test func(d *Delivery, join func(answer func(uint64) 
 		d := New(nil, slog.New(slog.DiscardHandler), metrics, time.Second)
 		defer d.Close()
 		test(d, func(answer func(uint64) (uint64, error)) {
-			d.JoinPod("web", store.Key{Kind: "Pod", Name: "web"}, workers.Worker{Client: faulty{answer: answer}}, "sandbox", func() {})
+			d.JoinPod(store.Key{Name: "web"}, store.Key{Kind: "Pod", Name: "web"}, workers.Worker{Client: faulty{answer: answer}}, "sandbox", func(store.Key) {})
 		})
 	})
 }

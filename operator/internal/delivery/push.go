@@ -92,7 +92,7 @@ func (d *Delivery) deliver(r *recipient) {
 	}
 	r.sending = false
 	r.source.sending--
-	more := r.source.sending > 0
+	last := r.source.sending == 0
 	d.dropIfUnused(r.source)
 	if errors.Is(err, errNotYet) {
 		d.retryAfter(r, startingBackoff)
@@ -101,9 +101,9 @@ func (d *Delivery) deliver(r *recipient) {
 		d.retryAfter(r, updateBackoff)
 	}
 	d.mu.Unlock()
-	if err == nil || !r.pod {
-		// After a failure too, since the others of its source may have been waiting for the last to end.
-		r.hooks.Acknowledged(r.Bound, more)
+	// A source is told when its last update has ended, however it did, so that no status write delays an update.
+	if r.pod && err == nil || !r.pod && last {
+		r.hooks.Acknowledged(r.Bound)
 	}
 }
 

@@ -122,11 +122,8 @@ func (c *Controller) observeGrantee(change store.Change, source v1alpha1.Grantee
 	}
 }
 
-// Acknowledged is delivery.Hooks.Acknowledged. It waits for the last update of a source, so that no write delays one.
-func (c *Controller) Acknowledged(bound store.Key, more bool) {
-	if more {
-		return
-	}
+// Acknowledged is delivery.Hooks.Acknowledged.
+func (c *Controller) Acknowledged(bound store.Key) {
 	if holder := c.holderFor(bound); holder != nil && Of(holder).AppliedVersion < Of(holder).Version {
 		c.reports.Add(store.KeyOf(holder))
 	}

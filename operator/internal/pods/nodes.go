@@ -124,7 +124,7 @@ func (c *Controller) update(n *node, status *workerv1.ActorStatus) {
 		n.sandboxes[s.id] = s
 		c.sandboxes.put(key.Namespace, key.Name, s)
 		c.byPod.put(claim.GetUid(), key.Name, s)
-		c.Delivery.JoinPod(key.Name, podKey(claim.GetNamespace(), claim.GetName()), n.Worker, s.id, func() { c.pushes.Add(key) })
+		c.Delivery.JoinPod(key, podKey(claim.GetNamespace(), claim.GetName()), n.Worker, s.id, c.pushes.Add)
 	}
 	s.status = status
 	if status.GetPolicyVersion() == 0 && c.Delivery.State(s.key.Name).Acknowledged > 0 {
