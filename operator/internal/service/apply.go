@@ -57,9 +57,13 @@ func (s *service) Apply(ctx context.Context, request *servicev1.ApplyRequest) (*
 // write stores the objects that differ from what is stored, and starts over if one has changed since it was read.
 func (s *service) write(ctx context.Context, objs []v1alpha1.Object, dryRun bool) (results []*servicev1.Applied, writes []v1alpha1.Object, err error) {
 	for {
-		earlier := results
+		earlier, refused, refusal := results, writes, err
 		if results, writes, err = s.plan(ctx, objs); err != nil {
 			return nil, nil, err
+		}
+		if refusal != nil && equality.Semantic.DeepEqual(writes, refused) {
+			// The store would show a race by now. The cause lasts, as when the name is taken by an object that cannot be read.
+			return nil, nil, refusal
 		}
 		// Kubernetes has no transactions, so an earlier try may have stored some of them.
 		for i, was := range earlier {
