@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
-	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/printer"
 )
 
@@ -33,7 +32,7 @@ func getCommand(g *globals) *cobra.Command {
 			case t.name != "" && selector != "":
 				return errors.New("give either a name or -l SELECTOR")
 			case watch:
-				return g.client.Watch(command.Context(), filter, func(event control.Event) error { return out.Event(event.Object, event.Deleted) })
+				return g.client.Watch(command.Context(), filter, out.Event)
 			case t.name != "":
 				obj, err := g.client.Get(command.Context(), t.kind, g.namespace, t.name)
 				if err != nil {

@@ -22,12 +22,6 @@ import (
 // ApplyOptions are as in servicev1.ApplyRequest.
 type ApplyOptions struct{ DryRun, Wait bool }
 
-// Event is a change that Watch saw.
-type Event struct {
-	Deleted bool
-	Object  v1alpha1.Object
-}
-
 // Ref names an object in a request.
 func Ref(kind v1alpha1.Kind, namespace, name string) *servicev1.ObjectRef {
 	return &servicev1.ObjectRef{Kind: string(kind), Namespace: namespace, Name: name}
@@ -71,13 +65,13 @@ func (c *Client) Select(ctx context.Context, filter *servicev1.Filter) ([]v1alph
 }
 
 // Watch calls handle with each object that matches, then with each change, until handle or ctx gives an error.
-func (c *Client) Watch(ctx context.Context, filter *servicev1.Filter, handle func(Event) error) error {
+func (c *Client) Watch(ctx context.Context, filter *servicev1.Filter, handle func(obj v1alpha1.Object, deleted bool) error) error {
 	return receive(ctx, c, c.Service.Watch, &servicev1.WatchRequest{Filter: filter}, func(change *servicev1.WatchResponse) error {
 		obj, err := change.GetObject().Decode()
 		if err != nil {
 			return err
 		}
-		return handle(Event{Deleted: change.GetDeleted(), Object: obj})
+		return handle(obj, change.GetDeleted())
 	})
 }
 

@@ -24,9 +24,6 @@ var ErrNoDaemon = errors.New("no Sluice daemon is running")
 // IsNotFound reports whether err says that an object does not exist.
 func IsNotFound(err error) bool { return failure.Is(err, codes.NotFound) }
 
-// IsAlreadyExists reports whether err says that a name is taken.
-func IsAlreadyExists(err error) bool { return failure.Is(err, codes.AlreadyExists) }
-
 // Client calls one daemon or cluster. It is safe for concurrent use.
 type Client struct {
 	// server is what errors call the other side.

@@ -84,10 +84,10 @@ func (c *Client) Wait(ctx context.Context, kind v1alpha1.Kind, namespace, name s
 			return fmt.Errorf("timed out after %s waiting for %s/%s%s", timeout, kind.Singular(), name, goal.progressOf(last))
 		}
 		watchCtx, cancel := context.WithTimeout(ctx, min(time.Second, time.Until(deadline)))
-		err = c.Watch(watchCtx, filter, func(event Event) error {
-			if goal.metBy(event.Object) {
+		err = c.Watch(watchCtx, filter, func(obj v1alpha1.Object, deleted bool) error {
+			if goal.metBy(obj) {
 				return errMet
-			} else if event.Deleted || goal.missedBy(event.Object) {
+			} else if deleted || goal.missedBy(obj) {
 				cancel()
 			}
 			return nil

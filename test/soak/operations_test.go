@@ -6,6 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/grpc/codes"
+
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
@@ -91,7 +94,7 @@ func (s *soak) create() operation {
 		_, err := s.api.Create(ctx, &servicev1.CreateActorRequest{
 			Namespace: namespace, Name: a.name, SourceKind: string(v1alpha1.KindSandboxTemplate), SourceName: template,
 		})
-		if again && control.IsAlreadyExists(err) {
+		if again && failure.Is(err, codes.AlreadyExists) {
 			return nil
 		}
 		return err
@@ -106,7 +109,7 @@ func (s *soak) fork(parent *actor) operation {
 	parent.asking.Unlock()
 	return operation{"fork", parent.name + " " + child.name, func(ctx context.Context, again bool) error {
 		_, err := s.api.Fork(ctx, namespace, parent.name, child.name, nil)
-		if again && control.IsAlreadyExists(err) {
+		if again && failure.Is(err, codes.AlreadyExists) {
 			return s.resume(ctx, child)
 		}
 		return err

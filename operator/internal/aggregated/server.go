@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/sluice-dev/sluice/internal/backoff"
@@ -53,7 +54,7 @@ type server struct {
 // Serve answers the API server on listener until ctx ends.
 func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	s := &server{Config: config, large: semaphore.NewWeighted(largeRequests)}
-	go s.renew(ctx)
+	go wait.UntilWithContext(ctx, s.renew, renewal)
 
 	mux := http.NewServeMux()
 	tunnel := tunnel(http.HandlerFunc(s.call))
@@ -84,21 +85,14 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 }
 
 func (s *server) renew(ctx context.Context) {
-	for ticks := time.Tick(renewal); ; {
-		// This fails only once ctx has ended.
-		_ = backoff.Policy{First: time.Second, Max: renewal}.Retry(ctx, func() error {
-			err := s.loadFrontProxy(ctx)
-			if err != nil && ctx.Err() == nil {
-				s.Log.Warn("the sluice command may not work on this cluster", "error", err)
-			}
-			return err
-		})
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticks:
+	// This fails only once ctx has ended.
+	_ = backoff.Policy{First: time.Second, Max: renewal}.Retry(ctx, func() error {
+		err := s.loadFrontProxy(ctx)
+		if err != nil && ctx.Err() == nil {
+			s.Log.Warn("the sluice command may not work on this cluster", "error", err)
 		}
-	}
+		return err
+	})
 }
 
 // authenticate admits only the API server, and passes on the user whom it names and the object that the path names.

@@ -57,7 +57,7 @@ func (s *service) SuspendActor(ctx context.Context, request *servicev1.SuspendAc
 	if err != nil {
 		return nil, err
 	}
-	latest, err := s.encodeStored(ActorKey(request))
+	latest, err := encoded(s.get(ActorKey(request)))
 	return &servicev1.SuspendActorResponse{Actor: latest, ExecProcesses: outcome.ExecProcesses}, err
 }
 
@@ -65,16 +65,8 @@ func (s *service) ResumeActor(ctx context.Context, request *servicev1.ResumeActo
 	if err := s.Actors.Resume(ctx, ActorKey(request)); err != nil {
 		return nil, err
 	}
-	latest, err := s.encodeStored(ActorKey(request))
+	latest, err := encoded(s.get(ActorKey(request)))
 	return &servicev1.ResumeActorResponse{Actor: latest}, err
-}
-
-func (s *service) encodeStored(key store.Key) (*servicev1.Object, error) {
-	obj, err := s.get(key)
-	if err != nil {
-		return nil, err
-	}
-	return encode(obj)
 }
 
 func (s *service) create(ctx context.Context, given *v1alpha1.Actor) (*servicev1.Object, error) {
@@ -90,11 +82,8 @@ func (s *service) create(ctx context.Context, given *v1alpha1.Actor) (*servicev1
 			return nil, err
 		}
 	}
-	next, err := merge(given, nil)
-	if err != nil {
-		return nil, err
-	}
-	created, err := s.Store.Create(ctx, next)
+	store.Hold(given)
+	created, err := s.Store.Create(ctx, given)
 	if err != nil {
 		return nil, err
 	}

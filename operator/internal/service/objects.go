@@ -80,13 +80,17 @@ func encode(obj v1alpha1.Object) (*servicev1.Object, error) {
 	return servicev1.Encode(obj)
 }
 
-func (s *service) Get(_ context.Context, request *servicev1.GetRequest) (*servicev1.GetResponse, error) {
-	obj, err := s.find(request.GetRef())
+// encoded is encode for the result of a lookup.
+func encoded(obj v1alpha1.Object, err error) (*servicev1.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	encoded, err := encode(obj)
-	return &servicev1.GetResponse{Object: encoded}, err
+	return encode(obj)
+}
+
+func (s *service) Get(_ context.Context, request *servicev1.GetRequest) (*servicev1.GetResponse, error) {
+	obj, err := encoded(s.find(request.GetRef()))
+	return &servicev1.GetResponse{Object: obj}, err
 }
 
 func (s *service) List(_ context.Context, request *servicev1.ListRequest) (*servicev1.ListResponse, error) {
@@ -97,11 +101,11 @@ func (s *service) List(_ context.Context, request *servicev1.ListRequest) (*serv
 	response := &servicev1.ListResponse{}
 	for _, obj := range s.Store.List(filter.Kind, filter.Namespace) {
 		if filter.matches(obj) {
-			encoded, err := encode(obj)
+			message, err := encode(obj)
 			if err != nil {
 				return nil, err
 			}
-			response.Objects = append(response.Objects, encoded)
+			response.Objects = append(response.Objects, message)
 		}
 	}
 	return response, nil
@@ -146,8 +150,8 @@ func (s *service) Delete(ctx context.Context, request *servicev1.DeleteRequest) 
 	if err != nil {
 		return nil, fmt.Errorf("%s is deleted, but that is not yet in force: %w", key, err)
 	}
-	encoded, err := encode(obj)
-	return &servicev1.DeleteResponse{Object: encoded}, err
+	message, err := encode(obj)
+	return &servicev1.DeleteResponse{Object: message}, err
 }
 
 func (s *service) awaitRemoval(ctx context.Context, obj v1alpha1.Object) error {

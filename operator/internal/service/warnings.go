@@ -186,7 +186,11 @@ func (r review) fault(ctx context.Context, user v1alpha1.Object, d dependency) s
 		reportedMissing := target == nil && r.Store.Count(store.Referrers(key)) > 0
 		switch secret, readable := r.Platform.Secret(ctx, key); {
 		case !readable && !reportedMissing:
-			return observedKeyFault(user, d)
+			// The user has only the operator's word for the keys, which a policy's status gives.
+			p, ok := user.(*v1alpha1.EgressPolicy)
+			return keyFault(d, func(key string) bool {
+				return !ok || !slices.Contains(p.Status.Delivery.MissingKeys, v1alpha1.SecretKeyRef{Name: d.name, Key: key})
+			})
 		case secret != nil && r.Store.Get(key) == nil:
 			return name + " " + hiddenSecret
 		default:
@@ -208,14 +212,6 @@ func (r review) fault(ctx context.Context, user v1alpha1.Object, d dependency) s
 		}
 	}
 	return ""
-}
-
-// observedKeyFault is keyFault by the operator's word, for a Secret that the user may not read.
-func observedKeyFault(user v1alpha1.Object, d dependency) string {
-	p, ok := user.(*v1alpha1.EgressPolicy)
-	return keyFault(d, func(key string) bool {
-		return !ok || !slices.Contains(p.Status.Delivery.MissingKeys, v1alpha1.SecretKeyRef{Name: d.name, Key: key})
-	})
 }
 
 // keyFault names the keys that a Secret lacks, or returns "".

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/standin"
@@ -74,7 +75,7 @@ func createSuspendedClaimsNothing(w *world) {
 	w.Equal(w.source(coder).ReadyRevision, w.actor("a1").Status.Revision)
 	w.Zero(w.worker.Calls(standin.Restore))
 	w.count("a1", 1)
-	w.True(control.IsAlreadyExists(w.tryCreate("a1", coder, v1alpha1.StateRunning)))
+	w.True(failure.Is(w.tryCreate("a1", coder, v1alpha1.StateRunning), codes.AlreadyExists))
 }
 
 func forksKeepStateAndParams(w *world) {

@@ -84,10 +84,10 @@ func watchGivesStateThenChanges(w *world) {
 	w.apply(secret("watched", "one"), secret("other", "one"))
 	var deleted []bool
 	done := errors.New("seen enough")
-	err := w.client.Watch(w.ctx, &servicev1.Filter{Kind: "secrets", Namespace: ns, Name: "watched"}, func(event control.Event) error {
-		w.Equal("watched", event.Object.GetName())
-		w.Empty(event.Object.(*corev1.Secret).Data["token"])
-		switch deleted = append(deleted, event.Deleted); len(deleted) {
+	err := w.client.Watch(w.ctx, &servicev1.Filter{Kind: "secrets", Namespace: ns, Name: "watched"}, func(obj v1alpha1.Object, gone bool) error {
+		w.Equal("watched", obj.GetName())
+		w.Empty(obj.(*corev1.Secret).Data["token"])
+		switch deleted = append(deleted, gone); len(deleted) {
 		case 1:
 			w.apply(secret("other", "two"), secret("watched", "two"))
 		case 2:

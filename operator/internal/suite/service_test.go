@@ -143,9 +143,9 @@ func TestAWatchWithASelectorReportsAnObjectThatStopsMatching(t *testing.T) {
 	listed, err := w.client.Select(w.ctx, filter)
 	w.NoError(err)
 	w.Len(listed, 1)
-	w.ErrorIs(w.client.Watch(w.ctx, filter, func(event control.Event) error {
-		w.Equal("ours", store.KeyOf(event.Object).Name)
-		if event.Deleted {
+	w.ErrorIs(w.client.Watch(w.ctx, filter, func(obj v1alpha1.Object, gone bool) error {
+		w.Equal("ours", store.KeyOf(obj).Name)
+		if gone {
 			return done
 		}
 		label("theirs", "c")
