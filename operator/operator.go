@@ -128,7 +128,7 @@ func New(config Config) (*Operator, error) {
 	o.life, o.end = context.WithCancel(context.Background())
 	o.delivery = delivery.New(o.workers, log, metrics, timeout)
 	backlog := retain.NewBacklog(config.Deletions)
-	finder := &orphans.Finder{Store: s, Installation: orphans.InstallationOf(config.Root), Workers: o.workers.Clients, Deleting: backlog.Names}
+	finder := &orphans.Finder{Store: s, Installation: orphans.InstallationOf(config.Root), Workers: o.workers.Clients, Deleting: backlog.Has}
 	o.collector = retain.NewCollector(retain.Config{Store: s, Workers: o.workers, Orphans: finder, Backlog: backlog, Log: log})
 	o.isolator = orphans.NewIsolator(finder, o.delivery, log)
 	issuer := grants.Issuer{Key: config.Models.Key, Listener: config.Models.Listener}

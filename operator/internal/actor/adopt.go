@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
@@ -16,7 +17,7 @@ import (
 // worker. That follows a start which was never stored, a recovery, or the restore of an older store, and in the last two
 // the sandbox holds work that is nowhere else. found means that the status has changed, and the actor is queued again.
 func (c *Controller) adopt(ctx context.Context, actor *v1alpha1.Actor) (found bool, err error) {
-	id, key, bound := workerid.Actor(actor), store.KeyOf(actor), c.revisionOf(actor)
+	id, key, bound := workerid.Actor(actor), store.KeyOf(actor), revision.Of(c.Store, actor)
 	seen := c.Workers.Status(id)
 	if seen != nil && seen.GetPhase() == workerv1.ActorStatus_PHASE_UNSPECIFIED && actor.Status.Phase == v1alpha1.ActorStarting {
 		// Its worker has not been heard from. If it cannot be, the start says so and ends nothing.

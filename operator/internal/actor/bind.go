@@ -122,7 +122,7 @@ func forkObstacle(r store.Reader, key store.Key, parent, fork *v1alpha1.Actor) *
 		failure.Message = fmt.Sprintf("%s cannot be forked until it runs: %s", key, failure.Message)
 		return &failure
 	}
-	bound := store.Get[*v1alpha1.Revision](r, store.Beside(parent, v1alpha1.KindRevision, parent.Status.Revision))
+	bound := revision.Of(r, parent)
 	if ref := fork.Spec.SourceRef; ref.Name != "" && bound != nil && ref != bound.Spec.SourceRef {
 		return &condition.Readiness{
 			Reason:  v1alpha1.ReasonInvalidSpec,

@@ -49,28 +49,25 @@ type Controller struct {
 	Config
 	queue *queue.Queue
 	// bulk bounds the suspends of a shutdown and the resumes after one, which all fall due at once.
-	bulk    *semaphore.Weighted
-	retries retries
+	bulk *semaphore.Weighted
+	// retries holds a *retryState by the actor's UID. A restart forgets them, which costs each actor one more try.
+	retries sync.Map
 	// recoveries lets one actor at a time claim an orphan. searches shares a search for orphans between actors.
 	recoveries sync.Mutex
 	searches   singleflight.Group
-	// wakeCalls holds a *wakeCall by key. stopped is closed once no reconcile will reply to one.
+	// wakeCalls holds a *wakeCall by key.
 	wakeCalls sync.Map
-	stopped   chan struct{}
 }
 
 // NewController returns a controller that needs Observe called for each change of the store.
 func NewController(config Config) *Controller {
-	c := &Controller{Config: config, bulk: semaphore.NewWeighted(int64(4 * runtime.NumCPU())), stopped: make(chan struct{})}
+	c := &Controller{Config: config, bulk: semaphore.NewWeighted(int64(4 * runtime.NumCPU()))}
 	c.queue = queue.New("actor", config.Log, c.reconcile)
 	return c
 }
 
 // Run works until ctx ends. Starts in progress are undone, and suspends in progress are finished.
-func (c *Controller) Run(ctx context.Context) {
-	context.AfterFunc(ctx, func() { close(c.stopped) })
-	c.queue.Run(ctx)
-}
+func (c *Controller) Run(ctx context.Context) { c.queue.Run(ctx) }
 
 // Changed says that the workers have news of an object, which may be of any kind.
 func (c *Controller) Changed(owner store.Key) {
@@ -165,7 +162,7 @@ func (c *Controller) remove(ctx context.Context, actor *v1alpha1.Actor) error {
 	if err != nil {
 		return err
 	}
-	c.retries.forget(actor)
+	c.retries.Delete(actor.UID)
 	crash.At(crash.DeleteFreed)
 	c.Collector.Release(ctx, actor)
 	_, err = store.Mutate(ctx, c.Store, actor, store.Unhold)

@@ -22,7 +22,7 @@ import (
 func (c *Controller) place(ctx context.Context, actor *v1alpha1.Actor, bound *v1alpha1.Revision) (placed bool, err error) {
 	key := store.KeyOf(actor)
 	placement, refusal := c.Workers.Place(ctx, workerid.Actor(actor), actor.Status.Epoch, workers.Request{
-		Owner: key, Pool: revision.PoolOf(c.Store, bound), Snapshot: cmp.Or(actor.Status.Snapshot, bound.Status.Snapshot),
+		Owner: key, Pool: revision.Settings(c.Store, bound).WorkerPoolRef, Snapshot: cmp.Or(actor.Status.Snapshot, bound.Status.Snapshot),
 		Retry: func() { c.queue.Add(key) },
 	})
 	readiness := condition.Preparing("restoring")
@@ -57,7 +57,7 @@ func unplaced(actor *v1alpha1.Actor) bool {
 // suspendForDrain suspends a running actor whose worker is draining. It then resumes by itself, on another.
 func (c *Controller) suspendForDrain(ctx context.Context, actor *v1alpha1.Actor) error {
 	key := store.KeyOf(actor)
-	if wait := time.Until(c.retries.of(actor).drain.due); wait > 0 {
+	if wait := time.Until(c.retriesOf(actor).drain.due); wait > 0 {
 		c.queue.AddAfter(key, wait)
 		return nil
 	}
@@ -67,7 +67,7 @@ func (c *Controller) suspendForDrain(ctx context.Context, actor *v1alpha1.Actor)
 	defer c.bulk.Release(1)
 	err := c.suspend(ctx, actor, v1alpha1.ReasonDrained)
 	if after, _ := store.Latest(c.Store, actor); after.Status.Phase == v1alpha1.ActorRunning {
-		c.queue.AddAfter(key, c.retries.of(actor).drain.postpone(drainBackoff))
+		c.queue.AddAfter(key, c.retriesOf(actor).drain.postpone(drainBackoff))
 	}
 	return err
 }

@@ -30,7 +30,7 @@ func (c *Controller) showReadiness(ctx context.Context, actor *v1alpha1.Actor) e
 		return nil
 	}
 	if !last.GetUnready() {
-		c.retries.forget(actor)
+		c.retries.Delete(actor.UID)
 	}
 	return c.progress(ctx, actor, readiness)
 }

@@ -29,7 +29,7 @@ var errSearchSlow = errors.New("the snapshots are still being listed")
 
 // owner returns the record that an actor's sandbox and snapshots carry.
 func (c *Controller) owner(actor *v1alpha1.Actor) string {
-	return c.Collector.Orphans.Installation.OwnerOfActor(c.Store, actor, params(actor), c.revisionOf(actor)).Encode()
+	return c.Collector.Orphans.Installation.OwnerOfActor(c.Store, actor, params(actor), revision.Of(c.Store, actor)).Encode()
 }
 
 // laterSnapshot returns why an actor must not start by itself, if a recovery would give it an orphan, and otherwise nil.

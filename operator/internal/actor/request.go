@@ -56,7 +56,7 @@ func (r Requester) BeginWake(ctx context.Context, seen *v1alpha1.Actor) (started
 	case !asleep(seen):
 		return false, nil
 	case r.Controller != nil:
-		started, err = r.Controller.askToWake(ctx, store.KeyOf(seen))
+		started, err = r.Controller.askToWake(ctx, store.KeyOf(seen), r.Hub.Life().Done())
 	default:
 		_, err = store.Mutate(ctx, r.Store, seen, func(actor *v1alpha1.Actor) {
 			if asleep(actor) {

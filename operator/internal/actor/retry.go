@@ -3,7 +3,6 @@ package actor
 import (
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/sluice-dev/sluice/internal/backoff"
@@ -21,9 +20,6 @@ var (
 	drainBackoff = backoff.Policy{First: 2 * time.Second, Max: 5 * time.Second}
 )
 
-// retries holds a *retryState by the actor's UID. A restart forgets them, which costs each actor one more try.
-type retries struct{ actors sync.Map }
-
 // retryState needs no lock, because the steps of one actor take turns.
 type retryState struct {
 	fault, drain retryTimer
@@ -39,12 +35,10 @@ type retryTimer struct {
 	due      time.Time
 }
 
-func (r *retries) of(actor *v1alpha1.Actor) *retryState {
-	state, _ := r.actors.LoadOrStore(actor.UID, &retryState{})
+func (c *Controller) retriesOf(actor *v1alpha1.Actor) *retryState {
+	state, _ := c.retries.LoadOrStore(actor.UID, &retryState{})
 	return state.(*retryState)
 }
-
-func (r *retries) forget(actor *v1alpha1.Actor) { r.actors.Delete(actor.UID) }
 
 // claimIdle is true once for each status that calls the actor idle.
 func (s *retryState) claimIdle(idle *workerv1.ActorStatus) bool {
@@ -70,7 +64,7 @@ func (t *retryTimer) postpone(policy backoff.Policy) time.Duration {
 
 // retryDue reports whether the wait after a fault is over, and otherwise queues the actor for then.
 func (c *Controller) retryDue(actor *v1alpha1.Actor) bool {
-	timer := &c.retries.of(actor).fault
+	timer := &c.retriesOf(actor).fault
 	if timer.due.IsZero() {
 		timer.postpone(faultBackoff)
 	}
@@ -97,7 +91,7 @@ func lackedStore(actor *v1alpha1.Actor) bool {
 // replaceGolden has a golden snapshot rebuilt that an actor could not restore. One request for an actor causes one
 // rebuild at most, so a snapshot that is no better ends in a failure and not in a loop.
 func (c *Controller) replaceGolden(ctx context.Context, actor *v1alpha1.Actor, bound *v1alpha1.Revision, failure condition.Readiness) error {
-	if c.retries.of(actor).rebuiltFor == actor.Generation {
+	if c.retriesOf(actor).rebuiltFor == actor.Generation {
 		return c.fail(ctx, actor, StartFailed, blameSnapshot(actor, bound, failure), nil)
 	}
 	// The build may need the actor's place on its worker.
@@ -107,7 +101,7 @@ func (c *Controller) replaceGolden(ctx context.Context, actor *v1alpha1.Actor, b
 	if err := revision.Rebuild(ctx, c.Store, bound, failure.Message); err != nil {
 		return err
 	}
-	c.retries.of(actor).rebuiltFor = actor.Generation
+	c.retriesOf(actor).rebuiltFor = actor.Generation
 	c.queue.Add(store.KeyOf(actor))
 	return nil
 }

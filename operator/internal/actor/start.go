@@ -195,7 +195,7 @@ func (c *Controller) markRunning(ctx context.Context, actor *v1alpha1.Actor, res
 		return err
 	}
 	if !result.GetUnready() {
-		c.retries.forget(actor)
+		c.retries.Delete(actor.UID)
 	}
 	c.Store.Record(actor, corev1.EventTypeNormal, "Started", "restored from "+startingPoint(actor))
 	return nil

@@ -64,7 +64,7 @@ func (c *Controller) reconcileRunning(ctx context.Context, actor *v1alpha1.Actor
 	if lackedStore(actor) && c.retryDue(actor) {
 		return c.suspend(ctx, actor, v1alpha1.ReasonRequested)
 	}
-	if last := c.Workers.Status(id); last.GetIdle() && c.retries.of(actor).claimIdle(last) {
+	if last := c.Workers.Status(id); last.GetIdle() && c.retriesOf(actor).claimIdle(last) {
 		return c.suspend(ctx, actor, v1alpha1.ReasonIdle)
 	}
 	if c.Workers.Draining(id) {
@@ -169,7 +169,7 @@ func (c *Controller) markSuspended(ctx context.Context, actor *v1alpha1.Actor, e
 	if err != nil {
 		return err
 	}
-	c.retries.forget(actor)
+	c.retries.Delete(actor.UID)
 	crash.At(crash.SuspendedStored)
 	c.Store.Record(actor, corev1.EventTypeNormal, v1alpha1.ReasonSuspended, suspendMessages[pending.Reason])
 	return nil
@@ -195,7 +195,7 @@ func (c *Controller) undoSuspend(ctx context.Context, actor *v1alpha1.Actor, ref
 	message := "no snapshot could be taken, and the actor is still running: " + status.Convert(refusal).Message()
 	reason, delay := v1alpha1.ReasonSuspendFailed, idleRetry
 	if cause := condition.OfError("", refusal).Reason; cause == v1alpha1.ReasonSnapshotStoreUnavailable {
-		reason, delay = cause, c.retries.of(actor).fault.postpone(faultBackoff)
+		reason, delay = cause, c.retriesOf(actor).fault.postpone(faultBackoff)
 	}
 	_, err := c.move(ctx, actor, SuspendUndone, func(status *v1alpha1.ActorStatus) {
 		status.PendingSnapshot = nil
@@ -213,7 +213,7 @@ func (c *Controller) undoSuspend(ctx context.Context, actor *v1alpha1.Actor, ref
 		return err
 	}
 	if !harmless {
-		c.retries.of(actor).postponeIdle(delay)
+		c.retriesOf(actor).postponeIdle(delay)
 		c.queue.AddAfter(store.KeyOf(actor), delay)
 		c.Store.Record(actor, corev1.EventTypeWarning, reason, message)
 	}

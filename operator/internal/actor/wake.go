@@ -34,14 +34,14 @@ func (w *wakeCall) reply(started bool, err error) {
 
 // askToWake returns once the actor's sandbox runs, or its next reconcile has ended without one. The request itself is
 // not stored, since that write would delay the restore: the phase Starting is what outlasts a crash.
-func (c *Controller) askToWake(ctx context.Context, key store.Key) (started bool, err error) {
+func (c *Controller) askToWake(ctx context.Context, key store.Key, stopped <-chan struct{}) (started bool, err error) {
 	shared, _ := c.wakeCalls.LoadOrStore(key, &wakeCall{done: make(chan struct{})})
 	call := shared.(*wakeCall)
 	c.queue.Add(key)
 	select {
 	case <-call.done:
 		return call.started, call.err
-	case <-c.stopped:
+	case <-stopped:
 		return false, await.ErrStopped
 	case <-ctx.Done():
 		return false, ctx.Err()
@@ -80,10 +80,6 @@ func (c *Controller) wakesEarly(actor *v1alpha1.Actor, bound *v1alpha1.Revision)
 	return !c.Workers.NeedsPlacement() && actor.Status.Phase == v1alpha1.ActorSuspended && bound != nil && !revision.Rebuilding(bound)
 }
 
-func (c *Controller) revisionOf(actor *v1alpha1.Actor) *v1alpha1.Revision {
-	return store.Get[*v1alpha1.Revision](c.Store, store.Beside(actor, v1alpha1.KindRevision, actor.Status.Revision))
-}
-
 // wake stores that an actor is starting, and starts it.
 func (c *Controller) wake(ctx context.Context, actor *v1alpha1.Actor, callers *wakeCall) error {
 	stored := sync.OnceValues(func() (*v1alpha1.Actor, error) {
@@ -92,7 +88,7 @@ func (c *Controller) wake(ctx context.Context, actor *v1alpha1.Actor, callers *w
 			enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("restoring"))
 		})
 	})
-	if bound := c.revisionOf(actor); c.wakesEarly(actor, bound) {
+	if bound := revision.Of(c.Store, actor); c.wakesEarly(actor, bound) {
 		return c.activate(ctx, actor, bound, stored, callers)
 	}
 	starting, err := stored()

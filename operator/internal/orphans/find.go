@@ -62,9 +62,8 @@ type Finder struct {
 	Installation Installation
 	// Workers returns those that can be asked, by name.
 	Workers func() map[string]workerv1.WorkerClient
-	// Deleting returns the names that are to be deleted although no object says so any more. Once it has returned, Store
-	// must hold every write from before the call.
-	Deleting func(context.Context) ([]string, error)
+	// Deleting reports whether a name is to be deleted although no object says so any more.
+	Deleting func(name string) bool
 }
 
 // list returns all that an operator has named, with what each is as far as a listing tells.
@@ -106,17 +105,9 @@ func (f *Finder) known(name string) bool {
 // thing has. Each place is read in that order between two listings, so nothing that has a record is taken for an orphan.
 func (f *Finder) Names(ctx context.Context) (map[string]servicev1.Orphan_Kind, error) {
 	before, err := f.list(ctx)
-	maps.DeleteFunc(before, func(name string, _ servicev1.Orphan_Kind) bool { return f.known(name) })
+	maps.DeleteFunc(before, func(name string, _ servicev1.Orphan_Kind) bool { return f.known(name) || f.Deleting(name) })
 	if err != nil || len(before) == 0 {
 		return nil, err
-	}
-	deleting, err := f.Deleting(ctx)
-	if err != nil {
-		return nil, err
-	}
-	maps.DeleteFunc(before, func(name string, _ servicev1.Orphan_Kind) bool { return f.known(name) })
-	for _, name := range deleting {
-		delete(before, name)
 	}
 	after, err := f.list(ctx)
 	maps.DeleteFunc(after, func(name string, _ servicev1.Orphan_Kind) bool {

@@ -5,8 +5,6 @@ package orphans
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -25,12 +23,7 @@ const UnknownInputs = "unknown"
 type Installation string
 
 // InstallationOf derives one from a root certificate, which outlasts any change of the store.
-func InstallationOf(root []byte) Installation { return Installation(shortHash(root)) }
-
-func shortHash(data []byte) string {
-	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:6])
-}
+func InstallationOf(root []byte) Installation { return Installation(workerid.Digest(root)) }
 
 // Owner is the record that a sandbox or a snapshot carries. It holds no policy and no Secret value.
 type Owner struct {
@@ -101,7 +94,7 @@ func ownerOf(r store.Reader, name string, d *workerv1.Description) Owner {
 		owner.setRevision(r, revision)
 		return owner
 	}
-	owner.Revision, owner.Golden = "recovered-"+shortHash([]byte(name)), d.GetBase()
+	owner.Revision, owner.Golden = "recovered-"+workerid.Digest([]byte(name)), d.GetBase()
 	owner.RevisionSpec = v1alpha1.RevisionSpec{
 		SourceRef: v1alpha1.SourceRef{Kind: v1alpha1.KindSandboxTemplate, Name: owner.Revision},
 		SourceUID: types.UID(owner.Revision), Inputs: UnknownInputs,

@@ -14,7 +14,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
-var retries = backoff.Policy{First: 20 * time.Millisecond, Max: 30 * time.Second}
+var defaultRetries = backoff.Policy{First: 20 * time.Millisecond, Max: 30 * time.Second}
 
 // Queue gives each key its own goroutine, so a slow object delays no other. One key is never reconciled twice at once.
 type Queue struct {
@@ -28,6 +28,11 @@ type Queue struct {
 
 // New returns a queue that calls reconcile for each key that is added, and again with back-off while it fails.
 func New(name string, log *slog.Logger, reconcile func(context.Context, store.Key) error) *Queue {
+	return NewWithBackoff(name, log, defaultRetries, reconcile)
+}
+
+// NewWithBackoff is New with other waits after a failure.
+func NewWithBackoff(name string, log *slog.Logger, retries backoff.Policy, reconcile func(context.Context, store.Key) error) *Queue {
 	return &Queue{
 		TypedRateLimitingInterface: workqueue.NewTypedRateLimitingQueue[store.Key](&backoff.PerKey[store.Key]{Policy: retries}),
 		log:                        log.With("reconciler", name),

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 )
@@ -26,7 +27,7 @@ type Backlog struct {
 	saving  sync.Mutex
 	mu      sync.Mutex
 	names   sets.Set[string]
-	unsaved bool
+	unsaved atomic.Bool
 }
 
 // NewBacklog returns a backlog that is empty until Load.
@@ -46,11 +47,17 @@ func (b *Backlog) Load(ctx context.Context) error {
 	return nil
 }
 
-// Names is orphans.Finder.Deleting.
-func (b *Backlog) Names(context.Context) ([]string, error) {
+// Has reports whether a name is still to be deleted.
+func (b *Backlog) Has(name string) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return sets.List(b.names), nil
+	return b.names.Has(name)
+}
+
+func (b *Backlog) list() []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return sets.List(b.names)
 }
 
 func (b *Backlog) add(ctx context.Context, name string) error {
@@ -58,7 +65,7 @@ func (b *Backlog) add(ctx context.Context, name string) error {
 	full := len(b.names) >= maxBacklog
 	if !full {
 		b.names.Insert(name)
-		b.unsaved = true
+		b.unsaved.Store(true)
 	}
 	b.mu.Unlock()
 	if full {
@@ -72,24 +79,17 @@ func (b *Backlog) remove(name string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.names.Delete(name)
-	b.unsaved = true
+	b.unsaved.Store(true)
 }
 
 func (b *Backlog) save(ctx context.Context) error {
 	b.saving.Lock()
 	defer b.saving.Unlock()
-	b.mu.Lock()
-	unsaved := b.unsaved
-	b.unsaved = false
-	b.mu.Unlock()
-	if !unsaved {
+	if !b.unsaved.Swap(false) {
 		return nil
 	}
-	names, _ := b.Names(ctx)
-	if err := b.stored.SetDeletions(ctx, names); err != nil {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.unsaved = true
+	if err := b.stored.SetDeletions(ctx, b.list()); err != nil {
+		b.unsaved.Store(true)
 		return fmt.Errorf("store the list of pending deletions: %w", err)
 	}
 	return nil

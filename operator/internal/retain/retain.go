@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice-dev/sluice/internal/backoff"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/orphans"
 	"github.com/sluice-dev/sluice/operator/internal/queue"
@@ -36,26 +37,23 @@ type Config struct {
 // Collector orders the taking of references against collection, and deletes on the workers.
 type Collector struct {
 	Config
-	discards *queue.Queue
-	// due asks for a sweep soon.
-	due chan struct{}
+	discards, sweeps *queue.Queue
 
 	mu sync.RWMutex
 }
 
 // NewCollector returns a collector that needs Observe called for each change of the store.
 func NewCollector(config Config) *Collector {
-	c := &Collector{Config: config, due: make(chan struct{}, 1)}
+	c := &Collector{Config: config}
 	c.discards = queue.New("discards", config.Log, c.reconcile)
+	c.sweeps = queue.NewWithBackoff("sweeps", config.Log, backoff.Policy{First: sweepRetry, Max: sweepInterval}, c.sweep)
 	return c
 }
 
 // Run works until ctx ends.
 func (c *Collector) Run(ctx context.Context) {
-	var sweeps sync.WaitGroup
-	sweeps.Go(func() { c.sweepUntil(ctx) })
-	c.discards.Run(ctx)
-	sweeps.Wait()
+	c.sweeps.Add(everything)
+	queue.RunAll(ctx, c.discards, c.sweeps)
 }
 
 // Bind runs a function that reads a reference to a revision or a snapshot and stores a copy of it. Many run at once.

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice-dev/sluice/internal/backoff"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/operator/store"
 )
 
 const (
@@ -19,50 +19,15 @@ const (
 	namesLogged = 10
 )
 
+// everything is the one key of the queue of sweeps.
+var everything = store.Key{Kind: "Sweep", Name: "*"}
+
 // SweepSoon asks for a sweep within seconds.
-func (c *Collector) SweepSoon() {
-	select {
-	case c.due <- struct{}{}:
-	default:
-	}
-}
+func (c *Collector) SweepSoon() { c.sweeps.AddAfter(everything, sweepRetry) }
 
-// sweepUntil works off the backlog and reports the orphans, now and from time to time.
-func (c *Collector) sweepUntil(ctx context.Context) {
-	retries := backoff.Policy{First: sweepRetry, Max: sweepInterval}.Start()
-	for {
-		// This sweep serves the requests made so far.
-		select {
-		case <-c.due:
-		default:
-		}
-		wait := sweepInterval
-		if err := c.sweep(ctx); err != nil && ctx.Err() == nil {
-			c.Log.Warn("will retry", "error", err)
-			wait = retries.NextBackOff()
-		} else {
-			retries.Reset()
-		}
-		if !c.awaitSweep(ctx, wait) {
-			return
-		}
-	}
-}
-
-// awaitSweep returns after wait, or soon after the first request, and is false if ctx has ended.
-func (c *Collector) awaitSweep(ctx context.Context, wait time.Duration) bool {
-	for next, due := time.After(wait), c.due; ; next, due = time.After(sweepRetry), nil {
-		select {
-		case <-ctx.Done():
-			return false
-		case <-next:
-			return true
-		case <-due:
-		}
-	}
-}
-
-func (c *Collector) sweep(ctx context.Context) error {
+// sweep works off the backlog and reports the orphans.
+func (c *Collector) sweep(ctx context.Context, _ store.Key) error {
+	defer c.sweeps.AddAfter(everything, sweepInterval)
 	ctx, cancel := context.WithTimeout(ctx, sweepInterval)
 	defer cancel()
 	found, err := c.Orphans.Names(ctx)
@@ -71,8 +36,7 @@ func (c *Collector) sweep(ctx context.Context) error {
 			"and `sluice prune --orphans` deletes them", "count", len(names), "names", names[:min(len(names), namesLogged)])
 	}
 	errs := []error{err}
-	names, _ := c.Backlog.Names(ctx)
-	for _, name := range names {
+	for _, name := range c.Backlog.list() {
 		// Its object may still be on its way out, and a golden build's id can be used again.
 		if workerid.Referenced(c.Store, name) {
 			continue

@@ -96,8 +96,7 @@ func activeSource(r store.Reader, revision *v1alpha1.Revision) v1alpha1.Source {
 
 func buildInputs(r store.Reader, holder v1alpha1.Object, revision *v1alpha1.Revision) v1alpha1.BuildInputs {
 	names := sets.New[string]()
-	pullSecrets, _ := settings(r, revision)
-	for _, ref := range pullSecrets {
+	for _, ref := range Settings(r, revision).ImagePullSecrets {
 		names.Insert(ref.Name)
 	}
 	for _, artifact := range revision.Spec.Artifacts {
@@ -157,13 +156,12 @@ func (c *Controller) attempt(ctx context.Context, b *build) (built bool, err err
 	// A retry with nothing changed is likely to fail alike, so the failure stays on show.
 	repeat := failedWith(b.revision, b.inputs)
 	placement := c.Workers.PlacementOf(workerid.BuildOf(b.revision))
-	err = c.record(ctx, b, func(status *v1alpha1.RevisionStatus) {
+	err = c.record(ctx, b.revision, func(status *v1alpha1.RevisionStatus) {
 		status.Worker, status.WorkerUID = placement.Worker, placement.WorkerUID
 		status.Attempts++
 		status.AttemptedWith = b.inputs
 		if !repeat {
-			status.Phase = v1alpha1.RevisionBuilding
-			condition.Preparing("building revision "+b.revision.Name).Write(&status.Conditions, b.revision.Generation)
+			enter(status, b.revision, v1alpha1.RevisionBuilding, condition.Preparing("building revision "+b.revision.Name))
 		}
 	})
 	if err != nil {
@@ -177,26 +175,30 @@ func (c *Controller) attempt(ctx context.Context, b *build) (built bool, err err
 		size, failure = c.checkpoint(ctx, b)
 	}
 	if failure != nil {
-		return false, c.record(ctx, b, func(status *v1alpha1.RevisionStatus) {
-			status.Phase = v1alpha1.RevisionFailed
-			failure.Write(&status.Conditions, b.revision.Generation)
+		return false, c.record(ctx, b.revision, func(status *v1alpha1.RevisionStatus) {
+			enter(status, b.revision, v1alpha1.RevisionFailed, *failure)
 		})
 	}
-	err = c.record(context.WithoutCancel(ctx), b, func(status *v1alpha1.RevisionStatus) {
+	err = c.record(context.WithoutCancel(ctx), b.revision, func(status *v1alpha1.RevisionStatus) {
 		if status.Snapshot != "" && status.Snapshot != workerid.Golden(b.revision) {
 			// The worker keeps of it what actors' snapshots still need.
 			status.Discarded = append(status.Discarded, status.Snapshot)
 		}
-		status.Phase, status.Snapshot, status.SizeBytes = v1alpha1.RevisionReady, workerid.Golden(b.revision), size
-		ready := condition.Readiness{Reason: v1alpha1.ReasonReady, Message: "revision " + b.revision.Name + " has its golden snapshot"}
-		ready.Write(&status.Conditions, b.revision.Generation)
+		status.Snapshot, status.SizeBytes = workerid.Golden(b.revision), size
+		enter(status, b.revision, v1alpha1.RevisionReady, condition.Readiness{Reason: v1alpha1.ReasonReady, Message: "revision " + b.revision.Name + " has its golden snapshot"})
 	})
 	return err == nil, err
 }
 
-func (c *Controller) record(ctx context.Context, b *build, change func(*v1alpha1.RevisionStatus)) error {
-	_, err := store.MutateStatus(ctx, c.Store, b.revision, func(revision *v1alpha1.Revision) { change(&revision.Status) })
+func (c *Controller) record(ctx context.Context, revision *v1alpha1.Revision, change func(*v1alpha1.RevisionStatus)) error {
+	_, err := store.MutateStatus(ctx, c.Store, revision, func(revision *v1alpha1.Revision) { change(&revision.Status) })
 	return err
+}
+
+// enter sets the phase and the conditions that go with it.
+func enter(status *v1alpha1.RevisionStatus, revision *v1alpha1.Revision, phase v1alpha1.RevisionPhase, readiness condition.Readiness) {
+	status.Phase = phase
+	readiness.Write(&status.Conditions, revision.Generation)
 }
 
 // boot runs the workload until it is ready, and returns nil then.
@@ -214,9 +216,8 @@ func (c *Controller) boot(ctx context.Context, b *build, repeat bool) *condition
 		recovered := b.failing.Swap(failing) && !failing
 		if repeat = repeat && !recovered; !repeat {
 			// A lost write is made up for by the next, or by the outcome.
-			_ = c.record(ctx, b, func(status *v1alpha1.RevisionStatus) {
-				status.Phase = v1alpha1.RevisionBuilding
-				condition.OfStatus(progress).Write(&status.Conditions, b.revision.Generation)
+			_ = c.record(ctx, b.revision, func(status *v1alpha1.RevisionStatus) {
+				enter(status, b.revision, v1alpha1.RevisionBuilding, condition.OfStatus(progress))
 			})
 		}
 		c.revisions.Add(key)

@@ -115,9 +115,8 @@ func (c *Controller) Observe(change store.Change) {
 		if old, _ := change.Old.(*v1alpha1.Actor); old != nil && old.Status.Revision != "" && (change.New == nil || obj.Status.Revision != old.Status.Revision) {
 			c.revisions.Add(store.Beside(old, v1alpha1.KindRevision, old.Status.Revision))
 		}
-		key := store.Beside(obj, v1alpha1.KindRevision, obj.Status.Revision)
-		if bound := store.Get[*v1alpha1.Revision](c.Store, key); bound != nil && Rebuilding(bound) {
-			c.revisions.Add(key)
+		if bound := Of(c.Store, obj); bound != nil && Rebuilding(bound) {
+			c.revisions.Add(store.KeyOf(bound))
 		}
 	}
 }

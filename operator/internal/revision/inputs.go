@@ -3,8 +3,6 @@
 package revision
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -15,11 +13,9 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
+	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/store"
 )
-
-// hashDigits is how much of a hash is kept. It need only tell apart the revisions of one source.
-const hashDigits = 12
 
 // Wanted is the revision that a source asks for, before its images are pinned.
 type Wanted struct {
@@ -41,7 +37,7 @@ func Want(r store.Reader, source v1alpha1.Source) Wanted {
 		_, obstacle = DockerConfigs(r, source, spec.ImagePullSecrets)
 	}
 	if obstacle != nil {
-		spec.Inputs = digest([]byte(obstacle.Message))
+		spec.Inputs = workerid.Digest([]byte(obstacle.Message))
 	}
 	return Wanted{Spec: spec, Obstacle: obstacle}
 }
@@ -120,12 +116,7 @@ func hash(spec v1alpha1.RevisionSpec) string {
 	data, _ := json.Marshal(v1alpha1.RevisionSpec{
 		SourceUID: spec.SourceUID, Workload: spec.Workload, Integrations: spec.Integrations, ModelEndpoint: spec.ModelEndpoint,
 	})
-	return digest(data)
-}
-
-func digest(data []byte) string {
-	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:])[:hashDigits]
+	return workerid.Digest(data)
 }
 
 // Latest returns a source's latest revision if that was made from these inputs, and otherwise nil.
@@ -134,6 +125,11 @@ func Latest(r store.Reader, source v1alpha1.Source, inputs string) *v1alpha1.Rev
 		return latest
 	}
 	return nil
+}
+
+// Of returns the revision that an actor is bound to, or nil.
+func Of(r store.Reader, actor *v1alpha1.Actor) *v1alpha1.Revision {
+	return store.Get[*v1alpha1.Revision](r, store.Beside(actor, v1alpha1.KindRevision, actor.Status.Revision))
 }
 
 // named returns one of a source's revisions, or nil if it is gone or going.

@@ -6,20 +6,10 @@ import (
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
-	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/internal/workers"
 	"github.com/sluice-dev/sluice/operator/store"
 )
-
-// PoolOf returns the pool that a revision's sandboxes ask for, or nil. It lies outside the hash, as the settings of an
-// Activation do.
-func PoolOf(r store.Reader, revision *v1alpha1.Revision) *v1alpha1.LocalRef {
-	if template := templateOf(r, grants.SourceOf(r, revision)); template != nil {
-		return template.Spec.WorkerPoolRef
-	}
-	return revision.Spec.WorkerPoolRef
-}
 
 // missingPool returns an obstacle if a template names a pool that does not exist.
 func missingPool(r store.Reader, template *v1alpha1.SandboxTemplate) *failure.Error {
@@ -43,7 +33,7 @@ func (c *Controller) observePool(key store.Key) {
 func (c *Controller) place(ctx context.Context, revision *v1alpha1.Revision) (placed bool, err error) {
 	key := store.KeyOf(revision)
 	_, refusal := c.Workers.Place(ctx, workerid.BuildOf(revision), 0, workers.Request{
-		Owner: key, Pool: PoolOf(c.Store, revision), Retry: func() { c.revisions.Add(key) },
+		Owner: key, Pool: Settings(c.Store, revision).WorkerPoolRef, Retry: func() { c.revisions.Add(key) },
 	})
 	if refusal == nil {
 		return true, nil
@@ -51,13 +41,11 @@ func (c *Controller) place(ctx context.Context, revision *v1alpha1.Revision) (pl
 	if refusal.Retry {
 		c.revisions.AddAfter(key, recheckDelay)
 	}
-	_, err = store.MutateStatus(ctx, c.Store, revision, func(revision *v1alpha1.Revision) {
-		if revision.Status.Phase != v1alpha1.RevisionReady {
-			revision.Status.Phase = v1alpha1.RevisionBuilding
-			condition.OfError("", refusal).Write(&revision.Status.Conditions, revision.Generation)
+	return false, c.record(ctx, revision, func(status *v1alpha1.RevisionStatus) {
+		if status.Phase != v1alpha1.RevisionReady {
+			enter(status, revision, v1alpha1.RevisionBuilding, condition.OfError("", refusal))
 		}
 	})
-	return false, err
 }
 
 // unplace frees a build's place, unless its sandbox may still be there.
@@ -73,6 +61,5 @@ func (c *Controller) clearPlacement(ctx context.Context, revision *v1alpha1.Revi
 		c.revisions.AddAfter(store.KeyOf(revision), recheckDelay)
 		return false, nil //nolint:nilerr // place says that the worker does not answer.
 	}
-	_, err = store.MutateStatus(ctx, c.Store, revision, func(revision *v1alpha1.Revision) { revision.Status.Worker, revision.Status.WorkerUID = "", "" })
-	return true, err
+	return true, c.record(ctx, revision, func(status *v1alpha1.RevisionStatus) { status.Worker, status.WorkerUID = "", "" })
 }

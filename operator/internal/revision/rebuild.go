@@ -22,9 +22,8 @@ func Rebuild(ctx context.Context, s store.Store, seen *v1alpha1.Revision, cause 
 	_, err := store.MutateStatus(ctx, s, seen, func(revision *v1alpha1.Revision) {
 		status := &revision.Status
 		if asked = status.Phase == v1alpha1.RevisionReady && status.Snapshot == seen.Status.Snapshot; asked {
-			status.Phase = v1alpha1.RevisionBuilding
 			status.Rebuilds++
-			condition.Preparing(message).Write(&status.Conditions, revision.Generation)
+			enter(status, revision, v1alpha1.RevisionBuilding, condition.Preparing(message))
 		}
 	})
 	if asked && err == nil {

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
@@ -17,36 +18,31 @@ import (
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-// Activation returns the part of an activation that comes from a revision. Its settings lie outside the hash, so they
-// are the template's present ones for as long as there is a template.
+// Settings returns a spec for the fields that lie outside the hash: the pull Secrets, the idle timeout, the pool and
+// the spares. They are the template's present ones for as long as there is a template.
+func Settings(r store.Reader, revision *v1alpha1.Revision) *v1alpha1.SandboxTemplateSpec {
+	if template := templateOf(r, grants.SourceOf(r, revision)); template != nil {
+		return &template.Spec
+	}
+	spec := &revision.Spec
+	return &v1alpha1.SandboxTemplateSpec{ImagePullSecrets: spec.ImagePullSecrets, IdleTimeout: spec.IdleTimeout, WorkerPoolRef: spec.WorkerPoolRef}
+}
+
+// Activation returns the part of an activation that comes from a revision.
 func Activation(r store.Reader, revision *v1alpha1.Revision) *workerv1.Activation {
-	pullSecrets, idleTimeout := settings(r, revision)
+	settings := Settings(r, revision)
 	activation := &workerv1.Activation{Namespace: revision.Namespace}
 	// The images are usually cached, so a missing Secret is left for the pull to complain of.
-	activation.DockerConfigs, _ = DockerConfigs(r, revision, pullSecrets)
-	if idleTimeout > 0 {
-		activation.IdleTimeout = durationpb.New(idleTimeout)
+	activation.DockerConfigs, _ = DockerConfigs(r, revision, settings.ImagePullSecrets)
+	if idle := settings.IdleTimeout; idle != nil && idle.Duration > 0 {
+		activation.IdleTimeout = durationpb.New(idle.Duration)
 	}
 	return activation
 }
 
-// SparesOf returns how many spares each worker keeps of a revision, which also lies outside the hash.
+// SparesOf returns how many spares each worker keeps of a revision.
 func SparesOf(r store.Reader, revision *v1alpha1.Revision) uint32 {
-	if template := templateOf(r, grants.SourceOf(r, revision)); template != nil && template.Spec.Spares != nil {
-		return uint32(*template.Spec.Spares)
-	}
-	return 1
-}
-
-func settings(r store.Reader, revision *v1alpha1.Revision) (pullSecrets []v1alpha1.LocalRef, idleTimeout time.Duration) {
-	pullSecrets, timeout := revision.Spec.ImagePullSecrets, revision.Spec.IdleTimeout
-	if template := templateOf(r, grants.SourceOf(r, revision)); template != nil {
-		pullSecrets, timeout = template.Spec.ImagePullSecrets, template.Spec.IdleTimeout
-	}
-	if timeout != nil {
-		idleTimeout = timeout.Duration
-	}
-	return pullSecrets, idleTimeout
+	return uint32(ptr.Deref(Settings(r, revision).Spares, 1))
 }
 
 // DockerConfigs returns the pull Secrets that can be used, and an obstacle if one cannot.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/internal/workers"
 	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
@@ -96,7 +97,7 @@ func (c *Controller) pin(ctx context.Context, worker workerv1.WorkerClient, sour
 // ensure returns the revision with this spec, making it unless an earlier edit already did.
 func (c *Controller) ensure(ctx context.Context, source v1alpha1.Source, spec v1alpha1.RevisionSpec) (*v1alpha1.Revision, error) {
 	// The name covers the inputs as written too, so that a revision always answers to one value of Inputs.
-	name := source.GetName() + "-" + digest([]byte(spec.Inputs+hash(spec)))
+	name := source.GetName() + "-" + workerid.Digest([]byte(spec.Inputs+hash(spec)))
 	if existing := store.Get[*v1alpha1.Revision](c.Store, store.Beside(source, v1alpha1.KindRevision, name)); existing != nil {
 		return existing, nil
 	}

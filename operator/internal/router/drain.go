@@ -26,8 +26,6 @@ type load struct {
 	drained chan struct{}
 }
 
-func newInFlight() *inFlight { return &inFlight{actors: map[types.UID]*load{}} }
-
 // of returns nil for an actor that has no request.
 func (f *inFlight) of(actor types.UID) *load {
 	f.mu.Lock()

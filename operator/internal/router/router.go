@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc/codes"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/internal/printable"
@@ -43,14 +44,12 @@ const (
 // Config is what a Router works with.
 type Config struct {
 	Actors  actor.Requester
-	Worker  workerv1.WorkerClient
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
 	Domain  string
 	// Token, unless empty, is the bearer token that callers must send.
 	Token string
-	// WorkerOf, unless nil, takes the place of Worker and finds the worker of an actor's id. An error means that
-	// the actor has none at present.
+	// WorkerOf finds the worker of an actor's id. An error means that the actor has none at present.
 	WorkerOf func(id string) (workerv1.WorkerClient, error)
 	// Admit, unless nil, takes the place of Token. It refuses a caller with the Kubernetes API's Unauthorized or
 	// Forbidden, and is asked before anything is known of the actor.
@@ -62,20 +61,17 @@ type Router struct {
 	Config
 	suffix   string
 	proxy    *proxy
-	inFlight *inFlight
+	inFlight inFlight
 	requests *prometheus.CounterVec
 }
 
 // New returns a router for the hosts NAME.NAMESPACE.DOMAIN.
 func New(config Config) (*Router, error) {
-	if config.WorkerOf == nil {
-		config.WorkerOf = func(string) (workerv1.WorkerClient, error) { return config.Worker, nil }
-	}
 	r := &Router{
 		Config:   config,
 		suffix:   "." + strings.ToLower(strings.Trim(config.Domain, ".")),
 		proxy:    newProxy(config.WorkerOf, config.Log),
-		inFlight: newInFlight(),
+		inFlight: inFlight{actors: map[types.UID]*load{}},
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "sluice_router_requests_total",
 			Help: "Requests that an actor answered (Proxied), or that the router answered itself, by reason.",
@@ -166,7 +162,7 @@ func (r *Router) beginWake(ctx context.Context, key store.Key) (retract func(), 
 	}
 	started, err := r.Actors.BeginWake(ctx, target)
 	if started {
-		if port := r.portOf(target); port != 0 {
+		if port, _ := r.ingressOf(target); port != 0 {
 			running := *target
 			running.Status.Activations++
 			retract = r.proxy.dialer.dialAhead(address(&running, port))
@@ -178,7 +174,7 @@ func (r *Router) beginWake(ctx context.Context, key store.Key) (retract func(), 
 // forward sends a request to a running actor. closed means that its ingress was shut and the request is untouched.
 func (r *Router) forward(w http.ResponseWriter, req *http.Request, target *v1alpha1.Actor) (refused *failure.Error, closed bool) {
 	key := store.KeyOf(target)
-	port := r.portOf(target)
+	port, stallLimit := r.ingressOf(target)
 	if port == 0 {
 		return refusal(codes.Internal, "NoPort", "%s has no port: set `port` in its template, and create it anew", key), false
 	}
@@ -187,7 +183,7 @@ func (r *Router) forward(w http.ResponseWriter, req *http.Request, target *v1alp
 	if now, err := store.Latest(r.Actors.Store, target); err != nil || !actor.Serving(now) || now.Status.Activations != target.Status.Activations {
 		return nil, true
 	}
-	switch err := r.proxy.serve(w, req, target, port, r.stallLimitOf(target)); {
+	switch err := r.proxy.serve(w, req, target, port, stallLimit); {
 	case errors.Is(err, errIngressClosed):
 		return nil, true
 	case errors.Is(err, errCallerStalled):
@@ -199,25 +195,16 @@ func (r *Router) forward(w http.ResponseWriter, req *http.Request, target *v1alp
 	return nil, false
 }
 
-// portOf returns 0 for an actor that has no port.
-func (r *Router) portOf(target *v1alpha1.Actor) int32 {
-	if bound := r.revisionOf(target); bound != nil {
-		return bound.Spec.IngressPort()
+// ingressOf returns an actor's port, which is 0 if it has none, and how long its callers may stall.
+func (r *Router) ingressOf(target *v1alpha1.Actor) (port int32, stallLimit time.Duration) {
+	bound := revision.Of(r.Actors.Store, target)
+	if bound == nil {
+		return 0, defaultStall
 	}
-	return 0
-}
-
-func (r *Router) stallLimitOf(target *v1alpha1.Actor) time.Duration {
-	if bound := r.revisionOf(target); bound != nil {
-		if idle := revision.Activation(r.Actors.Store, bound).GetIdleTimeout().AsDuration(); idle > 0 {
-			return max(idle, minStall)
-		}
+	if idle := revision.Settings(r.Actors.Store, bound).IdleTimeout; idle != nil && idle.Duration > 0 {
+		return bound.Spec.IngressPort(), max(idle.Duration, minStall)
 	}
-	return defaultStall
-}
-
-func (r *Router) revisionOf(target *v1alpha1.Actor) *v1alpha1.Revision {
-	return store.Get[*v1alpha1.Revision](r.Actors.Store, store.Beside(target, v1alpha1.KindRevision, target.Status.Revision))
+	return bound.Spec.IngressPort(), defaultStall
 }
 
 func (r *Router) unavailable(key store.Key, err error) *failure.Error {

@@ -79,7 +79,7 @@ func (c *Controller) demands() (demands []workers.Demand) {
 				DockerConfigs: revision.Activation(c.store, ready).GetDockerConfigs(),
 			}
 			if spares.GetCount() > 0 {
-				demands = append(demands, workers.Demand{Owner: store.KeyOf(source), Pool: revision.PoolOf(c.store, ready), Spares: spares})
+				demands = append(demands, workers.Demand{Owner: store.KeyOf(source), Pool: revision.Settings(c.store, ready).WorkerPoolRef, Spares: spares})
 			}
 		}
 	}

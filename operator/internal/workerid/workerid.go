@@ -4,6 +4,8 @@ package workerid
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"strings"
 
@@ -67,6 +69,13 @@ func Golden(revision *v1alpha1.Revision) string {
 		return goldenPrefix + string(revision.UID)
 	}
 	return fmt.Sprintf("%s%s.%d", goldenPrefix, revision.UID, revision.Status.Rebuilds)
+}
+
+// Digest returns twelve digits of a hash, for use in a name. They need only tell apart a few things, such as the
+// revisions of one source.
+func Digest(data []byte) string {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:6])
 }
 
 // NewSnapshot returns an unused name for an actor's snapshot.
