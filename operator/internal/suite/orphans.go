@@ -29,6 +29,7 @@ var orphanTests = []func(*world){
 	runningSandboxOutranksWhateverPhaseIsStored,
 	actorWaitsForTheSnapshotThatTheStoreForgot,
 	resumeAfterAShutdownWaitsUntilTheSnapshotsCanBeListed,
+	resumeAfterAShutdownWaitsForASlowListing,
 	normalStartOutlastsAFailingListing,
 	jobWhoseLaunchTheStoreForgotDoesNotRunTwice,
 	recoveryReplacesNoNewerWork,
@@ -267,6 +268,33 @@ func resumeAfterAShutdownWaitsUntilTheSnapshotsCanBeListed(w *world) {
 	w.startUnlistable("a1").listable.Store(true)
 	w.awaitPhase("a1", v1alpha1.ActorFailed)
 	w.Equal(restores, w.worker.Calls(standin.Restore))
+	w.Equal([]string{"a1"}, w.recoverAll())
+	w.count("a1", 3)
+}
+
+// slowListing is a worker that lists its snapshots once open is closed.
+type slowListing struct {
+	workerv1.WorkerClient
+	open chan struct{}
+}
+
+func (s slowListing) List(ctx context.Context, request *workerv1.ListRequest, options ...grpc.CallOption) (*workerv1.ListResponse, error) {
+	if err := standin.Until(ctx, s.open); err != nil {
+		return nil, err
+	}
+	return s.WorkerClient.List(ctx, request, options...)
+}
+
+func resumeAfterAShutdownWaitsForASlowListing(w *world) {
+	w.withBackupAfterAShutdown()
+	worker := slowListing{w.worker.Client, make(chan struct{})}
+	w.config.Platform = operator.Machine("stand-in", worker)
+	w.start()
+	suspended := func() string { return w.condition("actor/a1", v1alpha1.ConditionSuspended).Reason }
+	w.eventually("the wait for the search has ended", func() bool { return suspended() != v1alpha1.ReasonShutdown })
+	w.Equal(v1alpha1.ReasonSnapshotStoreUnavailable, suspended())
+	close(worker.open)
+	w.awaitPhase("a1", v1alpha1.ActorFailed)
 	w.Equal([]string{"a1"}, w.recoverAll())
 	w.count("a1", 3)
 }
