@@ -4,7 +4,7 @@ import "slices"
 
 // ExitCodeOf is ExitCode for any error that is not nil. Joined errors have their code if they agree on it, and otherwise 1.
 func ExitCodeOf(err error) int {
-	several, ok := err.(interface{ Unwrap() []error }) //nolint:errorlint // Only the outermost error joins those of several objects.
+	several, ok := err.(interface{ Unwrap() []error }) // Only the outermost error joins those of several objects.
 	if !ok {
 		return From(err).ExitCode()
 	}

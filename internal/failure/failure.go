@@ -49,7 +49,7 @@ func Temporary(err error) *Error {
 func From(err error) *Error {
 	if known, ok := errors.AsType[*Error](err); ok {
 		described := *known
-		if error(known) != err {
+		if error(known) != err { //nolint:errorlint // It asks whether anything wraps the failure.
 			// The text of err has the reason and the remedy already.
 			described.Message, described.Remedy, described.Err = err.Error(), "", err
 		}
