@@ -16,9 +16,19 @@ import (
 	"github.com/sluice-dev/sluice/operator/store"
 )
 
+// maxValues bounds the memory that the objects of one request take. It is twice what the command line reads of manifests,
+// which leaves room for defaults.
+const maxValues = 4_000_000
+
 // Decode returns the objects of an ApplyRequest with their defaults. It holds each to its limit first, since decoding can
 // take a hundred times an object's size.
 func Decode(given []*servicev1.Object) ([]v1alpha1.Object, error) {
+	var values int
+	for _, encoded := range given {
+		if values += countValues(encoded.GetJson()); values > maxValues {
+			return nil, invalidArgument(fmt.Errorf("the objects have more than %d values: apply them in parts", maxValues))
+		}
+	}
 	objs := make([]v1alpha1.Object, len(given))
 	for i, encoded := range given {
 		err := checkSize(encoded.GetJson())
@@ -31,6 +41,21 @@ func Decode(given []*servicev1.Object) ([]v1alpha1.Object, error) {
 		v1alpha1.Default(objs[i])
 	}
 	return objs, nil
+}
+
+// countValues counts the fields and list items of JSON, without decoding it.
+func countValues(text string) (n int) {
+	for i, quoted := 0, false; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case !quoted && (c == ',' || c == '{' || c == '['):
+			n++
+		}
+	}
+	return n
 }
 
 func checkSize(text string) error {
