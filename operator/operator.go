@@ -31,9 +31,9 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/router"
 	"github.com/sluice-dev/sluice/operator/internal/service"
 	"github.com/sluice-dev/sluice/operator/internal/spares"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/internal/workers"
-	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 

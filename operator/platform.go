@@ -12,8 +12,8 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/jobs"
 	"github.com/sluice-dev/sluice/operator/internal/pods"
 	"github.com/sluice-dev/sluice/operator/internal/service"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/operator/internal/workers"
-	"github.com/sluice-dev/sluice/operator/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 

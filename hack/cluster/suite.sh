@@ -24,4 +24,4 @@ trap 'exit 130' INT TERM HUP
 "$HERE/cluster.sh" up
 "$HERE/cluster.sh" deploy
 # These packages' tests start an API server of their own, so they can run beside the others.
-"$HERE/test.sh" ./operator/store/kubernetes ./operator/cluster "$@"
+"$HERE/test.sh" ./operator/internal/store/kubernetes ./operator/cluster "$@"

@@ -23,7 +23,7 @@ import (
 
 	"github.com/sluice-dev/sluice/internal/pki"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/test/fixture/testca"
 )
 

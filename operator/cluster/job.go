@@ -19,7 +19,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/internal/jobs"
 	"github.com/sluice-dev/sluice/operator/internal/pods"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
 // jobRunner runs each job as a pod of the same name, beside a NetworkPolicy.

@@ -32,8 +32,8 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/jobs"
 	"github.com/sluice-dev/sluice/operator/internal/pods"
 	"github.com/sluice-dev/sluice/operator/internal/service"
-	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/operator/store/kubernetes"
+	"github.com/sluice-dev/sluice/operator/internal/store"
+	"github.com/sluice-dev/sluice/operator/internal/store/kubernetes"
 )
 
 const pushTimeout = 5 * time.Second

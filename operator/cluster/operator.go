@@ -23,7 +23,7 @@ import (
 
 	"github.com/sluice-dev/sluice/internal/pki"
 	"github.com/sluice-dev/sluice/operator/internal/relist"
-	"github.com/sluice-dev/sluice/operator/store/kubernetes"
+	"github.com/sluice-dev/sluice/operator/internal/store/kubernetes"
 )
 
 // The labels of Sluice's own pods and Services, and the names of its own objects, as the chart has them.

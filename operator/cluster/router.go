@@ -21,9 +21,9 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/await"
 	"github.com/sluice-dev/sluice/operator/internal/relist"
 	"github.com/sluice-dev/sluice/operator/internal/router"
+	"github.com/sluice-dev/sluice/operator/internal/store"
+	"github.com/sluice-dev/sluice/operator/internal/store/kubernetes"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
-	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/operator/store/kubernetes"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 

@@ -16,7 +16,7 @@ import (
 	"github.com/sluice-dev/sluice/internal/process"
 	"github.com/sluice-dev/sluice/internal/statedir"
 	"github.com/sluice-dev/sluice/operator"
-	"github.com/sluice-dev/sluice/operator/store/embedded"
+	"github.com/sluice-dev/sluice/operator/internal/store/embedded"
 	"github.com/sluice-dev/sluice/runtime/workerserver"
 )
 

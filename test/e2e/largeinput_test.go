@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -21,9 +20,9 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/control"
-	"github.com/sluice-dev/sluice/operator/store/embedded"
 	"github.com/sluice-dev/sluice/test/fixture/disk"
 	"github.com/sluice-dev/sluice/test/fixture/front"
 	"github.com/sluice-dev/sluice/test/fixture/ociimage"
@@ -122,18 +121,22 @@ func TestTheDaemonRefusesALargeObjectAndKeepsOneThatItHas(t *testing.T) {
 			}},
 		}
 	}
-	store, err := embedded.Open(filepath.Join(r.StateDir, "store.db"))
-	require.NoError(t, err)
-	_, err = store.Create(t.Context(), large("stored"))
-	require.NoError(t, err)
-	require.NoError(t, store.Close())
-
+	// The last release had no such limit.
+	current := r.Program
+	r.Program = releasedSluice(t)
 	d := r.Serve()
+	stored, err := servicev1.Encode(large("stored"))
+	require.NoError(t, err)
+	r.Must("apply", "-f", r.File("stored.json", stored.GetJson()))
+	require.Zero(t, d.Stop(syscall.SIGTERM).Code)
+
+	r.Program = current
+	d = r.Serve()
 	_, err = r.Control().Apply(t.Context(), []v1alpha1.Object{large("new")}, control.ApplyOptions{})
 	assert.ErrorContains(t, err, "sandboxtemplate/new")
 	assert.ErrorContains(t, err, "2 MiB")
 
-	// Had its size made it invalid, no pull would have been tried.
+	// Had its size made it invalid, no pull would be tried.
 	r.AwaitReason("sandboxtemplate/stored", "ImagePullFailed")
 	require.Zero(t, d.Stop(syscall.SIGTERM).Code)
 	r.Serve()

@@ -13,9 +13,9 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/internal/workers"
-	"github.com/sluice-dev/sluice/operator/store"
 )
 
 // place gives a starting actor a worker, and stores that. If it has none, it is queued again when there may be room.

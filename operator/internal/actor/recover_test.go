@@ -11,8 +11,8 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/orphans"
-	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/operator/store/embedded"
+	"github.com/sluice-dev/sluice/operator/internal/store"
+	"github.com/sluice-dev/sluice/operator/internal/store/embedded"
 )
 
 func TestASnapshotThatAnActorHasStaysInThatActorsNamespace(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/await"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
 // Requester asks for an actor to be woken, resumed or suspended, and waits for the outcome in its status. Resume and

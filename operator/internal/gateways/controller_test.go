@@ -12,8 +12,8 @@ import (
 
 	"github.com/sluice-dev/sluice/egress/model"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/operator/store/embedded"
+	"github.com/sluice-dev/sluice/operator/internal/store"
+	"github.com/sluice-dev/sluice/operator/internal/store/embedded"
 )
 
 func TestOnlyTheOldestCallersThatCannotCallAgainAreFolded(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"github.com/sluice-dev/sluice/egress/model"
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
 // Local is the Host of one machine. Without a Server it has external gateways only.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
 // OfJob returns the grants that a job has while it runs, without their versions and Secrets.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/delivery"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
-	"github.com/sluice-dev/sluice/operator/store"
 )
 
 // statusWriters is how many actors' statuses are written at once, so that they share commits.

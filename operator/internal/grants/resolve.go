@@ -18,7 +18,7 @@ import (
 
 	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
 // refsField is where a source or a job names its policies.

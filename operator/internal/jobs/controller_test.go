@@ -16,8 +16,8 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
-	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/operator/store/embedded"
+	"github.com/sluice-dev/sluice/operator/internal/store"
+	"github.com/sluice-dev/sluice/operator/internal/store/embedded"
 )
 
 // slowPull is a Runner for launches alone, in which something happens before the commit.

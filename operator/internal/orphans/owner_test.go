@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/store/embedded"
+	"github.com/sluice-dev/sluice/operator/internal/store/embedded"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/delivery"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 

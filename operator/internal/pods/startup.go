@@ -13,7 +13,7 @@ import (
 
 	"github.com/sluice-dev/sluice/internal/printable"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 

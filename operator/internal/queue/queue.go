@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/sluice-dev/sluice/internal/backoff"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
 var defaultRetries = backoff.Policy{First: 20 * time.Millisecond, Max: 30 * time.Second}

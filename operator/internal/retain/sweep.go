@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
-	"github.com/sluice-dev/sluice/operator/store"
 )
 
 const (

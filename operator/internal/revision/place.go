@@ -6,9 +6,9 @@ import (
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/internal/workers"
-	"github.com/sluice-dev/sluice/operator/store"
 )
 
 // missingPool returns an obstacle if a template names a pool that does not exist.

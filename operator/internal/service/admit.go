@@ -13,7 +13,7 @@ import (
 	"github.com/sluice-dev/sluice/internal/reference"
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
 // maxValues bounds the memory that the objects of one request take. It is twice what the command line reads of manifests,

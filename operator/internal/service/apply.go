@@ -17,7 +17,7 @@ import (
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
 func (s *service) Apply(ctx context.Context, request *servicev1.ApplyRequest) (*servicev1.ApplyResponse, error) {

@@ -14,7 +14,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/gateways"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
 // noticeTimeout bounds the wait of a call that did not ask to wait.

@@ -15,7 +15,7 @@ import (
 	"github.com/sluice-dev/sluice/internal/printable"
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
 // KeyOf returns the key that a request names, which may be a pod's.

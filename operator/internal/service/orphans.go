@@ -15,7 +15,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/actor"
 	"github.com/sluice-dev/sluice/operator/internal/orphans"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
 func (s *service) ListOrphans(ctx context.Context, _ *servicev1.ListOrphansRequest) (*servicev1.ListOrphansResponse, error) {

@@ -9,9 +9,9 @@ import (
 	"github.com/sluice-dev/sluice/egress/model"
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/records"
-	"github.com/sluice-dev/sluice/operator/store"
 )
 
 // KindPod is a pod under the RuntimeClass. It has an audit log and a policy, and is not in the store.

@@ -12,8 +12,8 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/actor"
 	"github.com/sluice-dev/sluice/operator/internal/await"
 	"github.com/sluice-dev/sluice/operator/internal/orphans"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/operator/records"
-	"github.com/sluice-dev/sluice/operator/store"
 )
 
 const (

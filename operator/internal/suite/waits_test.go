@@ -21,7 +21,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/gateways"
 	"github.com/sluice-dev/sluice/operator/internal/service"
 	"github.com/sluice-dev/sluice/operator/internal/standin"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
 // userPlatform takes pools, and may keep Secrets from the caller.

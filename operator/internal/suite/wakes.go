@@ -9,7 +9,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/actor"
 	"github.com/sluice-dev/sluice/operator/internal/await"
 	"github.com/sluice-dev/sluice/operator/internal/standin"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
 var wakeTests = []func(*world){

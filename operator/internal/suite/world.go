@@ -27,8 +27,8 @@ import (
 	"github.com/sluice-dev/sluice/operator/control"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/standin"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/operator/manifest"
-	"github.com/sluice-dev/sluice/operator/store"
 )
 
 const (

@@ -25,13 +25,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/store"
+	"github.com/sluice-dev/sluice/operator/internal/store/kubernetes"
 	"github.com/sluice-dev/sluice/operator/internal/suite"
-	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/operator/store/kubernetes"
 )
 
 const (
-	repository = "../../.."
+	repository = "../../../.."
 	// patience only ends a test that would otherwise hang.
 	patience = 3 * time.Minute
 )

@@ -23,8 +23,8 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/relist"
-	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/operator/store/kubernetes"
+	"github.com/sluice-dev/sluice/operator/internal/store"
+	"github.com/sluice-dev/sluice/operator/internal/store/kubernetes"
 )
 
 var actorsOnly = kubernetes.Options{Kinds: []v1alpha1.Kind{v1alpha1.KindActor}}

@@ -27,8 +27,8 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/clientset"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/operator/store/kubernetes"
+	"github.com/sluice-dev/sluice/operator/internal/store"
+	"github.com/sluice-dev/sluice/operator/internal/store/kubernetes"
 )
 
 const ns = v1alpha1.DefaultNamespace

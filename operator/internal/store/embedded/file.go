@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
 const fileMode = 0o600

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/store"
-	"github.com/sluice-dev/sluice/operator/store/internal/cache"
+	"github.com/sluice-dev/sluice/operator/internal/store"
+	"github.com/sluice-dev/sluice/operator/internal/store/internal/cache"
 )
 
 // ErrClosed is the error of a write after Close.

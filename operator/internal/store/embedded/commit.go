@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/store"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
 // maxBatch bounds how long one commit can keep the next waiting.
