@@ -65,8 +65,7 @@ func (r Requester) BeginWake(ctx context.Context, seen *v1alpha1.Actor) (started
 		})
 	}
 	if latest, gone := r.get(store.KeyOf(seen)); gone != nil || !asleep(latest) {
-		// The status says how it went, and the controller tries again where that can help.
-		return started, nil
+		return started, nil //nolint:nilerr // The status says how it went, and the controller tries again where that can help.
 	}
 	return false, err
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
+	"github.com/sluice-dev/sluice/runtime/worker/actorconn"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
@@ -40,9 +41,9 @@ func newProxy(workerOf func(id string) (workerv1.WorkerClient, error), log *slog
 		}
 		worker, err := workerOf(id)
 		if err != nil {
-			return nil, errIngressClosed
+			return nil, actorconn.ErrIngressClosed
 		}
-		return connect(ctx, worker, id, port)
+		return actorconn.Dial(ctx, worker, id, port)
 	}}
 	transport := func(enable func(*http.Protocols, bool)) *http.Transport {
 		t := &http.Transport{

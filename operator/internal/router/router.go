@@ -27,6 +27,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/internal/store"
+	"github.com/sluice-dev/sluice/runtime/worker/actorconn"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
@@ -184,7 +185,7 @@ func (r *Router) forward(w http.ResponseWriter, req *http.Request, target *v1alp
 		return nil, true
 	}
 	switch err := r.proxy.serve(w, req, target, port, stallLimit); {
-	case errors.Is(err, errIngressClosed):
+	case errors.Is(err, actorconn.ErrIngressClosed):
 		return nil, true
 	case errors.Is(err, errCallerStalled):
 		w.Header().Set("Connection", "close")

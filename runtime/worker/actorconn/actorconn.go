@@ -1,4 +1,5 @@
-package router
+// Package actorconn is the client's side of the worker's Connect call: a net.Conn to a port of an actor.
+package actorconn
 
 import (
 	"bytes"
@@ -17,7 +18,11 @@ import (
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-var errIngressClosed = errors.New("the actor's ingress is not open")
+// chunkSize is the most that one message carries.
+const chunkSize = 32 << 10
+
+// ErrIngressClosed means that the actor is not running there, or is not ready.
+var ErrIngressClosed = errors.New("the actor's ingress is not open")
 
 // conn is a Connect stream as a net.Conn. It has no deadlines: net/http's client ends a wait by closing.
 type conn struct {
@@ -33,8 +38,8 @@ type conn struct {
 	sending sync.Mutex
 }
 
-// connect opens a connection that outlives ctx, which only bounds the opening.
-func connect(ctx context.Context, worker workerv1.WorkerClient, id string, port uint32) (net.Conn, error) {
+// Dial opens a connection that outlives ctx, which only bounds the opening.
+func Dial(ctx context.Context, worker workerv1.WorkerClient, id string, port uint32) (net.Conn, error) {
 	life, cancel := context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, cancel)()
 	stream, err := worker.Connect(workerv1.WithHalfClose(life))
@@ -49,7 +54,7 @@ func connect(ctx context.Context, worker workerv1.WorkerClient, id string, port 
 	}
 	cancel()
 	if code := status.Code(err); code == codes.FailedPrecondition || code == codes.NotFound {
-		return nil, errIngressClosed
+		return nil, ErrIngressClosed
 	}
 	return nil, plain(err)
 }
@@ -85,7 +90,7 @@ func (c *conn) Write(p []byte) (int, error) {
 	c.sending.Lock()
 	defer c.sending.Unlock()
 	written := 0
-	for chunk := range slices.Chunk(p, bufferSize) {
+	for chunk := range slices.Chunk(p, chunkSize) {
 		// gRPC may keep a message after Send returns, and the caller will reuse p.
 		if err := c.stream.Send(&workerv1.ConnectRequest{Request: &workerv1.ConnectRequest_Data{Data: bytes.Clone(chunk)}}); err != nil {
 			return written, plain(err)
@@ -120,7 +125,7 @@ func (c *conn) Close() error {
 	return nil
 }
 
-func (c *conn) LocalAddr() net.Addr              { return actorAddr("router") }
+func (c *conn) LocalAddr() net.Addr              { return actorAddr("client") }
 func (c *conn) RemoteAddr() net.Addr             { return c.id }
 func (c *conn) SetDeadline(time.Time) error      { return errors.ErrUnsupported }
 func (c *conn) SetReadDeadline(time.Time) error  { return errors.ErrUnsupported }
