@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs test/cri, and so critest, on a containerd of its own in namespaces with no uplink. Its arguments go to `go test`.
+# Runs runtime/internal/cri, and so critest, on a containerd of its own in namespaces with no uplink. Its arguments go to `go test`.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 . "$here/../versions.sh"
@@ -30,4 +30,4 @@ hack/build-runsc.sh "$work"
 go build -o "$work" ./cmd/containerd-shim-sluice-v1
 PATH=$work:$(dirname "$("$here/build.sh")"):$(hack/cluster/tools.sh containerd):$PATH:/usr/sbin:/sbin
 go test -tags cri -v -count 1 -timeout 60m \
-  -exec "unshare --mount --net --pid --ipc --uts --fork --kill-child --mount-proc '$here/run.sh' --inside" ./test/cri "$@"
+  -exec "unshare --mount --net --pid --ipc --uts --fork --kill-child --mount-proc '$here/run.sh' --inside" ./runtime/internal/cri "$@"

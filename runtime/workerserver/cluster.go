@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice-dev/sluice/internal/pki"
-	"github.com/sluice-dev/sluice/runtime/worker"
+	"github.com/sluice-dev/sluice/runtime/internal/worker"
 )
 
 // ClusterConfig is what a worker needs in a pod.

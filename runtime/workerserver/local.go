@@ -12,7 +12,7 @@ import (
 	"github.com/sluice-dev/sluice/egress/trust"
 	"github.com/sluice-dev/sluice/internal/statedir"
 	"github.com/sluice-dev/sluice/internal/unixsock"
-	"github.com/sluice-dev/sluice/runtime/worker"
+	"github.com/sluice-dev/sluice/runtime/internal/worker"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 

@@ -17,8 +17,8 @@ import (
 	"github.com/sluice-dev/sluice/internal/statedir"
 	"github.com/sluice-dev/sluice/runtime/internal/actor"
 	"github.com/sluice-dev/sluice/runtime/internal/runsc"
+	"github.com/sluice-dev/sluice/runtime/internal/worker"
 	"github.com/sluice-dev/sluice/runtime/machine"
-	"github.com/sluice-dev/sluice/runtime/worker"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 	"github.com/sluice-dev/sluice/snapshot"
 )

@@ -17,7 +17,7 @@ var promised = []string{"operator/api/v1alpha1", "operator/api/clientset", "oper
 
 func TestAPackageIsInternalUnlessItIsPromisedOrAnotherFolderImportsIt(t *testing.T) {
 	const format = `{{.ImportPath}} {{.Name}} {{join .Imports " "}} {{join .TestImports " "}} {{join .XTestImports " "}}`
-	listing, err := exec.Command("go", "list", "-tags", "cluster,vm", "-f", format, module+"...").Output()
+	listing, err := exec.Command("go", "list", "-tags", "cluster,vm,cri", "-f", format, module+"...").Output()
 	require.NoError(t, err)
 	folder := func(path string) string { return strings.Split(path, "/")[0] }
 	var importable, needed []string

@@ -24,7 +24,7 @@ import (
 	"github.com/sluice-dev/sluice/netns"
 	"github.com/sluice-dev/sluice/runtime/internal/actor"
 	"github.com/sluice-dev/sluice/runtime/internal/attach"
-	"github.com/sluice-dev/sluice/runtime/worker"
+	"github.com/sluice-dev/sluice/runtime/internal/worker"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 

@@ -19,7 +19,7 @@ import (
 	"github.com/sluice-dev/sluice/egress/auditlog"
 	"github.com/sluice-dev/sluice/runtime/internal/actor"
 	"github.com/sluice-dev/sluice/runtime/internal/image"
-	"github.com/sluice-dev/sluice/runtime/worker/internal/logarchive"
+	"github.com/sluice-dev/sluice/runtime/internal/logarchive"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 	"github.com/sluice-dev/sluice/snapshot"
 )

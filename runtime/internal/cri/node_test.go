@@ -23,7 +23,7 @@ import (
 	"github.com/sluice-dev/sluice/egress/trust"
 	"github.com/sluice-dev/sluice/internal/node"
 	"github.com/sluice-dev/sluice/runtime/internal/actor"
-	"github.com/sluice-dev/sluice/runtime/worker"
+	"github.com/sluice-dev/sluice/runtime/internal/worker"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/sluice-dev/sluice/egress/auditlog"
 	"github.com/sluice-dev/sluice/runtime/internal/actor"
-	"github.com/sluice-dev/sluice/runtime/worker/internal/logarchive"
+	"github.com/sluice-dev/sluice/runtime/internal/logarchive"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
