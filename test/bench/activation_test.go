@@ -14,13 +14,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/test/fixture/rig"
 )
 
 const activationRounds = 41
 
-// settle waits until the daemon has made all that it keeps for one spare, and has removed what it is done with.
-func (f *fleet) settle() {
-	f.Eventually("the stock is full", func() bool { return f.daemon.Stock() == [3]int{1, 1, 4} })
+// awaitStock waits until the daemon has made all that it keeps for one spare, and has removed what it is done with.
+func (f *fleet) awaitStock() {
+	f.Eventually("the stock is full", func() bool { return f.daemon.Stock() == rig.StockOfOneSpare })
 	time.Sleep(150 * time.Millisecond)
 }
 
@@ -40,7 +41,7 @@ type wakes struct {
 }
 
 func (w *wakes) measure(f *fleet, name, headStart string) {
-	f.settle()
+	f.awaitStock()
 	w.total = append(w.total, millisecondsOf(func() { require.NoError(f.b, f.ask(name)) }))
 	obj, err := f.client.Get(f.b.Context(), v1alpha1.KindActor, v1alpha1.DefaultNamespace, name)
 	require.NoError(f.b, err)
@@ -82,7 +83,7 @@ func BenchmarkActivation(b *testing.B) {
 		var bare []float64
 		var fresh, resumed wakes
 		for range activationRounds {
-			f.settle()
+			f.awaitStock()
 			bare = append(bare, base.restore())
 			f.round(&fresh, &resumed)
 		}
@@ -174,7 +175,7 @@ func BenchmarkDensity(b *testing.B) {
 		}
 		return f.ask(name)
 	})
-	f.settle()
+	f.awaitStock()
 	used := f.daemon.Metric("process_cpu_seconds_total")
 	time.Sleep(idleFor)
 	core := (f.daemon.Metric("process_cpu_seconds_total") - used) / idleFor.Seconds()

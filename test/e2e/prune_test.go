@@ -58,7 +58,7 @@ func TestTheImagesOfSupersededEditsGo(t *testing.T) {
 	}
 
 	edit("with-a-spare", "")
-	r.Eventually("there is a spare", func() bool { return d.Stock()[0] == 1 })
+	r.Eventually("there is a spare", func() bool { return d.Stock().Spares == 1 })
 	edit("booting", fetching("https://denied.test", "-retry"))
 	r.Await("sandboxtemplate/coder", "StartupFetchFailed")
 	edit("hasty", "")

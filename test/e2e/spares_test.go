@@ -20,7 +20,7 @@ import (
 func awaitSpares(r *rig.Rig, d *rig.Daemon, count int) {
 	r.Eventually(fmt.Sprint("there are ", count, " spares"), func() bool {
 		stock := d.Stock()
-		return stock[0] == count && stock[1] == count && len(r.Processes("runsc-sandbox")) >= 2*count
+		return stock.Spares == count && stock.EmptySandboxes == count && len(r.Processes("runsc-sandbox")) >= 2*count
 	})
 }
 
@@ -156,7 +156,7 @@ func TestSparesFollowTheReadyRevision(t *testing.T) {
 	for _, pid := range killed {
 		require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
 	}
-	r.Eventually("the dead ones have been replaced", func() bool { return len(r.Processes("runsc-sandbox")) == 2 && d.Stock()[1] == 1 })
+	r.Eventually("the dead ones have been replaced", func() bool { return len(r.Processes("runsc-sandbox")) == 2 && d.Stock().EmptySandboxes == 1 })
 
 	r.Must("delete", "--wait", "sandboxtemplate/coder")
 	r.Eventually("nothing is kept", func() bool { return len(r.Mounts()) == 0 })

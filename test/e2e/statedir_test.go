@@ -66,7 +66,7 @@ func TestEverythingWorksInAStateDirectoryWithALongPath(t *testing.T) {
 			d := r.Serve()
 			r.Apply(withImage(rig.Template("coder", "", "spares: 1"), ociimage.WriteLayout(t, t.TempDir(), "", shellImage(t, ""))))
 			r.Await("sandboxtemplate/coder", "Ready")
-			r.Eventually("a spare is ready", func() bool { return d.Stock()[0] == 1 })
+			r.Eventually("a spare is ready", func() bool { return d.Stock().Spares == 1 })
 			r.Must("create", "a1", "--from", "sandboxtemplate/coder")
 			assert.Equal(t, "Spare", r.Status("actor/a1").LastActivation.HeadStart)
 			assert.Equal(t, 1, d.State("a1", "/count").Count)

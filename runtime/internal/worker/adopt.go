@@ -20,7 +20,7 @@ func (w *Worker) adopt() {
 	crash.At(crash.Adopted)
 	for _, a := range actors {
 		t := a.Tenancy()
-		e := &entry{id: t.ID, actor: a, idleTimeout: t.IdleTimeout, release: releases[t.ID], settled: make(chan struct{})}
+		e := &entry{id: t.ID, actor: a, idleTimeout: t.IdleTimeout, release: releases[t.ID], gone: make(chan struct{})}
 		running := &workerv1.ActorStatus{Id: e.id, Phase: workerv1.ActorStatus_RUNNING, Epoch: t.Epoch}
 		// The record of a sandbox that is kept may not say who the actor is.
 		if !a.Kept() {
@@ -34,7 +34,7 @@ func (w *Worker) adopt() {
 		w.mu.Unlock()
 		select {
 		case <-a.Done():
-			w.settle(e)
+			w.recordEnd(e)
 		default:
 			w.log.Info("adopted an actor", "actor", e.id)
 			go w.tend(e)

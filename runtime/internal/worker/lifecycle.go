@@ -46,7 +46,7 @@ func (w *Worker) activate(req *workerv1.Activation, operation string, restore *w
 		return nil, invalid(err)
 	}
 	records, release := w.records.acquire(req.GetId())
-	e := &entry{id: req.GetId(), idleTimeout: opts.Tenancy.IdleTimeout, release: release, settled: make(chan struct{})}
+	e := &entry{id: req.GetId(), idleTimeout: opts.Tenancy.IdleTimeout, release: release, gone: make(chan struct{})}
 	opts.CurrentRunsc, opts.KeepUnready = restore.GetGolden(), restore.GetKeepUnready()
 	opts.Audit, opts.Output = records.audit.Add, records.addOutput
 	opts.Failing = func(failure *actor.FetchFailure) {
@@ -70,7 +70,7 @@ func (w *Worker) activate(req *workerv1.Activation, operation string, restore *w
 	err = start(e.actor)
 	w.metrics.observe(operation, begun, err)
 	if err != nil {
-		final := w.settle(e)
+		final := w.recordEnd(e)
 		switch failure, failed := errors.AsType[*actor.Failure](err); {
 		case !failed:
 			return nil, rpcError(err, codes.Internal)
@@ -114,7 +114,7 @@ func (w *Worker) admit(e *entry, policyVersion, epoch uint64) error {
 
 // tend keeps the status of a running actor current until the actor is done.
 func (w *Worker) tend(e *entry) {
-	defer w.settle(e)
+	defer w.recordEnd(e)
 	go w.followReadiness(e)
 	var ticks <-chan time.Time
 	timeout := e.idleTimeout
@@ -139,9 +139,9 @@ func (w *Worker) tend(e *entry) {
 	}
 }
 
-// settle records the end of an actor that is done.
-func (w *Worker) settle(e *entry) *workerv1.ActorStatus {
-	defer close(e.settled)
+// recordEnd records the end of an actor that is done.
+func (w *Worker) recordEnd(e *entry) *workerv1.ActorStatus {
+	defer close(e.gone)
 	e.release()
 	failure := e.actor.Outcome()
 	if failure == nil {
@@ -206,11 +206,11 @@ func (w *Worker) Checkpoint(ctx context.Context, req *workerv1.CheckpointRequest
 	switch {
 	case errors.Is(err, actor.ErrNotRunning):
 		// The caller finds the cause in the status.
-		<-e.settled
+		<-e.gone
 	case err != nil:
 		w.update(e, func(s *workerv1.ActorStatus) { s.Idle = false })
 	case !opts.KeepRunning:
-		<-e.settled
+		<-e.gone
 	}
 	if err != nil {
 		return nil, rpcError(err, codes.Internal)
@@ -254,7 +254,7 @@ func (w *Worker) Terminate(ctx context.Context, req *workerv1.TerminateRequest) 
 
 func (w *Worker) end(e *entry, end func(*actor.Actor) error) error {
 	err := end(e.actor)
-	<-e.settled
+	<-e.gone
 	if err == nil {
 		w.forget(e)
 	}

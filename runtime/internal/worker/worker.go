@@ -78,8 +78,8 @@ type entry struct {
 	idleTimeout time.Duration
 	// release lets go of the records.
 	release func()
-	// settled is closed once the sandbox is gone and the status says so.
-	settled chan struct{}
+	// gone is closed once the sandbox is gone and the status says so.
+	gone chan struct{}
 }
 
 // New returns a worker with the actors that the last one left running.
