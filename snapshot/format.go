@@ -21,6 +21,16 @@ type (
 	AddedFile = format.AddedFile
 	// File is one file of the checkpoint.
 	File = format.File
+	// Workspace is the files of a container, as trees that lie over its image.
+	Workspace = format.Workspace
+	// Tree is a stored directory tree.
+	Tree = format.Tree
+	// Pack is an immutable file of chunks.
+	Pack = format.Pack
+	// ChunkID names a chunk by its content.
+	ChunkID = format.ChunkID
+	// Position puts the states of one actor's files in order.
+	Position = format.Position
 )
 
 var (

@@ -77,7 +77,62 @@ func (x ActorStatus_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ActorStatus_Phase.Descriptor instead.
 func (ActorStatus_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{16, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18, 0}
+}
+
+type Files_Source int32
+
+const (
+	Files_SOURCE_UNSPECIFIED Files_Source = 0
+	// The snapshot of the request, or the images alone.
+	Files_SNAPSHOT Files_Source = 1
+	// The worker's workspace, which had every file that the last sandbox wrote.
+	Files_WORKSPACE Files_Source = 2
+	// A backup in the shared store, which lacks what was written after backup_time.
+	Files_BACKUP Files_Source = 3
+)
+
+// Enum value maps for Files_Source.
+var (
+	Files_Source_name = map[int32]string{
+		0: "SOURCE_UNSPECIFIED",
+		1: "SNAPSHOT",
+		2: "WORKSPACE",
+		3: "BACKUP",
+	}
+	Files_Source_value = map[string]int32{
+		"SOURCE_UNSPECIFIED": 0,
+		"SNAPSHOT":           1,
+		"WORKSPACE":          2,
+		"BACKUP":             3,
+	}
+)
+
+func (x Files_Source) Enum() *Files_Source {
+	p := new(Files_Source)
+	*p = x
+	return p
+}
+
+func (x Files_Source) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Files_Source) Descriptor() protoreflect.EnumDescriptor {
+	return file_runtime_worker_workerv1_worker_proto_enumTypes[1].Descriptor()
+}
+
+func (Files_Source) Type() protoreflect.EnumType {
+	return &file_runtime_worker_workerv1_worker_proto_enumTypes[1]
+}
+
+func (x Files_Source) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Files_Source.Descriptor instead.
+func (Files_Source) EnumDescriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19, 0}
 }
 
 type CheckpointRequest_Mode int32
@@ -119,11 +174,11 @@ func (x CheckpointRequest_Mode) String() string {
 }
 
 func (CheckpointRequest_Mode) Descriptor() protoreflect.EnumDescriptor {
-	return file_runtime_worker_workerv1_worker_proto_enumTypes[1].Descriptor()
+	return file_runtime_worker_workerv1_worker_proto_enumTypes[2].Descriptor()
 }
 
 func (CheckpointRequest_Mode) Type() protoreflect.EnumType {
-	return &file_runtime_worker_workerv1_worker_proto_enumTypes[1]
+	return &file_runtime_worker_workerv1_worker_proto_enumTypes[2]
 }
 
 func (x CheckpointRequest_Mode) Number() protoreflect.EnumNumber {
@@ -132,7 +187,7 @@ func (x CheckpointRequest_Mode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CheckpointRequest_Mode.Descriptor instead.
 func (CheckpointRequest_Mode) EnumDescriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{23, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{26, 0}
 }
 
 type ResolveImageRequest struct {
@@ -346,7 +401,9 @@ type Activation struct {
 	// Any text by which the control plane would know the actor again. The worker keeps it for Inspect.
 	Owner string `protobuf:"bytes,11,opt,name=owner,proto3" json:"owner,omitempty"`
 	// With the name, namespace and uid, this is the Owner of the audit log. Absent means Actor, or AgentSandbox for a job.
-	Kind          string `protobuf:"bytes,12,opt,name=kind,proto3" json:"kind,omitempty"`
+	Kind string `protobuf:"bytes,12,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Absent means that the files end with the sandbox, unless a snapshot has them. A job has none.
+	Workspace     *Workspace `protobuf:"bytes,13,opt,name=workspace,proto3" json:"workspace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -465,19 +522,148 @@ func (x *Activation) GetKind() string {
 	return ""
 }
 
+func (x *Activation) GetWorkspace() *Workspace {
+	if x != nil {
+		return x.Workspace
+	}
+	return nil
+}
+
+// Workspace has the worker keep an actor's files when its sandbox ends, until a Terminate with purge.
+//
+// A start uses the actor's newest files. Those are in the worker's own workspace if a sandbox has run on that since its
+// last snapshot, or else in the newest backup in the shared store, or else in the snapshot that the request names.
+type Workspace struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The control plane raises this whenever it decides that a snapshot is the actor's state: after a suspend, for a revert
+	// and for an upgrade. Workspaces and backups of a lower generation are then ignored, and deleted.
+	Generation uint64 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	// A sandbox of this generation may have run on another worker, so the shared store is searched for backups.
+	Unsaved bool `protobuf:"varint,2,opt,name=unsaved,proto3" json:"unsaved,omitempty"`
+	// How often a running actor's changed files are uploaded, if there is a shared store. They are also uploaded when its
+	// sandbox ends by itself, and when the worker stops. Absent means never.
+	BackupInterval *durationpb.Duration `protobuf:"bytes,3,opt,name=backup_interval,json=backupInterval,proto3" json:"backup_interval,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Workspace) Reset() {
+	*x = Workspace{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Workspace) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Workspace) ProtoMessage() {}
+
+func (x *Workspace) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Workspace.ProtoReflect.Descriptor instead.
+func (*Workspace) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Workspace) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Workspace) GetUnsaved() bool {
+	if x != nil {
+		return x.Unsaved
+	}
+	return false
+}
+
+func (x *Workspace) GetBackupInterval() *durationpb.Duration {
+	if x != nil {
+		return x.BackupInterval
+	}
+	return nil
+}
+
+// BootRequired is a detail of the error of a Restore that has changed nothing. A Run with files_from starts the actor.
+type BootRequired struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// True if the actor has changed files since the snapshot, and false if the snapshot has no memory.
+	FilesChanged  bool `protobuf:"varint,1,opt,name=files_changed,json=filesChanged,proto3" json:"files_changed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BootRequired) Reset() {
+	*x = BootRequired{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BootRequired) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BootRequired) ProtoMessage() {}
+
+func (x *BootRequired) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BootRequired.ProtoReflect.Descriptor instead.
+func (*BootRequired) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *BootRequired) GetFilesChanged() bool {
+	if x != nil {
+		return x.FilesChanged
+	}
+	return false
+}
+
 type RunRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Activation *Activation            `protobuf:"bytes,1,opt,name=activation,proto3" json:"activation,omitempty"`
 	// The first container is the sandbox's root. Any container's exit ends the actor.
-	Containers    []*Container `protobuf:"bytes,2,rep,name=containers,proto3" json:"containers,omitempty"`
-	Artifacts     []*Artifact  `protobuf:"bytes,3,rep,name=artifacts,proto3" json:"artifacts,omitempty"`
+	Containers []*Container `protobuf:"bytes,2,rep,name=containers,proto3" json:"containers,omitempty"`
+	Artifacts  []*Artifact  `protobuf:"bytes,3,rep,name=artifacts,proto3" json:"artifacts,omitempty"`
+	// The actor's last snapshot, or its golden one. The containers boot on its files, unless the actor has newer ones. Each
+	// gets those of the container with its name, or of the only one, and the start fails if files would be left over. A
+	// snapshot whose files are in its memory is first restored with no egress, to copy them out. With no containers, those
+	// that the files were made with boot again.
+	FilesFrom string `protobuf:"bytes,4,opt,name=files_from,json=filesFrom,proto3" json:"files_from,omitempty"`
+	// The artifacts are the same as those of files_from, so they are fetched only if that snapshot cannot supply them.
+	SameArtifacts bool `protobuf:"varint,5,opt,name=same_artifacts,json=sameArtifacts,proto3" json:"same_artifacts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[5]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -489,7 +675,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[5]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -502,7 +688,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{5}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RunRequest) GetActivation() *Activation {
@@ -526,6 +712,20 @@ func (x *RunRequest) GetArtifacts() []*Artifact {
 	return nil
 }
 
+func (x *RunRequest) GetFilesFrom() string {
+	if x != nil {
+		return x.FilesFrom
+	}
+	return ""
+}
+
+func (x *RunRequest) GetSameArtifacts() bool {
+	if x != nil {
+		return x.SameArtifacts
+	}
+	return false
+}
+
 type RestoreRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Activation *Activation            `protobuf:"bytes,1,opt,name=activation,proto3" json:"activation,omitempty"`
@@ -541,7 +741,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[6]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -553,7 +753,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[6]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -566,7 +766,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{6}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RestoreRequest) GetActivation() *Activation {
@@ -618,7 +818,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[7]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -630,7 +830,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[7]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -643,7 +843,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{7}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Container) GetName() string {
@@ -721,7 +921,7 @@ type Resources struct {
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[8]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -733,7 +933,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[8]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -746,7 +946,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{8}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Resources) GetCpuMillis() int64 {
@@ -786,7 +986,7 @@ type Probe struct {
 
 func (x *Probe) Reset() {
 	*x = Probe{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[9]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -798,7 +998,7 @@ func (x *Probe) String() string {
 func (*Probe) ProtoMessage() {}
 
 func (x *Probe) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[9]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -811,7 +1011,7 @@ func (x *Probe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe.ProtoReflect.Descriptor instead.
 func (*Probe) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{9}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Probe) GetAction() isProbe_Action {
@@ -897,7 +1097,7 @@ type Artifact struct {
 
 func (x *Artifact) Reset() {
 	*x = Artifact{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[10]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -909,7 +1109,7 @@ func (x *Artifact) String() string {
 func (*Artifact) ProtoMessage() {}
 
 func (x *Artifact) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[10]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -922,7 +1122,7 @@ func (x *Artifact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Artifact.ProtoReflect.Descriptor instead.
 func (*Artifact) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{10}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Artifact) GetMountPath() string {
@@ -1014,7 +1214,7 @@ type Policy struct {
 
 func (x *Policy) Reset() {
 	*x = Policy{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[11]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1026,7 +1226,7 @@ func (x *Policy) String() string {
 func (*Policy) ProtoMessage() {}
 
 func (x *Policy) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[11]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1039,7 +1239,7 @@ func (x *Policy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Policy.ProtoReflect.Descriptor instead.
 func (*Policy) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{11}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Policy) GetVersion() uint64 {
@@ -1083,7 +1283,7 @@ type Rule struct {
 
 func (x *Rule) Reset() {
 	*x = Rule{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[12]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +1295,7 @@ func (x *Rule) String() string {
 func (*Rule) ProtoMessage() {}
 
 func (x *Rule) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[12]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +1308,7 @@ func (x *Rule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rule.ProtoReflect.Descriptor instead.
 func (*Rule) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{12}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Rule) GetOrigin() string {
@@ -1188,7 +1388,7 @@ type Hop struct {
 
 func (x *Hop) Reset() {
 	*x = Hop{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[13]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1200,7 +1400,7 @@ func (x *Hop) String() string {
 func (*Hop) ProtoMessage() {}
 
 func (x *Hop) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[13]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1213,7 +1413,7 @@ func (x *Hop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hop.ProtoReflect.Descriptor instead.
 func (*Hop) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{13}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Hop) GetAddress() string {
@@ -1243,7 +1443,7 @@ type Credential struct {
 
 func (x *Credential) Reset() {
 	*x = Credential{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[14]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1455,7 @@ func (x *Credential) String() string {
 func (*Credential) ProtoMessage() {}
 
 func (x *Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[14]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +1468,7 @@ func (x *Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credential.ProtoReflect.Descriptor instead.
 func (*Credential) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{14}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Credential) GetHeader() string {
@@ -1317,7 +1517,7 @@ type SecretValue struct {
 
 func (x *SecretValue) Reset() {
 	*x = SecretValue{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[15]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1529,7 @@ func (x *SecretValue) String() string {
 func (*SecretValue) ProtoMessage() {}
 
 func (x *SecretValue) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[15]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1542,7 @@ func (x *SecretValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretValue.ProtoReflect.Descriptor instead.
 func (*SecretValue) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{15}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SecretValue) GetName() string {
@@ -1403,14 +1603,16 @@ type ActorStatus struct {
 	// call but Connect. reason is Preparing, ReadyzTimeout, RestoreFailed or StartupFetchFailed, and message says why.
 	Unready bool `protobuf:"varint,15,opt,name=unready,proto3" json:"unready,omitempty"`
 	// Set once an actor is RUNNING: the ID of the gateway root that its sandbox was given.
-	TrustedRoot   string `protobuf:"bytes,16,opt,name=trusted_root,json=trustedRoot,proto3" json:"trusted_root,omitempty"`
+	TrustedRoot string `protobuf:"bytes,16,opt,name=trusted_root,json=trustedRoot,proto3" json:"trusted_root,omitempty"`
+	// Set once an actor is RUNNING, also after an adoption.
+	Files         *Files `protobuf:"bytes,17,opt,name=files,proto3" json:"files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ActorStatus) Reset() {
 	*x = ActorStatus{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1624,7 @@ func (x *ActorStatus) String() string {
 func (*ActorStatus) ProtoMessage() {}
 
 func (x *ActorStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1637,7 @@ func (x *ActorStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActorStatus.ProtoReflect.Descriptor instead.
 func (*ActorStatus) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{16}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ActorStatus) GetId() string {
@@ -1550,6 +1752,113 @@ func (x *ActorStatus) GetTrustedRoot() string {
 	return ""
 }
 
+func (x *ActorStatus) GetFiles() *Files {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+// Files says which files a sandbox started on.
+type Files struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Absent after an adoption.
+	Source     Files_Source           `protobuf:"varint,1,opt,name=source,proto3,enum=sluice.worker.v1.Files_Source" json:"source,omitempty"`
+	BackupTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=backup_time,json=backupTime,proto3" json:"backup_time,omitempty"`
+	// The request's, or that of the files if theirs is higher, as it is after the control plane has gone back in time.
+	Generation uint64 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
+	// The sandbox has no workspace, so its files end with it unless a snapshot is taken. That is so for a job, and for an
+	// actor that the first release booted.
+	InMemory bool `protobuf:"varint,4,opt,name=in_memory,json=inMemory,proto3" json:"in_memory,omitempty"`
+	// After a boot on other images: the paths that both the actor and the new image have changed, of which the actor's are
+	// kept. They are safe for a terminal, begin with CONTAINER: if there are several containers, and are at most 1,000.
+	Conflicts     []string `protobuf:"bytes,5,rep,name=conflicts,proto3" json:"conflicts,omitempty"`
+	ConflictCount uint64   `protobuf:"varint,6,opt,name=conflict_count,json=conflictCount,proto3" json:"conflict_count,omitempty"`
+	// Set while the latest backup has failed. It says why.
+	BackupError   string `protobuf:"bytes,7,opt,name=backup_error,json=backupError,proto3" json:"backup_error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Files) Reset() {
+	*x = Files{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Files) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Files) ProtoMessage() {}
+
+func (x *Files) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Files.ProtoReflect.Descriptor instead.
+func (*Files) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Files) GetSource() Files_Source {
+	if x != nil {
+		return x.Source
+	}
+	return Files_SOURCE_UNSPECIFIED
+}
+
+func (x *Files) GetBackupTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.BackupTime
+	}
+	return nil
+}
+
+func (x *Files) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Files) GetInMemory() bool {
+	if x != nil {
+		return x.InMemory
+	}
+	return false
+}
+
+func (x *Files) GetConflicts() []string {
+	if x != nil {
+		return x.Conflicts
+	}
+	return nil
+}
+
+func (x *Files) GetConflictCount() uint64 {
+	if x != nil {
+		return x.ConflictCount
+	}
+	return 0
+}
+
+func (x *Files) GetBackupError() string {
+	if x != nil {
+		return x.BackupError
+	}
+	return ""
+}
+
 type LimitReached struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Memory, Processes, Disk, Output or Gateway: the first of these that applies.
@@ -1562,7 +1871,7 @@ type LimitReached struct {
 
 func (x *LimitReached) Reset() {
 	*x = LimitReached{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1574,7 +1883,7 @@ func (x *LimitReached) String() string {
 func (*LimitReached) ProtoMessage() {}
 
 func (x *LimitReached) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1587,7 +1896,7 @@ func (x *LimitReached) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LimitReached.ProtoReflect.Descriptor instead.
 func (*LimitReached) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{17}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *LimitReached) GetReason() string {
@@ -1613,7 +1922,7 @@ type SnapshotStoreUnavailable struct {
 
 func (x *SnapshotStoreUnavailable) Reset() {
 	*x = SnapshotStoreUnavailable{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1625,7 +1934,7 @@ func (x *SnapshotStoreUnavailable) String() string {
 func (*SnapshotStoreUnavailable) ProtoMessage() {}
 
 func (x *SnapshotStoreUnavailable) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1638,7 +1947,7 @@ func (x *SnapshotStoreUnavailable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotStoreUnavailable.ProtoReflect.Descriptor instead.
 func (*SnapshotStoreUnavailable) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{21}
 }
 
 // Timing says where the time of a Run or Restore went.
@@ -1653,7 +1962,7 @@ type Timing struct {
 
 func (x *Timing) Reset() {
 	*x = Timing{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1665,7 +1974,7 @@ func (x *Timing) String() string {
 func (*Timing) ProtoMessage() {}
 
 func (x *Timing) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1678,7 +1987,7 @@ func (x *Timing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing.ProtoReflect.Descriptor instead.
 func (*Timing) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Timing) GetHeadStart() string {
@@ -1711,7 +2020,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1723,7 +2032,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1736,7 +2045,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{20}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Pod) GetNamespace() string {
@@ -1787,7 +2096,7 @@ type WorkerInfo struct {
 
 func (x *WorkerInfo) Reset() {
 	*x = WorkerInfo{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1799,7 +2108,7 @@ func (x *WorkerInfo) String() string {
 func (*WorkerInfo) ProtoMessage() {}
 
 func (x *WorkerInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1812,7 +2121,7 @@ func (x *WorkerInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkerInfo.ProtoReflect.Descriptor instead.
 func (*WorkerInfo) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{21}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *WorkerInfo) GetMaxActors() uint32 {
@@ -1840,7 +2149,7 @@ type FetchFailure struct {
 
 func (x *FetchFailure) Reset() {
 	*x = FetchFailure{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1852,7 +2161,7 @@ func (x *FetchFailure) String() string {
 func (*FetchFailure) ProtoMessage() {}
 
 func (x *FetchFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1865,7 +2174,7 @@ func (x *FetchFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchFailure.ProtoReflect.Descriptor instead.
 func (*FetchFailure) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *FetchFailure) GetReason() string {
@@ -1899,7 +2208,7 @@ type CheckpointRequest struct {
 
 func (x *CheckpointRequest) Reset() {
 	*x = CheckpointRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1911,7 +2220,7 @@ func (x *CheckpointRequest) String() string {
 func (*CheckpointRequest) ProtoMessage() {}
 
 func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1924,7 +2233,7 @@ func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointRequest.ProtoReflect.Descriptor instead.
 func (*CheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{23}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CheckpointRequest) GetId() string {
@@ -1982,7 +2291,7 @@ type CheckpointResponse struct {
 
 func (x *CheckpointResponse) Reset() {
 	*x = CheckpointResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1994,7 +2303,7 @@ func (x *CheckpointResponse) String() string {
 func (*CheckpointResponse) ProtoMessage() {}
 
 func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2007,7 +2316,7 @@ func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointResponse.ProtoReflect.Descriptor instead.
 func (*CheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{24}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CheckpointResponse) GetSizeBytes() int64 {
@@ -2031,10 +2340,73 @@ func (x *CheckpointResponse) GetStoredBytes() int64 {
 	return 0
 }
 
+type SaveFilesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It needs the id, the namespace, the epoch, the workspace and the owner, which is stored in the snapshot.
+	Activation *Activation `protobuf:"bytes,1,opt,name=activation,proto3" json:"activation,omitempty"`
+	// As in RunRequest.
+	FilesFrom string `protobuf:"bytes,2,opt,name=files_from,json=filesFrom,proto3" json:"files_from,omitempty"`
+	// The name of the new snapshot.
+	Snapshot      string `protobuf:"bytes,3,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SaveFilesRequest) Reset() {
+	*x = SaveFilesRequest{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SaveFilesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SaveFilesRequest) ProtoMessage() {}
+
+func (x *SaveFilesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SaveFilesRequest.ProtoReflect.Descriptor instead.
+func (*SaveFilesRequest) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *SaveFilesRequest) GetActivation() *Activation {
+	if x != nil {
+		return x.Activation
+	}
+	return nil
+}
+
+func (x *SaveFilesRequest) GetFilesFrom() string {
+	if x != nil {
+		return x.FilesFrom
+	}
+	return ""
+}
+
+func (x *SaveFilesRequest) GetSnapshot() string {
+	if x != nil {
+		return x.Snapshot
+	}
+	return ""
+}
+
 type TerminateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Also delete the actor's logs, and start the retention of its audit log, which only its Owner finds from then on.
+	// Also delete the actor's workspace, backups and logs, and start the retention of its audit log, which only its Owner finds from then on.
 	// The same goes for every worker's copies. An error with SnapshotStoreUnavailable means that only those are left.
 	Purge bool `protobuf:"varint,2,opt,name=purge,proto3" json:"purge,omitempty"`
 	// If set, only a copy with a lower epoch is ended.
@@ -2047,7 +2419,7 @@ type TerminateRequest struct {
 
 func (x *TerminateRequest) Reset() {
 	*x = TerminateRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2059,7 +2431,7 @@ func (x *TerminateRequest) String() string {
 func (*TerminateRequest) ProtoMessage() {}
 
 func (x *TerminateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2072,7 +2444,7 @@ func (x *TerminateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateRequest.ProtoReflect.Descriptor instead.
 func (*TerminateRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *TerminateRequest) GetId() string {
@@ -2111,7 +2483,7 @@ type TerminateResponse struct {
 
 func (x *TerminateResponse) Reset() {
 	*x = TerminateResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2123,7 +2495,7 @@ func (x *TerminateResponse) String() string {
 func (*TerminateResponse) ProtoMessage() {}
 
 func (x *TerminateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2136,7 +2508,7 @@ func (x *TerminateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateResponse.ProtoReflect.Descriptor instead.
 func (*TerminateResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{26}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30}
 }
 
 type ApplyPolicyRequest struct {
@@ -2149,7 +2521,7 @@ type ApplyPolicyRequest struct {
 
 func (x *ApplyPolicyRequest) Reset() {
 	*x = ApplyPolicyRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2161,7 +2533,7 @@ func (x *ApplyPolicyRequest) String() string {
 func (*ApplyPolicyRequest) ProtoMessage() {}
 
 func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2174,7 +2546,7 @@ func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ApplyPolicyRequest) GetId() string {
@@ -2201,7 +2573,7 @@ type ApplyPolicyResponse struct {
 
 func (x *ApplyPolicyResponse) Reset() {
 	*x = ApplyPolicyResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2213,7 +2585,7 @@ func (x *ApplyPolicyResponse) String() string {
 func (*ApplyPolicyResponse) ProtoMessage() {}
 
 func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2226,7 +2598,7 @@ func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ApplyPolicyResponse) GetVersion() uint64 {
@@ -2244,7 +2616,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2256,7 +2628,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2269,7 +2641,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{33}
 }
 
 type WatchEvent struct {
@@ -2286,7 +2658,7 @@ type WatchEvent struct {
 
 func (x *WatchEvent) Reset() {
 	*x = WatchEvent{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2298,7 +2670,7 @@ func (x *WatchEvent) String() string {
 func (*WatchEvent) ProtoMessage() {}
 
 func (x *WatchEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2311,7 +2683,7 @@ func (x *WatchEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEvent.ProtoReflect.Descriptor instead.
 func (*WatchEvent) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *WatchEvent) GetEvent() isWatchEvent_Event {
@@ -2387,7 +2759,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2399,7 +2771,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2412,7 +2784,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ExecRequest) GetRequest() isExecRequest_Request {
@@ -2517,7 +2889,7 @@ type ExecResponse struct {
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2529,7 +2901,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2542,7 +2914,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{32}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ExecResponse) GetResponse() isExecResponse_Response {
@@ -2615,7 +2987,7 @@ type ConnectRequest struct {
 
 func (x *ConnectRequest) Reset() {
 	*x = ConnectRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2627,7 +2999,7 @@ func (x *ConnectRequest) String() string {
 func (*ConnectRequest) ProtoMessage() {}
 
 func (x *ConnectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2640,7 +3012,7 @@ func (x *ConnectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectRequest.ProtoReflect.Descriptor instead.
 func (*ConnectRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{33}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ConnectRequest) GetRequest() isConnectRequest_Request {
@@ -2693,7 +3065,7 @@ type ConnectResponse struct {
 
 func (x *ConnectResponse) Reset() {
 	*x = ConnectResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2705,7 +3077,7 @@ func (x *ConnectResponse) String() string {
 func (*ConnectResponse) ProtoMessage() {}
 
 func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2718,7 +3090,7 @@ func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectResponse.ProtoReflect.Descriptor instead.
 func (*ConnectResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{34}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ConnectResponse) GetData() []byte {
@@ -2736,7 +3108,7 @@ type DescribeArchiveRequest struct {
 
 func (x *DescribeArchiveRequest) Reset() {
 	*x = DescribeArchiveRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2748,7 +3120,7 @@ func (x *DescribeArchiveRequest) String() string {
 func (*DescribeArchiveRequest) ProtoMessage() {}
 
 func (x *DescribeArchiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2761,7 +3133,7 @@ func (x *DescribeArchiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeArchiveRequest.ProtoReflect.Descriptor instead.
 func (*DescribeArchiveRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{39}
 }
 
 type DescribeArchiveResponse struct {
@@ -2774,7 +3146,7 @@ type DescribeArchiveResponse struct {
 
 func (x *DescribeArchiveResponse) Reset() {
 	*x = DescribeArchiveResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2786,7 +3158,7 @@ func (x *DescribeArchiveResponse) String() string {
 func (*DescribeArchiveResponse) ProtoMessage() {}
 
 func (x *DescribeArchiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2799,7 +3171,7 @@ func (x *DescribeArchiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeArchiveResponse.ProtoReflect.Descriptor instead.
 func (*DescribeArchiveResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{36}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *DescribeArchiveResponse) GetWriter() string {
@@ -2821,7 +3193,7 @@ type Archive struct {
 
 func (x *Archive) Reset() {
 	*x = Archive{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2833,7 +3205,7 @@ func (x *Archive) String() string {
 func (*Archive) ProtoMessage() {}
 
 func (x *Archive) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2846,7 +3218,7 @@ func (x *Archive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Archive.ProtoReflect.Descriptor instead.
 func (*Archive) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{37}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Archive) GetExceptWriters() []string {
@@ -2867,7 +3239,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2879,7 +3251,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2892,7 +3264,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *LogsRequest) GetId() string {
@@ -2929,7 +3301,7 @@ type LogEntry struct {
 
 func (x *LogEntry) Reset() {
 	*x = LogEntry{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2941,7 +3313,7 @@ func (x *LogEntry) String() string {
 func (*LogEntry) ProtoMessage() {}
 
 func (x *LogEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2954,7 +3326,7 @@ func (x *LogEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogEntry.ProtoReflect.Descriptor instead.
 func (*LogEntry) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{39}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *LogEntry) GetTime() *timestamppb.Timestamp {
@@ -2998,7 +3370,7 @@ type Owner struct {
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3010,7 +3382,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3023,7 +3395,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{40}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Owner) GetNamespace() string {
@@ -3067,7 +3439,7 @@ type EgressRequest struct {
 
 func (x *EgressRequest) Reset() {
 	*x = EgressRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3079,7 +3451,7 @@ func (x *EgressRequest) String() string {
 func (*EgressRequest) ProtoMessage() {}
 
 func (x *EgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3092,7 +3464,7 @@ func (x *EgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressRequest.ProtoReflect.Descriptor instead.
 func (*EgressRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{41}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *EgressRequest) GetId() string {
@@ -3134,7 +3506,7 @@ type ListAuditLogsRequest struct {
 
 func (x *ListAuditLogsRequest) Reset() {
 	*x = ListAuditLogsRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3146,7 +3518,7 @@ func (x *ListAuditLogsRequest) String() string {
 func (*ListAuditLogsRequest) ProtoMessage() {}
 
 func (x *ListAuditLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3159,7 +3531,7 @@ func (x *ListAuditLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditLogsRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditLogsRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{42}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ListAuditLogsRequest) GetOwner() *Owner {
@@ -3186,7 +3558,7 @@ type ListAuditLogsResponse struct {
 
 func (x *ListAuditLogsResponse) Reset() {
 	*x = ListAuditLogsResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3198,7 +3570,7 @@ func (x *ListAuditLogsResponse) String() string {
 func (*ListAuditLogsResponse) ProtoMessage() {}
 
 func (x *ListAuditLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3211,7 +3583,7 @@ func (x *ListAuditLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditLogsResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditLogsResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{43}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListAuditLogsResponse) GetLogs() []*AuditLog {
@@ -3235,7 +3607,7 @@ type AuditLog struct {
 
 func (x *AuditLog) Reset() {
 	*x = AuditLog{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3247,7 +3619,7 @@ func (x *AuditLog) String() string {
 func (*AuditLog) ProtoMessage() {}
 
 func (x *AuditLog) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3260,7 +3632,7 @@ func (x *AuditLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditLog.ProtoReflect.Descriptor instead.
 func (*AuditLog) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{44}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *AuditLog) GetUid() string {
@@ -3301,7 +3673,7 @@ type EgressRecord struct {
 
 func (x *EgressRecord) Reset() {
 	*x = EgressRecord{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3313,7 +3685,7 @@ func (x *EgressRecord) String() string {
 func (*EgressRecord) ProtoMessage() {}
 
 func (x *EgressRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3326,7 +3698,7 @@ func (x *EgressRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressRecord.ProtoReflect.Descriptor instead.
 func (*EgressRecord) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{45}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *EgressRecord) GetJson() []byte {
@@ -3344,7 +3716,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3356,7 +3728,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3369,7 +3741,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{46}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{50}
 }
 
 type ListResponse struct {
@@ -3381,13 +3753,15 @@ type ListResponse struct {
 	LocalSnapshots []string `protobuf:"bytes,3,rep,name=local_snapshots,json=localSnapshots,proto3" json:"local_snapshots,omitempty"`
 	// The names in a shared store whose upload or deletion is under way or was cut short. DeleteSnapshot removes them.
 	IncompleteSnapshots []string `protobuf:"bytes,4,rep,name=incomplete_snapshots,json=incompleteSnapshots,proto3" json:"incomplete_snapshots,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// The ids that have files which may be in no snapshot: in this worker's workspace, or in a backup in the shared store.
+	Unsaved       []string `protobuf:"bytes,5,rep,name=unsaved,proto3" json:"unsaved,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3399,7 +3773,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3412,7 +3786,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{47}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ListResponse) GetSnapshots() []string {
@@ -3443,12 +3817,20 @@ func (x *ListResponse) GetIncompleteSnapshots() []string {
 	return nil
 }
 
+func (x *ListResponse) GetUnsaved() []string {
+	if x != nil {
+		return x.Unsaved
+	}
+	return nil
+}
+
 type InspectRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Subject:
 	//
 	//	*InspectRequest_Snapshot
 	//	*InspectRequest_Id
+	//	*InspectRequest_Unsaved
 	Subject       isInspectRequest_Subject `protobuf_oneof:"subject"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3456,7 +3838,7 @@ type InspectRequest struct {
 
 func (x *InspectRequest) Reset() {
 	*x = InspectRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3468,7 +3850,7 @@ func (x *InspectRequest) String() string {
 func (*InspectRequest) ProtoMessage() {}
 
 func (x *InspectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3481,7 +3863,7 @@ func (x *InspectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
 func (*InspectRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{48}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *InspectRequest) GetSubject() isInspectRequest_Subject {
@@ -3509,6 +3891,15 @@ func (x *InspectRequest) GetId() string {
 	return ""
 }
 
+func (x *InspectRequest) GetUnsaved() string {
+	if x != nil {
+		if x, ok := x.Subject.(*InspectRequest_Unsaved); ok {
+			return x.Unsaved
+		}
+	}
+	return ""
+}
+
 type isInspectRequest_Subject interface {
 	isInspectRequest_Subject()
 }
@@ -3521,9 +3912,16 @@ type InspectRequest_Id struct {
 	Id string `protobuf:"bytes,2,opt,name=id,proto3,oneof"`
 }
 
+type InspectRequest_Unsaved struct {
+	// An id from ListResponse.unsaved. The answer describes its newest files, and `created` is their time.
+	Unsaved string `protobuf:"bytes,3,opt,name=unsaved,proto3,oneof"`
+}
+
 func (*InspectRequest_Snapshot) isInspectRequest_Subject() {}
 
 func (*InspectRequest_Id) isInspectRequest_Subject() {}
+
+func (*InspectRequest_Unsaved) isInspectRequest_Subject() {}
 
 type Description struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3538,14 +3936,16 @@ type Description struct {
 	// The whole snapshot that it descends from, if any.
 	Base string `protobuf:"bytes,5,opt,name=base,proto3" json:"base,omitempty"`
 	// Each has only its name, its pinned image and its readyz.
-	Containers    []*Container `protobuf:"bytes,6,rep,name=containers,proto3" json:"containers,omitempty"`
+	Containers []*Container `protobuf:"bytes,6,rep,name=containers,proto3" json:"containers,omitempty"`
+	// That of the Workspace which the sandbox had.
+	Generation    uint64 `protobuf:"varint,8,opt,name=generation,proto3" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Description) Reset() {
 	*x = Description{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3557,7 +3957,7 @@ func (x *Description) String() string {
 func (*Description) ProtoMessage() {}
 
 func (x *Description) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3570,7 +3970,7 @@ func (x *Description) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Description.ProtoReflect.Descriptor instead.
 func (*Description) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{49}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Description) GetOwner() string {
@@ -3622,6 +4022,13 @@ func (x *Description) GetContainers() []*Container {
 	return nil
 }
 
+func (x *Description) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
 type KeepSparesRequest struct {
 	state         protoimpl.MessageState      `protogen:"open.v1"`
 	Spares        []*KeepSparesRequest_Spares `protobuf:"bytes,1,rep,name=spares,proto3" json:"spares,omitempty"`
@@ -3631,7 +4038,7 @@ type KeepSparesRequest struct {
 
 func (x *KeepSparesRequest) Reset() {
 	*x = KeepSparesRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3643,7 +4050,7 @@ func (x *KeepSparesRequest) String() string {
 func (*KeepSparesRequest) ProtoMessage() {}
 
 func (x *KeepSparesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3656,7 +4063,7 @@ func (x *KeepSparesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepSparesRequest.ProtoReflect.Descriptor instead.
 func (*KeepSparesRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{50}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *KeepSparesRequest) GetSpares() []*KeepSparesRequest_Spares {
@@ -3674,7 +4081,7 @@ type KeepSparesResponse struct {
 
 func (x *KeepSparesResponse) Reset() {
 	*x = KeepSparesResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3686,7 +4093,7 @@ func (x *KeepSparesResponse) String() string {
 func (*KeepSparesResponse) ProtoMessage() {}
 
 func (x *KeepSparesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3699,7 +4106,7 @@ func (x *KeepSparesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepSparesResponse.ProtoReflect.Descriptor instead.
 func (*KeepSparesResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{51}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{55}
 }
 
 type RefuseAddressesRequest struct {
@@ -3712,7 +4119,7 @@ type RefuseAddressesRequest struct {
 
 func (x *RefuseAddressesRequest) Reset() {
 	*x = RefuseAddressesRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3724,7 +4131,7 @@ func (x *RefuseAddressesRequest) String() string {
 func (*RefuseAddressesRequest) ProtoMessage() {}
 
 func (x *RefuseAddressesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3737,7 +4144,7 @@ func (x *RefuseAddressesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefuseAddressesRequest.ProtoReflect.Descriptor instead.
 func (*RefuseAddressesRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{52}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *RefuseAddressesRequest) GetAddresses() []string {
@@ -3755,7 +4162,7 @@ type RefuseAddressesResponse struct {
 
 func (x *RefuseAddressesResponse) Reset() {
 	*x = RefuseAddressesResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3767,7 +4174,7 @@ func (x *RefuseAddressesResponse) String() string {
 func (*RefuseAddressesResponse) ProtoMessage() {}
 
 func (x *RefuseAddressesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3780,7 +4187,7 @@ func (x *RefuseAddressesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefuseAddressesResponse.ProtoReflect.Descriptor instead.
 func (*RefuseAddressesResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{53}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{57}
 }
 
 type EndStartupRequest struct {
@@ -3792,7 +4199,7 @@ type EndStartupRequest struct {
 
 func (x *EndStartupRequest) Reset() {
 	*x = EndStartupRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3804,7 +4211,7 @@ func (x *EndStartupRequest) String() string {
 func (*EndStartupRequest) ProtoMessage() {}
 
 func (x *EndStartupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3817,7 +4224,7 @@ func (x *EndStartupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndStartupRequest.ProtoReflect.Descriptor instead.
 func (*EndStartupRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{54}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *EndStartupRequest) GetId() string {
@@ -3835,7 +4242,7 @@ type EndStartupResponse struct {
 
 func (x *EndStartupResponse) Reset() {
 	*x = EndStartupResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3847,7 +4254,7 @@ func (x *EndStartupResponse) String() string {
 func (*EndStartupResponse) ProtoMessage() {}
 
 func (x *EndStartupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3860,7 +4267,7 @@ func (x *EndStartupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndStartupResponse.ProtoReflect.Descriptor instead.
 func (*EndStartupResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{55}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{59}
 }
 
 type DeleteSnapshotRequest struct {
@@ -3872,7 +4279,7 @@ type DeleteSnapshotRequest struct {
 
 func (x *DeleteSnapshotRequest) Reset() {
 	*x = DeleteSnapshotRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3884,7 +4291,7 @@ func (x *DeleteSnapshotRequest) String() string {
 func (*DeleteSnapshotRequest) ProtoMessage() {}
 
 func (x *DeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3897,7 +4304,7 @@ func (x *DeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{56}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *DeleteSnapshotRequest) GetSnapshot() string {
@@ -3915,7 +4322,7 @@ type DeleteSnapshotResponse struct {
 
 func (x *DeleteSnapshotResponse) Reset() {
 	*x = DeleteSnapshotResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3927,7 +4334,7 @@ func (x *DeleteSnapshotResponse) String() string {
 func (*DeleteSnapshotResponse) ProtoMessage() {}
 
 func (x *DeleteSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3940,7 +4347,7 @@ func (x *DeleteSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{57}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{61}
 }
 
 type Probe_HTTPGet struct {
@@ -3953,7 +4360,7 @@ type Probe_HTTPGet struct {
 
 func (x *Probe_HTTPGet) Reset() {
 	*x = Probe_HTTPGet{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3965,7 +4372,7 @@ func (x *Probe_HTTPGet) String() string {
 func (*Probe_HTTPGet) ProtoMessage() {}
 
 func (x *Probe_HTTPGet) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3978,7 +4385,7 @@ func (x *Probe_HTTPGet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe_HTTPGet.ProtoReflect.Descriptor instead.
 func (*Probe_HTTPGet) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{9, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{11, 0}
 }
 
 func (x *Probe_HTTPGet) GetPort() uint32 {
@@ -4004,7 +4411,7 @@ type Probe_TCPSocket struct {
 
 func (x *Probe_TCPSocket) Reset() {
 	*x = Probe_TCPSocket{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4016,7 +4423,7 @@ func (x *Probe_TCPSocket) String() string {
 func (*Probe_TCPSocket) ProtoMessage() {}
 
 func (x *Probe_TCPSocket) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4029,7 +4436,7 @@ func (x *Probe_TCPSocket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe_TCPSocket.ProtoReflect.Descriptor instead.
 func (*Probe_TCPSocket) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{9, 1}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{11, 1}
 }
 
 func (x *Probe_TCPSocket) GetPort() uint32 {
@@ -4048,7 +4455,7 @@ type Probe_Exec struct {
 
 func (x *Probe_Exec) Reset() {
 	*x = Probe_Exec{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[61]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4060,7 +4467,7 @@ func (x *Probe_Exec) String() string {
 func (*Probe_Exec) ProtoMessage() {}
 
 func (x *Probe_Exec) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[61]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4073,7 +4480,7 @@ func (x *Probe_Exec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe_Exec.ProtoReflect.Descriptor instead.
 func (*Probe_Exec) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{9, 2}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{11, 2}
 }
 
 func (x *Probe_Exec) GetCommand() []string {
@@ -4093,7 +4500,7 @@ type Artifact_Git struct {
 
 func (x *Artifact_Git) Reset() {
 	*x = Artifact_Git{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[62]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4105,7 +4512,7 @@ func (x *Artifact_Git) String() string {
 func (*Artifact_Git) ProtoMessage() {}
 
 func (x *Artifact_Git) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[62]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4118,7 +4525,7 @@ func (x *Artifact_Git) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Artifact_Git.ProtoReflect.Descriptor instead.
 func (*Artifact_Git) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{10, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{12, 0}
 }
 
 func (x *Artifact_Git) GetUrl() string {
@@ -4144,7 +4551,7 @@ type Artifact_OCI struct {
 
 func (x *Artifact_OCI) Reset() {
 	*x = Artifact_OCI{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[63]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4156,7 +4563,7 @@ func (x *Artifact_OCI) String() string {
 func (*Artifact_OCI) ProtoMessage() {}
 
 func (x *Artifact_OCI) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[63]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4169,7 +4576,7 @@ func (x *Artifact_OCI) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Artifact_OCI.ProtoReflect.Descriptor instead.
 func (*Artifact_OCI) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{10, 1}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{12, 1}
 }
 
 func (x *Artifact_OCI) GetReference() string {
@@ -4192,7 +4599,7 @@ type Artifact_S3 struct {
 
 func (x *Artifact_S3) Reset() {
 	*x = Artifact_S3{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[64]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4204,7 +4611,7 @@ func (x *Artifact_S3) String() string {
 func (*Artifact_S3) ProtoMessage() {}
 
 func (x *Artifact_S3) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[64]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4217,7 +4624,7 @@ func (x *Artifact_S3) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Artifact_S3.ProtoReflect.Descriptor instead.
 func (*Artifact_S3) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{10, 2}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{12, 2}
 }
 
 func (x *Artifact_S3) GetEndpoint() string {
@@ -4266,7 +4673,7 @@ type Timing_Step struct {
 
 func (x *Timing_Step) Reset() {
 	*x = Timing_Step{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[66]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4278,7 +4685,7 @@ func (x *Timing_Step) String() string {
 func (*Timing_Step) ProtoMessage() {}
 
 func (x *Timing_Step) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[66]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4291,7 +4698,7 @@ func (x *Timing_Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing_Step.ProtoReflect.Descriptor instead.
 func (*Timing_Step) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22, 0}
 }
 
 func (x *Timing_Step) GetName() string {
@@ -4320,14 +4727,18 @@ type ExecRequest_Start struct {
 	// Present for a terminal, whose output all arrives as stdout.
 	Terminal *ExecRequest_WindowSize `protobuf:"bytes,6,opt,name=terminal,proto3" json:"terminal,omitempty"`
 	// In place of a command: move files with the worker's own tool, which needs nothing from the image.
-	Copy          *ExecRequest_Copy `protobuf:"bytes,7,opt,name=copy,proto3" json:"copy,omitempty"`
+	Copy *ExecRequest_Copy `protobuf:"bytes,7,opt,name=copy,proto3" json:"copy,omitempty"`
+	// For an actor that has no sandbox: boot one on its files, with an idle process in place of each container's command,
+	// and with no probes, egress or status. Calls that overlap share it. It ends with the last of them, or at the actor's
+	// next Run, Restore, SaveFiles or purge. If the actor has a sandbox, this is ignored.
+	Rescue        *RunRequest `protobuf:"bytes,8,opt,name=rescue,proto3" json:"rescue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExecRequest_Start) Reset() {
 	*x = ExecRequest_Start{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[67]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4339,7 +4750,7 @@ func (x *ExecRequest_Start) String() string {
 func (*ExecRequest_Start) ProtoMessage() {}
 
 func (x *ExecRequest_Start) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[67]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4352,7 +4763,7 @@ func (x *ExecRequest_Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_Start.ProtoReflect.Descriptor instead.
 func (*ExecRequest_Start) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35, 0}
 }
 
 func (x *ExecRequest_Start) GetId() string {
@@ -4404,6 +4815,13 @@ func (x *ExecRequest_Start) GetCopy() *ExecRequest_Copy {
 	return nil
 }
 
+func (x *ExecRequest_Start) GetRescue() *RunRequest {
+	if x != nil {
+		return x.Rescue
+	}
+	return nil
+}
+
 // Copy moves a tar stream whose first entry is the file or directory itself.
 type ExecRequest_Copy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4418,7 +4836,7 @@ type ExecRequest_Copy struct {
 
 func (x *ExecRequest_Copy) Reset() {
 	*x = ExecRequest_Copy{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[68]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4430,7 +4848,7 @@ func (x *ExecRequest_Copy) String() string {
 func (*ExecRequest_Copy) ProtoMessage() {}
 
 func (x *ExecRequest_Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[68]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4443,7 +4861,7 @@ func (x *ExecRequest_Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_Copy.ProtoReflect.Descriptor instead.
 func (*ExecRequest_Copy) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31, 1}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35, 1}
 }
 
 func (x *ExecRequest_Copy) GetDirection() isExecRequest_Copy_Direction {
@@ -4499,7 +4917,7 @@ type ExecRequest_WindowSize struct {
 
 func (x *ExecRequest_WindowSize) Reset() {
 	*x = ExecRequest_WindowSize{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[69]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4511,7 +4929,7 @@ func (x *ExecRequest_WindowSize) String() string {
 func (*ExecRequest_WindowSize) ProtoMessage() {}
 
 func (x *ExecRequest_WindowSize) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[69]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4524,7 +4942,7 @@ func (x *ExecRequest_WindowSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_WindowSize.ProtoReflect.Descriptor instead.
 func (*ExecRequest_WindowSize) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31, 2}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35, 2}
 }
 
 func (x *ExecRequest_WindowSize) GetRows() uint32 {
@@ -4551,7 +4969,7 @@ type ConnectRequest_Open struct {
 
 func (x *ConnectRequest_Open) Reset() {
 	*x = ConnectRequest_Open{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[70]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4563,7 +4981,7 @@ func (x *ConnectRequest_Open) String() string {
 func (*ConnectRequest_Open) ProtoMessage() {}
 
 func (x *ConnectRequest_Open) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[70]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4576,7 +4994,7 @@ func (x *ConnectRequest_Open) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectRequest_Open.ProtoReflect.Descriptor instead.
 func (*ConnectRequest_Open) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{33, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{37, 0}
 }
 
 func (x *ConnectRequest_Open) GetId() string {
@@ -4605,7 +5023,7 @@ type KeepSparesRequest_Spares struct {
 
 func (x *KeepSparesRequest_Spares) Reset() {
 	*x = KeepSparesRequest_Spares{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[72]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4617,7 +5035,7 @@ func (x *KeepSparesRequest_Spares) String() string {
 func (*KeepSparesRequest_Spares) ProtoMessage() {}
 
 func (x *KeepSparesRequest_Spares) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[72]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4630,7 +5048,7 @@ func (x *KeepSparesRequest_Spares) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepSparesRequest_Spares.ProtoReflect.Descriptor instead.
 func (*KeepSparesRequest_Spares) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{50, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{54, 0}
 }
 
 func (x *KeepSparesRequest_Spares) GetSnapshot() string {
@@ -4667,7 +5085,7 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x06pinned\x18\x01 \x01(\tR\x06pinned\",\n" +
 	"\x12RemoveImageRequest\x12\x16\n" +
 	"\x06pinned\x18\x01 \x01(\tR\x06pinned\"\x15\n" +
-	"\x13RemoveImageResponse\"\xc6\x03\n" +
+	"\x13RemoveImageResponse\"\x81\x04\n" +
 	"\n" +
 	"Activation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -4682,10 +5100,19 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x03job\x18\n" +
 	" \x01(\bR\x03job\x12\x14\n" +
 	"\x05owner\x18\v \x01(\tR\x05owner\x12\x12\n" +
-	"\x04kind\x18\f \x01(\tR\x04kind\x1a9\n" +
+	"\x04kind\x18\f \x01(\tR\x04kind\x129\n" +
+	"\tworkspace\x18\r \x01(\v2\x1b.sluice.worker.v1.WorkspaceR\tworkspace\x1a9\n" +
 	"\vParamsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc1\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x01\n" +
+	"\tWorkspace\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\x04R\n" +
+	"generation\x12\x18\n" +
+	"\aunsaved\x18\x02 \x01(\bR\aunsaved\x12B\n" +
+	"\x0fbackup_interval\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x0ebackupInterval\"3\n" +
+	"\fBootRequired\x12#\n" +
+	"\rfiles_changed\x18\x01 \x01(\bR\ffilesChanged\"\x87\x02\n" +
 	"\n" +
 	"RunRequest\x12<\n" +
 	"\n" +
@@ -4694,7 +5121,10 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\n" +
 	"containers\x18\x02 \x03(\v2\x1b.sluice.worker.v1.ContainerR\n" +
 	"containers\x128\n" +
-	"\tartifacts\x18\x03 \x03(\v2\x1a.sluice.worker.v1.ArtifactR\tartifacts\"\xa5\x01\n" +
+	"\tartifacts\x18\x03 \x03(\v2\x1a.sluice.worker.v1.ArtifactR\tartifacts\x12\x1d\n" +
+	"\n" +
+	"files_from\x18\x04 \x01(\tR\tfilesFrom\x12%\n" +
+	"\x0esame_artifacts\x18\x05 \x01(\bR\rsameArtifacts\"\xa5\x01\n" +
 	"\x0eRestoreRequest\x12<\n" +
 	"\n" +
 	"activation\x18\x01 \x01(\v2\x1c.sluice.worker.v1.ActivationR\n" +
@@ -4789,7 +5219,7 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\vSecretValue\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x03 \x01(\fR\x05value\"\xc7\x05\n" +
+	"\x05value\x18\x03 \x01(\fR\x05value\"\xf6\x05\n" +
 	"\vActorStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x129\n" +
 	"\x05phase\x18\x02 \x01(\x0e2#.sluice.worker.v1.ActorStatus.PhaseR\x05phase\x12\x16\n" +
@@ -4807,7 +5237,8 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x11snapshot_unusable\x18\r \x01(\bR\x10snapshotUnusable\x12C\n" +
 	"\rlimit_reached\x18\x0e \x01(\v2\x1e.sluice.worker.v1.LimitReachedR\flimitReached\x12\x18\n" +
 	"\aunready\x18\x0f \x01(\bR\aunready\x12!\n" +
-	"\ftrusted_root\x18\x10 \x01(\tR\vtrustedRoot\"O\n" +
+	"\ftrusted_root\x18\x10 \x01(\tR\vtrustedRoot\x12-\n" +
+	"\x05files\x18\x11 \x01(\v2\x17.sluice.worker.v1.FilesR\x05files\"O\n" +
 	"\x05Phase\x12\x15\n" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bSTARTING\x10\x01\x12\v\n" +
@@ -4816,7 +5247,24 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x06FAILED\x10\x03\x12\b\n" +
 	"\x04GONE\x10\x04B\f\n" +
 	"\n" +
-	"_exit_code\"@\n" +
+	"_exit_code\"\xec\x02\n" +
+	"\x05Files\x126\n" +
+	"\x06source\x18\x01 \x01(\x0e2\x1e.sluice.worker.v1.Files.SourceR\x06source\x12;\n" +
+	"\vbackup_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"backupTime\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x03 \x01(\x04R\n" +
+	"generation\x12\x1b\n" +
+	"\tin_memory\x18\x04 \x01(\bR\binMemory\x12\x1c\n" +
+	"\tconflicts\x18\x05 \x03(\tR\tconflicts\x12%\n" +
+	"\x0econflict_count\x18\x06 \x01(\x04R\rconflictCount\x12!\n" +
+	"\fbackup_error\x18\a \x01(\tR\vbackupError\"I\n" +
+	"\x06Source\x12\x16\n" +
+	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\f\n" +
+	"\bSNAPSHOT\x10\x01\x12\r\n" +
+	"\tWORKSPACE\x10\x02\x12\n" +
+	"\n" +
+	"\x06BACKUP\x10\x03\"@\n" +
 	"\fLimitReached\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"\x1a\n" +
@@ -4860,7 +5308,14 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\n" +
 	"size_bytes\x18\x01 \x01(\x03R\tsizeBytes\x12%\n" +
 	"\x0eexec_processes\x18\x02 \x01(\rR\rexecProcesses\x12!\n" +
-	"\fstored_bytes\x18\x03 \x01(\x03R\vstoredBytes\"\x88\x01\n" +
+	"\fstored_bytes\x18\x03 \x01(\x03R\vstoredBytes\"\x8b\x01\n" +
+	"\x10SaveFilesRequest\x12<\n" +
+	"\n" +
+	"activation\x18\x01 \x01(\v2\x1c.sluice.worker.v1.ActivationR\n" +
+	"activation\x12\x1d\n" +
+	"\n" +
+	"files_from\x18\x02 \x01(\tR\tfilesFrom\x12\x1a\n" +
+	"\bsnapshot\x18\x03 \x01(\tR\bsnapshot\"\x88\x01\n" +
 	"\x10TerminateRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05purge\x18\x02 \x01(\bR\x05purge\x12\x1f\n" +
@@ -4879,14 +5334,14 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x06status\x18\x01 \x01(\v2\x1d.sluice.worker.v1.ActorStatusH\x00R\x06status\x12\x18\n" +
 	"\x06synced\x18\x02 \x01(\bH\x00R\x06synced\x122\n" +
 	"\x04info\x18\x03 \x01(\v2\x1c.sluice.worker.v1.WorkerInfoH\x00R\x04infoB\a\n" +
-	"\x05event\"\xfc\x04\n" +
+	"\x05event\"\xb2\x05\n" +
 	"\vExecRequest\x12;\n" +
 	"\x05start\x18\x01 \x01(\v2#.sluice.worker.v1.ExecRequest.StartH\x00R\x05start\x12\x16\n" +
 	"\x05stdin\x18\x02 \x01(\fH\x00R\x05stdin\x12!\n" +
 	"\vclose_stdin\x18\x03 \x01(\bH\x00R\n" +
 	"closeStdin\x12\x18\n" +
 	"\x06signal\x18\x04 \x01(\x05H\x00R\x06signal\x12B\n" +
-	"\x06resize\x18\x05 \x01(\v2(.sluice.worker.v1.ExecRequest.WindowSizeH\x00R\x06resize\x1a\x80\x02\n" +
+	"\x06resize\x18\x05 \x01(\v2(.sluice.worker.v1.ExecRequest.WindowSizeH\x00R\x06resize\x1a\xb6\x02\n" +
 	"\x05Start\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
 	"\tcontainer\x18\x02 \x01(\tR\tcontainer\x12\x18\n" +
@@ -4895,7 +5350,8 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\vworking_dir\x18\x05 \x01(\tR\n" +
 	"workingDir\x12D\n" +
 	"\bterminal\x18\x06 \x01(\v2(.sluice.worker.v1.ExecRequest.WindowSizeR\bterminal\x126\n" +
-	"\x04copy\x18\a \x01(\v2\".sluice.worker.v1.ExecRequest.CopyR\x04copy\x1aM\n" +
+	"\x04copy\x18\a \x01(\v2\".sluice.worker.v1.ExecRequest.CopyR\x04copy\x124\n" +
+	"\x06rescue\x18\b \x01(\v2\x1c.sluice.worker.v1.RunRequestR\x06rescue\x1aM\n" +
 	"\x04Copy\x12\x1d\n" +
 	"\tfrom_path\x18\x01 \x01(\tH\x00R\bfromPath\x12\x19\n" +
 	"\ato_path\x18\x02 \x01(\tH\x00R\x06toPathB\v\n" +
@@ -4956,16 +5412,18 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\aexpires\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"\"\n" +
 	"\fEgressRecord\x12\x12\n" +
 	"\x04json\x18\x01 \x01(\fR\x04json\"\r\n" +
-	"\vListRequest\"\xa0\x01\n" +
+	"\vListRequest\"\xba\x01\n" +
 	"\fListResponse\x12\x1c\n" +
 	"\tsnapshots\x18\x01 \x03(\tR\tsnapshots\x12\x16\n" +
 	"\x06actors\x18\x02 \x03(\tR\x06actors\x12'\n" +
 	"\x0flocal_snapshots\x18\x03 \x03(\tR\x0elocalSnapshots\x121\n" +
-	"\x14incomplete_snapshots\x18\x04 \x03(\tR\x13incompleteSnapshots\"K\n" +
+	"\x14incomplete_snapshots\x18\x04 \x03(\tR\x13incompleteSnapshots\x12\x18\n" +
+	"\aunsaved\x18\x05 \x03(\tR\aunsaved\"g\n" +
 	"\x0eInspectRequest\x12\x1c\n" +
 	"\bsnapshot\x18\x01 \x01(\tH\x00R\bsnapshot\x12\x10\n" +
-	"\x02id\x18\x02 \x01(\tH\x00R\x02idB\t\n" +
-	"\asubject\"\xda\x02\n" +
+	"\x02id\x18\x02 \x01(\tH\x00R\x02id\x12\x1a\n" +
+	"\aunsaved\x18\x03 \x01(\tH\x00R\aunsavedB\t\n" +
+	"\asubject\"\xfa\x02\n" +
 	"\vDescription\x12\x14\n" +
 	"\x05owner\x18\x01 \x01(\tR\x05owner\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -4975,7 +5433,10 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x04base\x18\x05 \x01(\tR\x04base\x12;\n" +
 	"\n" +
 	"containers\x18\x06 \x03(\v2\x1b.sluice.worker.v1.ContainerR\n" +
-	"containers\x1a9\n" +
+	"containers\x12\x1e\n" +
+	"\n" +
+	"generation\x18\b \x01(\x04R\n" +
+	"generation\x1a9\n" +
 	"\vParamsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xba\x01\n" +
@@ -4994,14 +5455,15 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x12EndStartupResponse\"3\n" +
 	"\x15DeleteSnapshotRequest\x12\x1a\n" +
 	"\bsnapshot\x18\x01 \x01(\tR\bsnapshot\"\x18\n" +
-	"\x16DeleteSnapshotResponse2\xb4\r\n" +
+	"\x16DeleteSnapshotResponse2\x8b\x0e\n" +
 	"\x06Worker\x12]\n" +
 	"\fResolveImage\x12%.sluice.worker.v1.ResolveImageRequest\x1a&.sluice.worker.v1.ResolveImageResponse\x12Z\n" +
 	"\vRemoveImage\x12$.sluice.worker.v1.RemoveImageRequest\x1a%.sluice.worker.v1.RemoveImageResponse\x12B\n" +
 	"\x03Run\x12\x1c.sluice.worker.v1.RunRequest\x1a\x1d.sluice.worker.v1.ActorStatus\x12J\n" +
 	"\aRestore\x12 .sluice.worker.v1.RestoreRequest\x1a\x1d.sluice.worker.v1.ActorStatus\x12W\n" +
 	"\n" +
-	"Checkpoint\x12#.sluice.worker.v1.CheckpointRequest\x1a$.sluice.worker.v1.CheckpointResponse\x12T\n" +
+	"Checkpoint\x12#.sluice.worker.v1.CheckpointRequest\x1a$.sluice.worker.v1.CheckpointResponse\x12U\n" +
+	"\tSaveFiles\x12\".sluice.worker.v1.SaveFilesRequest\x1a$.sluice.worker.v1.CheckpointResponse\x12T\n" +
 	"\tTerminate\x12\".sluice.worker.v1.TerminateRequest\x1a#.sluice.worker.v1.TerminateResponse\x12Z\n" +
 	"\vApplyPolicy\x12$.sluice.worker.v1.ApplyPolicyRequest\x1a%.sluice.worker.v1.ApplyPolicyResponse\x12G\n" +
 	"\x05Watch\x12\x1e.sluice.worker.v1.WatchRequest\x1a\x1c.sluice.worker.v1.WatchEvent0\x01\x12I\n" +
@@ -5032,189 +5494,203 @@ func file_runtime_worker_workerv1_worker_proto_rawDescGZIP() []byte {
 	return file_runtime_worker_workerv1_worker_proto_rawDescData
 }
 
-var file_runtime_worker_workerv1_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_runtime_worker_workerv1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 73)
+var file_runtime_worker_workerv1_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_runtime_worker_workerv1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 77)
 var file_runtime_worker_workerv1_worker_proto_goTypes = []any{
 	(ActorStatus_Phase)(0),           // 0: sluice.worker.v1.ActorStatus.Phase
-	(CheckpointRequest_Mode)(0),      // 1: sluice.worker.v1.CheckpointRequest.Mode
-	(*ResolveImageRequest)(nil),      // 2: sluice.worker.v1.ResolveImageRequest
-	(*ResolveImageResponse)(nil),     // 3: sluice.worker.v1.ResolveImageResponse
-	(*RemoveImageRequest)(nil),       // 4: sluice.worker.v1.RemoveImageRequest
-	(*RemoveImageResponse)(nil),      // 5: sluice.worker.v1.RemoveImageResponse
-	(*Activation)(nil),               // 6: sluice.worker.v1.Activation
-	(*RunRequest)(nil),               // 7: sluice.worker.v1.RunRequest
-	(*RestoreRequest)(nil),           // 8: sluice.worker.v1.RestoreRequest
-	(*Container)(nil),                // 9: sluice.worker.v1.Container
-	(*Resources)(nil),                // 10: sluice.worker.v1.Resources
-	(*Probe)(nil),                    // 11: sluice.worker.v1.Probe
-	(*Artifact)(nil),                 // 12: sluice.worker.v1.Artifact
-	(*Policy)(nil),                   // 13: sluice.worker.v1.Policy
-	(*Rule)(nil),                     // 14: sluice.worker.v1.Rule
-	(*Hop)(nil),                      // 15: sluice.worker.v1.Hop
-	(*Credential)(nil),               // 16: sluice.worker.v1.Credential
-	(*SecretValue)(nil),              // 17: sluice.worker.v1.SecretValue
-	(*ActorStatus)(nil),              // 18: sluice.worker.v1.ActorStatus
-	(*LimitReached)(nil),             // 19: sluice.worker.v1.LimitReached
-	(*SnapshotStoreUnavailable)(nil), // 20: sluice.worker.v1.SnapshotStoreUnavailable
-	(*Timing)(nil),                   // 21: sluice.worker.v1.Timing
-	(*Pod)(nil),                      // 22: sluice.worker.v1.Pod
-	(*WorkerInfo)(nil),               // 23: sluice.worker.v1.WorkerInfo
-	(*FetchFailure)(nil),             // 24: sluice.worker.v1.FetchFailure
-	(*CheckpointRequest)(nil),        // 25: sluice.worker.v1.CheckpointRequest
-	(*CheckpointResponse)(nil),       // 26: sluice.worker.v1.CheckpointResponse
-	(*TerminateRequest)(nil),         // 27: sluice.worker.v1.TerminateRequest
-	(*TerminateResponse)(nil),        // 28: sluice.worker.v1.TerminateResponse
-	(*ApplyPolicyRequest)(nil),       // 29: sluice.worker.v1.ApplyPolicyRequest
-	(*ApplyPolicyResponse)(nil),      // 30: sluice.worker.v1.ApplyPolicyResponse
-	(*WatchRequest)(nil),             // 31: sluice.worker.v1.WatchRequest
-	(*WatchEvent)(nil),               // 32: sluice.worker.v1.WatchEvent
-	(*ExecRequest)(nil),              // 33: sluice.worker.v1.ExecRequest
-	(*ExecResponse)(nil),             // 34: sluice.worker.v1.ExecResponse
-	(*ConnectRequest)(nil),           // 35: sluice.worker.v1.ConnectRequest
-	(*ConnectResponse)(nil),          // 36: sluice.worker.v1.ConnectResponse
-	(*DescribeArchiveRequest)(nil),   // 37: sluice.worker.v1.DescribeArchiveRequest
-	(*DescribeArchiveResponse)(nil),  // 38: sluice.worker.v1.DescribeArchiveResponse
-	(*Archive)(nil),                  // 39: sluice.worker.v1.Archive
-	(*LogsRequest)(nil),              // 40: sluice.worker.v1.LogsRequest
-	(*LogEntry)(nil),                 // 41: sluice.worker.v1.LogEntry
-	(*Owner)(nil),                    // 42: sluice.worker.v1.Owner
-	(*EgressRequest)(nil),            // 43: sluice.worker.v1.EgressRequest
-	(*ListAuditLogsRequest)(nil),     // 44: sluice.worker.v1.ListAuditLogsRequest
-	(*ListAuditLogsResponse)(nil),    // 45: sluice.worker.v1.ListAuditLogsResponse
-	(*AuditLog)(nil),                 // 46: sluice.worker.v1.AuditLog
-	(*EgressRecord)(nil),             // 47: sluice.worker.v1.EgressRecord
-	(*ListRequest)(nil),              // 48: sluice.worker.v1.ListRequest
-	(*ListResponse)(nil),             // 49: sluice.worker.v1.ListResponse
-	(*InspectRequest)(nil),           // 50: sluice.worker.v1.InspectRequest
-	(*Description)(nil),              // 51: sluice.worker.v1.Description
-	(*KeepSparesRequest)(nil),        // 52: sluice.worker.v1.KeepSparesRequest
-	(*KeepSparesResponse)(nil),       // 53: sluice.worker.v1.KeepSparesResponse
-	(*RefuseAddressesRequest)(nil),   // 54: sluice.worker.v1.RefuseAddressesRequest
-	(*RefuseAddressesResponse)(nil),  // 55: sluice.worker.v1.RefuseAddressesResponse
-	(*EndStartupRequest)(nil),        // 56: sluice.worker.v1.EndStartupRequest
-	(*EndStartupResponse)(nil),       // 57: sluice.worker.v1.EndStartupResponse
-	(*DeleteSnapshotRequest)(nil),    // 58: sluice.worker.v1.DeleteSnapshotRequest
-	(*DeleteSnapshotResponse)(nil),   // 59: sluice.worker.v1.DeleteSnapshotResponse
-	nil,                              // 60: sluice.worker.v1.Activation.ParamsEntry
-	(*Probe_HTTPGet)(nil),            // 61: sluice.worker.v1.Probe.HTTPGet
-	(*Probe_TCPSocket)(nil),          // 62: sluice.worker.v1.Probe.TCPSocket
-	(*Probe_Exec)(nil),               // 63: sluice.worker.v1.Probe.Exec
-	(*Artifact_Git)(nil),             // 64: sluice.worker.v1.Artifact.Git
-	(*Artifact_OCI)(nil),             // 65: sluice.worker.v1.Artifact.OCI
-	(*Artifact_S3)(nil),              // 66: sluice.worker.v1.Artifact.S3
-	nil,                              // 67: sluice.worker.v1.Artifact.SecretEntry
-	(*Timing_Step)(nil),              // 68: sluice.worker.v1.Timing.Step
-	(*ExecRequest_Start)(nil),        // 69: sluice.worker.v1.ExecRequest.Start
-	(*ExecRequest_Copy)(nil),         // 70: sluice.worker.v1.ExecRequest.Copy
-	(*ExecRequest_WindowSize)(nil),   // 71: sluice.worker.v1.ExecRequest.WindowSize
-	(*ConnectRequest_Open)(nil),      // 72: sluice.worker.v1.ConnectRequest.Open
-	nil,                              // 73: sluice.worker.v1.Description.ParamsEntry
-	(*KeepSparesRequest_Spares)(nil), // 74: sluice.worker.v1.KeepSparesRequest.Spares
-	(*durationpb.Duration)(nil),      // 75: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),    // 76: google.protobuf.Timestamp
+	(Files_Source)(0),                // 1: sluice.worker.v1.Files.Source
+	(CheckpointRequest_Mode)(0),      // 2: sluice.worker.v1.CheckpointRequest.Mode
+	(*ResolveImageRequest)(nil),      // 3: sluice.worker.v1.ResolveImageRequest
+	(*ResolveImageResponse)(nil),     // 4: sluice.worker.v1.ResolveImageResponse
+	(*RemoveImageRequest)(nil),       // 5: sluice.worker.v1.RemoveImageRequest
+	(*RemoveImageResponse)(nil),      // 6: sluice.worker.v1.RemoveImageResponse
+	(*Activation)(nil),               // 7: sluice.worker.v1.Activation
+	(*Workspace)(nil),                // 8: sluice.worker.v1.Workspace
+	(*BootRequired)(nil),             // 9: sluice.worker.v1.BootRequired
+	(*RunRequest)(nil),               // 10: sluice.worker.v1.RunRequest
+	(*RestoreRequest)(nil),           // 11: sluice.worker.v1.RestoreRequest
+	(*Container)(nil),                // 12: sluice.worker.v1.Container
+	(*Resources)(nil),                // 13: sluice.worker.v1.Resources
+	(*Probe)(nil),                    // 14: sluice.worker.v1.Probe
+	(*Artifact)(nil),                 // 15: sluice.worker.v1.Artifact
+	(*Policy)(nil),                   // 16: sluice.worker.v1.Policy
+	(*Rule)(nil),                     // 17: sluice.worker.v1.Rule
+	(*Hop)(nil),                      // 18: sluice.worker.v1.Hop
+	(*Credential)(nil),               // 19: sluice.worker.v1.Credential
+	(*SecretValue)(nil),              // 20: sluice.worker.v1.SecretValue
+	(*ActorStatus)(nil),              // 21: sluice.worker.v1.ActorStatus
+	(*Files)(nil),                    // 22: sluice.worker.v1.Files
+	(*LimitReached)(nil),             // 23: sluice.worker.v1.LimitReached
+	(*SnapshotStoreUnavailable)(nil), // 24: sluice.worker.v1.SnapshotStoreUnavailable
+	(*Timing)(nil),                   // 25: sluice.worker.v1.Timing
+	(*Pod)(nil),                      // 26: sluice.worker.v1.Pod
+	(*WorkerInfo)(nil),               // 27: sluice.worker.v1.WorkerInfo
+	(*FetchFailure)(nil),             // 28: sluice.worker.v1.FetchFailure
+	(*CheckpointRequest)(nil),        // 29: sluice.worker.v1.CheckpointRequest
+	(*CheckpointResponse)(nil),       // 30: sluice.worker.v1.CheckpointResponse
+	(*SaveFilesRequest)(nil),         // 31: sluice.worker.v1.SaveFilesRequest
+	(*TerminateRequest)(nil),         // 32: sluice.worker.v1.TerminateRequest
+	(*TerminateResponse)(nil),        // 33: sluice.worker.v1.TerminateResponse
+	(*ApplyPolicyRequest)(nil),       // 34: sluice.worker.v1.ApplyPolicyRequest
+	(*ApplyPolicyResponse)(nil),      // 35: sluice.worker.v1.ApplyPolicyResponse
+	(*WatchRequest)(nil),             // 36: sluice.worker.v1.WatchRequest
+	(*WatchEvent)(nil),               // 37: sluice.worker.v1.WatchEvent
+	(*ExecRequest)(nil),              // 38: sluice.worker.v1.ExecRequest
+	(*ExecResponse)(nil),             // 39: sluice.worker.v1.ExecResponse
+	(*ConnectRequest)(nil),           // 40: sluice.worker.v1.ConnectRequest
+	(*ConnectResponse)(nil),          // 41: sluice.worker.v1.ConnectResponse
+	(*DescribeArchiveRequest)(nil),   // 42: sluice.worker.v1.DescribeArchiveRequest
+	(*DescribeArchiveResponse)(nil),  // 43: sluice.worker.v1.DescribeArchiveResponse
+	(*Archive)(nil),                  // 44: sluice.worker.v1.Archive
+	(*LogsRequest)(nil),              // 45: sluice.worker.v1.LogsRequest
+	(*LogEntry)(nil),                 // 46: sluice.worker.v1.LogEntry
+	(*Owner)(nil),                    // 47: sluice.worker.v1.Owner
+	(*EgressRequest)(nil),            // 48: sluice.worker.v1.EgressRequest
+	(*ListAuditLogsRequest)(nil),     // 49: sluice.worker.v1.ListAuditLogsRequest
+	(*ListAuditLogsResponse)(nil),    // 50: sluice.worker.v1.ListAuditLogsResponse
+	(*AuditLog)(nil),                 // 51: sluice.worker.v1.AuditLog
+	(*EgressRecord)(nil),             // 52: sluice.worker.v1.EgressRecord
+	(*ListRequest)(nil),              // 53: sluice.worker.v1.ListRequest
+	(*ListResponse)(nil),             // 54: sluice.worker.v1.ListResponse
+	(*InspectRequest)(nil),           // 55: sluice.worker.v1.InspectRequest
+	(*Description)(nil),              // 56: sluice.worker.v1.Description
+	(*KeepSparesRequest)(nil),        // 57: sluice.worker.v1.KeepSparesRequest
+	(*KeepSparesResponse)(nil),       // 58: sluice.worker.v1.KeepSparesResponse
+	(*RefuseAddressesRequest)(nil),   // 59: sluice.worker.v1.RefuseAddressesRequest
+	(*RefuseAddressesResponse)(nil),  // 60: sluice.worker.v1.RefuseAddressesResponse
+	(*EndStartupRequest)(nil),        // 61: sluice.worker.v1.EndStartupRequest
+	(*EndStartupResponse)(nil),       // 62: sluice.worker.v1.EndStartupResponse
+	(*DeleteSnapshotRequest)(nil),    // 63: sluice.worker.v1.DeleteSnapshotRequest
+	(*DeleteSnapshotResponse)(nil),   // 64: sluice.worker.v1.DeleteSnapshotResponse
+	nil,                              // 65: sluice.worker.v1.Activation.ParamsEntry
+	(*Probe_HTTPGet)(nil),            // 66: sluice.worker.v1.Probe.HTTPGet
+	(*Probe_TCPSocket)(nil),          // 67: sluice.worker.v1.Probe.TCPSocket
+	(*Probe_Exec)(nil),               // 68: sluice.worker.v1.Probe.Exec
+	(*Artifact_Git)(nil),             // 69: sluice.worker.v1.Artifact.Git
+	(*Artifact_OCI)(nil),             // 70: sluice.worker.v1.Artifact.OCI
+	(*Artifact_S3)(nil),              // 71: sluice.worker.v1.Artifact.S3
+	nil,                              // 72: sluice.worker.v1.Artifact.SecretEntry
+	(*Timing_Step)(nil),              // 73: sluice.worker.v1.Timing.Step
+	(*ExecRequest_Start)(nil),        // 74: sluice.worker.v1.ExecRequest.Start
+	(*ExecRequest_Copy)(nil),         // 75: sluice.worker.v1.ExecRequest.Copy
+	(*ExecRequest_WindowSize)(nil),   // 76: sluice.worker.v1.ExecRequest.WindowSize
+	(*ConnectRequest_Open)(nil),      // 77: sluice.worker.v1.ConnectRequest.Open
+	nil,                              // 78: sluice.worker.v1.Description.ParamsEntry
+	(*KeepSparesRequest_Spares)(nil), // 79: sluice.worker.v1.KeepSparesRequest.Spares
+	(*durationpb.Duration)(nil),      // 80: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),    // 81: google.protobuf.Timestamp
 }
 var file_runtime_worker_workerv1_worker_proto_depIdxs = []int32{
-	60, // 0: sluice.worker.v1.Activation.params:type_name -> sluice.worker.v1.Activation.ParamsEntry
-	13, // 1: sluice.worker.v1.Activation.policy:type_name -> sluice.worker.v1.Policy
-	75, // 2: sluice.worker.v1.Activation.idle_timeout:type_name -> google.protobuf.Duration
-	6,  // 3: sluice.worker.v1.RunRequest.activation:type_name -> sluice.worker.v1.Activation
-	9,  // 4: sluice.worker.v1.RunRequest.containers:type_name -> sluice.worker.v1.Container
-	12, // 5: sluice.worker.v1.RunRequest.artifacts:type_name -> sluice.worker.v1.Artifact
-	6,  // 6: sluice.worker.v1.RestoreRequest.activation:type_name -> sluice.worker.v1.Activation
-	10, // 7: sluice.worker.v1.Container.resources:type_name -> sluice.worker.v1.Resources
-	11, // 8: sluice.worker.v1.Container.readyz:type_name -> sluice.worker.v1.Probe
-	11, // 9: sluice.worker.v1.Container.after_restore:type_name -> sluice.worker.v1.Probe
-	61, // 10: sluice.worker.v1.Probe.http_get:type_name -> sluice.worker.v1.Probe.HTTPGet
-	62, // 11: sluice.worker.v1.Probe.tcp_socket:type_name -> sluice.worker.v1.Probe.TCPSocket
-	63, // 12: sluice.worker.v1.Probe.exec:type_name -> sluice.worker.v1.Probe.Exec
-	75, // 13: sluice.worker.v1.Probe.timeout:type_name -> google.protobuf.Duration
-	64, // 14: sluice.worker.v1.Artifact.git:type_name -> sluice.worker.v1.Artifact.Git
-	65, // 15: sluice.worker.v1.Artifact.oci:type_name -> sluice.worker.v1.Artifact.OCI
-	66, // 16: sluice.worker.v1.Artifact.s3:type_name -> sluice.worker.v1.Artifact.S3
-	67, // 17: sluice.worker.v1.Artifact.secret:type_name -> sluice.worker.v1.Artifact.SecretEntry
-	14, // 18: sluice.worker.v1.Policy.rules:type_name -> sluice.worker.v1.Rule
-	17, // 19: sluice.worker.v1.Policy.secrets:type_name -> sluice.worker.v1.SecretValue
-	76, // 20: sluice.worker.v1.Rule.expires_at:type_name -> google.protobuf.Timestamp
-	16, // 21: sluice.worker.v1.Rule.credentials:type_name -> sluice.worker.v1.Credential
-	15, // 22: sluice.worker.v1.Rule.hop:type_name -> sluice.worker.v1.Hop
-	0,  // 23: sluice.worker.v1.ActorStatus.phase:type_name -> sluice.worker.v1.ActorStatus.Phase
-	24, // 24: sluice.worker.v1.ActorStatus.fetch_failure:type_name -> sluice.worker.v1.FetchFailure
-	22, // 25: sluice.worker.v1.ActorStatus.pod:type_name -> sluice.worker.v1.Pod
-	21, // 26: sluice.worker.v1.ActorStatus.timing:type_name -> sluice.worker.v1.Timing
-	19, // 27: sluice.worker.v1.ActorStatus.limit_reached:type_name -> sluice.worker.v1.LimitReached
-	68, // 28: sluice.worker.v1.Timing.steps:type_name -> sluice.worker.v1.Timing.Step
-	76, // 29: sluice.worker.v1.Pod.failed_at:type_name -> google.protobuf.Timestamp
-	1,  // 30: sluice.worker.v1.CheckpointRequest.mode:type_name -> sluice.worker.v1.CheckpointRequest.Mode
-	75, // 31: sluice.worker.v1.CheckpointRequest.connect_grace:type_name -> google.protobuf.Duration
-	42, // 32: sluice.worker.v1.TerminateRequest.owner:type_name -> sluice.worker.v1.Owner
-	13, // 33: sluice.worker.v1.ApplyPolicyRequest.policy:type_name -> sluice.worker.v1.Policy
-	18, // 34: sluice.worker.v1.WatchEvent.status:type_name -> sluice.worker.v1.ActorStatus
-	23, // 35: sluice.worker.v1.WatchEvent.info:type_name -> sluice.worker.v1.WorkerInfo
-	69, // 36: sluice.worker.v1.ExecRequest.start:type_name -> sluice.worker.v1.ExecRequest.Start
-	71, // 37: sluice.worker.v1.ExecRequest.resize:type_name -> sluice.worker.v1.ExecRequest.WindowSize
-	72, // 38: sluice.worker.v1.ConnectRequest.open:type_name -> sluice.worker.v1.ConnectRequest.Open
-	39, // 39: sluice.worker.v1.LogsRequest.archive:type_name -> sluice.worker.v1.Archive
-	76, // 40: sluice.worker.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	42, // 41: sluice.worker.v1.EgressRequest.owner:type_name -> sluice.worker.v1.Owner
-	39, // 42: sluice.worker.v1.EgressRequest.archive:type_name -> sluice.worker.v1.Archive
-	42, // 43: sluice.worker.v1.ListAuditLogsRequest.owner:type_name -> sluice.worker.v1.Owner
-	39, // 44: sluice.worker.v1.ListAuditLogsRequest.archive:type_name -> sluice.worker.v1.Archive
-	46, // 45: sluice.worker.v1.ListAuditLogsResponse.logs:type_name -> sluice.worker.v1.AuditLog
-	76, // 46: sluice.worker.v1.AuditLog.created:type_name -> google.protobuf.Timestamp
-	76, // 47: sluice.worker.v1.AuditLog.deleted:type_name -> google.protobuf.Timestamp
-	76, // 48: sluice.worker.v1.AuditLog.expires:type_name -> google.protobuf.Timestamp
-	73, // 49: sluice.worker.v1.Description.params:type_name -> sluice.worker.v1.Description.ParamsEntry
-	76, // 50: sluice.worker.v1.Description.created:type_name -> google.protobuf.Timestamp
-	9,  // 51: sluice.worker.v1.Description.containers:type_name -> sluice.worker.v1.Container
-	74, // 52: sluice.worker.v1.KeepSparesRequest.spares:type_name -> sluice.worker.v1.KeepSparesRequest.Spares
-	75, // 53: sluice.worker.v1.Timing.Step.took:type_name -> google.protobuf.Duration
-	71, // 54: sluice.worker.v1.ExecRequest.Start.terminal:type_name -> sluice.worker.v1.ExecRequest.WindowSize
-	70, // 55: sluice.worker.v1.ExecRequest.Start.copy:type_name -> sluice.worker.v1.ExecRequest.Copy
-	2,  // 56: sluice.worker.v1.Worker.ResolveImage:input_type -> sluice.worker.v1.ResolveImageRequest
-	4,  // 57: sluice.worker.v1.Worker.RemoveImage:input_type -> sluice.worker.v1.RemoveImageRequest
-	7,  // 58: sluice.worker.v1.Worker.Run:input_type -> sluice.worker.v1.RunRequest
-	8,  // 59: sluice.worker.v1.Worker.Restore:input_type -> sluice.worker.v1.RestoreRequest
-	25, // 60: sluice.worker.v1.Worker.Checkpoint:input_type -> sluice.worker.v1.CheckpointRequest
-	27, // 61: sluice.worker.v1.Worker.Terminate:input_type -> sluice.worker.v1.TerminateRequest
-	29, // 62: sluice.worker.v1.Worker.ApplyPolicy:input_type -> sluice.worker.v1.ApplyPolicyRequest
-	31, // 63: sluice.worker.v1.Worker.Watch:input_type -> sluice.worker.v1.WatchRequest
-	33, // 64: sluice.worker.v1.Worker.Exec:input_type -> sluice.worker.v1.ExecRequest
-	35, // 65: sluice.worker.v1.Worker.Connect:input_type -> sluice.worker.v1.ConnectRequest
-	40, // 66: sluice.worker.v1.Worker.Logs:input_type -> sluice.worker.v1.LogsRequest
-	43, // 67: sluice.worker.v1.Worker.Egress:input_type -> sluice.worker.v1.EgressRequest
-	44, // 68: sluice.worker.v1.Worker.ListAuditLogs:input_type -> sluice.worker.v1.ListAuditLogsRequest
-	37, // 69: sluice.worker.v1.Worker.DescribeArchive:input_type -> sluice.worker.v1.DescribeArchiveRequest
-	48, // 70: sluice.worker.v1.Worker.List:input_type -> sluice.worker.v1.ListRequest
-	50, // 71: sluice.worker.v1.Worker.Inspect:input_type -> sluice.worker.v1.InspectRequest
-	58, // 72: sluice.worker.v1.Worker.DeleteSnapshot:input_type -> sluice.worker.v1.DeleteSnapshotRequest
-	52, // 73: sluice.worker.v1.Worker.KeepSpares:input_type -> sluice.worker.v1.KeepSparesRequest
-	54, // 74: sluice.worker.v1.Worker.RefuseAddresses:input_type -> sluice.worker.v1.RefuseAddressesRequest
-	56, // 75: sluice.worker.v1.Worker.EndStartup:input_type -> sluice.worker.v1.EndStartupRequest
-	3,  // 76: sluice.worker.v1.Worker.ResolveImage:output_type -> sluice.worker.v1.ResolveImageResponse
-	5,  // 77: sluice.worker.v1.Worker.RemoveImage:output_type -> sluice.worker.v1.RemoveImageResponse
-	18, // 78: sluice.worker.v1.Worker.Run:output_type -> sluice.worker.v1.ActorStatus
-	18, // 79: sluice.worker.v1.Worker.Restore:output_type -> sluice.worker.v1.ActorStatus
-	26, // 80: sluice.worker.v1.Worker.Checkpoint:output_type -> sluice.worker.v1.CheckpointResponse
-	28, // 81: sluice.worker.v1.Worker.Terminate:output_type -> sluice.worker.v1.TerminateResponse
-	30, // 82: sluice.worker.v1.Worker.ApplyPolicy:output_type -> sluice.worker.v1.ApplyPolicyResponse
-	32, // 83: sluice.worker.v1.Worker.Watch:output_type -> sluice.worker.v1.WatchEvent
-	34, // 84: sluice.worker.v1.Worker.Exec:output_type -> sluice.worker.v1.ExecResponse
-	36, // 85: sluice.worker.v1.Worker.Connect:output_type -> sluice.worker.v1.ConnectResponse
-	41, // 86: sluice.worker.v1.Worker.Logs:output_type -> sluice.worker.v1.LogEntry
-	47, // 87: sluice.worker.v1.Worker.Egress:output_type -> sluice.worker.v1.EgressRecord
-	45, // 88: sluice.worker.v1.Worker.ListAuditLogs:output_type -> sluice.worker.v1.ListAuditLogsResponse
-	38, // 89: sluice.worker.v1.Worker.DescribeArchive:output_type -> sluice.worker.v1.DescribeArchiveResponse
-	49, // 90: sluice.worker.v1.Worker.List:output_type -> sluice.worker.v1.ListResponse
-	51, // 91: sluice.worker.v1.Worker.Inspect:output_type -> sluice.worker.v1.Description
-	59, // 92: sluice.worker.v1.Worker.DeleteSnapshot:output_type -> sluice.worker.v1.DeleteSnapshotResponse
-	53, // 93: sluice.worker.v1.Worker.KeepSpares:output_type -> sluice.worker.v1.KeepSparesResponse
-	55, // 94: sluice.worker.v1.Worker.RefuseAddresses:output_type -> sluice.worker.v1.RefuseAddressesResponse
-	57, // 95: sluice.worker.v1.Worker.EndStartup:output_type -> sluice.worker.v1.EndStartupResponse
-	76, // [76:96] is the sub-list for method output_type
-	56, // [56:76] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	65, // 0: sluice.worker.v1.Activation.params:type_name -> sluice.worker.v1.Activation.ParamsEntry
+	16, // 1: sluice.worker.v1.Activation.policy:type_name -> sluice.worker.v1.Policy
+	80, // 2: sluice.worker.v1.Activation.idle_timeout:type_name -> google.protobuf.Duration
+	8,  // 3: sluice.worker.v1.Activation.workspace:type_name -> sluice.worker.v1.Workspace
+	80, // 4: sluice.worker.v1.Workspace.backup_interval:type_name -> google.protobuf.Duration
+	7,  // 5: sluice.worker.v1.RunRequest.activation:type_name -> sluice.worker.v1.Activation
+	12, // 6: sluice.worker.v1.RunRequest.containers:type_name -> sluice.worker.v1.Container
+	15, // 7: sluice.worker.v1.RunRequest.artifacts:type_name -> sluice.worker.v1.Artifact
+	7,  // 8: sluice.worker.v1.RestoreRequest.activation:type_name -> sluice.worker.v1.Activation
+	13, // 9: sluice.worker.v1.Container.resources:type_name -> sluice.worker.v1.Resources
+	14, // 10: sluice.worker.v1.Container.readyz:type_name -> sluice.worker.v1.Probe
+	14, // 11: sluice.worker.v1.Container.after_restore:type_name -> sluice.worker.v1.Probe
+	66, // 12: sluice.worker.v1.Probe.http_get:type_name -> sluice.worker.v1.Probe.HTTPGet
+	67, // 13: sluice.worker.v1.Probe.tcp_socket:type_name -> sluice.worker.v1.Probe.TCPSocket
+	68, // 14: sluice.worker.v1.Probe.exec:type_name -> sluice.worker.v1.Probe.Exec
+	80, // 15: sluice.worker.v1.Probe.timeout:type_name -> google.protobuf.Duration
+	69, // 16: sluice.worker.v1.Artifact.git:type_name -> sluice.worker.v1.Artifact.Git
+	70, // 17: sluice.worker.v1.Artifact.oci:type_name -> sluice.worker.v1.Artifact.OCI
+	71, // 18: sluice.worker.v1.Artifact.s3:type_name -> sluice.worker.v1.Artifact.S3
+	72, // 19: sluice.worker.v1.Artifact.secret:type_name -> sluice.worker.v1.Artifact.SecretEntry
+	17, // 20: sluice.worker.v1.Policy.rules:type_name -> sluice.worker.v1.Rule
+	20, // 21: sluice.worker.v1.Policy.secrets:type_name -> sluice.worker.v1.SecretValue
+	81, // 22: sluice.worker.v1.Rule.expires_at:type_name -> google.protobuf.Timestamp
+	19, // 23: sluice.worker.v1.Rule.credentials:type_name -> sluice.worker.v1.Credential
+	18, // 24: sluice.worker.v1.Rule.hop:type_name -> sluice.worker.v1.Hop
+	0,  // 25: sluice.worker.v1.ActorStatus.phase:type_name -> sluice.worker.v1.ActorStatus.Phase
+	28, // 26: sluice.worker.v1.ActorStatus.fetch_failure:type_name -> sluice.worker.v1.FetchFailure
+	26, // 27: sluice.worker.v1.ActorStatus.pod:type_name -> sluice.worker.v1.Pod
+	25, // 28: sluice.worker.v1.ActorStatus.timing:type_name -> sluice.worker.v1.Timing
+	23, // 29: sluice.worker.v1.ActorStatus.limit_reached:type_name -> sluice.worker.v1.LimitReached
+	22, // 30: sluice.worker.v1.ActorStatus.files:type_name -> sluice.worker.v1.Files
+	1,  // 31: sluice.worker.v1.Files.source:type_name -> sluice.worker.v1.Files.Source
+	81, // 32: sluice.worker.v1.Files.backup_time:type_name -> google.protobuf.Timestamp
+	73, // 33: sluice.worker.v1.Timing.steps:type_name -> sluice.worker.v1.Timing.Step
+	81, // 34: sluice.worker.v1.Pod.failed_at:type_name -> google.protobuf.Timestamp
+	2,  // 35: sluice.worker.v1.CheckpointRequest.mode:type_name -> sluice.worker.v1.CheckpointRequest.Mode
+	80, // 36: sluice.worker.v1.CheckpointRequest.connect_grace:type_name -> google.protobuf.Duration
+	7,  // 37: sluice.worker.v1.SaveFilesRequest.activation:type_name -> sluice.worker.v1.Activation
+	47, // 38: sluice.worker.v1.TerminateRequest.owner:type_name -> sluice.worker.v1.Owner
+	16, // 39: sluice.worker.v1.ApplyPolicyRequest.policy:type_name -> sluice.worker.v1.Policy
+	21, // 40: sluice.worker.v1.WatchEvent.status:type_name -> sluice.worker.v1.ActorStatus
+	27, // 41: sluice.worker.v1.WatchEvent.info:type_name -> sluice.worker.v1.WorkerInfo
+	74, // 42: sluice.worker.v1.ExecRequest.start:type_name -> sluice.worker.v1.ExecRequest.Start
+	76, // 43: sluice.worker.v1.ExecRequest.resize:type_name -> sluice.worker.v1.ExecRequest.WindowSize
+	77, // 44: sluice.worker.v1.ConnectRequest.open:type_name -> sluice.worker.v1.ConnectRequest.Open
+	44, // 45: sluice.worker.v1.LogsRequest.archive:type_name -> sluice.worker.v1.Archive
+	81, // 46: sluice.worker.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	47, // 47: sluice.worker.v1.EgressRequest.owner:type_name -> sluice.worker.v1.Owner
+	44, // 48: sluice.worker.v1.EgressRequest.archive:type_name -> sluice.worker.v1.Archive
+	47, // 49: sluice.worker.v1.ListAuditLogsRequest.owner:type_name -> sluice.worker.v1.Owner
+	44, // 50: sluice.worker.v1.ListAuditLogsRequest.archive:type_name -> sluice.worker.v1.Archive
+	51, // 51: sluice.worker.v1.ListAuditLogsResponse.logs:type_name -> sluice.worker.v1.AuditLog
+	81, // 52: sluice.worker.v1.AuditLog.created:type_name -> google.protobuf.Timestamp
+	81, // 53: sluice.worker.v1.AuditLog.deleted:type_name -> google.protobuf.Timestamp
+	81, // 54: sluice.worker.v1.AuditLog.expires:type_name -> google.protobuf.Timestamp
+	78, // 55: sluice.worker.v1.Description.params:type_name -> sluice.worker.v1.Description.ParamsEntry
+	81, // 56: sluice.worker.v1.Description.created:type_name -> google.protobuf.Timestamp
+	12, // 57: sluice.worker.v1.Description.containers:type_name -> sluice.worker.v1.Container
+	79, // 58: sluice.worker.v1.KeepSparesRequest.spares:type_name -> sluice.worker.v1.KeepSparesRequest.Spares
+	80, // 59: sluice.worker.v1.Timing.Step.took:type_name -> google.protobuf.Duration
+	76, // 60: sluice.worker.v1.ExecRequest.Start.terminal:type_name -> sluice.worker.v1.ExecRequest.WindowSize
+	75, // 61: sluice.worker.v1.ExecRequest.Start.copy:type_name -> sluice.worker.v1.ExecRequest.Copy
+	10, // 62: sluice.worker.v1.ExecRequest.Start.rescue:type_name -> sluice.worker.v1.RunRequest
+	3,  // 63: sluice.worker.v1.Worker.ResolveImage:input_type -> sluice.worker.v1.ResolveImageRequest
+	5,  // 64: sluice.worker.v1.Worker.RemoveImage:input_type -> sluice.worker.v1.RemoveImageRequest
+	10, // 65: sluice.worker.v1.Worker.Run:input_type -> sluice.worker.v1.RunRequest
+	11, // 66: sluice.worker.v1.Worker.Restore:input_type -> sluice.worker.v1.RestoreRequest
+	29, // 67: sluice.worker.v1.Worker.Checkpoint:input_type -> sluice.worker.v1.CheckpointRequest
+	31, // 68: sluice.worker.v1.Worker.SaveFiles:input_type -> sluice.worker.v1.SaveFilesRequest
+	32, // 69: sluice.worker.v1.Worker.Terminate:input_type -> sluice.worker.v1.TerminateRequest
+	34, // 70: sluice.worker.v1.Worker.ApplyPolicy:input_type -> sluice.worker.v1.ApplyPolicyRequest
+	36, // 71: sluice.worker.v1.Worker.Watch:input_type -> sluice.worker.v1.WatchRequest
+	38, // 72: sluice.worker.v1.Worker.Exec:input_type -> sluice.worker.v1.ExecRequest
+	40, // 73: sluice.worker.v1.Worker.Connect:input_type -> sluice.worker.v1.ConnectRequest
+	45, // 74: sluice.worker.v1.Worker.Logs:input_type -> sluice.worker.v1.LogsRequest
+	48, // 75: sluice.worker.v1.Worker.Egress:input_type -> sluice.worker.v1.EgressRequest
+	49, // 76: sluice.worker.v1.Worker.ListAuditLogs:input_type -> sluice.worker.v1.ListAuditLogsRequest
+	42, // 77: sluice.worker.v1.Worker.DescribeArchive:input_type -> sluice.worker.v1.DescribeArchiveRequest
+	53, // 78: sluice.worker.v1.Worker.List:input_type -> sluice.worker.v1.ListRequest
+	55, // 79: sluice.worker.v1.Worker.Inspect:input_type -> sluice.worker.v1.InspectRequest
+	63, // 80: sluice.worker.v1.Worker.DeleteSnapshot:input_type -> sluice.worker.v1.DeleteSnapshotRequest
+	57, // 81: sluice.worker.v1.Worker.KeepSpares:input_type -> sluice.worker.v1.KeepSparesRequest
+	59, // 82: sluice.worker.v1.Worker.RefuseAddresses:input_type -> sluice.worker.v1.RefuseAddressesRequest
+	61, // 83: sluice.worker.v1.Worker.EndStartup:input_type -> sluice.worker.v1.EndStartupRequest
+	4,  // 84: sluice.worker.v1.Worker.ResolveImage:output_type -> sluice.worker.v1.ResolveImageResponse
+	6,  // 85: sluice.worker.v1.Worker.RemoveImage:output_type -> sluice.worker.v1.RemoveImageResponse
+	21, // 86: sluice.worker.v1.Worker.Run:output_type -> sluice.worker.v1.ActorStatus
+	21, // 87: sluice.worker.v1.Worker.Restore:output_type -> sluice.worker.v1.ActorStatus
+	30, // 88: sluice.worker.v1.Worker.Checkpoint:output_type -> sluice.worker.v1.CheckpointResponse
+	30, // 89: sluice.worker.v1.Worker.SaveFiles:output_type -> sluice.worker.v1.CheckpointResponse
+	33, // 90: sluice.worker.v1.Worker.Terminate:output_type -> sluice.worker.v1.TerminateResponse
+	35, // 91: sluice.worker.v1.Worker.ApplyPolicy:output_type -> sluice.worker.v1.ApplyPolicyResponse
+	37, // 92: sluice.worker.v1.Worker.Watch:output_type -> sluice.worker.v1.WatchEvent
+	39, // 93: sluice.worker.v1.Worker.Exec:output_type -> sluice.worker.v1.ExecResponse
+	41, // 94: sluice.worker.v1.Worker.Connect:output_type -> sluice.worker.v1.ConnectResponse
+	46, // 95: sluice.worker.v1.Worker.Logs:output_type -> sluice.worker.v1.LogEntry
+	52, // 96: sluice.worker.v1.Worker.Egress:output_type -> sluice.worker.v1.EgressRecord
+	50, // 97: sluice.worker.v1.Worker.ListAuditLogs:output_type -> sluice.worker.v1.ListAuditLogsResponse
+	43, // 98: sluice.worker.v1.Worker.DescribeArchive:output_type -> sluice.worker.v1.DescribeArchiveResponse
+	54, // 99: sluice.worker.v1.Worker.List:output_type -> sluice.worker.v1.ListResponse
+	56, // 100: sluice.worker.v1.Worker.Inspect:output_type -> sluice.worker.v1.Description
+	64, // 101: sluice.worker.v1.Worker.DeleteSnapshot:output_type -> sluice.worker.v1.DeleteSnapshotResponse
+	58, // 102: sluice.worker.v1.Worker.KeepSpares:output_type -> sluice.worker.v1.KeepSparesResponse
+	60, // 103: sluice.worker.v1.Worker.RefuseAddresses:output_type -> sluice.worker.v1.RefuseAddressesResponse
+	62, // 104: sluice.worker.v1.Worker.EndStartup:output_type -> sluice.worker.v1.EndStartupResponse
+	84, // [84:105] is the sub-list for method output_type
+	63, // [63:84] is the sub-list for method input_type
+	63, // [63:63] is the sub-list for extension type_name
+	63, // [63:63] is the sub-list for extension extendee
+	0,  // [0:63] is the sub-list for field type_name
 }
 
 func init() { file_runtime_worker_workerv1_worker_proto_init() }
@@ -5222,43 +5698,44 @@ func file_runtime_worker_workerv1_worker_proto_init() {
 	if File_runtime_worker_workerv1_worker_proto != nil {
 		return
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[9].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[11].OneofWrappers = []any{
 		(*Probe_HttpGet)(nil),
 		(*Probe_TcpSocket)(nil),
 		(*Probe_Exec_)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[10].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[12].OneofWrappers = []any{
 		(*Artifact_Git_)(nil),
 		(*Artifact_Oci)(nil),
 		(*Artifact_S3_)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[16].OneofWrappers = []any{}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[30].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[18].OneofWrappers = []any{}
+	file_runtime_worker_workerv1_worker_proto_msgTypes[34].OneofWrappers = []any{
 		(*WatchEvent_Status)(nil),
 		(*WatchEvent_Synced)(nil),
 		(*WatchEvent_Info)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[31].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[35].OneofWrappers = []any{
 		(*ExecRequest_Start_)(nil),
 		(*ExecRequest_Stdin)(nil),
 		(*ExecRequest_CloseStdin)(nil),
 		(*ExecRequest_Signal)(nil),
 		(*ExecRequest_Resize)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[32].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[36].OneofWrappers = []any{
 		(*ExecResponse_Stdout)(nil),
 		(*ExecResponse_Stderr)(nil),
 		(*ExecResponse_ExitCode)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[33].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[37].OneofWrappers = []any{
 		(*ConnectRequest_Open_)(nil),
 		(*ConnectRequest_Data)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[48].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[52].OneofWrappers = []any{
 		(*InspectRequest_Snapshot)(nil),
 		(*InspectRequest_Id)(nil),
+		(*InspectRequest_Unsaved)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[68].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[72].OneofWrappers = []any{
 		(*ExecRequest_Copy_FromPath)(nil),
 		(*ExecRequest_Copy_ToPath)(nil),
 	}
@@ -5267,8 +5744,8 @@ func file_runtime_worker_workerv1_worker_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runtime_worker_workerv1_worker_proto_rawDesc), len(file_runtime_worker_workerv1_worker_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   73,
+			NumEnums:      3,
+			NumMessages:   77,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,6 +24,7 @@ const (
 	Worker_Run_FullMethodName             = "/sluice.worker.v1.Worker/Run"
 	Worker_Restore_FullMethodName         = "/sluice.worker.v1.Worker/Restore"
 	Worker_Checkpoint_FullMethodName      = "/sluice.worker.v1.Worker/Checkpoint"
+	Worker_SaveFiles_FullMethodName       = "/sluice.worker.v1.Worker/SaveFiles"
 	Worker_Terminate_FullMethodName       = "/sluice.worker.v1.Worker/Terminate"
 	Worker_ApplyPolicy_FullMethodName     = "/sluice.worker.v1.Worker/ApplyPolicy"
 	Worker_Watch_FullMethodName           = "/sluice.worker.v1.Worker/Watch"
@@ -58,12 +59,16 @@ type WorkerClient interface {
 	// Cancelling the call undoes the start. ALREADY_EXISTS: the actor is starting or running. RESOURCE_EXHAUSTED: the
 	// worker is full or draining.
 	Run(ctx context.Context, in *RunRequest, opts ...grpc.CallOption) (*ActorStatus, error)
-	// Restore is Run from a snapshot.
+	// Restore is Run from a snapshot. FAILED_PRECONDITION with BootRequired: it has no memory that suits the actor's files.
 	Restore(ctx context.Context, in *RestoreRequest, opts ...grpc.CallOption) (*ActorStatus, error)
 	// Checkpoint writes a snapshot of a running actor, and returns once it is durable. After an error the actor is still
 	// running and nothing was published. FAILED_PRECONDITION: it is not running, or not idle as asked.
 	// ALREADY_EXISTS: the snapshot's name is taken.
 	Checkpoint(ctx context.Context, in *CheckpointRequest, opts ...grpc.CallOption) (*CheckpointResponse, error)
+	// SaveFiles writes a snapshot with no memory, of the newest files of an actor that has no sandbox. The actor's
+	// workspace stays as it is. FAILED_PRECONDITION: it has a sandbox. NOT_FOUND: it has no files that are newer than its
+	// last snapshot. ALREADY_EXISTS: the snapshot's name is taken.
+	SaveFiles(ctx context.Context, in *SaveFilesRequest, opts ...grpc.CallOption) (*CheckpointResponse, error)
 	// Terminate ends an actor, interrupting its start if need be, and forgets its status. Ending what is gone succeeds.
 	Terminate(ctx context.Context, in *TerminateRequest, opts ...grpc.CallOption) (*TerminateResponse, error)
 	// ApplyPolicy returns once the policy is in force on a starting or running actor, and the connections that it does
@@ -156,6 +161,16 @@ func (c *workerClient) Checkpoint(ctx context.Context, in *CheckpointRequest, op
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CheckpointResponse)
 	err := c.cc.Invoke(ctx, Worker_Checkpoint_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workerClient) SaveFiles(ctx context.Context, in *SaveFilesRequest, opts ...grpc.CallOption) (*CheckpointResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CheckpointResponse)
+	err := c.cc.Invoke(ctx, Worker_SaveFiles_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -362,12 +377,16 @@ type WorkerServer interface {
 	// Cancelling the call undoes the start. ALREADY_EXISTS: the actor is starting or running. RESOURCE_EXHAUSTED: the
 	// worker is full or draining.
 	Run(context.Context, *RunRequest) (*ActorStatus, error)
-	// Restore is Run from a snapshot.
+	// Restore is Run from a snapshot. FAILED_PRECONDITION with BootRequired: it has no memory that suits the actor's files.
 	Restore(context.Context, *RestoreRequest) (*ActorStatus, error)
 	// Checkpoint writes a snapshot of a running actor, and returns once it is durable. After an error the actor is still
 	// running and nothing was published. FAILED_PRECONDITION: it is not running, or not idle as asked.
 	// ALREADY_EXISTS: the snapshot's name is taken.
 	Checkpoint(context.Context, *CheckpointRequest) (*CheckpointResponse, error)
+	// SaveFiles writes a snapshot with no memory, of the newest files of an actor that has no sandbox. The actor's
+	// workspace stays as it is. FAILED_PRECONDITION: it has a sandbox. NOT_FOUND: it has no files that are newer than its
+	// last snapshot. ALREADY_EXISTS: the snapshot's name is taken.
+	SaveFiles(context.Context, *SaveFilesRequest) (*CheckpointResponse, error)
 	// Terminate ends an actor, interrupting its start if need be, and forgets its status. Ending what is gone succeeds.
 	Terminate(context.Context, *TerminateRequest) (*TerminateResponse, error)
 	// ApplyPolicy returns once the policy is in force on a starting or running actor, and the connections that it does
@@ -430,6 +449,9 @@ func (UnimplementedWorkerServer) Restore(context.Context, *RestoreRequest) (*Act
 }
 func (UnimplementedWorkerServer) Checkpoint(context.Context, *CheckpointRequest) (*CheckpointResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Checkpoint not implemented")
+}
+func (UnimplementedWorkerServer) SaveFiles(context.Context, *SaveFilesRequest) (*CheckpointResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SaveFiles not implemented")
 }
 func (UnimplementedWorkerServer) Terminate(context.Context, *TerminateRequest) (*TerminateResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Terminate not implemented")
@@ -583,6 +605,24 @@ func _Worker_Checkpoint_Handler(srv interface{}, ctx context.Context, dec func(i
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(WorkerServer).Checkpoint(ctx, req.(*CheckpointRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Worker_SaveFiles_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SaveFilesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkerServer).SaveFiles(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Worker_SaveFiles_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkerServer).SaveFiles(ctx, req.(*SaveFilesRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -840,6 +880,10 @@ var Worker_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Checkpoint",
 			Handler:    _Worker_Checkpoint_Handler,
+		},
+		{
+			MethodName: "SaveFiles",
+			Handler:    _Worker_SaveFiles_Handler,
 		},
 		{
 			MethodName: "Terminate",

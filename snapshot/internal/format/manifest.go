@@ -52,6 +52,8 @@ type Manifest struct {
 	Params []string `json:"params,omitempty"`
 	// Owner is any text by which the control plane recognises the snapshot.
 	Owner string `json:"owner,omitempty"`
+	// Position says whose files it has, and how recent they are. A golden snapshot has none.
+	Position Position `json:"position,omitzero"`
 	// Files are the checkpoint's.
 	Files []File `json:"files"`
 	// Deltas are stored in place of Files, one for each. A whole snapshot has none.
@@ -79,6 +81,8 @@ type Container struct {
 	// Added are the files that Sluice put in the container at its boot. A process may have mapped them, so a restore
 	// needs the same bytes.
 	Added []AddedFile `json:"added,omitempty"`
+	// Workspace is nil if the container writes to gVisor's own overlay, whose files are part of the checkpoint.
+	Workspace *Workspace `json:"workspace,omitempty"`
 }
 
 // AddedFile is a file in a container that is not its image's.
