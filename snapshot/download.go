@@ -12,17 +12,19 @@ import (
 	"github.com/sluice-dev/sluice/snapshot/internal/format"
 )
 
-// download makes a local copy of a snapshot, without its base, and calls add to put it in the catalog.
-func (s *Store) download(ctx context.Context, name string, add func(e *catalog.Entry, dir string) error) error {
+// fetcher downloads a snapshot, without its base, into a new directory.
+type fetcher func(ctx context.Context, name, dir string) (*catalog.Entry, error)
+
+// download makes a local copy of a snapshot, and calls add to put it in the catalog. It returns ErrExists if another copy
+// got there first.
+func (s *Store) download(ctx context.Context, name string, fetch fetcher, add func(e *catalog.Entry, dir string) error) error {
 	dir := s.staging.NewPath()
-	e, err := s.fetch(ctx, name, dir)
+	e, err := fetch(ctx, name, dir)
 	if err == nil {
-		if err = add(e, dir); errors.Is(err, ErrExists) {
-			err = nil
-		}
+		err = add(e, dir)
 	}
 	_ = s.catalog.TrimCopies(s.copyLimit) // A failure to trim is no reason to fail the download.
-	return errors.Join(err, s.artifacts.RemoveOwner(dir))
+	return errors.Join(err, s.catalog.RemoveDir(dir))
 }
 
 func (s *Store) fetch(ctx context.Context, name, dir string) (*catalog.Entry, error) {
@@ -35,6 +37,7 @@ func (s *Store) fetch(ctx context.Context, name, dir string) (*catalog.Entry, er
 	var verified []format.Stamp
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.fetchArtifacts(ctx, name, dir) })
+	group.Go(func() error { return s.fetchPacks(ctx, m, dir) })
 	group.Go(func() (err error) {
 		verified, err = s.bucket.FetchFiles(ctx, format.NewID(name, digest), m, dir)
 		return err
@@ -46,6 +49,14 @@ func (s *Store) fetch(ctx context.Context, name, dir string) (*catalog.Entry, er
 		return nil, err
 	}
 	return catalog.NewEntry(name, digest, dir, m, verified), nil
+}
+
+// fetchPacks has holder keep a snapshot's packs, and downloads those that are not here.
+func (s *Store) fetchPacks(ctx context.Context, m *Manifest, holder string) error {
+	if bytes := s.catalog.NewPackBytes(m); bytes > 0 {
+		s.FreeDisk(bytes)
+	}
+	return s.packs.Hold(ctx, "", holder, m.Packs())
 }
 
 // fetchArtifacts has owner refer to the artifacts of a snapshot in the bucket, and downloads them unless they are here.

@@ -30,6 +30,9 @@ type Snapshot struct {
 // ImageDir is where runsc restores from.
 func (s *Snapshot) ImageDir() string { return s.image }
 
+// Holder is the directory that keeps the packs of the snapshot's trees.
+func (s *Snapshot) Holder() string { return s.dir }
+
 // Base is a token for what this snapshot's descendants should be stored against: itself if it is whole, and otherwise
 // its own base, if it has one. It is plain text, and stays valid across restarts.
 func (s *Snapshot) Base() string { return string(s.base) }
@@ -104,7 +107,7 @@ func (s *Store) unchanged(name string) *Snapshot {
 	if stamps, err := format.Stamps(snap.image, m.Files); err != nil || !slices.Equal(stamps, verified) {
 		return nil
 	}
-	if _, err := s.artifacts.Verify(snap.dir); err != nil {
+	if _, err := s.artifacts.Verify(snap.dir); err != nil || s.packs.Check(snap.dir, m.Packs()) != nil {
 		return nil
 	}
 	return snap
@@ -112,19 +115,33 @@ func (s *Store) unchanged(name string) *Snapshot {
 
 // prepare makes a snapshot ready to restore, from the bucket if it is not here or its copy is damaged.
 func (s *Store) prepare(ctx context.Context, name string) (*Snapshot, error) {
+	snap, err := s.prepareMemory(ctx, name)
+	if err == nil {
+		err = s.packs.Hold(ctx, "", snap.dir, snap.Manifest.Packs())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return snap, nil
+}
+
+func (s *Store) prepareMemory(ctx context.Context, name string) (*Snapshot, error) {
 	snap, err := s.prepareLocal(ctx, name)
 	if s.bucket == nil {
 		return snap, err
 	}
 	switch {
 	case errors.Is(err, ErrDamaged) && !errors.As(err, new(baseError)) && s.catalog.IsCopy(name):
-		downloadErr := s.download(ctx, name, s.catalog.Replace)
+		downloadErr := s.download(ctx, name, s.fetch, s.catalog.Replace)
 		if errors.Is(downloadErr, ErrNotFound) {
 			return nil, err
 		}
 		err = downloadErr
 	case errors.Is(err, ErrNotFound):
-		err = s.download(ctx, name, s.catalog.Add)
+		if err = s.download(ctx, name, s.fetch, s.catalog.Add); errors.Is(err, ErrExists) {
+			// The copy that got there first may be one of AcquireFiles, which has no memory.
+			return s.prepareMemory(ctx, name)
+		}
 	default:
 		return snap, err
 	}

@@ -7,6 +7,7 @@
 //	catalog     the local snapshots, their bases, and when to remove them
 //	imagecache  the checkpoints that were rebuilt from deltas
 //	artifacts   the local sets of artifacts, and their reference counts
+//	packs       the chunks of files, their index, and their reference counts
 //	bucket      the layout in a blob.Store, and sharing data there without locks
 package snapshot
 
@@ -28,6 +29,7 @@ import (
 	"github.com/sluice-dev/sluice/snapshot/internal/catalog"
 	"github.com/sluice-dev/sluice/snapshot/internal/format"
 	"github.com/sluice-dev/sluice/snapshot/internal/imagecache"
+	"github.com/sluice-dev/sluice/snapshot/internal/packs"
 	"github.com/sluice-dev/sluice/snapshot/internal/staging"
 )
 
@@ -40,6 +42,7 @@ const (
 	artifactsDir = ".artifacts"
 	basesDir     = ".bases"
 	imagesDir    = ".images"
+	packsDir     = ".packs"
 )
 
 // logsDir is where workers keep copies of their logs in the bucket.
@@ -52,6 +55,7 @@ type Store struct {
 	catalog   *catalog.Catalog
 	images    *imagecache.Cache
 	artifacts *artifacts.Sets
+	packs     *packs.Pool
 	// loads and baseDownloads let concurrent callers share one piece of work, by a snapshot's name and by a base's ID.
 	loads, baseDownloads singleflight.Group
 
@@ -73,8 +77,15 @@ func Open(dir string) (*Store, error) {
 		s.images, err = imagecache.Open(filepath.Join(dir, imagesDir), s.staging, DefaultImageCacheBytes)
 	}
 	if err == nil {
+		s.packs, err = packs.Open(packs.Config{
+			Dir: filepath.Join(dir, packsDir), Staging: s.staging, PackBytes: format.MaxPackBytes,
+			MakeRoom: func() { s.images.FreeDisk(0) }, Fetch: s.fetchPack,
+		})
+	}
+	if err == nil {
 		s.catalog, err = catalog.Open(catalog.Config{
 			Dir: dir, BasesDir: filepath.Join(dir, basesDir), Staging: s.staging, Images: s.images, Artifacts: s.artifacts,
+			Packs: s.packs,
 		})
 	}
 	if err != nil {
@@ -109,6 +120,22 @@ func (s *Store) CacheImages(bytes int64) { s.images.SetLimit(bytes) }
 // DropImages evicts every cached image that is not in use, to free a full disk, and reports whether there was one.
 func (s *Store) DropImages() bool { return s.images.Clear() }
 
+// FreeDisk evicts cached images, and then idle copies of what the bucket has, until the disk has room for bytes.
+func (s *Store) FreeDisk(bytes int64) {
+	s.images.FreeDisk(bytes)
+	if s.Shared() {
+		_ = s.catalog.FreeDisk(bytes) // The caller's write reports a disk that is still full.
+	}
+}
+
+// Shared reports whether the store has a bucket.
+func (s *Store) Shared() bool { return s.bucket != nil }
+
+// HasLocal reports whether a snapshot is on this machine. It verifies nothing.
+func (s *Store) HasLocal(name string) bool {
+	return ValidateName(name) == nil && staging.Exists(s.catalog.Path(name))
+}
+
 // KeepBase keeps the bytes of a Snapshot.Base on this machine until release, for a sandbox whose next snapshot is to be
 // stored against it. It does not touch the disk, though release, which can be repeated, may remove files.
 func (s *Store) KeepBase(base string) (release func()) {
@@ -119,10 +146,10 @@ func (s *Store) KeepBase(base string) (release func()) {
 // RunscBuilds names the runsc versions that the local snapshots need. With an error the list may be incomplete.
 func (s *Store) RunscBuilds() ([]string, error) { return s.catalog.RunscBuilds() }
 
-// ListLocal names the snapshots that are on this machine.
+// ListLocal names the snapshots that are on this machine, backups among them.
 func (s *Store) ListLocal() ([]string, error) { return s.catalog.Names() }
 
-// List names the published snapshots.
+// List names the published snapshots, but for backups.
 func (s *Store) List(ctx context.Context) ([]string, error) {
 	published, _, err := s.ListAll(ctx)
 	return published, err
@@ -131,6 +158,7 @@ func (s *Store) List(ctx context.Context) ([]string, error) {
 // ListAll is List, and also names those whose upload or deletion is under way or was cut short. Delete removes them.
 func (s *Store) ListAll(ctx context.Context) (published, incomplete []string, err error) {
 	local, err := s.catalog.Names()
+	local = slices.DeleteFunc(local, format.IsBackup)
 	if err != nil || s.bucket == nil {
 		return local, nil, err
 	}
@@ -138,6 +166,7 @@ func (s *Store) ListAll(ctx context.Context) (published, incomplete []string, er
 	if err != nil {
 		return nil, nil, fmt.Errorf("list snapshots: %w", err)
 	}
+	maps.DeleteFunc(complete, func(name string, _ bool) bool { return format.IsBackup(name) })
 	for _, name := range local {
 		complete[name] = true
 	}
@@ -183,7 +212,10 @@ func (s *Store) Delete(ctx context.Context, name string) (err error) {
 			return err
 		}
 	}
-	return s.catalog.Delete(name)
+	if err := s.catalog.Delete(name); err != nil || s.bucket == nil || !format.IsBackup(name) {
+		return err
+	}
+	return s.bucket.ForgetBackup(ctx, name)
 }
 
 func wrap(err *error, action, name string) {

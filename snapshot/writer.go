@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -16,7 +17,8 @@ import (
 	"github.com/sluice-dev/sluice/snapshot/internal/staging"
 )
 
-// Writer makes one snapshot: fill ImageDir, call Seal, and then Publish or Discard. The snapshot is not visible before Publish.
+// Writer makes one snapshot: fill ImageDir and Holder, call Seal, and then Publish or Discard. The snapshot is not visible
+// before Publish.
 type Writer struct {
 	store *Store
 	snap  Snapshot
@@ -24,7 +26,14 @@ type Writer struct {
 	diff    bool
 	against format.ID
 	base    *catalog.Base
+	// backupOf is the actor, if the snapshot is a backup.
+	backupOf string
 
+	// sealMemory calls writeMemory once, which sets files and deltas.
+	sealMemory    func() error
+	files, deltas []File
+
+	published   bool
 	digest      string
 	stamps      []format.Stamp
 	storedBytes int64
@@ -36,11 +45,19 @@ func (s *Store) Begin(name string, artifacts *Artifacts) (_ *Writer, err error) 
 	if err := ValidateName(name); err != nil {
 		return nil, err
 	}
+	if format.IsBackup(name) {
+		return nil, errors.New("names of this form are kept for backups")
+	}
+	return s.begin(name, artifacts)
+}
+
+func (s *Store) begin(name string, artifacts *Artifacts) (_ *Writer, err error) {
 	if _, err := os.Stat(s.catalog.Path(name)); err == nil {
 		return nil, ErrExists
 	}
 	s.images.Trim(0)
 	w := &Writer{store: s, snap: Snapshot{Name: name, dir: s.staging.NewPath()}}
+	w.sealMemory = sync.OnceValue(w.writeMemory)
 	if err = os.Mkdir(w.snap.dir, 0o700); err == nil {
 		w.snap.image = filepath.Join(w.snap.dir, format.ImageDir)
 		err = os.Mkdir(w.snap.image, 0o700)
@@ -54,6 +71,17 @@ func (s *Store) Begin(name string, artifacts *Artifacts) (_ *Writer, err error) 
 	return w, nil
 }
 
+// Name is the name that the snapshot is published under.
+func (w *Writer) Name() string { return w.snap.Name }
+
+// Holder is the directory that keeps the packs of the snapshot's trees. Publish moves it.
+func (w *Writer) Holder() string {
+	if w.published {
+		return w.store.catalog.Path(w.snap.Name)
+	}
+	return w.snap.dir
+}
+
 // ImageDir is the empty directory for runsc's checkpoint.
 func (w *Writer) ImageDir() string { return w.snap.ImageDir() }
 
@@ -61,43 +89,70 @@ func (w *Writer) ImageDir() string { return w.snap.ImageDir() }
 // damaged, it is only compressed. Without this call it is stored whole, and can be a base.
 func (w *Writer) DiffAgainst(base string) { w.diff, w.against = true, format.ID(base) }
 
-// StoredBytes is what the sealed snapshot takes in the store, without its base and its cached image.
+// StoredBytes is what the sealed snapshot adds to the store. That leaves out its base, its cached image, and the packs that
+// another snapshot here has.
 func (w *Writer) StoredBytes() int64 { return w.storedBytes }
 
-// Seal completes the manifest with the checksums of what was written, and makes it all durable. The result can be
-// restored from, as a test, until Publish.
-func (w *Writer) Seal(m Manifest) (_ *Snapshot, err error) {
+// SealMemory is the part of Seal that encodes and syncs what is in ImageDir. A caller may run it early, while chunks are
+// written into Holder. Only the first call does the work.
+func (w *Writer) SealMemory() (err error) {
 	defer wrap(&err, "write snapshot", w.snap.Name)
+	return w.sealMemory()
+}
+
+func (w *Writer) writeMemory() error {
 	entries, err := os.ReadDir(w.ImageDir())
-	if err != nil {
-		return nil, err
+	switch {
+	case err != nil:
+		return err
+	case len(entries) == 0:
+		// A snapshot with this directory passes for a base if its manifest is damaged.
+		return os.Remove(w.ImageDir())
+	case w.backupOf != "":
+		return errors.New("a backup cannot have memory")
 	}
-	m.FormatVersion, m.Created, m.Architecture = FormatVersion, time.Now().UTC(), runtime.GOARCH
-	m.Files, m.Deltas, m.Base = make([]File, len(entries)), nil, ""
 	var group errgroup.Group
-	if w.diff && len(entries) > 0 {
+	if w.diff {
 		if err := w.separateImage(); err != nil {
-			return nil, err
+			return err
 		}
-		group.Go(func() error { return w.writeDeltas(&m, entries) })
+		group.Go(func() error { return w.writeDeltas(entries) })
 	} else {
 		group.Go(func() error { return staging.SyncTree(w.ImageDir()) })
 	}
+	w.files = make([]File, len(entries))
 	for i, entry := range entries {
 		group.Go(func() (err error) {
-			m.Files[i], err = format.Measure(filepath.Join(w.ImageDir(), entry.Name()))
+			w.files[i], err = format.Measure(filepath.Join(w.ImageDir(), entry.Name()))
 			return err
 		})
 	}
-	if err := group.Wait(); err != nil {
+	return group.Wait()
+}
+
+// Seal completes the manifest with the checksums of what was written, and makes it all durable. Holder must have the packs
+// of the manifest's trees. If ImageDir is empty, the snapshot has no memory. The result can be restored from, as a test,
+// until Publish.
+func (w *Writer) Seal(m Manifest) (_ *Snapshot, err error) {
+	defer wrap(&err, "write snapshot", w.snap.Name)
+	if err := w.sealMemory(); err != nil {
 		return nil, err
 	}
+	m.FormatVersion, m.Created, m.Architecture = FormatVersion, time.Now().UTC(), runtime.GOARCH
+	m.Files, m.Deltas, m.Base = w.files, w.deltas, ""
+	if w.base != nil {
+		m.Base = string(w.base.ID)
+	}
 	if err := m.Validate(); err != nil {
+		return nil, err
+	}
+	if err := w.store.packs.Require(w.snap.dir, m.Packs()); err != nil {
 		return nil, err
 	}
 	if w.digest, w.storedBytes, err = format.WriteManifest(w.snap.dir, &m); err != nil {
 		return nil, err
 	}
+	var group errgroup.Group
 	for _, name := range []string{format.ManifestFile, format.DigestFile, "."} {
 		group.Go(func() error { return staging.Sync(filepath.Join(w.snap.dir, name)) })
 	}
@@ -105,7 +160,7 @@ func (w *Writer) Seal(m Manifest) (_ *Snapshot, err error) {
 		return nil, err
 	}
 	_, stored := m.Stored()
-	w.storedBytes += format.SizeOf(stored)
+	w.storedBytes += format.SizeOf(stored) + w.store.catalog.NewPackBytes(&m)
 	if w.snap.Manifest, w.snap.base = &m, format.ID(m.Base); m.Whole() {
 		w.snap.base = format.NewID(w.snap.Name, w.digest)
 	}
@@ -123,11 +178,11 @@ func (w *Writer) separateImage() error {
 	return nil
 }
 
-func (w *Writer) writeDeltas(m *Manifest, entries []os.DirEntry) error {
+func (w *Writer) writeDeltas(entries []os.DirEntry) error {
 	// This may be an actor's only snapshot, so it must not depend on a base that fails verification.
 	if base, err := w.store.catalog.OpenBase(w.against); err == nil {
 		if base.Verify() == nil {
-			w.base, m.Base = base, string(base.ID)
+			w.base = base
 		} else {
 			base.Close()
 		}
@@ -136,14 +191,14 @@ func (w *Writer) writeDeltas(m *Manifest, entries []os.DirEntry) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
-	m.Deltas = make([]File, len(entries))
+	w.deltas = make([]File, len(entries))
 	var group errgroup.Group
 	for i, entry := range entries {
 		group.Go(func() (err error) {
-			if m.Deltas[i], err = format.EncodeDelta(dir, filepath.Join(w.ImageDir(), entry.Name()), w.baseDir()); err != nil {
+			if w.deltas[i], err = format.EncodeDelta(dir, filepath.Join(w.ImageDir(), entry.Name()), w.baseDir()); err != nil {
 				return err
 			}
-			return staging.Sync(filepath.Join(dir, m.Deltas[i].Name))
+			return staging.Sync(filepath.Join(dir, w.deltas[i].Name))
 		})
 	}
 	if err := group.Wait(); err != nil {
@@ -182,7 +237,8 @@ func (w *Writer) Publish(ctx context.Context) (err error) {
 	if err := staging.Sync(s.dir); err != nil {
 		return errors.Join(err, s.catalog.Delete(e.Name))
 	}
-	if !m.Whole() {
+	w.published = true
+	if len(m.Deltas) > 0 {
 		_ = s.catalog.CacheImage(e, w.snap.image, w.stamps) // If this fails, the first load rebuilds the image.
 		s.images.Trim(0)
 	}
@@ -192,6 +248,7 @@ func (w *Writer) Publish(ctx context.Context) (err error) {
 
 func (w *Writer) upload(ctx context.Context) (err error) {
 	local := bucket.Local{Name: w.snap.Name, Manifest: w.snap.Manifest, Base: w.snap.base, BaseDir: w.baseDir()}
+	local.VerifyPack = func(pack Pack) error { return w.store.packs.Verify(w.snap.dir, pack) }
 	if local.ArtifactsDir, err = w.store.artifacts.Of(w.snap.dir); err != nil {
 		return err
 	}
@@ -202,6 +259,11 @@ func (w *Writer) upload(ctx context.Context) (err error) {
 	if local.Manifest.Whole() {
 		local.BaseDir = local.Dir
 	}
+	if w.backupOf != "" {
+		if err := w.store.bucket.RecordBackup(ctx, w.backupOf, local.Name); err != nil {
+			return err
+		}
+	}
 	if err := w.store.bucket.Upload(ctx, local); err != nil {
 		return err
 	}
@@ -209,7 +271,10 @@ func (w *Writer) upload(ctx context.Context) (err error) {
 	if err := catalog.MarkCopy(w.snap.dir); err != nil {
 		return err
 	}
-	return w.store.bucket.Commit(ctx, local)
+	if err := w.store.bucket.Commit(ctx, local); err != nil || w.backupOf == "" {
+		return err
+	}
+	return w.store.bucket.ConfirmBackup(ctx, w.backupOf, local.Name)
 }
 
 // Discard removes what has been written. After Publish it does nothing.
@@ -218,5 +283,5 @@ func (w *Writer) Discard() error {
 		w.base.Close()
 		w.base = nil
 	}
-	return errors.Join(os.RemoveAll(w.snap.image), w.store.artifacts.RemoveOwner(w.snap.dir))
+	return errors.Join(os.RemoveAll(w.snap.image), w.store.catalog.RemoveDir(w.snap.dir))
 }

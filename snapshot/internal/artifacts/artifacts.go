@@ -88,6 +88,25 @@ func (s *Sets) Retain(from, owner string) (string, error) {
 	return dir, nil
 }
 
+// Name has owner refer to a set that need not be here, as it would after a backup that has lost the hard links.
+func (s *Sets) Name(id, owner string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	ref := filepath.Join(owner, RefFile)
+	if err := os.Link(filepath.Join(s.Path(id), RefFile), ref); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return os.WriteFile(ref, []byte(id), 0o600)
+}
+
+// Move gives the reference of from, if it has one, to owner in place of its own.
+func (s *Sets) Move(from, owner string) error {
+	if err := os.Rename(filepath.Join(from, RefFile), filepath.Join(owner, RefFile)); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
 // Of returns the directory of the set that owner refers to, or "" for none.
 func (s *Sets) Of(owner string) (string, error) {
 	id, err := os.ReadFile(filepath.Join(owner, RefFile))

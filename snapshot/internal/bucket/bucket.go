@@ -108,6 +108,9 @@ func (b *Bucket) Delete(ctx context.Context, name string) error {
 			return err
 		}
 	}
+	if err := b.releasePacks(ctx, name, intents); err != nil {
+		return err
+	}
 	return blob.DeleteAll(ctx, b.store, path.Join(snapshotsDir, name))
 }
 

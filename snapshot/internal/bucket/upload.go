@@ -23,6 +23,8 @@ type Local struct {
 	BaseDir *os.Root
 	// ArtifactsDir is "" if it has no artifacts.
 	ArtifactsDir string
+	// VerifyPack reads one of its packs for damage.
+	VerifyPack func(format.Pack) error
 }
 
 // Upload stores all of a snapshot but its digest, so it stays incomplete until Commit.
@@ -39,6 +41,7 @@ func (b *Bucket) Upload(ctx context.Context, snap Local) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return uploadFiles(ctx, remote, snap.Dir, format.DeltaDir, snap.Manifest.Deltas) })
+	group.Go(func() error { return b.retainPacks(ctx, snap) })
 	if snap.ArtifactsDir != "" {
 		group.Go(func() error { return b.retainArtifacts(ctx, snap) })
 	}

@@ -127,14 +127,16 @@ func (c *Catalog) scanBases() error {
 	if err := os.MkdirAll(c.config.BasesDir, 0o700); err != nil {
 		return err
 	}
-	dirs, err := os.ReadDir(c.config.BasesDir)
+	dirs, failures := os.ReadDir(c.config.BasesDir)
 	for _, dir := range dirs {
 		id := format.ID(dir.Name())
 		if _, _, err := format.ReadManifestIn(c.hiddenPath(id)); id.Valid() && !errors.Is(err, format.ErrNewerFormat) {
 			c.hidden[id] = &Entry{ID: id, Whole: true}
+			// A crash may have come between the hiding of the base and the release of its packs.
+			failures = errors.Join(failures, c.config.Packs.Release(c.hiddenPath(id)))
 		}
 	}
-	return err
+	return failures
 }
 
 // collectBases removes the hidden bases that nothing needs.
@@ -153,7 +155,7 @@ func (c *Catalog) collectBases() (err error) {
 	}
 	c.mu.Unlock()
 	for _, path := range trash {
-		err = errors.Join(err, c.config.Artifacts.RemoveOwner(path))
+		err = errors.Join(err, c.RemoveDir(path))
 	}
 	return err
 }

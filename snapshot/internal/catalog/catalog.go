@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"unique"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
@@ -18,6 +19,7 @@ import (
 	"github.com/sluice-dev/sluice/snapshot/internal/artifacts"
 	"github.com/sluice-dev/sluice/snapshot/internal/format"
 	"github.com/sluice-dev/sluice/snapshot/internal/imagecache"
+	"github.com/sluice-dev/sluice/snapshot/internal/packs"
 	"github.com/sluice-dev/sluice/snapshot/internal/staging"
 )
 
@@ -26,9 +28,10 @@ type Config struct {
 	// Dir has a directory for each snapshot. BasesDir has the hidden bases.
 	Dir, BasesDir string
 	Staging       staging.Area
-	// A snapshot's cached image and its reference to artifacts are removed with it.
+	// A snapshot's cached image and its references to artifacts and packs are removed with it.
 	Images    *imagecache.Cache
 	Artifacts *artifacts.Sets
+	Packs     *packs.Pool
 }
 
 // Catalog is a directory of snapshots. Each appears and disappears by a rename, so a crash leaves it whole or absent.
@@ -43,6 +46,8 @@ type Catalog struct {
 	hidden map[format.ID]*Entry
 	// baseRefs counts the snapshots and the operations that depend on each base.
 	baseRefs map[format.ID]int
+	// packRefs counts the snapshots that have each pack.
+	packRefs map[unique.Handle[format.Pack]]int
 	// unknownBases counts the entries with unknownBase.
 	unknownBases int
 	// parsed are the entries whose manifests are in memory, the longest there first.
@@ -54,7 +59,7 @@ type Catalog struct {
 func Open(config Config) (*Catalog, error) {
 	c := &Catalog{
 		config: config, entries: map[string]*Entry{}, hidden: map[format.ID]*Entry{},
-		baseRefs: map[format.ID]int{}, pins: map[string]int{},
+		baseRefs: map[format.ID]int{}, packRefs: map[unique.Handle[format.Pack]]int{}, pins: map[string]int{},
 	}
 	for _, step := range []func() error{c.scan, c.scanBases, c.scanImages, c.collectBases} {
 		if err := step(); err != nil {
@@ -139,6 +144,11 @@ func (c *Catalog) Replace(e *Entry, dir string) error {
 	if _, err := format.VerifyIn(dir, stored, files, e.verified); err != nil {
 		return err
 	}
+	return c.ReplaceUnverified(e, dir)
+}
+
+// ReplaceUnverified is Replace for a directory that need not have the snapshot's memory.
+func (c *Catalog) ReplaceUnverified(e *Entry, dir string) error {
 	// If the name now belongs to another snapshot, the old one may still be needed as a base.
 	if err := c.deleteIf(e.Name, func(old *Entry) bool { return old.ID != "" && old.ID != e.ID }); err != nil {
 		return err
@@ -153,7 +163,12 @@ func (c *Catalog) Replace(e *Entry, dir string) error {
 		c.addLocked(e)
 	}
 	c.mu.Unlock()
-	return errors.Join(err, c.config.Artifacts.RemoveOwner(damaged))
+	return errors.Join(err, c.RemoveDir(damaged))
+}
+
+// RemoveDir removes a snapshot's directory that is not in the catalog, and the artifacts and packs that only it has.
+func (c *Catalog) RemoveDir(dir string) error {
+	return errors.Join(c.config.Packs.Release(dir), c.config.Artifacts.RemoveOwner(dir))
 }
 
 // Delete removes a snapshot, or hides it if it is needed as a base. Deleting what is gone succeeds.
@@ -188,10 +203,10 @@ func (c *Catalog) deleteIf(name string, condition func(*Entry) bool) error {
 	c.mu.Unlock()
 
 	if hidden != "" {
-		// Each snapshot that depends on the base has its own reference to the artifacts.
-		return errors.Join(err, c.config.Artifacts.Release(moved))
+		// Each snapshot that depends on the base has its own references to artifacts and packs.
+		return errors.Join(err, c.config.Artifacts.Release(moved), c.config.Packs.Release(moved))
 	}
-	return errors.Join(err, os.RemoveAll(image), c.config.Artifacts.RemoveOwner(moved), c.collectBases())
+	return errors.Join(err, os.RemoveAll(image), c.RemoveDir(moved), c.collectBases())
 }
 
 // CacheImage moves a directory of verified files into the image cache, unless their snapshot has been deleted meanwhile.
@@ -215,6 +230,9 @@ func (c *Catalog) CacheImage(e *Entry, dir string, verified []format.Stamp) erro
 func (c *Catalog) addLocked(e *Entry) {
 	c.removeLocked(e.Name)
 	c.entries[e.Name] = e
+	for _, pack := range e.packs {
+		c.packRefs[pack]++
+	}
 	if e.Base != "" {
 		c.baseRefs[e.Base]++
 	}
@@ -236,6 +254,9 @@ func (c *Catalog) removeLocked(name string) {
 		return
 	}
 	delete(c.entries, name)
+	for _, pack := range e.packs {
+		decrement(c.packRefs, pack)
+	}
 	if e.Base != "" {
 		decrement(c.baseRefs, e.Base)
 	}
@@ -248,6 +269,18 @@ func decrement[K comparable](counts map[K]int, key K) {
 	if counts[key]--; counts[key] == 0 {
 		delete(counts, key)
 	}
+}
+
+// NewPackBytes adds up the packs of a manifest that no snapshot in the catalog has.
+func (c *Catalog) NewPackBytes(m *format.Manifest) (bytes int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, pack := range m.Packs() {
+		if c.packRefs[unique.Make(pack)] == 0 {
+			bytes += pack.Size
+		}
+	}
+	return bytes
 }
 
 // RunscBuilds names the runsc versions that the snapshots need. With an error the list may be incomplete.

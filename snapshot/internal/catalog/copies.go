@@ -7,7 +7,9 @@ import (
 	"slices"
 	"sync"
 	"time"
+	"unique"
 
+	"github.com/sluice-dev/sluice/snapshot/internal/format"
 	"github.com/sluice-dev/sluice/snapshot/internal/staging"
 )
 
@@ -50,30 +52,61 @@ func (c *Catalog) Pin(name string) (unpin func()) {
 	})
 }
 
-// TrimCopies deletes the least recently used copies until the rest take at most limit bytes. It never deletes a snapshot
-// that the bucket lacks, one that is in use, or a base that is needed here.
-func (c *Catalog) TrimCopies(limit int64) (err error) {
-	evictable := func(e *Entry) bool {
-		return !e.copyUsed.IsZero() && time.Since(e.copyUsed) > recentUse && c.pins[e.Name] == 0 && c.baseRefs[e.ID] == 0
-	}
-	var candidates []*Entry
-	excess := -limit
+// TrimCopies deletes the least recently used idle copies until all copies take at most limit bytes. A pack counts once,
+// however many copies have it.
+func (c *Catalog) TrimCopies(limit int64) error {
+	excess, packRefs := -limit, map[unique.Handle[format.Pack]]int{}
 	c.mu.Lock()
 	for _, e := range c.entries {
-		if !e.copyUsed.IsZero() {
-			excess += e.storedBytes
+		if e.copyUsed.IsZero() {
+			continue
 		}
-		if evictable(e) {
+		excess += e.storedBytes
+		for _, pack := range e.packs {
+			if packRefs[pack]++; packRefs[pack] == 1 {
+				excess += pack.Value().Size
+			}
+		}
+	}
+	c.mu.Unlock()
+	return c.evictCopies(func() bool { return excess > 0 }, func(e *Entry) {
+		excess -= e.storedBytes
+		for _, pack := range e.packs {
+			if packRefs[pack]--; packRefs[pack] == 0 {
+				excess -= pack.Value().Size
+			}
+		}
+	})
+}
+
+// FreeDisk deletes the least recently used idle copies until the disk has room for bytes. It asks the disk after each,
+// since holders that the catalog does not know may keep a copy's packs.
+func (c *Catalog) FreeDisk(bytes int64) error {
+	return c.evictCopies(func() bool { return c.config.Images.DiskShortage(bytes) > 0 }, func(*Entry) {})
+}
+
+// evictCopies deletes idle copies for as long as more returns true, and calls evicted with each.
+func (c *Catalog) evictCopies(more func() bool, evicted func(*Entry)) (err error) {
+	if !more() {
+		return nil
+	}
+	var candidates []*Entry
+	c.mu.Lock()
+	for _, e := range c.entries {
+		if c.idleLocked(e) {
 			candidates = append(candidates, e)
 		}
 	}
-	if excess > 0 {
-		slices.SortFunc(candidates, func(a, b *Entry) int { return a.copyUsed.Compare(b.copyUsed) })
-	}
+	slices.SortFunc(candidates, func(a, b *Entry) int { return a.copyUsed.Compare(b.copyUsed) })
 	c.mu.Unlock()
-	for ; excess > 0 && len(candidates) > 0; candidates = candidates[1:] {
-		excess -= candidates[0].storedBytes
-		err = errors.Join(err, c.deleteIf(candidates[0].Name, evictable))
+	for ; len(candidates) > 0 && more(); candidates = candidates[1:] {
+		err = errors.Join(err, c.deleteIf(candidates[0].Name, c.idleLocked))
+		evicted(candidates[0])
 	}
 	return err
+}
+
+// idleLocked is false for a snapshot that the bucket lacks, one that is in use, and a base that is needed here.
+func (c *Catalog) idleLocked(e *Entry) bool {
+	return !e.copyUsed.IsZero() && time.Since(e.copyUsed) > recentUse && c.pins[e.Name] == 0 && c.baseRefs[e.ID] == 0
 }

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+	"unique"
 
 	"github.com/sluice-dev/sluice/snapshot/internal/format"
 	"github.com/sluice-dev/sluice/snapshot/internal/staging"
@@ -29,6 +30,8 @@ type Entry struct {
 	runsc              string
 	storedBytes        int64
 	manifestStamps     [2]format.Stamp
+	// packs are interned, as many snapshots have the same ones. storedBytes does not include them.
+	packs []unique.Handle[format.Pack]
 
 	// manifest is nil unless it was read recently.
 	manifest *format.Manifest
@@ -50,6 +53,9 @@ func newEntry(name, digest, dir string, m *format.Manifest, stamps [2]format.Sta
 	e := &Entry{
 		Name: name, ID: format.NewID(name, digest), Whole: m.Whole(), Base: format.ID(m.Base), runsc: m.Runsc,
 		storedBytes: format.SizeOf(files), manifestStamps: stamps, manifest: m,
+	}
+	for _, pack := range m.Packs() {
+		e.packs = append(e.packs, unique.Make(pack))
 	}
 	if marker, err := os.Stat(filepath.Join(dir, copyMarker)); err == nil {
 		e.copyUsed = marker.ModTime()

@@ -11,6 +11,7 @@ import (
 // The errors that a snapshot can have. Package snapshot exports and documents them.
 var (
 	ErrNotFound    = blob.ErrNotFound
+	ErrUnavailable = blob.ErrUnavailable
 	ErrExists      = errors.New("it already exists")
 	ErrDamaged     = errors.New("it is damaged")
 	ErrNewerFormat = errors.New("it is too new")

@@ -2,6 +2,7 @@
 //
 // The directory has manifest.json and its digest in manifest.sha256. A whole snapshot has runsc's checkpoint under
 // image/. Any other has, under delta/, the checkpoint's compressed difference from a whole snapshot, called its base.
+// A snapshot of files alone has neither. The packs that hold its files are under packs/.
 package format
 
 import (
@@ -25,7 +26,8 @@ import (
 
 // Version is the format that this release writes, and the newest that it reads.
 // Version 3 adds Container.Added. A release that reads only version 2 would ignore it, and restore a broken actor.
-const Version = 3
+// Version 4 adds Container.Workspace, Position and snapshots without memory.
+const Version = 4
 
 // OldestVersion is the format of the first release.
 const OldestVersion = 2
@@ -36,6 +38,7 @@ const (
 	DigestFile   = "manifest.sha256"
 	ImageDir     = "image"
 	DeltaDir     = "delta"
+	PacksDir     = "packs"
 )
 
 // Manifest describes a snapshot.
@@ -111,8 +114,11 @@ func SizeOf(files []File) (size int64) {
 	return size
 }
 
+// HasMemory is false for a snapshot of files alone, which can be booted on and not restored.
+func (m *Manifest) HasMemory() bool { return len(m.Files) > 0 }
+
 // Whole reports whether the snapshot stores its checkpoint as it is, and so can be a base.
-func (m *Manifest) Whole() bool { return len(m.Deltas) == 0 }
+func (m *Manifest) Whole() bool { return m.HasMemory() && len(m.Deltas) == 0 }
 
 // Stored returns the files that the snapshot keeps, and the directory that has them.
 func (m *Manifest) Stored() (dir string, files []File) {
@@ -173,6 +179,11 @@ func ReadManifest(dir *os.Root) (m *Manifest, digest string, err error) {
 	if err != nil {
 		return nil, "", damagedIfMissing(err)
 	}
+	return ParseManifest(text, func() ([]byte, error) { return dir.ReadFile(DigestFile) })
+}
+
+// ParseManifest verifies the text of a manifest. It does not call readDigest for a newer format, which may have no digest.
+func ParseManifest(text []byte, readDigest func() ([]byte, error)) (m *Manifest, digest string, err error) {
 	m = &Manifest{}
 	malformed := json.Unmarshal(text, m)
 	if malformed != nil || m.FormatVersion > Version {
@@ -180,7 +191,7 @@ func ReadManifest(dir *os.Root) (m *Manifest, digest string, err error) {
 			return nil, "", err
 		}
 	}
-	recorded, err := dir.ReadFile(DigestFile)
+	recorded, err := readDigest()
 	if err != nil {
 		return nil, "", damagedIfMissing(err)
 	}
@@ -222,5 +233,5 @@ func (m *Manifest) Validate() error {
 	if m.Base != "" && !ID(m.Base).Valid() {
 		return fmt.Errorf("%q names no base", m.Base)
 	}
-	return nil
+	return m.validateWorkspaces()
 }

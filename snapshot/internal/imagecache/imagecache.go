@@ -151,21 +151,21 @@ func (c *Cache) Lease(name string, duration time.Duration) {
 
 // Trim evicts images until one more of the given size would fit, both in the limit and on the disk.
 func (c *Cache) Trim(bytes int64) {
-	shortage := c.diskShortage(bytes)
+	shortage := c.DiskShortage(bytes)
 	c.evictIdle(func() int64 { return max(shortage, c.bytes+bytes-c.limit) })
 }
 
 // FreeDisk evicts images until the disk has room for bytes that will be stored outside the cache.
 func (c *Cache) FreeDisk(bytes int64) {
-	shortage := c.diskShortage(bytes)
+	shortage := c.DiskShortage(bytes)
 	c.evictIdle(func() int64 { return shortage })
 }
 
 // Clear evicts every image that is not in use, and reports whether there was one.
 func (c *Cache) Clear() bool { return c.evictIdle(func() int64 { return math.MaxInt64 }) }
 
-// diskShortage returns how much must be freed for the disk to keep its headroom after bytes more are written.
-func (c *Cache) diskShortage(bytes int64) int64 {
+// DiskShortage returns how much must be freed for the disk to keep its headroom after bytes more are written.
+func (c *Cache) DiskShortage(bytes int64) int64 {
 	var fs unix.Statfs_t
 	if unix.Statfs(c.dir, &fs) != nil || fs.Blocks == 0 {
 		return 0
