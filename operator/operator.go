@@ -130,7 +130,7 @@ func New(config Config) (*Operator, error) {
 	backlog := retain.NewBacklog(config.Deletions)
 	finder := &orphans.Finder{Store: s, Installation: orphans.InstallationOf(config.Root), Workers: o.workers.Clients, Deleting: backlog.Has}
 	o.collector = retain.NewCollector(retain.Config{Store: s, Workers: o.workers, Orphans: finder, Backlog: backlog, Log: log})
-	o.isolator = orphans.NewIsolator(finder, o.delivery, log)
+	o.isolator = orphans.NewIsolator(finder, o.workers, o.delivery, log)
 	issuer := grants.Issuer{Key: config.Models.Key, Listener: config.Models.Listener}
 	o.pods = pods.NewController(pods.Config{
 		Cluster: config.Platform.Pods, Store: s, Delivery: o.delivery, Issuer: issuer, Log: log, CallTimeout: timeout, Changed: o.Changed,

@@ -12,10 +12,15 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sluice-dev/sluice/internal/blob"
+	"github.com/sluice-dev/sluice/internal/snapshotkey"
 	"github.com/sluice-dev/sluice/snapshot"
 	"github.com/sluice-dev/sluice/test/fixture/front"
 	"github.com/sluice-dev/sluice/test/fixture/s3server"
 )
+
+// keys are those of the installation that the stores of a test belong to.
+var keys = snapshotkey.New()
 
 func startS3(t *testing.T) *s3server.Server { return startS3Behind(t, nil) }
 
@@ -27,11 +32,15 @@ func startS3Behind(t *testing.T, wrap func(http.Handler) http.Handler) *s3server
 	return server
 }
 
-func share(t *testing.T, server *s3server.Server, dir string, cacheBytes int64) *snapshot.Store {
-	bucket, err := snapshot.OpenBucket("s3://state/team/a?region=us-east-1&endpoint="+server.URL, nil)
+func openBucket(t *testing.T, server *s3server.Server, keys snapshotkey.Ring) *blob.Encrypted {
+	bucket, err := snapshot.OpenBucket("s3://state/team/a?region=us-east-1&endpoint="+server.URL, nil, keys)
 	require.NoError(t, err)
+	return bucket
+}
+
+func share(t *testing.T, server *s3server.Server, dir string, cacheBytes int64) *snapshot.Store {
 	store := open(t, dir)
-	store.Share(bucket, cacheBytes)
+	store.Share(openBucket(t, server, keys), cacheBytes)
 	return store
 }
 
@@ -79,7 +88,8 @@ func TestADamagedCopyIsFetchedAgainAndADamagedOriginalIsNamed(t *testing.T) {
 	_, err := store.Load(t.Context(), "s")
 	require.NoError(t, err)
 
-	server.Put(t, "state", objects(t, server, "/pages.img")[0], []byte("abd"))
+	pages := strings.TrimPrefix(objects(t, server, "/pages.img")[0], "team/a/")
+	require.NoError(t, blob.Write(t.Context(), openBucket(t, server, keys), pages, []byte("abd")))
 	_, err = share(t, server, t.TempDir(), 1<<20).Load(t.Context(), "s")
 	assert.ErrorContains(t, err, "pages.img does not match its checksum")
 }
@@ -126,7 +136,7 @@ func TestTheCacheDropsOnlyOldCopiesOfWhatTheBucketHas(t *testing.T) {
 
 func TestABadLocationIsRefused(t *testing.T) {
 	for _, location := range []string{"/var/snapshots", "s3://", "s3://key:secret@bucket", "s3://b?endpont=x", "s3://b?endpoint=host:9000", "s3://b?timeout=0"} {
-		_, err := snapshot.OpenBucket(location, nil)
+		_, err := snapshot.OpenBucket(location, nil, keys)
 		assert.Error(t, err, location)
 	}
 }

@@ -70,7 +70,7 @@ func (s *Store) fetchArtifacts(ctx context.Context, name, owner string) error {
 	}
 	work := s.staging.NewPath()
 	defer os.RemoveAll(work)
-	if err := s.bucket.FetchArtifacts(ctx, id, work); err != nil {
+	if err := s.bucket.FetchArtifacts(ctx, name, id, work); err != nil {
 		return err
 	}
 	return s.artifacts.Add(id, filepath.Join(work, id), owner)

@@ -44,6 +44,8 @@ var (
 	ErrDamaged = format.ErrDamaged
 	// ErrNewerFormat means that a later release wrote the snapshot. It is neither read nor changed nor deleted.
 	ErrNewerFormat = format.ErrNewerFormat
+	// ErrWrongKey means that the bucket has the snapshot under a key that this store lacks. It is neither changed nor deleted.
+	ErrWrongKey = blob.ErrWrongKey
 	// ErrOutdated means that a golden snapshot lacks something that this release gives a workload at its boot.
 	ErrOutdated = format.ErrOutdated
 )

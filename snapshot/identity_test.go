@@ -25,7 +25,7 @@ func shareIn(t *testing.T, mock *cloudmock.Cloud, location string) *snapshot.Sto
 	bucket, err := blob.OpenS3(location, blob.S3Options{ExtraRoots: mock.RootPEM, Proxy: http.ProxyURL(mock.Proxy)})
 	require.NoError(t, err)
 	store := open(t, t.TempDir())
-	store.Share(bucket, 1<<20)
+	store.Share(blob.Encrypt(bucket, keys), 1<<20)
 	return store
 }
 

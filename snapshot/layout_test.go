@@ -27,7 +27,7 @@ func TestTheLayoutOnDiskAndInTheBucket(t *testing.T) {
 	publish(t, store, "a1", "abc", golden.Base())
 	assertHolds(t, share(t, server, second, 1<<20), "a1", "abc")
 
-	random := regexp.MustCompile(`[0-9a-f]{64}|[A-Z2-7]{26}`)
+	random := regexp.MustCompile(`[0-9a-f]{64}|([0-9a-f]{16}\.)?[A-Z2-7]{26}`)
 	general := func(names []string) []string {
 		for i, name := range names {
 			names[i] = random.ReplaceAllString(name, "ID")
@@ -55,12 +55,12 @@ func TestTheLayoutOnDiskAndInTheBucket(t *testing.T) {
 		"team/a/snapshots/golden/manifest.json",
 		"team/a/snapshots/golden/manifest.sha256",
 	}, general(objects(t, server, "")))
-	for _, dir := range []string{first, second} {
-		assert.ElementsMatch(t, []string{
+	for dir, own := range map[string][]string{first: {".encrypted/a1", ".encrypted/golden"}, second: nil} {
+		assert.ElementsMatch(t, append([]string{
 			".artifacts/ID/artifacts.hold", ".artifacts/ID/skill", ".images/a1/pages.img",
 			"a1/delta/pages.img.zst", "a1/manifest.json", "a1/manifest.sha256", "a1/shared",
 			"golden/artifacts.hold", "golden/image/pages.img", "golden/manifest.json", "golden/manifest.sha256", "golden/shared",
-		}, general(slices.Collect(maps.Keys(contents(t, dir)))))
+		}, own...), general(slices.Collect(maps.Keys(contents(t, dir)))))
 	}
 }
 

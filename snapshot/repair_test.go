@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice-dev/sluice/internal/blob"
 	"github.com/sluice-dev/sluice/snapshot"
 )
 
@@ -88,7 +89,7 @@ func TestADamagedCopyStaysUntilARightOneHasArrived(t *testing.T) {
 	store := uncached(share(t, server, dir, 1<<20))
 	publish(t, store, "a1", "abX", publish(t, store, "golden", "abc"))
 	local, remote := filepath.Join(dir, "a1", "delta", "pages.img.zst"), objects(t, server, ".zst")[0]
-	right, err := os.ReadFile(local)
+	right, err := blob.Read(t.Context(), openBucket(t, server, keys).Unauthenticated(), strings.TrimPrefix(remote, "team/a/"))
 	require.NoError(t, err)
 	flip(t, local, 20)
 	damaged := contents(t, filepath.Join(dir, "a1"))

@@ -127,7 +127,7 @@ func TestABucketThatStallsInMidAnswerIsGivenUpOn(t *testing.T) {
 	var hook interceptor
 	server := startS3Behind(t, hook.wrap)
 	publish(t, share(t, server, t.TempDir(), 1<<20), "golden", "abc")
-	bucket, err := snapshot.OpenBucket("s3://state/team/a?region=us-east-1&timeout=200ms&endpoint="+server.URL, nil)
+	bucket, err := snapshot.OpenBucket("s3://state/team/a?region=us-east-1&timeout=200ms&endpoint="+server.URL, nil, keys)
 	require.NoError(t, err)
 	dir := t.TempDir()
 	store := open(t, dir)

@@ -24,6 +24,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/sluice-dev/sluice/internal/blob"
+	"github.com/sluice-dev/sluice/internal/snapshotkey"
 	"github.com/sluice-dev/sluice/snapshot/internal/artifacts"
 	"github.com/sluice-dev/sluice/snapshot/internal/bucket"
 	"github.com/sluice-dev/sluice/snapshot/internal/catalog"
@@ -43,6 +44,7 @@ const (
 	basesDir     = ".bases"
 	imagesDir    = ".images"
 	packsDir     = ".packs"
+	encryptedDir = ".encrypted"
 )
 
 // logsDir is where workers keep copies of their logs in the bucket.
@@ -60,9 +62,10 @@ type Store struct {
 	loads, baseDownloads singleflight.Group
 
 	// blobs and bucket are nil unless the store is shared.
-	blobs     blob.Store
-	bucket    *bucket.Bucket
-	copyLimit int64
+	blobs       *blob.Encrypted
+	bucket      *bucket.Bucket
+	copyLimit   int64
+	refusePlain bool
 }
 
 // Open opens the store in dir, and discards what an earlier process had not published or not finished deleting. It
@@ -95,22 +98,32 @@ func Open(dir string) (*Store, error) {
 }
 
 // OpenBucket opens a location for Share, as blob.OpenS3 does. extraRoots are PEM certificates to trust besides the system's.
-func OpenBucket(location string, extraRoots []byte) (*blob.S3, error) {
-	return blob.OpenS3(location, blob.S3Options{ExtraRoots: extraRoots})
+func OpenBucket(location string, extraRoots []byte, keys snapshotkey.Ring) (*blob.Encrypted, error) {
+	s3, err := blob.OpenS3(location, blob.S3Options{ExtraRoots: extraRoots})
+	if err != nil {
+		return nil, err
+	}
+	return blob.Encrypt(s3, keys), nil
 }
+
+// RefusePlain has the store take the first release's snapshots in the bucket for damaged, since they could be forged. Call
+// it before Share.
+func (s *Store) RefusePlain() { s.refusePlain = true }
 
 // Share keeps the snapshots in blobs, which other workers may use too. Call it before the store is first used. The
 // directory then holds copies, and the least recently used are deleted once they take more than cacheBytes.
-func (s *Store) Share(blobs blob.Store, cacheBytes int64) {
-	s.blobs, s.bucket, s.copyLimit = blobs, bucket.New(blobs, s.staging), cacheBytes
+func (s *Store) Share(blobs *blob.Encrypted, cacheBytes int64) {
+	plain := bucket.PlainRule{RefuseAll: s.refusePlain, Dir: filepath.Join(s.dir, encryptedDir)}
+	s.blobs, s.bucket, s.copyLimit = blobs, bucket.New(blobs, plain, s.staging), cacheBytes
 }
 
-// Logs returns the part of the bucket that is for one installation's logs, or nil unless the store is shared.
+// Logs returns the part of the bucket that is for one installation's logs, or nil unless the store is shared. It refuses to
+// delete a blob that is under another key.
 func (s *Store) Logs(installation string) blob.Store {
 	if s.blobs == nil {
 		return nil
 	}
-	return blob.Sub(s.blobs, path.Join(logsDir, installation))
+	return blob.Sub(s.blobs.KeepingUnreadable(), path.Join(logsDir, installation))
 }
 
 // CacheImages bounds the ready-to-restore images of snapshots that are stored as deltas. The least recently used are
@@ -199,7 +212,14 @@ func (s *Store) Describe(ctx context.Context, name string) (m *Manifest, err err
 
 // Delete removes a snapshot and frees its name. The bytes of a base stay until the last snapshot that needs them goes.
 // A sandbox that is still loading it has its files open and is not disturbed. Deleting what is gone succeeds.
-func (s *Store) Delete(ctx context.Context, name string) (err error) {
+func (s *Store) Delete(ctx context.Context, name string) error { return s.delete(ctx, name, false) }
+
+// DeleteUnderAnyKey is Delete, also for a snapshot that Delete refuses with ErrWrongKey.
+func (s *Store) DeleteUnderAnyKey(ctx context.Context, name string) error {
+	return s.delete(ctx, name, true)
+}
+
+func (s *Store) delete(ctx context.Context, name string, anyKey bool) (err error) {
 	defer wrap(&err, "delete snapshot", name)
 	if err := ValidateName(name); err != nil {
 		return err
@@ -208,7 +228,7 @@ func (s *Store) Delete(ctx context.Context, name string) (err error) {
 		return err
 	}
 	if s.bucket != nil {
-		if err := s.bucket.Delete(ctx, name); err != nil {
+		if err := s.bucket.Delete(ctx, name, anyKey); err != nil {
 			return err
 		}
 	}

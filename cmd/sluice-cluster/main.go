@@ -63,6 +63,7 @@ Actors and pods keep running when it stops.`,
 	f.Func("secret-label", "use only the Secrets with the label `KEY=VALUE`", config.SetSecretLabel)
 	f.StringVar(&egress.UpstreamProxy, "upstream-proxy", "", "the `URL` of the workers' proxy, whose port each job's NetworkPolicy admits")
 	f.StringVar(&config.RuntimeClass, "runtime-class", "sluice", "the `NAME` of Sluice's RuntimeClass")
+	f.StringVar(&config.SnapshotKeySecret, "snapshot-key-secret", "", "the `NAME` of your own Secret with the snapshot store's keys (default: make sluice-snapshot-key)")
 	f.StringVar(&config.StreamsAddress, "streams-listen", ":10250", "the `ADDRESS` at which the leader serves the API server (empty: none)")
 	return inPod(command, ":7443", func(ctx context.Context, process cluster.Process) error {
 		config.Process = process

@@ -24,6 +24,7 @@ suspends them first, and the next daemon resumes them.`,
 	flags.StringVar(&config.TokenFile, "ingress-token-file", "", "a `FILE` with the bearer token that callers must send; needed off loopback")
 	flags.BoolVar(&config.SuspendOnExit, "suspend-on-exit", false, "suspend the running actors on SIGTERM too, as for a reboot or a drain")
 	flags.StringVar(&config.ModelGateway, "model-gateway", "127.0.0.1:0", "the loopback `ADDRESS` at which the egress gateway reaches the model gateways")
+	flags.StringVar(&f.worker.SnapshotKeyFile, "snapshot-key", "", "with --snapshot-store, a `FILE` with the keys that encrypt it (default: snapshot.key in the state directory)")
 	f.register(flags)
 	return command
 }

@@ -1,5 +1,5 @@
 // Package blob owns the storage of bytes by key: the Store interface, and its implementations for a local directory and
-// for an S3 bucket. A store that changes content or keys, as Sub does, is a Store around another.
+// for an S3 bucket. A store that changes content or keys, as Encrypted and Sub do, is a Store around another.
 package blob
 
 import (

@@ -23,6 +23,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice-dev/sluice/internal/blob"
+	"github.com/sluice-dev/sluice/internal/snapshotkey"
 	"github.com/sluice-dev/sluice/test/fixture/front"
 	"github.com/sluice-dev/sluice/test/fixture/s3server"
 )
@@ -181,7 +182,11 @@ var contract = map[string]func(*testing.T, blob.Store){
 
 func TestEveryStoreKeepsTheContract(t *testing.T) {
 	s3 := openS3(t, nil)
-	for name, store := range map[string]blob.Store{"Dir": openDir(t), "S3": s3, "Sub": blob.Sub(openDir(t), "a/b")} {
+	for name, store := range map[string]blob.Store{
+		"Dir": openDir(t), "S3": s3, "Sub": blob.Sub(openDir(t), "a/b"),
+		"EncryptedDir": blob.Encrypt(openDir(t), snapshotkey.New()).KeepingUnreadable(),
+		"EncryptedS3":  blob.Encrypt(blob.Sub(s3, "encrypted"), snapshotkey.New()),
+	} {
 		for behaviour, check := range contract {
 			t.Run(name+"/"+behaviour, func(t *testing.T) { check(t, store) })
 		}
@@ -227,6 +232,11 @@ func TestAnUploadFromADirIsRetried(t *testing.T) {
 	write(t, dir, "a", "content")
 	require.NoError(t, blob.Copy(t.Context(), store, dir, "a", 7))
 	assert.Equal(t, "content", read(t, store, "a", blob.Range{}))
+
+	failed.Store(false)
+	encrypted := blob.Encrypt(store, snapshotkey.New())
+	require.NoError(t, blob.Copy(t.Context(), encrypted, dir, "a", 7))
+	assert.Equal(t, "content", read(t, encrypted, "a", blob.Range{}))
 }
 
 func TestAWholeObjectIsNotTakenForARange(t *testing.T) {

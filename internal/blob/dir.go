@@ -19,6 +19,9 @@ import (
 const temporaryPrefix = ".put-"
 
 // Dir is a Store that keeps each blob as a file, at its key's path. Only the owner may read what it creates.
+//
+// Nothing here removes the temporary file of a Put that a crash cut short. So write only to a directory that is emptied
+// at each start, as a snapshot store's staging area is.
 type Dir struct {
 	// Root keeps every access inside the directory, and stays valid if that is renamed. The caller closes it.
 	Root *os.Root
@@ -52,7 +55,7 @@ func (d Dir) fill(file *os.File, content io.Reader, size int64) (err error) {
 	if size == UnknownSize {
 		_, err = io.Copy(file, content)
 	} else if _, err = io.CopyN(file, content, size); errors.Is(err, io.EOF) {
-		err = fmt.Errorf("the content is shorter than %d bytes: %w", size, io.ErrUnexpectedEOF)
+		err = errShort(size)
 	}
 	if err != nil || d.NoSync {
 		return err

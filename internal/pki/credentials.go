@@ -11,12 +11,15 @@ import (
 	"time"
 
 	"github.com/sluice-dev/sluice/egress/trust"
+	"github.com/sluice-dev/sluice/internal/snapshotkey"
 )
 
 // Credentials are one pod's certificate, which is replaced before it expires. Its key never leaves memory.
 type Credentials struct {
 	// Gateway issues the gateway's leaves. Only an enrolled worker has it.
 	Gateway *trust.Authority
+	// SnapshotKeys are as they were at the first enrolment. Only a pool's worker that asked for them has any.
+	SnapshotKeys snapshotkey.Ring
 
 	// roots are read at each handshake, so that a rotation reaches servers and clients that were set up before it.
 	roots   atomic.Pointer[x509.CertPool]

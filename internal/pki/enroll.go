@@ -20,6 +20,7 @@ import (
 
 	"github.com/sluice-dev/sluice/egress/trust"
 	"github.com/sluice-dev/sluice/internal/backoff"
+	"github.com/sluice-dev/sluice/internal/snapshotkey"
 )
 
 // GenerationFile lies beside EnrollConfig.CAFile, and holds the Roots.Generation that it is of.
@@ -40,6 +41,8 @@ type EnrollConfig struct {
 	URL string
 	// CAFile holds the control plane's roots. TokenFile holds the pod's ServiceAccount token. Both are read for each request.
 	CAFile, TokenFile string
+	// NeedsSnapshotKeys makes the first enrolment wait for the keys of the snapshot store. No renewal depends on them.
+	NeedsSnapshotKeys bool
 	Logger            *slog.Logger
 }
 
@@ -150,7 +153,7 @@ func (e *enrolment) enroll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var ask request
+	ask := request{SnapshotKeys: e.NeedsSnapshotKeys && e.current.Load() == nil}
 	if ask.Key, err = x509.MarshalPKIXPublicKey(key.Public()); err != nil {
 		return err
 	}
@@ -158,6 +161,11 @@ func (e *enrolment) enroll(ctx context.Context) error {
 		return err
 	}
 	answer, err := post[response](ctx, e, EnrollPath, ask)
+	if err == nil && ask.SnapshotKeys {
+		if e.SnapshotKeys, err = snapshotkey.Parse(answer.SnapshotKeys); err != nil {
+			err = errors.New("the operator's replica sent no snapshot key: it may be of an earlier release")
+		}
+	}
 	switch {
 	case err != nil:
 	case answer.Generation < generation:

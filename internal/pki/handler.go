@@ -4,10 +4,12 @@ import (
 	"context"
 	"crypto/x509"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"strings"
 
 	"github.com/sluice-dev/sluice/egress/trust"
+	"github.com/sluice-dev/sluice/internal/snapshotkey"
 )
 
 // Where the operator serves Handler.
@@ -20,6 +22,8 @@ const (
 type request struct {
 	Key        []byte `json:"key"`
 	GatewayKey []byte `json:"gatewayKey"`
+	// SnapshotKeys asks for them.
+	SnapshotKeys bool `json:"snapshotKeys,omitempty"`
 }
 
 type response struct {
@@ -27,6 +31,8 @@ type response struct {
 	Gateway     *trust.Delegation `json:"gateway,omitempty"`
 	// Generation is that of the roots which issued these.
 	Generation uint64 `json:"generation,omitempty"`
+	// SnapshotKeys is the text of a snapshotkey.Ring.
+	SnapshotKeys []byte `json:"snapshotKeys,omitempty"`
 }
 
 // confirmation says that a pod trusts the roots of a generation, and uses certificates that are no older.
@@ -54,10 +60,12 @@ type Issuer struct {
 	Authenticate func(ctx context.Context, token string) (Identity, error)
 	// Confirm records that a pod has taken up a generation of the roots.
 	Confirm func(ctx context.Context, pod Identity, generation uint64) error
+	// SnapshotKeys returns the keys of the snapshot store.
+	SnapshotKeys func(ctx context.Context) (snapshotkey.Ring, error)
 }
 
 // Handler issues certificates at EnrollPath, and takes confirmations at ConfirmPath. A worker also gets intermediates
-// under the gateway's roots. Serve it with the OpenTLS of credentials in the Operator role.
+// under the gateway's roots, and a pool's may have the snapshot keys. Serve it with the OpenTLS of credentials in the Operator role.
 func (i Issuer) Handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("POST "+EnrollPath, handle(i, i.grant))
@@ -67,12 +75,14 @@ func (i Issuer) Handler() http.Handler {
 	return mux
 }
 
-// Handler is that of an Issuer whose roots never change, and which is therefore sent no confirmation.
+// Handler is that of an Issuer whose roots and keys never change, and which is therefore sent no confirmation.
 func Handler(ca *CA, gateway *trust.Authority, authenticate func(ctx context.Context, token string) (Identity, error)) http.Handler {
+	keys := snapshotkey.New()
 	return Issuer{
 		Roots:        func(context.Context) Roots { return Roots{Control: ca, Gateway: gateway} },
 		Authenticate: authenticate,
 		Confirm:      func(context.Context, Identity, uint64) error { return nil },
+		SnapshotKeys: func(context.Context) (snapshotkey.Ring, error) { return keys, nil },
 	}.Handler()
 }
 
@@ -105,6 +115,16 @@ func (i Issuer) grant(ctx context.Context, id Identity, ask request) (answer res
 	key, err := x509.ParsePKIXPublicKey(ask.Key)
 	if err != nil {
 		return answer, err
+	}
+	if ask.SnapshotKeys {
+		if id.Role != Worker || !id.Pool {
+			return answer, errors.New("only a pool's worker may have the snapshot keys")
+		}
+		keys, err := i.SnapshotKeys(ctx)
+		if err != nil {
+			return answer, err
+		}
+		answer.SnapshotKeys = keys.Text()
 	}
 	roots := i.Roots(ctx)
 	answer.Generation = roots.Generation

@@ -29,6 +29,8 @@ type Identity struct {
 	Namespace, Name, UID string
 	// DNSNames are for clients that check a host name, such as the router's callers and the workers that call a model gateway.
 	DNSNames []string
+	// Pool tells a pool's worker from a node's during enrolment. A certificate does not carry it.
+	Pool bool
 }
 
 const scheme = "sluice"

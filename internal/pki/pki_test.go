@@ -39,6 +39,9 @@ func operator(t *testing.T, ca *CA, role Role, token string) (EnrollConfig, *tru
 		if token == "stranger" {
 			return Identity{}, errors.New("not one of Sluice's pods")
 		}
+		if token == "pool" {
+			return Identity{Role: Worker, Pool: true}, nil
+		}
 		return Identity{Role: Role(token), Namespace: "ns", Name: "pod", UID: "u1"}, nil
 	})}
 	go func() { _ = server.Serve(listener) }()

@@ -26,6 +26,9 @@ const (
 	Records        = "records"
 	ModelCallerKey = "model-caller.key"
 	ModelUsage     = "model-usage"
+	// SnapshotKeyID records which key last encrypted, wherever that key is kept.
+	SnapshotKey   = "snapshot.key"
+	SnapshotKeyID = "snapshot-key-id"
 	// The daemon's sandboxes are apart from those of `sluice run`, so that each collects only its own orphans.
 	Sandboxes = "sandboxes"
 	Runs      = "runs"

@@ -167,6 +167,7 @@ func (e *endpoints) announce() {
 			worker.Pool, worker.ConnectGrace = poolOf(pod), connectGrace
 			worker.Outdated = pod.Labels[appsv1.StatefulSetRevisionLabel] != newest[pod.Labels[poolLabel]].Labels[appsv1.StatefulSetRevisionLabel]
 			worker.SharesSnapshots = slices.ContainsFunc(pod.Spec.Containers[0].Args, func(arg string) bool { return strings.HasPrefix(arg, "--snapshot-store") })
+			worker.WritesPlain = pod.Annotations[encryptsAnnotation] == ""
 			all = append(all, worker)
 		} else if worker.Node = pod.Spec.NodeName; worker.Node != "" && !ended(pod) {
 			all = append(all, worker)

@@ -40,7 +40,7 @@ func (e enroller) identify(ctx context.Context, token string) (id pki.Identity, 
 	switch account, own := strings.CutPrefix(user.Username, "system:serviceaccount:"+e.namespace+":"); {
 	case !own:
 	case account == "sluice-worker", account == "sluice-node":
-		id.Role = pki.Worker
+		id.Role, id.Pool = pki.Worker, account == "sluice-worker"
 	case account == routerName:
 		id.Role, id.DNSNames = pki.Router, serviceNames(routerName, e.namespace)
 	default:

@@ -58,3 +58,11 @@ func TestAModelGatewaysAccountEarnsTheNameOfThatGatewayAlone(t *testing.T) {
 		assert.ErrorContains(t, err, "none of Sluice's ServiceAccounts", account)
 	}
 }
+
+func TestOnlyAPoolsAccountIsTakenForAPoolsWorker(t *testing.T) {
+	for account, pool := range map[string]bool{"sluice-worker": true, "sluice-node": false, routerName: false} {
+		id, err := enroller{namespace: "own", api: accounts{}}.identify(t.Context(), "own:"+account)
+		require.NoError(t, err)
+		assert.Equal(t, pool, id.Pool, account)
+	}
+}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -43,4 +45,14 @@ func (a objectAPI) remove(ctx context.Context, obj client.Object) error {
 		return fmt.Errorf("delete %s: %w", obj.GetName(), err)
 	}
 	return nil
+}
+
+// findSecret returns nil if there is none. The operator may list every Secret, and get only those that its Role names.
+func (a objectAPI) findSecret(ctx context.Context, namespace, name string) (*corev1.Secret, error) {
+	var found corev1.SecretList
+	err := a.live.List(ctx, &found, client.InNamespace(namespace), client.MatchingFields{metav1.ObjectNameField: name})
+	if err != nil || len(found.Items) == 0 {
+		return nil, err
+	}
+	return &found.Items[0], nil
 }

@@ -54,6 +54,8 @@ type OperatorConfig struct {
 	SecretSelector labels.Selector
 	// RuntimeClass is the name under which pods ask for Sluice.
 	RuntimeClass string
+	// SnapshotKeySecret names the user's Secret with the keys of the snapshot store. Without it the operator makes one.
+	SnapshotKeySecret string
 }
 
 // RunOperator issues certificates and, once elected, reconciles, until ctx ends. It leaves every actor running. After
@@ -91,6 +93,12 @@ func (l *leader) run(ctx context.Context) error {
 		return err
 	}
 
+	// Without the keys no pool's worker starts on the bucket. The operator runs on, since it must still revoke grants.
+	keys := snapshotKeys{objects: own, namespace: config.Namespace, supplied: config.SnapshotKeySecret}
+	if _, err := keys.load(ctx); err != nil {
+		config.Logger.Error("no worker with a snapshot store can start", "error", err)
+	}
+
 	// The store outlasts ctx, since a leader that is stopping still records what its workers have done.
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
@@ -104,7 +112,9 @@ func (l *leader) run(ctx context.Context) error {
 		return err
 	}
 
-	server := config.server(roots.issuer().Handler(), roots.identity.OpenTLS())
+	issuer := roots.issuer()
+	issuer.SnapshotKeys = keys.load
+	server := config.server(issuer.Handler(), roots.identity.OpenTLS())
 	server.ReadTimeout = time.Minute
 	err = mgr.Add(&manager.Server{Name: "enrolment", Server: server, Listener: tls.NewListener(config.Listener, server.TLSConfig), ShutdownTimeout: new(time.Second)})
 	if err != nil {

@@ -87,15 +87,13 @@ func (s *rootStore) refresh(ctx context.Context) (storedRoots, error) {
 	defer s.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, pushTimeout)
 	defer cancel()
-	// The operator may list every Secret, and get only those that its Role names.
-	var found corev1.SecretList
-	err := s.objects.live.List(ctx, &found, client.InNamespace(s.self.Namespace), client.MatchingFields{metav1.ObjectNameField: rootsSecret})
+	found, err := s.objects.findSecret(ctx, s.self.Namespace, rootsSecret)
 	switch {
 	case err != nil:
-	case len(found.Items) == 0:
+	case found == nil:
 		err = errNoRoots
-	case s.latest.secret == nil || found.Items[0].ResourceVersion != s.latest.secret.ResourceVersion:
-		err = s.use(&found.Items[0])
+	case s.latest.secret == nil || found.ResourceVersion != s.latest.secret.ResourceVersion:
+		err = s.use(found)
 	}
 	if err != nil {
 		err = fmt.Errorf("load %s from Secret/%s in namespace %s: %w", stateKey, rootsSecret, s.self.Namespace, err)

@@ -106,6 +106,7 @@ func (c *poolController) shape(set *appsv1.StatefulSet, pool *v1alpha1.WorkerPoo
 	pod := c.template.DeepCopy()
 	pod.Labels = labels.Merge(pod.Labels, map[string]string{nameLabel: product, componentLabel: componentWorker, poolLabel: set.Name})
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, poolAnnotation, owner)
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, encryptsAnnotation, "true")
 	// The installation's selector wins, so that it can keep every pool off some nodes.
 	pod.Spec.NodeSelector = labels.Merge(pool.Spec.NodeSelector, pod.Spec.NodeSelector)
 	pod.Spec.Tolerations = append(pod.Spec.Tolerations, pool.Spec.Tolerations...)

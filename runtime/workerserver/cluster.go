@@ -38,7 +38,7 @@ func (s *Server) StartInCluster(ctx context.Context, config ClusterConfig) error
 	life, end := context.WithCancel(context.Background())
 	s.process.Defer(end)
 	enrolled := context.AfterFunc(ctx, end)
-	config.Enroll.Logger = s.process.Log
+	config.Enroll.Logger, config.Enroll.NeedsSnapshotKeys = s.process.Log, !config.Pods && s.config.SnapshotStore != ""
 	identity, err := pki.Enroll(life, config.Enroll)
 	enrolled()
 	if err != nil {
@@ -47,7 +47,7 @@ func (s *Server) StartInCluster(ctx context.Context, config ClusterConfig) error
 	if identity.Gateway == nil {
 		return errors.New("the operator does not take this pod for a worker: check its ServiceAccount")
 	}
-	s.machine.Gateway.HopTLS = identity.ModelGatewayTLS
+	s.machine.Gateway.HopTLS, s.poolKeys = identity.ModelGatewayTLS, identity.SnapshotKeys
 
 	if config.Pods {
 		return s.servePods(identity, listener)

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-dev/sluice/egress/gateway"
 	"github.com/sluice-dev/sluice/egress/trust"
 	"github.com/sluice-dev/sluice/internal/process"
+	"github.com/sluice-dev/sluice/internal/snapshotkey"
 	"github.com/sluice-dev/sluice/internal/statedir"
 	"github.com/sluice-dev/sluice/runtime/internal/actor"
 	"github.com/sluice-dev/sluice/runtime/internal/runsc"
@@ -34,6 +35,10 @@ type Config struct {
 	// SnapshotStore is the URL of a bucket, or empty. SnapshotCacheBytes bounds the local copies of what is there.
 	SnapshotStore      string
 	SnapshotCacheBytes int64
+	// SnapshotKeyFile has one machine's keys for the bucket, in place of those in the state directory.
+	SnapshotKeyFile string
+	// RefusePlainSnapshots gives up the first release's snapshots in the bucket, which cannot be authenticated.
+	RefusePlainSnapshots bool
 	// RestoreCacheBytes bounds the images that are kept ready to restore.
 	RestoreCacheBytes int64
 }
@@ -49,6 +54,8 @@ type Server struct {
 	process *process.Process
 	config  Config
 	machine *machine.Machine
+	// poolKeys are the operator's keys for the bucket. They are never written to this machine's disk.
+	poolKeys snapshotkey.Ring
 }
 
 // New checks the machine, and creates nothing.
@@ -123,15 +130,7 @@ func (s *Server) openSnapshots() (*snapshot.Store, error) {
 		return nil, err
 	}
 	store.CacheImages(s.config.RestoreCacheBytes)
-	if s.config.SnapshotStore == "" {
-		return store, nil
-	}
-	bucket, err := snapshot.OpenBucket(s.config.SnapshotStore, s.config.Gateway.UpstreamCA)
-	if err != nil {
-		return nil, fmt.Errorf("--snapshot-store: %w", err)
-	}
-	store.Share(bucket, s.config.SnapshotCacheBytes)
-	return store, nil
+	return store, s.shareSnapshots(store)
 }
 
 // keepBuilds gives an open host the runsc builds that its snapshots and sandboxes need, and removes the others.

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sluice-dev/sluice/internal/snapshotkey"
 	"github.com/sluice-dev/sluice/test/fixture/rig"
 )
 
@@ -128,9 +129,13 @@ func TestTwoInstallationsShareAPrefix(t *testing.T) {
 		return false
 	})))
 
+	theirs, err := os.ReadFile(filepath.Join(first.StateDir, "snapshot.key"))
+	require.NoError(t, err)
+	keys := filepath.Join(t.TempDir(), "keys")
+	require.NoError(t, os.WriteFile(keys, append(snapshotkey.New().Text(), theirs...), 0o600))
 	second := rig.New(t)
 	second.Env = append(second.Env, "AWS_ACCESS_KEY_ID=tester", "AWS_SECRET_ACCESS_KEY=opensesame")
-	other := second.Serve("--snapshot-store", "s3://state/sluice?region=us-east-1&endpoint="+bucket.URL)
+	other := second.Serve("--snapshot-store", "s3://state/sluice?region=us-east-1&endpoint="+bucket.URL, "--snapshot-key", keys)
 	other.AwaitOutput("keeping orphans")
 	assert.Regexp(t, `of actor/a1 .* by another installation`, second.Must("doctor"))
 	assert.Contains(t, second.Try("prune", "--orphans").Stderr, "kept 2 that another installation made")

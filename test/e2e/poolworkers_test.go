@@ -92,7 +92,7 @@ func newWorkerPool(t *testing.T) *workerPool {
 }
 
 func workerIdentity(name string) pki.Identity {
-	return pki.Identity{Role: pki.Worker, Namespace: "sluice-system", Name: name, UID: name}
+	return pki.Identity{Role: pki.Worker, Namespace: "sluice-system", Name: name, UID: name, Pool: true}
 }
 
 // poolWorker is called as by the operator. router has only the router's rights.

@@ -41,6 +41,11 @@ snapshotStore:
   # A Secret in the release's namespace with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Without one, give
   # the workers a role through worker.serviceAccountAnnotations.
   credentialsSecret: ""
+  # A Secret in the release's namespace whose entry snapshot.key has the keys that encrypt the store. Without one, the
+  # operator makes the Secret sluice-snapshot-key. Back it up: the store cannot be read without it.
+  keySecret: ""
+  # Do not read the first release's unencrypted snapshots, which anyone who can write to the bucket could forge.
+  refusePlain: false
 
 operator:
   # One is elected, and the others stand by.

@@ -101,7 +101,7 @@ func (c *Controller) fork(ctx context.Context, actor *v1alpha1.Actor) error {
 				leavePending(status, asked)
 				return
 			}
-			status.PendingSnapshot = &v1alpha1.PendingSnapshot{Name: workerid.NewSnapshot()}
+			status.PendingSnapshot = &v1alpha1.PendingSnapshot{Name: c.Workers.NewSnapshot(workerid.Actor(parent))}
 			enter(status, asked.Generation, v1alpha1.ActorPending, condition.Preparing("taking a snapshot of "+key.String()))
 		})
 		return err

@@ -106,7 +106,7 @@ func (c *Controller) markDead(ctx context.Context, actor *v1alpha1.Actor, last *
 // suspend records the intent, and carries it out.
 func (c *Controller) suspend(ctx context.Context, actor *v1alpha1.Actor, reason string) error {
 	actor, err := c.move(ctx, actor, SuspendBegan, func(status *v1alpha1.ActorStatus) {
-		status.PendingSnapshot = &v1alpha1.PendingSnapshot{Name: workerid.NewSnapshot(), Reason: reason}
+		status.PendingSnapshot = &v1alpha1.PendingSnapshot{Name: c.Workers.NewSnapshot(workerid.Actor(actor)), Reason: reason}
 		enter(status, actor.Generation, v1alpha1.ActorSuspending, condition.Readiness{Reason: v1alpha1.ReasonSuspending, Message: "taking a snapshot"})
 	})
 	if err != nil {

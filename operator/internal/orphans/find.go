@@ -210,8 +210,9 @@ func (f *Finder) describe(ctx context.Context, name string) (Orphan, error) {
 		case codes.OK:
 			o.take(f, d)
 			return o, nil
-		case codes.DataLoss:
-			o.Unreadable = status.Convert(err).Message()
+		case codes.DataLoss, codes.FailedPrecondition:
+			// What is under a key that this installation lacks is taken for another's, and so is deleted only on request.
+			o.Unreadable, o.OtherInstallation = status.Convert(err).Message(), status.Code(err) == codes.FailedPrecondition
 			return o, nil
 		case codes.NotFound, codes.InvalidArgument:
 		default:

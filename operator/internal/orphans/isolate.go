@@ -24,13 +24,14 @@ var everyWorker = store.Key{Kind: "Worker", Name: "*"}
 // their worker as snapshots. It needs no snapshot store for the first.
 type Isolator struct {
 	finder   *Finder
+	workers  *workers.Set
 	delivery *delivery.Delivery
 	queue    *queue.Queue
 }
 
 // NewIsolator returns an isolator that needs Observe called for each change of the store.
-func NewIsolator(finder *Finder, d *delivery.Delivery, log *slog.Logger) *Isolator {
-	i := &Isolator{finder: finder, delivery: d}
+func NewIsolator(finder *Finder, set *workers.Set, d *delivery.Delivery, log *slog.Logger) *Isolator {
+	i := &Isolator{finder: finder, workers: set, delivery: d}
 	i.queue = queue.New("orphans", log, func(ctx context.Context, _ store.Key) error { return i.visit(ctx, false) })
 	return i
 }
@@ -140,7 +141,7 @@ func (i *Isolator) suspend(ctx context.Context, worker workerv1.WorkerClient, id
 		// Its own record may name no installation, and then any other would take the snapshot for its own.
 		found.Owner.Installation = i.finder.Installation
 		_, err = worker.Checkpoint(context.WithoutCancel(ctx), &workerv1.CheckpointRequest{
-			Id: id, Snapshot: workerid.NewSnapshot(), Mode: workerv1.CheckpointRequest_SUSPEND, Owner: found.Owner.Encode(),
+			Id: id, Snapshot: i.workers.NewSnapshotOn(worker), Mode: workerv1.CheckpointRequest_SUSPEND, Owner: found.Owner.Encode(),
 		})
 	}
 	if err != nil {

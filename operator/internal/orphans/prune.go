@@ -48,7 +48,7 @@ func (f *Finder) remove(ctx context.Context, o Orphan) error {
 	for worker, client := range f.Workers() {
 		var err error
 		if id != o.Name {
-			_, err = client.DeleteSnapshot(ctx, &workerv1.DeleteSnapshotRequest{Snapshot: o.Name})
+			_, err = client.DeleteSnapshot(ctx, &workerv1.DeleteSnapshotRequest{Snapshot: o.Name, UnderAnyKey: o.OtherInstallation})
 		}
 		if err == nil && id != "" && !f.known(id) {
 			_, err = client.Terminate(ctx, &workerv1.TerminateRequest{Id: id, Purge: true})

@@ -190,8 +190,9 @@ func TestWorkerIDsKeepTheirReleasedForm(t *testing.T) {
 	meta := metav1.ObjectMeta{Name: "name", UID: "uid"}
 	assert.Equal(t, "actor-uid", workerid.Actor(&v1alpha1.Actor{ObjectMeta: meta}))
 	assert.Equal(t, "job-uid", workerid.Job(&v1alpha1.AgentSandbox{ObjectMeta: meta}))
-	assert.Equal(t, "golden-uid", workerid.Golden(&v1alpha1.Revision{ObjectMeta: meta}))
-	assert.Equal(t, "golden-uid.2", workerid.Golden(&v1alpha1.Revision{ObjectMeta: meta, Status: v1alpha1.RevisionStatus{Rebuilds: 2}}))
+	assert.Equal(t, "golden-uid.e1", workerid.Golden(&v1alpha1.Revision{ObjectMeta: meta}))
+	assert.Equal(t, "golden-uid.2.e1", workerid.Golden(&v1alpha1.Revision{ObjectMeta: meta, Status: v1alpha1.RevisionStatus{Rebuilds: 2, Snapshot: "golden-uid.1"}}))
+	assert.Equal(t, "golden-uid", workerid.Golden(&v1alpha1.Revision{ObjectMeta: meta, Status: v1alpha1.RevisionStatus{Snapshot: "golden-uid"}}))
 }
 
 func TestHashCasesSetEveryField(t *testing.T) {

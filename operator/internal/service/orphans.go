@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/sluice-dev/sluice/internal/snapshotkey"
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/actor"
@@ -148,7 +149,8 @@ func (s *service) freeName(orphan orphans.Orphan) string {
 	const longestStem = 40
 	name, stem := orphan.Actor, orphan.Actor[:min(len(orphan.Actor), longestStem)]+"-recovered"
 	if len(validation.IsDNS1123Label(name)) > 0 {
-		name, stem = "recovered-"+strings.ToLower(orphan.Name[max(len(orphan.Name)-8, 0):]), "recovered"
+		id := strings.TrimSuffix(orphan.Name, snapshotkey.NameSuffix)
+		name, stem = "recovered-"+strings.ToLower(id[max(len(id)-8, 0):]), "recovered"
 	}
 	for n := 1; s.Store.Get(store.Key{Kind: v1alpha1.KindActor, Namespace: orphan.Namespace, Name: name}) != nil; n++ {
 		if name = stem; n > 1 {

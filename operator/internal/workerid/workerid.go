@@ -12,6 +12,7 @@ import (
 	"github.com/google/uuid"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/sluice-dev/sluice/internal/snapshotkey"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/store"
 )
@@ -65,10 +66,15 @@ func IsGolden(snapshot string) bool { return strings.HasPrefix(snapshot, goldenP
 
 // Golden returns the name of the golden snapshot that a revision has, or is to have next.
 func Golden(revision *v1alpha1.Revision) string {
-	if revision.Status.Rebuilds == 0 {
-		return goldenPrefix + string(revision.UID)
+	name := goldenPrefix + string(revision.UID)
+	if revision.Status.Rebuilds > 0 {
+		name = fmt.Sprintf("%s.%d", name, revision.Status.Rebuilds)
 	}
-	return fmt.Sprintf("%s%s.%d", goldenPrefix, revision.UID, revision.Status.Rebuilds)
+	// The first release's names have no suffix.
+	if name == revision.Status.Snapshot {
+		return name
+	}
+	return name + snapshotkey.NameSuffix
 }
 
 // Digest returns twelve digits of a hash, for use in a name. They need only tell apart a few things, such as the
@@ -78,8 +84,12 @@ func Digest(data []byte) string {
 	return hex.EncodeToString(sum[:6])
 }
 
-// NewSnapshot returns an unused name for an actor's snapshot.
-func NewSnapshot() string { return snapshotPrefix + uuid.NewString() }
+// NewSnapshot returns an unused name for an actor's snapshot, which workers read from a bucket only if it is encrypted.
+// Use workers.Set.NewSnapshot, which knows whether the sandbox's worker encrypts.
+func NewSnapshot() string { return NewPlainSnapshot() + snapshotkey.NameSuffix }
+
+// NewPlainSnapshot is NewSnapshot for a worker of the first release.
+func NewPlainSnapshot() string { return snapshotPrefix + uuid.NewString() }
 
 // Owners returns the actor, the job or the revisions that an id belongs to.
 func Owners(r store.Reader, id string) (owners []v1alpha1.Object) {

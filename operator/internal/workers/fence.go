@@ -88,7 +88,7 @@ func (s *Set) suspendCopy(w *worker, seen *workerv1.ActorStatus) error {
 		return err
 	}
 	_, err = w.Client.Checkpoint(ctx, &workerv1.CheckpointRequest{
-		Id: id, Snapshot: workerid.NewSnapshot(), Mode: workerv1.CheckpointRequest_SUSPEND, Owner: described.GetOwner(),
+		Id: id, Snapshot: w.newSnapshot(), Mode: workerv1.CheckpointRequest_SUSPEND, Owner: described.GetOwner(),
 	})
 	return err
 }

@@ -39,6 +39,8 @@ type Worker struct {
 	Outdated bool
 	// SharesSnapshots means that it can restore every snapshot, whichever worker took it.
 	SharesSnapshots bool
+	// WritesPlain means that it is of the first release, which does not encrypt its snapshots.
+	WritesPlain bool
 	// ConnectGrace is how long it lets requests finish before a suspend, where the routers are other processes.
 	ConnectGrace time.Duration
 	// Client is the same for the life of the worker.

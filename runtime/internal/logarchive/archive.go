@@ -10,6 +10,7 @@
 package logarchive
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -129,10 +130,12 @@ func ownerKeyOf(object blob.Info) string {
 	return key
 }
 
-// Purge deletes every writer's copy of an id's output, and starts the retention of its audit records.
+// Purge deletes every writer's copy of an id's output, and starts the retention of its audit records. It keeps a copy that
+// is under another key, and fails once it has done the rest.
 func (a *Archive) Purge(ctx context.Context, id string) error {
-	if err := blob.DeleteAll(ctx, a.Bucket, path.Join(outputDir, id)); err != nil {
-		return err
+	kept := a.deleteReadable(ctx, path.Join(outputDir, id))
+	if kept != nil && !errors.Is(kept, blob.ErrWrongKey) {
+		return kept
 	}
 	dir := path.Join(idsDir, id)
 	links, err := blob.ListAll(ctx, a.Bucket, dir)
@@ -142,7 +145,20 @@ func (a *Archive) Purge(ctx context.Context, id string) error {
 		}
 		err = errors.Join(err, a.Bucket.Delete(ctx, link.Key))
 	}
-	return err
+	return cmp.Or(err, kept)
+}
+
+// deleteReadable empties a directory. It returns blob.ErrWrongKey only if all that is left is under another key.
+func (a *Archive) deleteReadable(ctx context.Context, dir string) (kept error) {
+	copies, err := blob.ListAll(ctx, a.Bucket, dir)
+	for _, c := range copies {
+		if err := a.Bucket.Delete(ctx, c.Key); errors.Is(err, blob.ErrWrongKey) {
+			kept = err
+		} else if err != nil {
+			return err
+		}
+	}
+	return cmp.Or(err, kept)
 }
 
 func (a *Archive) markDeleted(ctx context.Context, key string, when time.Time) error {
@@ -156,11 +172,25 @@ func (a *Archive) expire(ctx context.Context) error {
 		if time.Since(timeOf(mark)) < a.Retention {
 			continue
 		}
-		// The mark goes last, so that a removal which is cut short is taken up again.
-		if err := blob.DeleteAll(ctx, a.Bucket, path.Join(auditDir, ownerKeyOf(mark))); err != nil {
-			return err
+		removed := a.expireOwner(ctx, mark)
+		if removed != nil && !errors.Is(removed, blob.ErrWrongKey) {
+			return removed
 		}
-		err = errors.Join(err, a.Bucket.Delete(ctx, mark.Key))
+		err = cmp.Or(err, removed)
 	}
 	return err
+}
+
+func (a *Archive) expireOwner(ctx context.Context, mark blob.Info) error {
+	// Only a mark that can be authenticated is a reason to delete audit records.
+	if _, err := blob.Read(ctx, a.Bucket, mark.Key); errors.Is(err, blob.ErrDamaged) || errors.Is(err, blob.ErrNotFound) {
+		return a.Bucket.Delete(ctx, mark.Key)
+	} else if err != nil {
+		return err
+	}
+	// The mark goes last, so that a removal which is cut short is taken up again.
+	if err := a.deleteReadable(ctx, path.Join(auditDir, ownerKeyOf(mark))); err != nil {
+		return err
+	}
+	return a.Bucket.Delete(ctx, mark.Key)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/egress/auditlog"
 	"github.com/sluice-dev/sluice/internal/blob"
+	"github.com/sluice-dev/sluice/internal/snapshotkey"
 	"github.com/sluice-dev/sluice/snapshot"
 	"github.com/sluice-dev/sluice/test/fixture/s3server"
 )
@@ -40,7 +41,7 @@ func startStore(t *testing.T) *snapshot.Store {
 	server.MakeBucket(t, "state")
 	t.Setenv("AWS_ACCESS_KEY_ID", "tester")
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "opensesame")
-	bucket, err := snapshot.OpenBucket("s3://state?region=us-east-1&endpoint="+server.URL, nil)
+	bucket, err := snapshot.OpenBucket("s3://state?region=us-east-1&endpoint="+server.URL, nil, snapshotkey.New())
 	require.NoError(t, err)
 	store, err := snapshot.Open(t.TempDir())
 	require.NoError(t, err)

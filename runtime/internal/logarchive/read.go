@@ -3,6 +3,7 @@ package logarchive
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"encoding/hex"
@@ -150,7 +151,8 @@ func (c *cursor) advance() error {
 	}
 }
 
-// merge calls each for the lines of the copies, oldest first. A damaged copy ends at the damage, and hides no other.
+// merge calls each for the lines of the copies, oldest first. A damaged copy is left out, and hides no other. Nor
+// does a copy under another key, whose error comes after the lines of the rest.
 func (a *Archive) merge(ctx context.Context, copies []blob.Info, each func([]byte) error) error {
 	skip := func(c *cursor, err error) {
 		if err != nil {
@@ -158,6 +160,7 @@ func (a *Archive) merge(ctx context.Context, copies []blob.Info, each func([]byt
 		}
 	}
 	cursors := make([]*cursor, len(copies))
+	wrongKeys := make([]error, len(copies))
 	downloads, ctx := errgroup.WithContext(ctx)
 	downloads.SetLimit(parallelDownloads)
 	for i, object := range copies {
@@ -165,9 +168,16 @@ func (a *Archive) merge(ctx context.Context, copies []blob.Info, each func([]byt
 		cursors[i] = c
 		downloads.Go(func() error {
 			content, err := blob.Read(ctx, a.Bucket, c.name)
-			if errors.Is(err, blob.ErrNotFound) {
+			switch {
+			case errors.Is(err, blob.ErrNotFound):
 				return nil
-			} else if err != nil {
+			case errors.Is(err, blob.ErrWrongKey):
+				wrongKeys[i] = err
+				return nil
+			case errors.Is(err, blob.ErrDamaged):
+				skip(c, err)
+				return nil
+			case err != nil:
 				return err
 			}
 			lines, err := gzip.NewReader(bytes.NewReader(content))
@@ -184,7 +194,7 @@ func (a *Archive) merge(ctx context.Context, copies []blob.Info, each func([]byt
 	}
 	for {
 		if cursors = slices.DeleteFunc(cursors, func(c *cursor) bool { return c.line == nil }); len(cursors) == 0 {
-			return nil
+			return cmp.Or(wrongKeys...)
 		}
 		oldest := slices.MinFunc(cursors, func(x, y *cursor) int { return x.time.Compare(y.time) })
 		if err := each(oldest.line); err != nil {

@@ -2,6 +2,7 @@ package logarchive
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/sluice-dev/sluice/egress/auditlog"
@@ -21,8 +22,16 @@ func (a *Archive) trimOutput(ctx context.Context, dir string) error {
 	}
 	for _, c := range copies {
 		if excess > 0 && err == nil && writerOf(c) != a.Writer {
-			excess, err = excess-max(c.Size, leastOutputBytes), a.Bucket.Delete(ctx, c.Key)
+			// A copy under another key stays, and is discounted so that no newer one goes in its place.
+			excess, err = excess-max(c.Size, leastOutputBytes), ignoreWrongKey(a.Bucket.Delete(ctx, c.Key))
 		}
+	}
+	return err
+}
+
+func ignoreWrongKey(err error) error {
+	if errors.Is(err, blob.ErrWrongKey) {
+		return nil
 	}
 	return err
 }
@@ -53,7 +62,7 @@ func (a *Archive) condense(ctx context.Context, c blob.Info, firsts *auditlog.Fi
 		lines = append(lines, line)
 		return nil
 	}); err != nil {
-		return 0, err
+		return 0, ignoreWrongKey(err)
 	}
 	lines, changed := auditlog.Condense(lines, firsts)
 	if !changed {

@@ -50,6 +50,9 @@ func (w *Worker) DeleteSnapshot(ctx context.Context, req *workerv1.DeleteSnapsho
 		return nil, invalid(err)
 	}
 	w.host.DropSpares(req.GetSnapshot())
+	if req.GetUnderAnyKey() {
+		return &workerv1.DeleteSnapshotResponse{}, rpcError(w.host.Snapshots.DeleteUnderAnyKey(ctx, req.GetSnapshot()), codes.Internal)
+	}
 	return &workerv1.DeleteSnapshotResponse{}, rpcError(w.host.Snapshots.Delete(ctx, req.GetSnapshot()), codes.Internal)
 }
 

@@ -163,7 +163,7 @@ func rpcError(err error, otherwise codes.Code) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, actor.ErrNotRunning), errors.Is(err, actor.ErrNotIdle), errors.Is(err, image.ErrInUse):
+	case errors.Is(err, actor.ErrNotRunning), errors.Is(err, actor.ErrNotIdle), errors.Is(err, image.ErrInUse), errors.Is(err, snapshot.ErrWrongKey):
 		code = codes.FailedPrecondition
 	case errors.Is(err, actor.ErrTerminated):
 		code = codes.Aborted

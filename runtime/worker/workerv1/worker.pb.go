@@ -4271,8 +4271,10 @@ func (*EndStartupResponse) Descriptor() ([]byte, []int) {
 }
 
 type DeleteSnapshotRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Snapshot      string                 `protobuf:"bytes,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Snapshot string                 `protobuf:"bytes,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	// Without this, a snapshot that is encrypted under a key that the worker lacks is kept, with FAILED_PRECONDITION.
+	UnderAnyKey   bool `protobuf:"varint,2,opt,name=under_any_key,json=underAnyKey,proto3" json:"under_any_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4312,6 +4314,13 @@ func (x *DeleteSnapshotRequest) GetSnapshot() string {
 		return x.Snapshot
 	}
 	return ""
+}
+
+func (x *DeleteSnapshotRequest) GetUnderAnyKey() bool {
+	if x != nil {
+		return x.UnderAnyKey
+	}
+	return false
 }
 
 type DeleteSnapshotResponse struct {
@@ -5452,9 +5461,10 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x17RefuseAddressesResponse\"#\n" +
 	"\x11EndStartupRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x14\n" +
-	"\x12EndStartupResponse\"3\n" +
+	"\x12EndStartupResponse\"W\n" +
 	"\x15DeleteSnapshotRequest\x12\x1a\n" +
-	"\bsnapshot\x18\x01 \x01(\tR\bsnapshot\"\x18\n" +
+	"\bsnapshot\x18\x01 \x01(\tR\bsnapshot\x12\"\n" +
+	"\runder_any_key\x18\x02 \x01(\bR\vunderAnyKey\"\x18\n" +
 	"\x16DeleteSnapshotResponse2\x8b\x0e\n" +
 	"\x06Worker\x12]\n" +
 	"\fResolveImage\x12%.sluice.worker.v1.ResolveImageRequest\x1a&.sluice.worker.v1.ResolveImageResponse\x12Z\n" +

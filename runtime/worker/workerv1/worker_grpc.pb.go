@@ -97,6 +97,7 @@ type WorkerClient interface {
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error)
 	// Inspect says whose a snapshot or a running actor is, and what it runs. It also answers for an incomplete snapshot
 	// that has its manifest. NOT_FOUND: there is none. DATA_LOSS: the manifest is damaged, or of a newer format.
+	// FAILED_PRECONDITION: it is encrypted under a key that the worker lacks.
 	Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*Description, error)
 	// DeleteSnapshot does not disturb the actors that were restored from it. Deleting what is gone succeeds.
 	DeleteSnapshot(ctx context.Context, in *DeleteSnapshotRequest, opts ...grpc.CallOption) (*DeleteSnapshotResponse, error)
@@ -415,6 +416,7 @@ type WorkerServer interface {
 	List(context.Context, *ListRequest) (*ListResponse, error)
 	// Inspect says whose a snapshot or a running actor is, and what it runs. It also answers for an incomplete snapshot
 	// that has its manifest. NOT_FOUND: there is none. DATA_LOSS: the manifest is damaged, or of a newer format.
+	// FAILED_PRECONDITION: it is encrypted under a key that the worker lacks.
 	Inspect(context.Context, *InspectRequest) (*Description, error)
 	// DeleteSnapshot does not disturb the actors that were restored from it. Deleting what is gone succeeds.
 	DeleteSnapshot(context.Context, *DeleteSnapshotRequest) (*DeleteSnapshotResponse, error)

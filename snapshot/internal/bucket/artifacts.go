@@ -72,8 +72,8 @@ func (b *Bucket) ArtifactsID(ctx context.Context, name string) (string, error) {
 
 // FetchArtifacts creates the directory work, and downloads a set into work/ID. The set is synced, since it is not verified
 // again.
-func (b *Bucket) FetchArtifacts(ctx context.Context, id, work string) error {
-	return damagedIfMissing(b.artifacts(id).read(ctx, func(from blob.Store) error { return unpack(ctx, from, id, work) }))
+func (b *Bucket) FetchArtifacts(ctx context.Context, snapshot, id, work string) error {
+	return damagedIfMissing(b.artifacts(id).readCopies(ctx, b.plain.allows(snapshot), func(from blob.Store) error { return unpack(ctx, from, id, work) }))
 }
 
 func unpack(ctx context.Context, from blob.Store, id, work string) error {

@@ -33,7 +33,7 @@ func (b *Bucket) ConfirmBackup(ctx context.Context, actor, name string) error {
 	if !errors.Is(err, blob.ErrNotFound) {
 		return err
 	}
-	if err = b.Delete(ctx, name); err == nil {
+	if err = b.Delete(ctx, name, false); err == nil {
 		err = b.ForgetBackup(ctx, name)
 	}
 	return errors.Join(errDeletedDuringUpload, err)
@@ -50,7 +50,9 @@ type record struct{ name, actor string }
 func (b *Bucket) records(ctx context.Context, dir string) (records []record, err error) {
 	all, err := blob.ListAll(ctx, b.store, dir)
 	for _, info := range all {
-		if parts := strings.Split(info.Key, "/"); len(parts) == 4 && format.IsBackup(parts[2]) && format.ValidateName(parts[3]) == nil {
+		// A listing is not authenticated, so a record counts only if the backup's own name is that actor's.
+		if parts := strings.Split(info.Key, "/"); len(parts) == 4 && format.IsBackup(parts[2]) && format.ValidateName(parts[3]) == nil &&
+			format.BackupKeyOfName(parts[2]) == format.BackupKey(parts[3]) {
 			records = append(records, record{parts[2], parts[3]})
 		}
 	}

@@ -8,6 +8,8 @@
 //	snapshots/NAME/holds/KIND/ID    empty: the snapshot may have a reference in KIND/ID
 //	bases/ID/                       shared data: a whole snapshot, which can outlive its name here
 //	artifacts/ID/                   shared data: a set of artifacts
+//
+// Every blob is written encrypted. PlainRule says where one that is not may be read.
 package bucket
 
 import (
@@ -34,17 +36,24 @@ const (
 
 // Bucket is one worker's access to the shared snapshots.
 type Bucket struct {
-	store   blob.Store
+	store   *blob.Encrypted
+	plain   PlainRule
 	staging staging.Area
 	// uploads lets one upload of shared data serve all of this worker's snapshots that wait for it.
 	uploads singleflight.Group
 }
 
 // New makes no request. The area is for temporary files.
-func New(store blob.Store, area staging.Area) *Bucket { return &Bucket{store: store, staging: area} }
+func New(store *blob.Encrypted, plain PlainRule, area staging.Area) *Bucket {
+	return &Bucket{store: store, plain: plain, staging: area}
+}
 
 func (b *Bucket) snapshot(name string) blob.Store {
-	return blob.Sub(b.store, path.Join(snapshotsDir, name))
+	dir := path.Join(snapshotsDir, name)
+	if b.plain.allows(name) {
+		return orPlain{blob.Sub(b.store, dir), blob.Sub(b.store.Unauthenticated(), dir)}
+	}
+	return blob.Sub(b.store, dir)
 }
 
 // List returns the names of the snapshots that have any blob, and for each whether it is complete.
@@ -59,9 +68,9 @@ func (b *Bucket) List(ctx context.Context) (complete map[string]bool, err error)
 	return complete, err
 }
 
-// Digest returns the digest of a complete snapshot's manifest.
+// Digest returns the digest of a complete snapshot's manifest. It never trusts a plain one.
 func (b *Bucket) Digest(ctx context.Context, name string) (string, error) {
-	digest, err := blob.Read(ctx, b.snapshot(name), format.DigestFile)
+	digest, err := blob.Read(ctx, b.store, path.Join(snapshotsDir, name, format.DigestFile))
 	return strings.TrimSpace(string(digest)), err
 }
 
@@ -88,9 +97,10 @@ func (b *Bucket) Describe(ctx context.Context, name string) (*format.Manifest, e
 }
 
 // Delete removes a snapshot, complete or not, and the shared data that no other refers to. It can be repeated after any
-// failure. It refuses a snapshot of a newer format.
-func (b *Bucket) Delete(ctx context.Context, name string) error {
-	if _, err := b.manifestText(ctx, name); err != nil && !errors.Is(err, blob.ErrNotFound) {
+// failure. It refuses a snapshot of a newer format, and unless anyKey is set one under a key that the store lacks.
+func (b *Bucket) Delete(ctx context.Context, name string, anyKey bool) error {
+	_, err := b.manifestText(ctx, name)
+	if err != nil && !format.MissingOrDamaged(err) && (!anyKey || !errors.Is(err, blob.ErrWrongKey)) {
 		return err
 	}
 	intents, err := keysBelow(ctx, b.snapshot(name), intentsDir)
@@ -111,7 +121,10 @@ func (b *Bucket) Delete(ctx context.Context, name string) error {
 	if err := b.releasePacks(ctx, name, intents); err != nil {
 		return err
 	}
-	return blob.DeleteAll(ctx, b.store, path.Join(snapshotsDir, name))
+	if err := blob.DeleteAll(ctx, b.store, path.Join(snapshotsDir, name)); err != nil {
+		return err
+	}
+	return b.plain.forget(name)
 }
 
 // keysBelow lists a directory, with keys relative to it.

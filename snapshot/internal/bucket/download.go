@@ -24,7 +24,7 @@ func (b *Bucket) FetchFiles(ctx context.Context, id format.ID, m *format.Manifes
 	if !m.Whole() {
 		return nil, damagedIfMissing(fetchFiles(ctx, b.snapshot(id.Name()), dir, format.DeltaDir, m.Deltas))
 	}
-	err = b.base(id).read(ctx, func(from blob.Store) (err error) {
+	err = b.base(id).readOrPlain(ctx, func(from blob.Store) (err error) {
 		verified, err = fetchImage(ctx, from, dir, m)
 		return err
 	})
@@ -34,7 +34,7 @@ func (b *Bucket) FetchFiles(ctx context.Context, id format.ID, m *format.Manifes
 // FetchBase creates dir, and downloads and verifies a base, which need no longer have a name. It calls reserve with the
 // size of the image before it downloads that.
 func (b *Bucket) FetchBase(ctx context.Context, id format.ID, dir string, reserve func(bytes int64)) (verified []format.Stamp, err error) {
-	err = b.base(id).read(ctx, func(from blob.Store) error {
+	err = b.base(id).readOrPlain(ctx, func(from blob.Store) error {
 		m, digest, err := fetchManifest(ctx, from, dir)
 		if err == nil {
 			err = id.CheckDigest(digest)

@@ -22,7 +22,8 @@ const (
 )
 
 // shared is a directory of the bucket with data that several snapshots need: a base, or a set of artifacts. Each of those
-// snapshots has an empty blob, its reference, under holders/. The data is under copies/RANDOM/.
+// snapshots has an empty blob, its reference, under holders/. The data is under copies/KEY.RANDOM/, where KEY is the ID
+// of the key that encrypts it. The first release's plain copies are under copies/RANDOM/.
 //
 // Workers share no lock. To use the data, a worker writes its reference and then looks for a ready marker. To delete the
 // data, a worker removes the ready markers and then looks for a reference. If the two race, at least one sees the other's
@@ -79,16 +80,24 @@ func (s shared) retain(ctx context.Context, snapshot string, want content) error
 	}
 }
 
-// hasReadyCopy reports whether a copy has a ready marker and all its blobs.
+// copyPrefix begins the name of each copy that is under the key with which this worker encrypts.
+func (s shared) copyPrefix() string { return s.bucket.store.KeyID().String() + "." }
+
+func isPlainCopy(name string) bool { return !strings.Contains(name, ".") }
+
+// hasReadyCopy reports whether a copy has a ready marker and all its blobs. Only a copy under this worker's own key counts,
+// so that one key opens a snapshot and all that it needs.
 func (s shared) hasReadyCopy(ctx context.Context, want content) (bool, error) {
 	listing, err := keysBelow(ctx, s.store(), copiesDir)
-	return slices.ContainsFunc(listing, func(key string) bool { return isReadyMarker(key) && want.completeIn(listing, path.Dir(key)) }), err
+	return slices.ContainsFunc(listing, func(key string) bool {
+		return strings.HasPrefix(key, s.copyPrefix()) && isReadyMarker(key) && want.completeIn(listing, path.Dir(key))
+	}), err
 }
 
 // addCopy uploads a copy and marks it ready. Only the snapshot's reference keeps the copy from deletion, and another
 // worker can delete the snapshot at any time. So the reference and the blobs are checked before and after the marking.
 func (s shared) addCopy(ctx context.Context, snapshot string, want content) error {
-	name := rand.Text()
+	name := s.copyPrefix() + rand.Text()
 	check := func() error {
 		listing, err := keysBelow(ctx, s.store(), copiesDir)
 		if err == nil {
@@ -161,8 +170,19 @@ func (s shared) deleteEach(ctx context.Context, keys []string) error {
 	return nil
 }
 
-// read calls download with one copy after another, the ready ones first, until one is neither partial nor damaged.
+// readOrPlain is readCopies for data whose digest download checks against one that it did not take from the copy.
+func (s shared) readOrPlain(ctx context.Context, download func(from blob.Store) error) error {
+	return s.readCopies(ctx, true, download)
+}
+
+// read is readCopies for encrypted copies only.
 func (s shared) read(ctx context.Context, download func(from blob.Store) error) error {
+	return s.readCopies(ctx, false, download)
+}
+
+// readCopies calls download with one copy after another, until one is whole and under a known key. It tries the ready ones
+// first, and the plain ones last or not at all.
+func (s shared) readCopies(ctx context.Context, plain bool, download func(from blob.Store) error) error {
 	listing, err := keysBelow(ctx, s.store(), copiesDir)
 	if err != nil {
 		return err
@@ -176,9 +196,22 @@ func (s shared) read(ctx context.Context, download func(from blob.Store) error) 
 			others = append(others, name)
 		}
 	}
-	var first error
-	for _, name := range slices.Compact(slices.Concat(ready, others)) {
-		err := download(s.copy(name))
+	all := slices.Compact(slices.Concat(ready, others))
+	names := slices.DeleteFunc(slices.Clone(all), isPlainCopy)
+	if plain {
+		names = append(names, slices.DeleteFunc(all, func(name string) bool { return !isPlainCopy(name) })...)
+	}
+	var wrongKey, first error
+	for _, name := range names {
+		from := s.copy(name)
+		if isPlainCopy(name) {
+			from = blob.Sub(s.bucket.store.Unauthenticated(), path.Join(s.dir, copiesDir, name))
+		}
+		err := download(from)
+		if errors.Is(err, blob.ErrWrongKey) {
+			wrongKey = cmp.Or(wrongKey, err)
+			continue
+		}
 		if !format.MissingOrDamaged(err) {
 			return err
 		}
@@ -189,5 +222,6 @@ func (s shared) read(ctx context.Context, download func(from blob.Store) error) 
 		}
 		first = cmp.Or(first, err)
 	}
-	return cmp.Or(first, fmt.Errorf("%s: %w", s.dir, blob.ErrNotFound))
+	// A copy that could not be read may be intact, so the data must not be called damaged or missing.
+	return cmp.Or(wrongKey, first, fmt.Errorf("%s: %w", s.dir, blob.ErrNotFound))
 }

@@ -30,7 +30,7 @@ type Local struct {
 // Upload stores all of a snapshot but its digest, so it stays incomplete until Commit.
 func (b *Bucket) Upload(ctx context.Context, snap Local) error {
 	switch _, err := b.Digest(ctx, snap.Name); {
-	case err == nil:
+	case err == nil, errors.Is(err, format.ErrDamaged):
 		return format.ErrExists
 	case !errors.Is(err, blob.ErrNotFound):
 		return err
@@ -53,6 +53,9 @@ func (b *Bucket) Upload(ctx context.Context, snap Local) error {
 
 // Commit completes an uploaded snapshot.
 func (b *Bucket) Commit(ctx context.Context, snap Local) error {
+	if err := b.plain.refuse(snap.Name); err != nil {
+		return err
+	}
 	return uploadWhole(ctx, b.snapshot(snap.Name), snap.Dir, format.DigestFile)
 }
 

@@ -13,8 +13,8 @@ var (
 	ErrNotFound    = blob.ErrNotFound
 	ErrUnavailable = blob.ErrUnavailable
 	ErrExists      = errors.New("it already exists")
-	ErrDamaged     = errors.New("it is damaged")
-	ErrNewerFormat = errors.New("it is too new")
+	ErrDamaged     = blob.ErrDamaged
+	ErrNewerFormat = blob.ErrNewerFormat
 	ErrOutdated    = errors.New("another release made it")
 )
 

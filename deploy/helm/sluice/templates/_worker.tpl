@@ -95,6 +95,9 @@ spec:
         {{- with .Values.snapshotStore.url }}
         - {{ include "sluice.literal" (print "--snapshot-store=" .) }}
         {{- end }}
+        {{- if .Values.snapshotStore.refusePlain }}
+        - --refuse-plain-snapshots
+        {{- end }}
       env:
         {{- include "sluice.workerEnv" . | nindent 8 }}
         {{- with .Values.snapshotStore.credentialsSecret }}

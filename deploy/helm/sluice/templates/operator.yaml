@@ -32,6 +32,9 @@ spec:
             {{- if .Values.egress.upstreamProxy }}
             - --upstream-proxy=$(UPSTREAM_PROXY)
             {{- end }}
+            {{- with .Values.snapshotStore.keySecret }}
+            - {{ include "sluice.literal" (print "--snapshot-key-secret=" .) }}
+            {{- end }}
             {{- with .Values.secretLabel }}
             - {{ include "sluice.literal" (print "--secret-label=" .) }}
             {{- end }}
