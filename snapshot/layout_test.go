@@ -70,9 +70,13 @@ func BenchmarkAcquire(b *testing.B) {
 	require.NoError(b, err)
 	writer, _, err := sealPages(store, "a1", "abc", "")
 	require.NoError(b, err)
+	benchmarkAcquire(b, store, writer)
+}
+
+func benchmarkAcquire(b *testing.B, store *snapshot.Store, writer *snapshot.Writer) {
 	require.NoError(b, writer.Publish(b.Context()))
 	for b.Loop() {
-		_, release, err := store.Acquire(b.Context(), "a1")
+		_, release, err := store.Acquire(b.Context(), writer.Name())
 		if err != nil {
 			b.Fatal(err)
 		}

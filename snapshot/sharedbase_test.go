@@ -37,6 +37,11 @@ func (i *interceptor) at(number int, act func(http.ResponseWriter) (pass bool)) 
 	}
 }
 
+func forbid(w http.ResponseWriter) (pass bool) {
+	w.WriteHeader(http.StatusForbidden)
+	return false
+}
+
 func TestABaseOutlivesItsNameInTheBucket(t *testing.T) {
 	server, ctx := startS3(t), t.Context()
 	first := share(t, server, t.TempDir(), 1<<20)
@@ -100,17 +105,13 @@ func TestACollectionAtAnyStepOfAPublishKeepsItsBase(t *testing.T) {
 func TestDeleteClearsAPublishAndADeleteThatWereCutShortAtAnyStep(t *testing.T) {
 	var hook interceptor
 	server, ctx := startS3Behind(t, hook.wrap), t.Context()
-	refuse := func(w http.ResponseWriter) bool {
-		w.WriteHeader(http.StatusForbidden)
-		return false
-	}
 	for step, reached := 0, true; reached; step++ {
 		dir := t.TempDir()
 		golden := publish(t, open(t, dir), "golden", "abc")
 		store := share(t, server, dir, 1<<20)
 		writer, _, err := sealPages(store, "a1", "abX", golden)
 		require.NoError(t, err)
-		done := hook.at(step, refuse)
+		done := hook.at(step, forbid)
 		if err = writer.Publish(ctx); err == nil {
 			err = store.Delete(ctx, "a1")
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/sluice-dev/sluice/snapshot"
 )
 
-func open(t *testing.T, dir string) *snapshot.Store {
+func open(t testing.TB, dir string) *snapshot.Store {
 	t.Helper()
 	store, err := snapshot.Open(dir)
 	require.NoError(t, err)

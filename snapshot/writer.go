@@ -260,10 +260,12 @@ func (w *Writer) upload(ctx context.Context) (err error) {
 		local.BaseDir = local.Dir
 	}
 	if w.backupOf != "" {
-		if err := w.store.bucket.RecordBackup(ctx, w.backupOf, local.Name); err != nil {
-			return err
-		}
+		return w.store.bucket.UploadBackup(ctx, w.backupOf, local, func() error { return w.uploadAndCommit(ctx, local) })
 	}
+	return w.uploadAndCommit(ctx, local)
+}
+
+func (w *Writer) uploadAndCommit(ctx context.Context, local bucket.Local) error {
 	if err := w.store.bucket.Upload(ctx, local); err != nil {
 		return err
 	}
@@ -271,10 +273,7 @@ func (w *Writer) upload(ctx context.Context) (err error) {
 	if err := catalog.MarkCopy(w.snap.dir); err != nil {
 		return err
 	}
-	if err := w.store.bucket.Commit(ctx, local); err != nil || w.backupOf == "" {
-		return err
-	}
-	return w.store.bucket.ConfirmBackup(ctx, w.backupOf, local.Name)
+	return w.store.bucket.Commit(ctx, local)
 }
 
 // Discard removes what has been written. After Publish it does nothing.

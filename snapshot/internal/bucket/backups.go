@@ -18,25 +18,48 @@ const backupsDir = "backups"
 
 func recordDir(name string) string { return path.Join(backupsDir, format.BackupKeyOfName(name), name) }
 
-// RecordBackup makes a backup known. Call it before Upload.
-func (b *Bucket) RecordBackup(ctx context.Context, actor, name string) error {
-	return blob.Write(ctx, b.store, path.Join(recordDir(name), actor), nil)
-}
-
-// ConfirmBackup fails if another worker has deleted a backup during its upload. It then deletes the rest, which nothing
-// would find without the record. Call it after Commit.
-func (b *Bucket) ConfirmBackup(ctx context.Context, actor, name string) error {
-	_, err := b.store.Stat(ctx, path.Join(recordDir(name), actor))
-	if err == nil {
-		_, err = b.snapshot(name).Stat(ctx, format.ManifestFile)
-	}
-	if !errors.Is(err, blob.ErrNotFound) {
+// UploadBackup records a backup, and calls upload to store and commit it. Another worker may delete an unfinished backup
+// at any time, and nothing would then find what is uploaded afterwards. So a backup that fails is deleted again, unless
+// the bucket is down.
+func (b *Bucket) UploadBackup(ctx context.Context, actor string, snap Local, upload func() error) error {
+	record := path.Join(recordDir(snap.Name), actor)
+	if err := blob.Write(ctx, b.store, record, nil); err != nil {
 		return err
 	}
-	if err = b.Delete(ctx, name, false); err == nil {
-		err = b.ForgetBackup(ctx, name)
+	err := upload()
+	if err == nil {
+		err = b.confirm(ctx, record, path.Join(snapshotsDir, snap.Name, format.ManifestFile))
 	}
-	return errors.Join(errDeletedDuringUpload, err)
+	if err == nil || errors.Is(err, blob.ErrUnavailable) || errors.Is(err, format.ErrExists) {
+		return err
+	}
+	return errors.Join(err, b.discardBackup(ctx, snap))
+}
+
+func (b *Bucket) confirm(ctx context.Context, keys ...string) error {
+	for _, key := range keys {
+		if _, err := b.store.Stat(ctx, key); errors.Is(err, blob.ErrNotFound) {
+			return errDeletedDuringUpload
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// discardBackup also releases the packs whose intents another worker's deletion has removed.
+func (b *Bucket) discardBackup(ctx context.Context, snap Local) error {
+	if err := b.Delete(ctx, snap.Name, false); err != nil {
+		return err
+	}
+	var dirs []string
+	for _, pack := range snap.Manifest.Packs() {
+		dirs = append(dirs, b.pack(pack.ID).dir)
+	}
+	if err := b.releasePacks(ctx, snap.Name, dirs); err != nil {
+		return err
+	}
+	return b.ForgetBackup(ctx, snap.Name)
 }
 
 // ForgetBackup removes the record of a backup. Call it after Delete.

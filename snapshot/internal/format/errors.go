@@ -11,7 +11,6 @@ import (
 // The errors that a snapshot can have. Package snapshot exports and documents them.
 var (
 	ErrNotFound    = blob.ErrNotFound
-	ErrUnavailable = blob.ErrUnavailable
 	ErrExists      = errors.New("it already exists")
 	ErrDamaged     = blob.ErrDamaged
 	ErrNewerFormat = blob.ErrNewerFormat

@@ -34,7 +34,7 @@ func (w *Writer) finish(listing []format.ChunkID) (tree format.Tree, err error) 
 			return tree, cmp.Or(err, fmt.Errorf("chunk %x of its listing is not stored", id))
 		}
 	}
-	if w.failure != nil || len(w.chunks) == 0 {
+	if w.failure != nil || len(w.pinned)+len(w.pending) == 0 {
 		return tree, w.failure
 	}
 	if _, err := w.sealOpen(); err != nil {
@@ -74,7 +74,7 @@ func (w *Writer) plan() (plan, error) {
 			return plan{}, err
 		}
 		w.pool.mu.RLock()
-		chosen, err := choose(&w.packs.index, w.chunks)
+		chosen, err := choose(&w.packs.index, w.pinned)
 		w.pool.mu.RUnlock()
 		if err != nil {
 			return plan{}, err
@@ -90,7 +90,7 @@ func (w *Writer) pinAll(chosen plan) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, used := range slices.Concat(chosen.keep, chosen.move) {
-		if err := w.pinLocked(used.pack); err != nil {
+		if _, err := w.pinLocked(used.pack); err != nil {
 			return err
 		}
 	}

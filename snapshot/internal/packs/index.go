@@ -29,7 +29,14 @@ type index struct {
 }
 
 // slot is empty if pack is 0. Otherwise pack is one more than a position in index.packs.
-type slot struct{ pack, entry uint32 }
+type slot struct {
+	pack uint32
+	// entry has the first byte of the chunk's ID above its entryBits, which spares most probes a visit to the pack.
+	entry uint32
+}
+
+// entryBits are enough to count the entries that fit in format.MaxPackBytes.
+const entryBits = 24
 
 func (x *index) add(p *pack) {
 	x.packs = append(x.packs, p)
@@ -72,7 +79,7 @@ func (x *index) insert(at int) {
 		for x.slots[s].pack != 0 {
 			s = x.next(s)
 		}
-		x.slots[s] = slot{uint32(at + 1), uint32(i)}
+		x.slots[s] = slot{uint32(at + 1), uint32(entries[i].id[0])<<entryBits | uint32(i)}
 	}
 	x.used += len(entries)
 }
@@ -96,7 +103,10 @@ func (x *index) find(id format.ChunkID) iter.Seq2[int, uint32] {
 			return
 		}
 		for s := x.first(&id); x.slots[s].pack != 0; s = x.next(s) {
-			at, i := int(x.slots[s].pack-1), x.slots[s].entry
+			if byte(x.slots[s].entry>>entryBits) != id[0] {
+				continue
+			}
+			at, i := int(x.slots[s].pack-1), x.slots[s].entry&(1<<entryBits-1)
 			if p := x.packs[at]; p != nil && p.entries[i].id == id && !yield(at, i) {
 				return
 			}

@@ -2,10 +2,7 @@ package packs
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-
-	"github.com/sluice-dev/sluice/snapshot/internal/format"
 )
 
 // A tree has fewer than mergeCount packs in each tier. The limit of the highest tier is a quarter of a full pack, and that
@@ -32,33 +29,27 @@ type candidate struct {
 	pack    *pack
 	members []member
 	bytes   int64
+	// counted says which of its entries are members.
+	counted []bool
 }
 
 // member is a chunk, by its position among the tree's, and its entry in a candidate.
 type member struct{ chunk, entry uint32 }
 
-// choose finds packs for chunks. It keeps a pack if at least half of it is chunks that no pack chosen before it has.
+// choose finds packs for the chunks of the entries that are needed. It keeps a pack if at least half of it is chunks that
+// no pack chosen before it has.
 //
 // It considers the packs with the most to offer first, and the oldest among equals. The result depends only on the chunks
 // and the index, so a second writer with the same chunks finds the copies that the first has made, and makes none.
-func choose(x *index, chunks []format.ChunkID) (plan, error) {
-	candidates := make([]candidate, len(x.packs))
-	for chunk, id := range chunks {
-		found := false
-		for at, i := range x.find(id) {
-			c := &candidates[at]
-			c.pack, c.members, found = x.packs[at], append(c.members, member{uint32(chunk), i}), true
-			c.bytes += c.pack.weight(i)
-		}
-		if !found {
-			return plan{}, fmt.Errorf("%w: the pack of chunk %x was lost or damaged while the tree was written", format.ErrDamaged, id)
-		}
+func choose(x *index, needed map[*pack][]bool) (plan, error) {
+	candidates, chunks, err := candidatesFor(x, needed)
+	if err != nil {
+		return plan{}, err
 	}
-	candidates = slices.DeleteFunc(candidates, func(c candidate) bool { return c.pack == nil })
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(b.bytes, a.bytes) })
 
 	var chosen plan
-	placed := make([]bool, len(chunks))
+	placed := make([]bool, chunks)
 	for _, c := range candidates {
 		if 2*c.unplacedBytes(placed) >= c.pack.Size-trailerBytes {
 			chosen.keep = append(chosen.keep, c.take(placed))
@@ -70,6 +61,38 @@ func choose(x *index, chunks []format.ChunkID) (plan, error) {
 		}
 	}
 	return chosen, nil
+}
+
+// candidatesFor returns the packs that have any needed chunk, the oldest first, and a bound on the members' chunk numbers.
+func candidatesFor(x *index, needed map[*pack][]bool) (candidates []candidate, chunks uint32, err error) {
+	candidates = make([]candidate, len(x.packs))
+	for from, marks := range needed {
+		for e, marked := range marks {
+			if !marked {
+				continue
+			}
+			found := false
+			for at, i := range x.find(from.entries[e].id) {
+				candidates[at].add(x.packs[at], member{chunks, i})
+				found = true
+			}
+			if !found {
+				return nil, 0, damage(from.ID, "was lost or damaged while the tree was written")
+			}
+			chunks++
+		}
+	}
+	return slices.DeleteFunc(candidates, func(c candidate) bool { return c.pack == nil }), chunks, nil
+}
+
+// add counts an entry once, though its chunk may be marked as needed in several packs.
+func (c *candidate) add(p *pack, m member) {
+	if c.pack == nil {
+		c.pack, c.counted = p, make([]bool, len(p.entries))
+	}
+	if !c.counted[m.entry] {
+		c.counted[m.entry], c.members, c.bytes = true, append(c.members, m), c.bytes+p.weight(m.entry)
+	}
 }
 
 func (c candidate) unplacedBytes(placed []bool) (bytes int64) {

@@ -81,11 +81,11 @@ func (r *Reader) use(f *packFile, id string, read func(*os.File) error) error {
 		if !errors.Is(err, format.ErrDamaged) {
 			return err
 		}
-		// While the bucket is down the damage is not final, so only that is reported.
-		if failure := f.replace(); errors.Is(failure, format.ErrUnavailable) {
-			return failure
-		} else if failure != nil {
+		if failure := f.replace(); errors.Is(failure, format.ErrDamaged) {
 			return err
+		} else if failure != nil {
+			// The damage may yet be repaired, as when the bucket is back, so the error is not format.ErrDamaged.
+			return failure
 		}
 	}
 	file := f.replacement.Load()

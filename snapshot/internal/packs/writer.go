@@ -3,6 +3,7 @@ package packs
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/sluice-dev/sluice/snapshot/internal/format"
@@ -24,18 +25,18 @@ type Writer struct {
 
 	// mu guards what follows.
 	mu sync.Mutex
-	// chunks are those that the tree needs, and needed is the same as a set.
-	chunks []format.ChunkID
-	needed map[format.ChunkID]struct{}
-	pinned map[*pack]bool
-	open   *builder
+	// pinned says, for each entry of each pinned pack, whether the tree needs its chunk.
+	pinned map[*pack][]bool
+	// pending are the chunks that it needs and that are not in a sealed pack yet.
+	pending map[format.ChunkID]bool
+	open    *builder
 	// failure is the first failed write. It may have lost chunks that earlier calls had accepted, so it is final.
 	failure error
 }
 
 // NewWriter does not touch the disk.
 func (p *Pool) NewWriter(holder, scope string) *Writer {
-	w := &Writer{pool: p, holder: holder, scope: scope, tag: scopeTag(scope), needed: map[format.ChunkID]struct{}{}, pinned: map[*pack]bool{}}
+	w := &Writer{pool: p, holder: holder, scope: scope, tag: scopeTag(scope), pinned: map[*pack][]bool{}, pending: map[format.ChunkID]bool{}}
 	w.packs = p.enter(w.tag)
 	w.load = sync.OnceValue(func() error { return p.load(w.packs) })
 	return w
@@ -67,11 +68,12 @@ func (w *Writer) put(id format.ChunkID, data []byte) (err error) {
 	}
 	var full *builder
 	w.mu.Lock()
-	if _, stored := w.needed[id]; !stored && w.failure == nil {
-		full, w.failure = w.appendLocked(id, *buf)
-		w.needLocked(id)
+	// Another call may have stored the same chunk meanwhile.
+	kept, err := w.keepLocked(id)
+	if !kept && err == nil {
+		full, err = w.appendLocked(id, *buf)
+		w.pending[id], w.failure = true, err
 	}
-	err = w.failure
 	w.mu.Unlock()
 	if full != nil {
 		// Other calls fill the next pack while this one is synced.
@@ -99,16 +101,20 @@ func (w *Writer) keep(id format.ChunkID) (bool, error) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	return w.keepLocked(id)
+}
+
+func (w *Writer) keepLocked(id format.ChunkID) (bool, error) {
 	if w.failure != nil {
 		return false, w.failure
 	}
-	if _, ok := w.needed[id]; ok {
+	if w.pending[id] {
 		return true, nil
 	}
 	// A damaged pack leaves the index when it fails to be pinned, so the next round finds another or none.
-	for found := w.locate(id); found != nil; found = w.locate(id) {
-		if err := w.pinLocked(found); err == nil {
-			w.needLocked(id)
+	for found, i := w.locate(id); found != nil; found, i = w.locate(id) {
+		if needed, err := w.pinLocked(found); err == nil {
+			needed[i] = true
 			return true, nil
 		} else if !errors.Is(err, format.ErrDamaged) {
 			return false, err
@@ -117,28 +123,24 @@ func (w *Writer) keep(id format.ChunkID) (bool, error) {
 	return false, nil
 }
 
-func (w *Writer) locate(id format.ChunkID) *pack {
+func (w *Writer) locate(id format.ChunkID) (_ *pack, entry uint32) {
 	w.pool.mu.RLock()
 	defer w.pool.mu.RUnlock()
-	for at := range w.packs.index.find(id) {
-		return w.packs.index.packs[at]
+	for at, i := range w.packs.index.find(id) {
+		return w.packs.index.packs[at], i
 	}
-	return nil
+	return nil, 0
 }
 
-func (w *Writer) needLocked(id format.ChunkID) {
-	w.needed[id], w.chunks = struct{}{}, append(w.chunks, id)
-}
-
-func (w *Writer) pinLocked(p *pack) error {
-	if w.pinned[p] {
-		return nil
+func (w *Writer) pinLocked(p *pack) (needed []bool, err error) {
+	if needed = w.pinned[p]; needed != nil {
+		return needed, nil
 	}
 	if err := w.pool.pin(p.Pack); err != nil {
-		return err
+		return nil, err
 	}
-	w.pinned[p] = true
-	return nil
+	w.pinned[p] = make([]bool, len(p.entries))
+	return w.pinned[p], nil
 }
 
 // appendLocked writes a stored chunk. If that begins a new pack, it returns the full one for the caller to seal, even with
@@ -159,17 +161,18 @@ func (w *Writer) appendLocked(id format.ChunkID, stored []byte) (full *builder, 
 // seal completes a pack and puts it in the pool, where other writers find it.
 func (w *Writer) seal(b *builder) (*pack, error) {
 	built, err := b.finish(w.tag)
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if err == nil {
 		err = w.pool.addBuilt(built, b.file.Name())
 	}
-	pinned := err == nil
-	err = errors.Join(err, b.discard())
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if pinned {
-		w.pinned[built] = true
+	if err == nil {
+		w.pinned[built] = slices.Repeat([]bool{true}, len(built.entries))
+		for i := range built.entries {
+			delete(w.pending, built.entries[i].id)
+		}
 	}
-	if w.failure == nil {
+	if err = errors.Join(err, b.discard()); w.failure == nil {
 		w.failure = err
 	}
 	return built, err
@@ -194,5 +197,5 @@ func (w *Writer) end() {
 		_ = w.pool.unpin(p.ID)
 	}
 	w.pool.leave(w.tag)
-	w.ended, w.open, w.pinned, w.needed, w.chunks = true, nil, nil, nil, nil
+	w.ended, w.open, w.pinned, w.pending = true, nil, nil, nil
 }
