@@ -18,7 +18,10 @@ func (s *Store) AcquireFiles(ctx context.Context, name string) (snap *Snapshot, 
 		return nil, nil, err
 	}
 	release = s.catalog.Pin(name)
-	if snap, err = s.prepareFiles(ctx, name); err != nil {
+	for snap == nil && err == nil {
+		snap, err = s.await(ctx, &s.fileLoads, name, s.prepareFiles)
+	}
+	if err != nil {
 		release()
 		return nil, nil, err
 	}

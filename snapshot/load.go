@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/sluice-dev/sluice/snapshot/internal/catalog"
 	"github.com/sluice-dev/sluice/snapshot/internal/format"
 )
@@ -58,7 +60,7 @@ func (s *Store) Acquire(ctx context.Context, name string) (snap *Snapshot, relea
 	release = s.catalog.Pin(name)
 	for err == nil {
 		if snap = s.unchanged(name); snap == nil {
-			snap, err = s.await(ctx, name)
+			snap, err = s.await(ctx, &s.loads, name, s.prepare)
 		}
 		if snap != nil {
 			return snap, release, nil
@@ -71,13 +73,15 @@ func (s *Store) Acquire(ctx context.Context, name string) (snap *Snapshot, relea
 // await prepares a snapshot. Concurrent callers share the work, and each may stop waiting without ending it. A caller that
 // waited for another's work gets no snapshot and must look again, because the image may have been evicted before that
 // caller pinned it.
-func (s *Store) await(ctx context.Context, name string) (*Snapshot, error) {
+func (s *Store) await(ctx context.Context, work *singleflight.Group, name string,
+	prepare func(context.Context, string) (*Snapshot, error),
+) (*Snapshot, error) {
 	var own *Snapshot
-	result := s.loads.DoChan(name, func() (_ any, err error) {
+	result := work.DoChan(name, func() (_ any, err error) {
 		defer s.catalog.Pin(name)()
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), loadTimeout)
 		defer cancel()
-		own, err = s.prepare(ctx, name)
+		own, err = prepare(ctx, name)
 		return nil, err
 	})
 	select {

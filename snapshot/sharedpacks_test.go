@@ -1,6 +1,7 @@
 package snapshot_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"os"
@@ -166,6 +167,37 @@ func TestFilesComeFromTheBucketWithoutTheMemoryWhichALoadAdds(t *testing.T) {
 	}
 	flip(t, filepath.Join(dir, "a1", "manifest.json"), 20)
 	assertHasFiles(t, third, "a1", "fg")
+}
+
+func TestABaseInTheBucketNeedsNoneOfItsPacks(t *testing.T) {
+	server := startS3(t)
+	store := share(t, server, t.TempDir(), 1<<20)
+	publish(t, store, "a1", "abX", publishFiles(t, store, "golden", "gh", "abc").Base())
+	require.NoError(t, store.Delete(t.Context(), "golden"))
+	assert.Empty(t, objects(t, server, "/pack"))
+	assertHolds(t, share(t, server, t.TempDir(), 1<<20), "a1", "abX")
+}
+
+func TestADownloadOfFilesGoesOnAfterItsCallerGivesUp(t *testing.T) {
+	var hook interceptor
+	server := startS3Behind(t, hook.wrap)
+	publishFiles(t, share(t, server, t.TempDir(), 1<<20), "a1", "ab", "")
+	store := share(t, server, t.TempDir(), 1<<20)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	gaveUp := make(chan struct{})
+	hook.before.Store(new(func(_ http.ResponseWriter, r *http.Request) bool {
+		if strings.HasSuffix(r.URL.Path, "/pack") {
+			cancel()
+			<-gaveUp
+		}
+		return true
+	}))
+	_, _, err := store.AcquireFiles(ctx, "a1")
+	close(gaveUp)
+	require.ErrorIs(t, err, context.Canceled)
+	assertHasFiles(t, store, "a1", "ab")
+	assert.Equal(t, 1, countRequests(server, http.MethodGet, "/pack"))
 }
 
 func TestFilesComeWithTheirArtifactsIfTheBucketHasThem(t *testing.T) {

@@ -58,8 +58,8 @@ type Store struct {
 	images    *imagecache.Cache
 	artifacts *artifacts.Sets
 	packs     *packs.Pool
-	// loads and baseDownloads let concurrent callers share one piece of work, by a snapshot's name and by a base's ID.
-	loads, baseDownloads singleflight.Group
+	// These let concurrent callers share one piece of work, by a snapshot's name or by a base's ID.
+	loads, fileLoads, baseDownloads singleflight.Group
 
 	// blobs and bucket are nil unless the store is shared.
 	blobs       *blob.Encrypted

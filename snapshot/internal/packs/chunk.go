@@ -56,24 +56,24 @@ func encode(data, buf []byte) ([]byte, error) {
 }
 
 // decode reverses encode, and verifies the result against its ID.
-func decode(scope string, id format.ChunkID, stored, buf []byte) (data []byte, err error) {
+func decode(scope string, id format.ChunkID, stored, buf []byte) ([]byte, error) {
 	decompressor, err := decoder()
 	if err != nil {
 		return nil, err
 	}
 	switch stored[0] {
 	case encodingRaw:
-		data = append(buf[:0], stored[1:]...)
+		buf = append(buf[:0], stored[1:]...)
 	case encodingZstd:
-		data, err = decompressor.DecodeAll(stored[1:], buf[:0])
+		buf, err = decompressor.DecodeAll(stored[1:], buf[:0])
 	default:
 		err = fmt.Errorf("its encoding %d is unknown", stored[0])
 	}
-	if err == nil && chunkID(scope, data) != id {
+	if err == nil && chunkID(scope, buf) != id {
 		err = errors.New("it does not match its ID")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: chunk %x: %w", format.ErrDamaged, id, err)
 	}
-	return data, nil
+	return buf, nil
 }

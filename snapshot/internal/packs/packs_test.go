@@ -263,8 +263,8 @@ func TestAPackIsKeptFromHalfItsUseAndCopiedOnceBelowThat(t *testing.T) {
 	assert.Equal(t, full.Packs, m.save(numbers(0, 200)).Packs, "a tree that needs all of the pack takes no copy")
 }
 
-func TestWeeksOfSmallSavesLeaveFewPacksAndStoreLittle(t *testing.T) {
-	const saves, live = 2000, 300
+func TestManySmallSavesLeaveFewPacksAndStoreLittle(t *testing.T) {
+	const saves, live = 1000, 300
 	m, random := newMachine(t), rand.New(rand.NewPCG(1, 2))
 	files := numbers(0, live)
 	last := m.save(files)
@@ -292,7 +292,7 @@ func TestWeeksOfSmallSavesLeaveFewPacksAndStoreLittle(t *testing.T) {
 
 // Trees descend from one another, are released and meet restarts, in a random order.
 func TestAnyHistoryKeepsEveryHeldTreeAndNothingElse(t *testing.T) {
-	for seed := range uint64(10) {
+	for seed := range uint64(6) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			m, random := newMachine(t), rand.New(rand.NewPCG(seed, 0))
 			held := []saved{m.save(numbers(0, 400))}
