@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -43,6 +44,20 @@ func heapBytes() float64 {
 	return float64(stats.HeapAlloc)
 }
 
+// loop runs a benchmark's step, and also reports its CPU time, which other work on the machine disturbs less.
+func loop(b *testing.B, step func()) {
+	used := func() float64 {
+		var usage syscall.Rusage
+		require.NoError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+		return float64(usage.Utime.Nano() + usage.Stime.Nano())
+	}
+	before := used()
+	for b.Loop() {
+		step()
+	}
+	b.ReportMetric((used()-before)/float64(b.N), "cpu-ns/op")
+}
+
 // BenchmarkKeep measures a save in which no chunk is new, with the index loaded and as the first after a start.
 func BenchmarkKeep(b *testing.B) {
 	for _, count := range []int{30_000, 300_000, 3_000_000} {
@@ -63,15 +78,13 @@ func BenchmarkKeep(b *testing.B) {
 				require.NoError(b, store.ReleasePacks(holder))
 			}
 			b.Run("loaded", func(b *testing.B) {
-				for b.Loop() {
-					save(b)
-				}
+				loop(b, func() { save(b) })
 			})
 			b.Run("first", func(b *testing.B) {
-				for b.Loop() {
+				loop(b, func() {
 					store = open(b, dir)
 					save(b)
-				}
+				})
 				loaded := heapBytes()
 				store = open(b, dir)
 				b.ReportMetric((loaded-heapBytes())/float64(count), "index-B/chunk")
@@ -91,16 +104,16 @@ func BenchmarkPutAndRead(b *testing.B) {
 		store, holder := open(b, b.TempDir()), b.TempDir()
 		b.Run("put/"+name, func(b *testing.B) {
 			b.SetBytes(count * size)
-			for b.Loop() {
+			loop(b, func() {
 				storeChunks(b, store, holder, count, content)
 				require.NoError(b, store.ReleasePacks(holder))
-			}
+			})
 		})
 		b.Run("read/"+name, func(b *testing.B) {
 			ids, tree := storeChunks(b, store, holder, count, content)
 			buf := make([]byte, size)
 			b.SetBytes(count * size)
-			for b.Loop() {
+			loop(b, func() {
 				reader, err := store.OpenChunks(holder, tree)
 				require.NoError(b, err)
 				for _, id := range ids {
@@ -108,7 +121,7 @@ func BenchmarkPutAndRead(b *testing.B) {
 					require.NoError(b, err)
 				}
 				require.NoError(b, reader.Close())
-			}
+			})
 		})
 	}
 }

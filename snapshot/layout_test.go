@@ -75,11 +75,11 @@ func BenchmarkAcquire(b *testing.B) {
 
 func benchmarkAcquire(b *testing.B, store *snapshot.Store, writer *snapshot.Writer) {
 	require.NoError(b, writer.Publish(b.Context()))
-	for b.Loop() {
+	loop(b, func() {
 		_, release, err := store.Acquire(b.Context(), writer.Name())
 		if err != nil {
 			b.Fatal(err)
 		}
 		release()
-	}
+	})
 }
