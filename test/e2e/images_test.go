@@ -63,6 +63,31 @@ func TestAnImageRunsAsUnderDockerFromEverySource(t *testing.T) {
 	assert.Contains(t, r.Try("run", layout, "--", "touch /data/x").Stderr, "Permission denied")
 }
 
+func TestAWriteToAFileOfASharedLayerStaysInItsSandbox(t *testing.T) {
+	r := parallel(t)
+	base := ociimage.Tar(t, ociimage.Program(t, "sh", "/bin/busybox"), ociimage.File{Name: "shared", Content: "base\n"})
+	run := func(name, script string) string {
+		image := ociimage.FromLayers(t, v1.Config{}, base, ociimage.Tar(t, ociimage.File{Name: name}))
+		return r.Must("run", ociimage.WriteLayout(t, t.TempDir(), "", image), "--", "/sh", "-c", script+"; read line < /shared; echo $line")
+	}
+	assert.Equal(t, "changed\n", run("writer", "echo changed > /shared"))
+	assert.Equal(t, "base\n", run("reader", ":"))
+
+	copies, err := filepath.Glob(filepath.Join(r.StateDir, "images", "roots", "*", "shared"))
+	require.NoError(t, err)
+	require.Len(t, copies, 2)
+	first, err := os.Stat(copies[0])
+	require.NoError(t, err)
+	second, err := os.Stat(copies[1])
+	require.NoError(t, err)
+	assert.True(t, os.SameFile(first, second))
+
+	r.Must("prune")
+	left, err := filepath.Glob(filepath.Join(r.StateDir, "images", "*", "*"))
+	require.NoError(t, err)
+	assert.Empty(t, left)
+}
+
 func TestAPrivateImageIsPulledOnceWithTheUsersDockerLogin(t *testing.T) {
 	r := parallel(t)
 	private := registry.Start(t, registry.Options{Options: r.TLS("registry.test"), Username: "me", Password: "opensesame"})

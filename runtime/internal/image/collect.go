@@ -123,8 +123,8 @@ func (c *claim) scratch() string {
 	return filepath.Join(c.store.dir, workDir, c.id)
 }
 
-// finish deletes the scratch directory, and the root file system if no pin names it, and gives up the claim. It
-// creates no file, so that it works on a full disk.
+// finish deletes the scratch directory, the root file system if no pin names it, and the layers that no root needs, and
+// gives up the claim. It creates no file, so that it works on a full disk.
 func (c *claim) finish() error {
 	defer c.lock.release()
 	if err := os.RemoveAll(c.scratch()); err != nil {
@@ -138,9 +138,23 @@ func (c *claim) finish() error {
 	for _, record := range pins {
 		pinned = pinned || record.ID == c.id
 	}
-	if pinned {
-		return os.Remove(c.lock.file.Name())
+	if !pinned {
+		if err := c.removeRoots(); err != nil {
+			return err
+		}
 	}
+	// A root that is a link to an older one has no files of the layers.
+	info, err := os.Lstat(c.store.rootPath(c.id, Unpacker))
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !info.IsDir() {
+		err = c.store.releaseLayers(c.id)
+	}
+	if err != nil {
+		return err
+	}
+	return os.Remove(c.lock.file.Name())
+}
+
+func (c *claim) removeRoots() error {
 	// The newer root goes first, since it may be a link to the older.
 	for _, path := range []string{c.store.failedRepairPath(c.id), c.store.rootPath(c.id, Unpacker), c.store.rootPath(c.id, 0)} {
 		// The rename keeps a half-deleted root from ever being taken for a whole one.
@@ -151,19 +165,28 @@ func (c *claim) finish() error {
 			return err
 		}
 	}
-	return os.Remove(c.lock.file.Name())
+	return nil
 }
 
-// sweep finishes the claims of dead processes. Whatever it cannot finish stays for the next sweep.
+// sweep finishes the claims of dead processes, and releases the layers of roots that are gone. Whatever it cannot finish
+// stays for the next sweep.
 func (s *Store) sweep() {
+	finish := func(id string, flag int) {
+		if held, err := tryLock(filepath.Join(s.dir, workDir, id+lockSuffix), flag, unix.LOCK_EX); err == nil {
+			_ = (&claim{store: s, id: id, lock: held}).finish()
+		}
+	}
 	entries, _ := os.ReadDir(filepath.Join(s.dir, workDir))
 	for _, entry := range entries {
-		id, isLock := strings.CutSuffix(entry.Name(), lockSuffix)
-		if !isLock {
-			continue
+		if id, isLock := strings.CutSuffix(entry.Name(), lockSuffix); isLock {
+			finish(id, os.O_RDONLY)
 		}
-		if held, err := tryLock(filepath.Join(s.dir, workDir, entry.Name()), os.O_RDONLY, unix.LOCK_EX); err == nil {
-			_ = (&claim{store: s, id: id, lock: held}).finish()
+	}
+	// A backup may have caught a pull's record of its layers and missed its claim.
+	entries, _ = os.ReadDir(filepath.Join(s.dir, usesDir))
+	for _, entry := range entries {
+		if !exists(s.rootPath(entry.Name(), Unpacker)) {
+			finish(entry.Name(), os.O_RDONLY|os.O_CREATE)
 		}
 	}
 }

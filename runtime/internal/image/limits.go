@@ -40,13 +40,13 @@ type budget struct {
 	fileBytes, streamBytes, metadataBytes, entries int64
 }
 
-// admit charges an entry before any of it is written.
+// admit charges an entry before it is put in the root. The bytes of a file are on disk by then, in its layer.
 func (b *budget) admit(header *tar.Header) error {
 	made := 1 + b.missingParents(header.Name)
 	if err := b.charge(header, made); err != nil {
 		return err
 	}
-	return b.disk.Check(diskspace.Amount{Bytes: header.Size, Inodes: made})
+	return b.disk.Check(diskspace.Amount{Inodes: made})
 }
 
 // charge holds an entry, and the number of files and directories that it makes, to the limits.
@@ -81,12 +81,14 @@ func (b *budget) missingParents(name string) (count int64) {
 
 // meter charges an uncompressed layer as it is read, with what follows the end of its archive.
 func (b *budget) meter(stream io.Reader) io.Reader {
-	return observedReader{stream, func(n int) error {
-		if b.streamBytes += int64(n); b.streamBytes > b.limits.Bytes {
-			return b.tooLarge()
-		}
-		return nil
-	}}
+	return observedReader{stream, func(n int) error { return b.chargeStream(int64(n)) }}
+}
+
+func (b *budget) chargeStream(bytes int64) error {
+	if b.streamBytes += bytes; b.streamBytes > b.limits.Bytes {
+		return b.tooLarge()
+	}
+	return nil
 }
 
 func (b *budget) tooLarge() error {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice-dev/sluice/runtime/internal/image"
 	"github.com/sluice-dev/sluice/test/fixture/ociimage"
+	"github.com/sluice-dev/sluice/test/fixture/registry"
 )
 
 func TestAnImagePastALimitIsRefusedOnce(t *testing.T) {
@@ -39,4 +40,15 @@ func TestAFileOverTheDefaultLimitIsRefusedBeforeItIsWritten(t *testing.T) {
 	require.NoError(t, tar.NewWriter(&layer).WriteHeader(&tar.Header{Name: "huge", Size: 128<<30 + 1}))
 	ref := ociimage.WriteLayout(t, t.TempDir(), "", ociimage.FromLayers(t, v1.Config{}, layer.Bytes()))
 	assert.ErrorContains(t, newStore(t, image.Options{}).pullError(t, ref, image.PullOptions{}), "limit of 128 GiB")
+}
+
+func TestAStoredLayerCountsTowardsTheLimits(t *testing.T) {
+	reg := registry.Start(t, registry.Options{})
+	store := newStore(t, image.Options{Limits: image.Limits{Bytes: 1 << 20, Entries: 10}})
+	base := append(ociimage.Tar(t, zeros(6, 0)...), make([]byte, 600<<10)...)
+	store.mustPull(t, reg.Push(t, "app:base", ociimage.FromLayers(t, v1.Config{}, base)))
+	for says, upper := range map[string][]file{"limit of 10 files": zeros(5, 0), "limit of 1048576 bytes": zeros(1, 600<<10)} {
+		ref := reg.Push(t, "app:upper", ociimage.FromLayers(t, v1.Config{}, base, ociimage.Tar(t, upper...)))
+		assert.ErrorContains(t, store.pullError(t, ref, image.PullOptions{}), says)
+	}
 }

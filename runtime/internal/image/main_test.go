@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice-dev/sluice/runtime/internal/image"
+	"github.com/sluice-dev/sluice/test/fixture/disk"
 	"github.com/sluice-dev/sluice/test/fixture/ociimage"
 )
 
@@ -23,7 +24,11 @@ const childStore = "SLUICE_TEST_IMAGE_STORE"
 
 func TestMain(m *testing.M) {
 	if dir := os.Getenv(childStore); dir != "" {
-		if err := holdImage(dir, os.Args[1]); err != nil {
+		run := holdImage
+		if os.Getenv(childCrash) != "" {
+			run = pullUntilCrash
+		}
+		if err := run(dir, os.Args[1]); err != nil {
 			fmt.Println(err)
 			os.Exit(1)
 		}
@@ -65,6 +70,16 @@ func newStore(t *testing.T, opts image.Options) testStore {
 	return testStore{store, dir}
 }
 
+// newStoreInMemory has a file system to itself, where blocks can be counted and a sync costs nothing.
+func newStoreInMemory(t *testing.T) testStore {
+	t.Helper()
+	store := newStore(t, image.Options{})
+	disk.Mount(t, store.dir, 64<<20)
+	_, err := image.Open(store.dir, image.Options{})
+	require.NoError(t, err)
+	return store
+}
+
 func (s testStore) mustPull(t *testing.T, ref string) *image.Image {
 	t.Helper()
 	pulled, err := s.Pull(t.Context(), ref, image.PullOptions{})
@@ -87,7 +102,12 @@ func (s testStore) pullError(t *testing.T, ref string, opts image.PullOptions) e
 // contents lists what is in the store's own directories.
 func (s testStore) contents(t *testing.T) []string {
 	t.Helper()
-	paths, err := filepath.Glob(filepath.Join(s.dir, "*", "*"))
+	return s.glob(t, "*/*")
+}
+
+func (s testStore) glob(t *testing.T, pattern string) []string {
+	t.Helper()
+	paths, err := filepath.Glob(filepath.Join(s.dir, pattern))
 	require.NoError(t, err)
 	return paths
 }

@@ -118,14 +118,15 @@ func (s *Store) install(ctx context.Context, source source, pinned reference.Ref
 	s.sweep()
 	var image *Image
 	err = s.withClaim(ctx, content.id, func(scratch string) error {
-		if _, err := os.Stat(s.rootPath(content.id, Unpacker)); err != nil {
+		path := s.recordPath(pinsDir, pinned)
+		hasPin := exists(path)
+		if !hasPin || !exists(s.rootPath(content.id, Unpacker)) {
 			if err := s.tryUnpack(ctx, pinned.String(), content, scratch, meter); err != nil {
 				return err
 			}
 		}
 		// A pin that exists may be leased, and replacing it would void the lease.
-		path := s.recordPath(pinsDir, pinned)
-		if _, err := os.Stat(path); err != nil {
+		if !hasPin {
 			if err := writeRecord(scratch, path, pin{ID: content.id, Config: content.config, Pinned: pinned.String()}); err != nil {
 				return err
 			}

@@ -72,6 +72,7 @@ type registrySource struct {
 	own        func() oci.OwnLogins
 	// repository is connected with the first login that could see the image.
 	repository *oci.Repository
+	origin     origin
 }
 
 func (r *registrySource) resolve(ctx context.Context) (v1.Hash, error) {
@@ -79,6 +80,7 @@ func (r *registrySource) resolve(ctx context.Context) (v1.Hash, error) {
 	if err != nil {
 		return v1.Hash{}, err
 	}
+	r.origin = origin{host: repo.RegistryStr(), repository: repo.Name()}
 	var logins []authn.AuthConfig
 	for i, content := range r.auth.DockerConfigs {
 		config, err := oci.ParseDockerConfig(content)
@@ -128,7 +130,7 @@ func (r *registrySource) load(ctx context.Context, digest v1.Hash) (*content, er
 	if err != nil {
 		return nil, orStalled(ctx, err)
 	}
-	c.remote = true
+	c.origin = r.origin
 	return c, nil
 }
 

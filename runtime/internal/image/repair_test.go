@@ -27,6 +27,11 @@ func (s testStore) cacheAsTheFirstReleaseDid(t *testing.T, ref string, lost ...s
 	pulled.Release()
 	root = strings.TrimSuffix(pulled.RootFS, filepath.Ext(pulled.RootFS))
 	require.NoError(t, os.Rename(pulled.RootFS, root))
+	for _, pattern := range []string{"layers/*", "uses/*"} {
+		for _, path := range s.glob(t, pattern) {
+			require.NoError(t, os.RemoveAll(path))
+		}
+	}
 	for _, name := range lost {
 		require.NoError(t, os.RemoveAll(filepath.Join(root, name)))
 	}
@@ -70,6 +75,7 @@ func TestACachedImageThatLostNothingIsKeptOnceAndRemovedWhole(t *testing.T) {
 
 		pulled := store.pullCurrent(t, ref)
 		assert.Equal(t, lost == nil, os.SameFile(lstat(t, pulled, "version"), lstat(t, &image.Image{RootFS: old}, "version")), name)
+		assert.Equal(t, lost == nil, len(store.glob(t, "layers/*")) == 0, name)
 		require.ErrorIs(t, store.Remove(pulled.Pinned), image.ErrInUse)
 		pulled.Release()
 		require.NoError(t, store.Remove(pulled.Pinned))

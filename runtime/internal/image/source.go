@@ -28,11 +28,13 @@ type content struct {
 	id     string
 	config Config
 	layers []layer
-	// remote layers are downloaded side by side, and verified before they are unpacked.
-	remote bool
+	origin origin
 	// stamp changes with the files that hold local layers, which may be damaged and then mended.
 	stamp string
 }
+
+// remote reports whether the layers are downloaded, side by side, and verified before they are unpacked.
+func (c *content) remote() bool { return c.origin != origin{} }
 
 type layer struct {
 	// diffID is the digest of the uncompressed layer.

@@ -27,6 +27,10 @@ import (
 const (
 	// rootsDir holds each complete root file system under its ID and the version of its unpacker.
 	rootsDir = "roots"
+	// layersDir holds each layer once, under its diffID. The regular files of a root are hard links to those of its layers.
+	layersDir = "layers"
+	// usesDir holds under an ID the layers that its root, or the pull that is making it, keeps in the store.
+	usesDir = "uses"
 	// pinsDir holds a pin for each pinned reference. A lease is a shared lock on it.
 	pinsDir = "pins"
 	// aliasesDir holds what registry tags and Docker archives last resolved to.
@@ -73,6 +77,11 @@ type alias struct {
 	Pinned string `json:"pinned"`
 }
 
+// record is what a store keeps as JSON.
+type record interface {
+	pin | alias | uses | summary
+}
+
 // Open returns the store in dir, which it creates if need be and closes to other users.
 func Open(dir string, opts Options) (*Store, error) {
 	registries, err := newRegistries(opts)
@@ -106,7 +115,7 @@ func prepareDirectory(dir string) error {
 			return err
 		}
 	}
-	for _, sub := range []string{rootsDir, pinsDir, aliasesDir, workDir} {
+	for _, sub := range []string{rootsDir, layersDir, usesDir, pinsDir, aliasesDir, workDir} {
 		if err := os.MkdirAll(filepath.Join(dir, sub), 0o700); err != nil {
 			return err
 		}
@@ -137,7 +146,7 @@ func (s *Store) lease(ctx context.Context, pinned reference.Reference, minUnpack
 	return image, nil
 }
 
-func readRecord[T pin | alias](path string) (record T, err error) {
+func readRecord[T record](path string) (record T, err error) {
 	content, err := os.ReadFile(path)
 	if err != nil {
 		return record, err
@@ -149,7 +158,7 @@ func readRecord[T pin | alias](path string) (record T, err error) {
 }
 
 // readRecords returns the records in one directory of a store, by path.
-func readRecords[T pin | alias](dir string) (map[string]T, error) {
+func readRecords[T record](dir string) (map[string]T, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return nil, err
@@ -170,7 +179,7 @@ func readRecords[T pin | alias](dir string) (map[string]T, error) {
 }
 
 // writeRecord replaces path atomically, by way of a claim's scratch directory.
-func writeRecord[T pin | alias](scratch, path string, record T) error {
+func writeRecord[T record](scratch, path string, record T) error {
 	file, err := os.CreateTemp(scratch, "record")
 	if err != nil {
 		return err

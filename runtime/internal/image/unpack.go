@@ -1,16 +1,15 @@
 package image
 
 import (
-	"archive/tar"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
-	"github.com/containerd/containerd/v2/pkg/archive"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-dev/sluice/runtime/internal/decompress"
@@ -31,33 +30,106 @@ func (s *Store) tryUnpack(ctx context.Context, pinned string, c *content, scratc
 
 // unpack builds an image's root file system in scratch and moves it into the store once it is verified and on disk.
 func (s *Store) unpack(ctx context.Context, c *content, scratch string, meter *meter) error {
+	if exists(s.rootPath(c.id, Unpacker)) {
+		return s.verifySource(ctx, c, scratch, meter)
+	}
+	if err := s.holdLayers(ctx, c, scratch); err != nil {
+		return err
+	}
+	stored := map[string]*storedLayer{}
+	for _, l := range c.layers {
+		if name := layerName(l); stored[name] == nil {
+			stored[name] = openLayer(ctx, s.layerPath(name))
+		}
+	}
+	var extracted []string
+	unread := s.unreadLayers(ctx, c, func(l layer) bool { return stored[layerName(l)] == nil })
+	err := s.readLayers(ctx, c, unread, scratch, meter, func(l layer, room *budget, stream io.Reader) (err error) {
+		if name := layerName(l); stored[name] == nil {
+			stored[name], err = extractLayer(ctx, filepath.Join(scratch, name), room, stream)
+			extracted = append(extracted, name)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
 	root := filepath.Join(scratch, "root")
-	room := &budget{limits: s.limits, disk: diskspace.Disk(s.dir), root: root}
-	if err := os.Mkdir(root, 0o755); err != nil {
+	if err := s.buildRoot(ctx, c, root, stored, extracted); err != nil {
 		return err
 	}
-	if err := os.Chmod(root, 0o755); err != nil { // Whatever the umask is.
+	for _, l := range unread {
+		s.recordOrigin(c, l)
+	}
+	return s.keepRoot(root, c.id)
+}
+
+// buildRoot assembles a root, puts it on disk, and publishes the layers that were extracted for it.
+func (s *Store) buildRoot(ctx context.Context, c *content, root string, stored map[string]*storedLayer, extracted []string) error {
+	var stack []*storedLayer
+	for _, l := range c.layers {
+		stack = append(stack, stored[layerName(l)])
+	}
+	if err := assemble(ctx, root, stack, s.limits, diskspace.Disk(s.dir)); err != nil {
 		return err
 	}
-	meter.start(c.layers)
-	ctx, cancel := context.WithCancel(ctx)
-	layers, onRead := c.layers, func(n int) { meter.add(int64(n), 0) }
-	if c.remote {
+	if err := syncFileSystem(root); err != nil {
+		return err
+	}
+	anyLost := false
+	for _, name := range extracted {
+		lost, err := s.publishLayer(ctx, name, stored[name])
+		if err != nil {
+			return err
+		}
+		anyLost = anyLost || lost
+	}
+	if anyLost { // The root's links would keep a second copy of that layer on disk.
+		return s.buildRoot(ctx, c, root, stored, nil)
+	}
+	return nil
+}
+
+// verifySource checks that the source of a new reference to a stored root holds its layers. An ID only shows that the
+// source has a copy of the configuration.
+func (s *Store) verifySource(ctx context.Context, c *content, scratch string, meter *meter) error {
+	unread := s.unreadLayers(ctx, c, func(layer) bool { return false })
+	if err := s.readLayers(ctx, c, unread, scratch, meter, func(layer, *budget, io.Reader) error { return nil }); err != nil {
+		return err
+	}
+	for _, l := range unread {
+		s.recordOrigin(c, l)
+	}
+	return nil
+}
+
+// unreadLayers returns, once each, the layers that are missing or that the source has yet to show that it holds.
+func (s *Store) unreadLayers(ctx context.Context, c *content, missing func(layer) bool) (unread []layer) {
+	seen := map[v1.Hash]bool{}
+	for _, l := range c.layers {
+		if !seen[l.diffID] && (missing(l) || !s.canSupply(ctx, c, l)) {
+			unread = append(unread, l)
+		}
+		seen[l.diffID] = true
+	}
+	return unread
+}
+
+// readLayers gives read the tar stream of each of these layers of c in turn, and verifies it.
+func (s *Store) readLayers(ctx context.Context, c *content, layers []layer, scratch string, meter *meter, read func(layer, *budget, io.Reader) error) error {
+	room := &budget{limits: s.limits, disk: diskspace.Disk(s.dir)}
+	meter.start(layers)
+	onRead := func(n int) { meter.add(int64(n), 0) }
+	if c.remote() {
 		var stop func()
-		layers, stop = prefetch(ctx, c.layers, scratch, room.disk, meter)
+		layers, stop = prefetch(ctx, layers, scratch, room.disk, meter)
 		defer stop()
 		onRead = func(int) {} // The download has counted these bytes.
 	}
-	nextRemovals, awaitScan := scanAhead(ctx, layers, s.limits)
-	defer awaitScan()
-	defer cancel() // It also ends the download that the scan may be waiting for.
 	for i, l := range layers {
-		removals, err := nextRemovals()
-		if err == nil {
-			err = readLayer(ctx, l, room, onRead, func(stream io.Reader) error { return applyLayer(ctx, room, removals, stream) })
-		}
-		if err != nil {
-			return fmt.Errorf("layer %d of %d: %w", i+1, len(layers), err)
+		if err := readLayer(ctx, l, room, onRead, func(stream io.Reader) error { return read(l, room, stream) }); err != nil {
+			position := slices.IndexFunc(c.layers, func(other layer) bool { return other.diffID == l.diffID })
+			return fmt.Errorf("layer %d of %d: %w", position+1, len(c.layers), err)
 		}
 		// The download of a layer that fails stays, so that it counts towards the room that the image needs.
 		if err := os.RemoveAll(downloadPath(scratch, i)); err != nil {
@@ -65,10 +137,7 @@ func (s *Store) unpack(ctx context.Context, c *content, scratch string, meter *m
 		}
 		meter.add(0, 1)
 	}
-	if err := syncFileSystem(scratch); err != nil {
-		return err
-	}
-	return s.keepRoot(root, c.id)
+	return nil
 }
 
 // readLayer gives read a layer's tar stream, and then checks that against its digest.
@@ -94,45 +163,6 @@ func readLayer(ctx context.Context, l layer, room *budget, onRead func(n int), r
 	// The digest is checked at the end of the stream, which lies beyond the end of the archive.
 	_, err = io.Copy(io.Discard, verified)
 	return err
-}
-
-func applyLayer(ctx context.Context, room *budget, removals []removal, stream io.Reader) error {
-	for _, r := range removals {
-		if err := cmp.Or(ctx.Err(), r.apply(room.root)); err != nil {
-			return err
-		}
-	}
-	var marked []string
-	_, err := archive.Apply(ctx, room.root, room.disk.Reader(stream), archive.WithFilter(func(header *tar.Header) (bool, error) {
-		name, marker, err := entryName(header)
-		if err == nil {
-			err = room.admit(header)
-		}
-		if marker {
-			marked = append(marked, filepath.Dir(name))
-		}
-		if marker || err != nil {
-			return false, err
-		}
-		return true, applyRootEntry(room.root, header)
-	}))
-	for _, dir := range marked {
-		if err == nil {
-			err = makeMarkedDirectory(room.root, dir)
-		}
-	}
-	return err
-}
-
-// applyRootEntry gives the root directory the owner and mode of its own entry, which archive.Apply passes over.
-func applyRootEntry(root string, header *tar.Header) error {
-	if header.Typeflag != tar.TypeDir || header.Name != "." && header.Name != "/" {
-		return nil
-	}
-	if err := os.Chown(root, header.Uid, header.Gid); err != nil {
-		return err
-	}
-	return os.Chmod(root, header.FileInfo().Mode())
 }
 
 // syncFileSystem flushes a whole tree at once, where an fsync for each of its files would take minutes.

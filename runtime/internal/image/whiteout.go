@@ -6,20 +6,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 
 	continuityfs "github.com/containerd/continuity/fs"
 )
 
 // A marker is an entry that hides what lower layers put down, and nothing of its own layer, wherever it comes in that.
-// So a layer is read twice: once for what it hides, which is removed, and then for its files.
+// So a layer's headers are read twice: once for what it hides, which is removed, and then for its files.
 const (
 	whiteoutPrefix = ".wh."
 	opaqueMarker   = ".wh..wh..opq"
@@ -43,51 +42,29 @@ func entryName(header *tar.Header) (name string, marker bool, err error) {
 	return name, marker, nil
 }
 
-// scanAhead finds each layer's removals while the layers below are being written. A call of next returns those of the
-// next layer, from the lowest up. Before it deletes the layers, the caller must end ctx and call wait.
-func scanAhead(ctx context.Context, layers []layer, limits Limits) (next func() ([]removal, error), wait func()) {
-	type result struct {
-		removals []removal
-		err      error
+// applyRemovals takes away from root what a layer's entries hide.
+func applyRemovals(ctx context.Context, root string, entries iter.Seq2[entry, error]) error {
+	removals, err := findRemovals(entries)
+	if err != nil {
+		return err
 	}
-	results := make(chan result, len(layers))
-	var scanner sync.WaitGroup
-	scanner.Go(func() {
-		room := &budget{limits: limits}
-		var r result
-		for i, l := range layers {
-			if i > 0 && r.err == nil { // The lowest layer has nothing to hide.
-				r.err = readLayer(ctx, l, room, func(int) {}, func(stream io.Reader) (err error) {
-					r.removals, err = findRemovals(stream, room)
-					return err
-				})
-			}
-			results <- r
+	for _, r := range removals {
+		if err := cmp.Or(ctx.Err(), r.apply(root)); err != nil {
+			return err
 		}
-	})
-	next = func() ([]removal, error) {
-		r := <-results
-		return r.removals, r.err
 	}
-	return next, scanner.Wait
+	return nil
 }
 
 // findRemovals returns a layer's removals from the top down, so that none follows a link that another removes.
-func findRemovals(stream io.Reader, room *budget) ([]removal, error) {
+func findRemovals(entries iter.Seq2[entry, error]) ([]removal, error) {
 	var removals []removal
 	files := map[string]bool{}
-	for entries := tar.NewReader(stream); ; {
-		header, err := entries.Next()
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if err == nil {
-			err = room.charge(header, 1)
-		}
+	for e, err := range entries {
 		if err != nil {
 			return nil, err
 		}
-		name, marker, err := entryName(header)
+		name, marker, err := entryName(e.Header)
 		dir, base := filepath.Dir(name), filepath.Base(name)
 		switch {
 		case err != nil:
@@ -96,7 +73,7 @@ func findRemovals(stream io.Reader, room *budget) ([]removal, error) {
 			removals = append(removals, removal{name: dir, keepDirectory: true}, removal{name: name})
 		case marker:
 			removals = append(removals, removal{name: filepath.Join(dir, strings.TrimPrefix(base, whiteoutPrefix))})
-		case header.Typeflag == tar.TypeDir:
+		case e.Typeflag == tar.TypeDir:
 			removals = append(removals, removal{name: name, keepDirectory: true})
 		default:
 			files[name] = true
