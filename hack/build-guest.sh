@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Rebuilds the libraries that runtime/internal/random embeds. They are committed, so that `go install` needs no C compiler. One
-# compiler always gives the same bytes.
+# Rebuilds the libraries and the program that Sluice puts in sandboxes. They are committed, so that `go install` needs no C
+# compiler. One compiler always gives the same bytes.
 set -euo pipefail
 . "$(dirname "$0")/versions.sh"
 cd "$(dirname "$0")/../runtime/internal/random/guest"
@@ -19,5 +19,8 @@ for arch in amd64 arm64; do
   mkdir -p "$arch"
   "${compiler[@]}" -o "$arch/random.so" java.c openssl.c
   "${compiler[@]}" -o "$arch/preload.so" preload.c
-  chmod 644 "$arch"/*.so
+  idle=../../actor/guest/idle
+  "${compiler[0]}" -Os -Wall -Werror -static -nostdlib -fno-asynchronous-unwind-tables -fno-ident -s \
+    -Wl,--build-id=none,-z,noexecstack,-z,noseparate-code -o "$idle-$arch" "$idle.c"
+  chmod 644 "$arch"/*.so "$idle-$arch"
 done

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Prints the path of the last release's sluice, for the upgrade test. On first use it builds that from the repository's
-# history, with the release's own Go and its own runsc beside it.
+# history, with the release's own Go and a runsc of its version beside it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . hack/versions.sh
@@ -20,10 +20,13 @@ if [ ! -d "$cached" ]; then
   trap 'rm -rf "$work"' EXIT
   mkdir "$work/source" "$work/bin"
   git archive "$commit" | tar -x -C "$work/source"
+  # Builds of one gVisor version read each other's checkpoints, and a second one would take four minutes.
+  builder=$work/source/hack/build-runsc.sh
+  ! grep -qx "GVISOR_VERSION=$GVISOR_VERSION" "$work/source/hack/versions.sh" || builder=$PWD/hack/build-runsc.sh
   (
     cd "$work/source"
     . hack/versions.sh
-    hack/build-runsc.sh "$work/bin"
+    "$builder" "$work/bin"
     CGO_ENABLED=0 go build -buildvcs=false -tags lean -ldflags "-w -X main.stampedVersion=${commit:0:7}" -o "$work/bin/" ./cmd/sluice
   ) >&2
   # Another run may have finished first.

@@ -5,8 +5,16 @@ set -euo pipefail
 
 dest=${1:?usage: build-runsc.sh DIRECTORY}
 arch=$(go env GOARCH)
-cached=$TOOL_CACHE/gvisor-$GVISOR_VERSION-$arch
-[ "$arch" = amd64 ] || cached+=-own-filters
+# The last part counts the changes that this script makes to gVisor's source.
+cached=$TOOL_CACHE/gvisor-$GVISOR_VERSION-$arch-2
+
+# gVisor keeps a FIFO or a Unix socket of a host's file system in its own memory, and refuses a checkpoint once one that is
+# still open has been removed. Such a file needs nothing from the host, so it is exempt from that check. The format of a
+# checkpoint stays the same, and so does the version stamp.
+save_removed_sockets() {
+  sed -i '/^func (d \*dentry) beforeSave() {$/{n;s/IsDead() {$/IsDead() \&\& !d.inode.isSynthetic() {/}' "$1"
+  grep -qF 'IsDead() && !d.inode.isSynthetic() {' "$1"
+}
 
 # The module's seccomp filters for systrap's stubs are precompiled for amd64, and with them gVisor starts nowhere else.
 # This file replaces them, and has gVisor compile them from the same rules when it starts.
@@ -50,18 +58,12 @@ if [ ! -d "$cached" ]; then
   module=gvisor.dev/gvisor@$GVISOR_VERSION
   modules=$(go env GOMODCACHE)
   [ "$arch" = "$(go env GOHOSTARCH)" ] || CC=$(cross_triplet "$arch")-gcc
-  if [ "$arch" = amd64 ]; then
-    # go install puts programs for another machine nowhere but under GOPATH.
-    CGO_ENABLED=0 GOBIN='' GOPATH=$work/go GOMODCACHE=$modules go install -ldflags "$stamp" \
-      "gvisor.dev/gvisor/runsc@$GVISOR_VERSION" "gvisor.dev/gvisor/runsc/cmd/sentry@$GVISOR_VERSION"
-    find "$work/go/bin" -type f -exec mv -t "$work" {} +
-  else
-    # Go lets no overlay replace a file in the module cache.
-    (cd "$work" && go mod download "$module")
-    cp --recursive --no-preserve=mode "$modules/$module" "$work/go"
-    own_filters >"$work/go/pkg/sentry/platform/systrap/stubfilter_precompiled.go"
-    CGO_ENABLED=0 go build -C "$work/go" -mod=mod -buildvcs=false -ldflags "$stamp" -o "$work/" ./runsc ./runsc/cmd/sentry
-  fi
+  # Go lets no overlay replace a file in the module cache.
+  (cd "$work" && go mod download "$module")
+  cp --recursive --no-preserve=mode "$modules/$module" "$work/go"
+  save_removed_sockets "$work/go/pkg/sentry/fsimpl/gofer/save_restore.go"
+  [ "$arch" = amd64 ] || own_filters >"$work/go/pkg/sentry/platform/systrap/stubfilter_precompiled.go"
+  CGO_ENABLED=0 go build -C "$work/go" -mod=mod -trimpath -buildvcs=false -ldflags "$stamp" -o "$work/" ./runsc ./runsc/cmd/sentry
   rm -rf "$work/go"
   mv "$work/sentry" "$work/gvisor-bin/gvisor_sentry"
 

@@ -38,10 +38,10 @@ func (f *machineFlags) config(g *globals) (_ machine.Config, err error) {
 
 // workerFlags are what serve and worker share.
 type workerFlags struct {
-	process                     process.Config
-	worker                      workerserver.Config
-	machine                     machineFlags
-	snapshotCache, restoreCache string
+	process                                     process.Config
+	worker                                      workerserver.Config
+	machine                                     machineFlags
+	snapshotCache, restoreCache, workspaceCache string
 }
 
 func (f *workerFlags) register(set *pflag.FlagSet) {
@@ -50,6 +50,7 @@ func (f *workerFlags) register(set *pflag.FlagSet) {
 	set.BoolVar(&f.worker.RefusePlainSnapshots, "refuse-plain-snapshots", false, "with --snapshot-store, do not read the first release's unencrypted snapshots, which could be forged")
 	durationVar(set, &f.worker.RunscTimeout, "runsc-timeout", workerserver.DefaultRunscTimeout, "kill a call of runsc after this long, or a checkpoint or restore after ten times that")
 	set.StringVar(&f.restoreCache, "restore-cache", "10Gi", "the `SIZE` of the suspended actors' images to keep ready to restore; 0 keeps none")
+	set.StringVar(&f.workspaceCache, "workspace-cache", "50Gi", "the `SIZE` of the suspended actors' files to keep ready to mount; 0 keeps none")
 	set.StringVar(&f.worker.AuditSink, "audit-log", "", "also append every audit record to this `FILE` as a line of JSON; - is standard output")
 	durationVar(set, &f.worker.AuditRetention, "audit-retention", 30*timetext.Day, "how long an audit log stays after its actor, job or pod is deleted")
 	flags.Monitoring(set, &f.process)
@@ -68,6 +69,9 @@ func (f *workerFlags) run(g *globals, start func(context.Context, *process.Proce
 			return err
 		}
 		if config.RestoreCacheBytes, err = parseBytes("--restore-cache", f.restoreCache); err != nil && f.restoreCache != "0" {
+			return err
+		}
+		if config.WorkspaceCacheBytes, err = parseBytes("--workspace-cache", f.workspaceCache); err != nil && f.workspaceCache != "0" {
 			return err
 		}
 		if config.SnapshotCacheBytes, err = parseBytes("--snapshot-cache", f.snapshotCache); err != nil && config.SnapshotStore != "" {

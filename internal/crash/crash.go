@@ -25,6 +25,7 @@ const (
 	DirectoryMade Point = "DirectoryMade"
 	Prepared      Point = "Prepared"
 	EgressOpened  Point = "EgressOpened"
+	FilesKept     Point = "FilesKept"
 	Launched      Point = "Launched"
 	Probed        Point = "Probed"
 	Recorded      Point = "Recorded"

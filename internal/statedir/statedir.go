@@ -22,6 +22,7 @@ const (
 	Trust          = "trust"
 	Images         = "images"
 	Snapshots      = "snapshots"
+	Workspaces     = "workspaces"
 	Builds         = "gvisor-builds"
 	Records        = "records"
 	ModelCallerKey = "model-caller.key"

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-dev/sluice/internal/filecopy"
 	"github.com/sluice-dev/sluice/netns"
 	"github.com/sluice-dev/sluice/runtime/internal/runsc"
+	"github.com/sluice-dev/sluice/runtime/internal/volume"
 	"github.com/sluice-dev/sluice/runtime/machine"
 )
 
@@ -39,6 +40,7 @@ func Check(ctx context.Context, config machine.Config, report func(Finding)) (us
 	found, err := checkRunsc(config.RunscPath)
 	need("runsc", found, err)
 	need("iptables", "installed", netns.CheckIPTables())
+	need("mke2fs", "installed", volume.Check())
 	tool, staticErr := filecopy.OpenTool()
 	tool.Close()
 	report(Finding{Subject: "cp", Detail: "has a statically linked tool", Err: staticErr})
@@ -57,8 +59,8 @@ func checkKernel() (string, error) {
 	}
 	release := unix.ByteSliceToString(name.Release[:])
 	var major, minor int
-	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err == nil && (major < 5 || major == 5 && minor < 6) {
-		return "", fmt.Errorf("this is Linux %s: upgrade to 5.6 or later", release)
+	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err == nil && (major < 5 || major == 5 && minor < 8) {
+		return "", fmt.Errorf("this is Linux %s: upgrade to 5.8 or later", release)
 	}
 	return "Linux " + release, nil
 }

@@ -16,12 +16,13 @@ import (
 	"github.com/sluice-dev/sluice/internal/unixsock"
 	"github.com/sluice-dev/sluice/readyz"
 	"github.com/sluice-dev/sluice/runtime/internal/actor"
+	"github.com/sluice-dev/sluice/runtime/internal/workspace"
 	"github.com/sluice-dev/sluice/runtime/machine"
 	"github.com/sluice-dev/sluice/snapshot"
 )
 
 // selfCheck does in the state directory what the daemon does: it serves a socket, and boots, probes, suspends and
-// restores an actor, which runs this program. That tries namespaces, NAT, overlayfs, cgroups and gVisor.
+// restores an actor, which runs this program. That tries namespaces, NAT, loop devices, overlayfs, cgroups and gVisor.
 func selfCheck(ctx context.Context, config machine.Config, static bool) (err error) {
 	config.Gateway.Logger = slog.New(slog.DiscardHandler)
 	m, err := machine.Prepare(config)
@@ -57,6 +58,9 @@ func selfCheck(ctx context.Context, config machine.Config, static bool) (err err
 		return err
 	}
 	if host.Snapshots, err = snapshot.Open(filepath.Join(scratch, statedir.Snapshots)); err != nil {
+		return err
+	}
+	if host.Workspaces, err = workspace.Open(filepath.Join(scratch, statedir.Workspaces), host.Snapshots, host.Logger); err != nil {
 		return err
 	}
 	if err := trySocket(ctx, filepath.Join(scratch, statedir.ControlSocket)); err != nil {

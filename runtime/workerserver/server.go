@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-dev/sluice/runtime/internal/actor"
 	"github.com/sluice-dev/sluice/runtime/internal/runsc"
 	"github.com/sluice-dev/sluice/runtime/internal/worker"
+	"github.com/sluice-dev/sluice/runtime/internal/workspace"
 	"github.com/sluice-dev/sluice/runtime/machine"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 	"github.com/sluice-dev/sluice/snapshot"
@@ -41,6 +42,8 @@ type Config struct {
 	RefusePlainSnapshots bool
 	// RestoreCacheBytes bounds the images that are kept ready to restore.
 	RestoreCacheBytes int64
+	// WorkspaceCacheBytes bounds the files of suspended actors that are kept ready to mount.
+	WorkspaceCacheBytes int64
 }
 
 // DefaultRunscTimeout suits a machine that is not overloaded.
@@ -115,6 +118,10 @@ func (s *Server) newWorker(authority *trust.Authority, config worker.Config) (_ 
 	if config.Host.Snapshots, err = s.openSnapshots(); err != nil {
 		return nil, err
 	}
+	if config.Host.Workspaces, err = workspace.Open(s.config.StateDir.Path(statedir.Workspaces), config.Host.Snapshots, s.process.Log); err != nil {
+		return nil, err
+	}
+	config.Host.Workspaces.Cache(s.config.WorkspaceCacheBytes)
 	if err := config.Host.Open(); err != nil {
 		return nil, err
 	}

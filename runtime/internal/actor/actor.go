@@ -41,6 +41,9 @@ type Options struct {
 	// KeepUnready is for a snapshot that holds work. Hooks and probes that do not pass then end nothing: they go on, and
 	// the actor takes all calls but Dial meanwhile.
 	KeepUnready bool
+	// Rescue has Run start an idle process in place of each container's command, for Exec to reach the actor's files. No
+	// probe runs, no artifact is fetched, and no later process adopts it.
+	Rescue bool
 
 	Audit audit.Sink
 	// Output gets what the containers write. While it blocks, so do they.
@@ -78,6 +81,7 @@ type Actor struct {
 	// adoptedRunsc is the version that an adopted sandbox runs.
 	adoptedRunsc string
 	timing       Timing
+	files        Files
 
 	// Each of these has a lock of its own.
 	egress    egress
@@ -140,6 +144,7 @@ func (a *Actor) teardown(failure *Failure) error {
 }
 
 func (a *Actor) stopServing() {
+	a.endLife(ErrTerminated)
 	a.ingress.shut()
 	a.startup.stop()
 	a.readiness.stop()
@@ -147,7 +152,6 @@ func (a *Actor) stopServing() {
 
 // finish moves to a final phase. It does nothing for an actor that is in one.
 func (a *Actor) finish(final phase, failure *Failure) {
-	a.endLife(ErrTerminated)
 	a.status.move(final, failure.withDetails())
 }
 

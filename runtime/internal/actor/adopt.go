@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/sluice-dev/sluice/netns"
 	"github.com/sluice-dev/sluice/runtime/internal/image"
 	"github.com/sluice-dev/sluice/runtime/internal/runsc"
+	"github.com/sluice-dev/sluice/runtime/internal/workspace"
 	"github.com/sluice-dev/sluice/snapshot"
 )
 
@@ -54,6 +56,7 @@ func (h *Host) Adopt(unknownPrefix string, options func(Tenancy) Options) (actor
 	}
 	adoptions.Wait()
 	h.found = nil
+	h.Workspaces.Start()
 	return actors
 }
 
@@ -103,6 +106,7 @@ func (a *Actor) adopt(found foundSandbox) {
 	a.params, a.base, a.adoptedRunsc = found.record.Params, found.record.Base, found.record.Runsc
 	a.keepBase()
 	a.sandbox.ownDir(found.dir)
+	a.sandbox.adoptWorkspace(found)
 	err := found.record.fault
 	if err == nil {
 		err = a.sandbox.reopen(found)
@@ -200,7 +204,25 @@ func (s *sandbox) reopen(found foundSandbox) (err error) {
 	if err := errors.Join(s.network.listen(&s.undo), s.openStreamsAndHandle(false)); err != nil {
 		return err
 	}
-	return s.gvisor.Attach(running)
+	if err := s.gvisor.Attach(running); err != nil || !s.hasWorkspace() {
+		return err
+	}
+	return s.workspace.Mount()
+}
+
+// adoptWorkspace takes the workspace that a sandbox is using, or may be if its record cannot be read.
+func (s *sandbox) adoptWorkspace(found foundSandbox) {
+	r := found.record
+	if r.fault == nil && workspace.InMemory(r.Containers[0]) {
+		return
+	}
+	if r.fault != nil || r.Tenancy.keepsFiles() {
+		// Nobody else has had the chance to take it.
+		s.workspace, _ = s.host.Workspaces.Take(context.Background(), r.Tenancy.ID)
+	}
+	if s.workspace == nil {
+		s.workspace = s.host.Workspaces.Adopt(filepath.Join(s.dir.path, workspaceDir))
+	}
 }
 
 // Detach ends this process's use of an actor. One that is ready and has a Tenancy goes on running, with no egress, for the next

@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/runtime/internal/runsc"
 	"github.com/sluice-dev/sluice/snapshot"
@@ -114,13 +116,16 @@ func (a *Actor) save(ctx context.Context, writer *snapshot.Writer, opts Checkpoi
 		return Checkpointed{}, fmt.Errorf("it runs under runsc %s, which is no longer installed and alone could restore it: "+
 			"start the daemon once with that build as --runsc", a.adoptedRunsc)
 	}
-	manifest := snapshot.Manifest{Runsc: build.Version, CPUFeatures: build.CPUFeatures, Params: a.params, Containers: a.sandbox.containerRecords(), Owner: opts.Owner}
-	execs, err := a.sandbox.writeImage(ctx, a.logger(), writer.ImageDir(), opts.KeepRunning)
+	manifest := snapshot.Manifest{Runsc: build.Version, CPUFeatures: build.CPUFeatures, Params: a.params, Owner: opts.Owner}
+	if !opts.TestRestore {
+		writer.DiffAgainst(a.base)
+	}
+	execs, err := a.sandbox.write(ctx, a.logger(), writer, &manifest, opts.KeepRunning)
 	if err != nil {
 		return Checkpointed{}, err
 	}
-	if !opts.TestRestore {
-		writer.DiffAgainst(a.base)
+	if manifest.Position.Actor = a.id(); opts.TestRestore {
+		manifest.Position = snapshot.Position{}
 	}
 	snap, err := writer.Seal(manifest)
 	if err != nil {
@@ -135,15 +140,24 @@ func (a *Actor) save(ctx context.Context, writer *snapshot.Writer, opts Checkpoi
 	if err := context.Cause(ctx); err != nil {
 		return Checkpointed{}, err
 	}
-	return Checkpointed{SizeBytes: snap.Manifest.Size(), StoredBytes: writer.StoredBytes(), ExecProcesses: execs}, writer.Publish(ctx)
+	if err := writer.Publish(ctx); err != nil {
+		return Checkpointed{}, err
+	}
+	if !opts.KeepRunning {
+		a.sandbox.savedAs = snap
+	}
+	return Checkpointed{SizeBytes: snap.Manifest.Size(), StoredBytes: writer.StoredBytes(), ExecProcesses: execs}, nil
 }
 
-// writeImage has gVisor write a checkpoint, and counts the processes from Exec that end with the actor. An actor that is
-// to end stays paused, so that it does nothing which the snapshot would lack.
-func (s *sandbox) writeImage(ctx context.Context, log *slog.Logger, dir string, keepRunning bool) (execs int, err error) {
+// write stores the sandbox's memory and files, adds its containers to m, and counts the processes from Exec that end with
+// the actor. An actor that is to end stays paused, so that it does nothing which the snapshot would lack.
+func (s *sandbox) write(ctx context.Context, log *slog.Logger, to *snapshot.Writer, m *snapshot.Manifest, keepRunning bool) (execs int, err error) {
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	if err := s.gvisor.PauseToSave(); err != nil {
+		return 0, err
+	}
+	if err := s.checkRoom(); err != nil {
 		return 0, err
 	}
 	if !keepRunning {
@@ -152,30 +166,63 @@ func (s *sandbox) writeImage(ctx context.Context, log *slog.Logger, dir string, 
 			log.Warn("cannot count the processes started by exec", "error", err)
 		}
 	}
-	if err := s.gvisor.Checkpoint(dir); err != nil {
+	if err := s.gvisor.Checkpoint(to.ImageDir()); err != nil {
 		return 0, fmt.Errorf("checkpoint: %w", err)
 	}
 	crash.At(crash.Checkpointed)
-	if keepRunning {
-		return 0, s.gvisor.Resume()
+	var memory errgroup.Group
+	memory.Go(to.SealMemory)
+	if m.Containers = s.containerRecords(); s.workspace != nil {
+		var saved []snapshot.Container
+		saved, m.Position, err = s.workspace.Save(ctx, to.Holder())
+		for i, c := range saved {
+			m.Containers[i].Workspace = c.Workspace
+		}
 	}
-	return execs, nil
+	if err == nil && keepRunning {
+		err = s.gvisor.Resume()
+	}
+	return execs, errors.Join(err, memory.Wait())
 }
 
-// testRestore loads a snapshot whole into a sandbox of its own. It gets no gateway and no hook is called, so the copy
-// has no effect outside, and sees no refusal that it might exit on.
+// leastRemovedBytes is how much of removed files any sandbox may hold open through a checkpoint.
+const leastRemovedBytes = 1 << 30
+
+// checkRoom refuses the checkpoint of a paused sandbox if it would use up the host's memory or its disk.
+func (s *sandbox) checkRoom() error {
+	var removed uint64
+	if s.workspace != nil {
+		removed = s.gvisor.RemovedBytes()
+	}
+	if most := max(s.memoryLimit(), leastRemovedBytes); removed > uint64(most) {
+		return fmt.Errorf("its processes hold %d MiB of removed files open, and a snapshot can keep %d MiB: close them, or restart the actor", removed>>20, most>>20)
+	}
+	return s.host.Workspaces.MakeRoom(s.gvisor.WorkloadMemory() + int64(removed))
+}
+
+// testRestore loads a snapshot whole.
 func (a *Actor) testRestore(ctx context.Context, snap *snapshot.Snapshot) error {
-	trial := a.host.NewActor(Options{Identity: a.opts.Identity, Pull: a.opts.Pull})
-	err := trial.start(ctx, func(ctx context.Context) error {
-		from := source{snapshot: snap, runsc: a.sandbox.runsc}
-		if err := trial.sandbox.prepare(ctx, from, a.opts.Pull, a.opts.Identity.keeping(a.params)); err != nil {
-			return err
-		}
-		if err := trial.launch(from); err != nil {
-			return err
-		}
+	from := source{snapshot: snap, recorded: snap.Manifest.Containers, runsc: a.sandbox.runsc}
+	return a.withTrial(ctx, from, func(trial *sandbox) error {
 		crash.At(crash.TestRestored)
-		return trial.preferExit(trial.sandbox.gvisor.WaitRestored())
+		return trial.gvisor.WaitRestored()
+	})
+}
+
+// withTrial calls use with a snapshot restored into a sandbox of its own. That gets no gateway and no hook is called, so the
+// copy has no effect outside, and sees no refusal that it might exit on.
+func (a *Actor) withTrial(ctx context.Context, from source, use func(*sandbox) error) error {
+	trial := a.host.NewActor(Options{Identity: a.opts.Identity, Pull: a.opts.Pull})
+	from.files = &startFiles{}
+	from.files.take(from.snapshot, "")
+	err := trial.start(ctx, func(ctx context.Context) error {
+		if err := trial.sandbox.prepare(ctx, from, a.opts.Pull, a.opts.Identity.keeping(from.snapshot.Manifest.Params)); err != nil {
+			return err
+		}
+		if err := trial.launch(ctx, from); err != nil {
+			return err
+		}
+		return trial.preferExit(use(trial.sandbox))
 	})
 	if err == nil {
 		select {

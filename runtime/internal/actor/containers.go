@@ -32,10 +32,14 @@ func (s *sandbox) mountContainers(from source) (err error) {
 	}
 	for i, img := range s.images {
 		c := &container{}
-		if from.snapshot != nil {
-			c.Container = from.snapshot.Manifest.Containers[i]
+		if from.recorded != nil {
+			c.Container = from.recorded[i]
 		} else if c.Container, err = plan(from.workload, i, img); err != nil {
 			return &Failure{Reason: ContainerExited, Message: fmt.Sprintf("container %q cannot start: %v", from.workload.Containers[i].Name, err)}
+		}
+		if c.Workspace != nil || from.snapshot == nil && from.files != nil {
+			// The sandbox's workspace knows which files it has.
+			c.Workspace = &snapshot.Workspace{}
 		}
 		c.Spec.Mounts = withRoot(c.Spec.Mounts, from.root)
 		if c.rootFS, err = mountRootFS(s.dir.runtime("rootfs", strconv.Itoa(i)), img.RootFS, c.Spec.Process.Cwd); err != nil {
@@ -44,7 +48,13 @@ func (s *sandbox) mountContainers(from source) (err error) {
 		if err := s.addFiles(c); err != nil {
 			return fmt.Errorf("container %q: %w", c.Name, err)
 		}
-		if err := os.Mkdir(filepath.Join(s.dir.path, overlayName(i)), 0o700); err != nil {
+		if c.Workspace != nil {
+			// They would otherwise be made among the container's own files.
+			err = makeMountPoints(c.rootFS, c.Spec)
+		} else {
+			err = os.Mkdir(filepath.Join(s.dir.path, overlayName(i)), 0o700)
+		}
+		if err != nil {
 			return fmt.Errorf("container %q: %w", c.Name, err)
 		}
 		c.Unpacker = img.Unpacker
@@ -70,6 +80,9 @@ func (s *sandbox) runscContainers() []runsc.Container {
 
 func (s *sandbox) bind(index int, c *container) runsc.Container {
 	spec, linux := c.Spec, *c.Spec.Linux
+	if s.rescue {
+		spec = s.rescueSpec(spec)
+	}
 	spec.Linux, spec.Root, spec.Mounts = &linux, &specs.Root{Path: c.rootFS}, slices.Clone(spec.Mounts)
 	network := specs.LinuxNamespace{Type: specs.NetworkNamespace, Path: s.network.Inner.Path()}
 	linux.Namespaces = append(slices.Clone(linux.Namespaces), network)
@@ -84,8 +97,17 @@ func (s *sandbox) bind(index int, c *container) runsc.Container {
 			mount.Source = filepath.Join(s.artifacts.Dir, name)
 		}
 	}
-	overlay := fmt.Sprintf("--overlay2=root:dir=%s,size=%d", filepath.Join(s.dir.path, overlayName(index)), c.DiskBytes)
-	return runsc.Container{Name: c.Name, Spec: spec, Flags: append(slices.Clone(c.Flags), overlay), Stdio: s.streams.given[index]}
+	files := workspaceFlags
+	if c.Workspace == nil {
+		files = []string{fmt.Sprintf("--overlay2=root:dir=%s,size=%d", filepath.Join(s.dir.path, overlayName(index)), c.DiskBytes)}
+	}
+	return runsc.Container{Name: c.Name, Spec: spec, Flags: slices.Concat(c.Flags, files), Stdio: s.streams.given[index]}
+}
+
+var workspaceFlags = []string{
+	"--overlay2=none",
+	// The host's numbers change when files are written from a snapshot, and SQLite refuses to write to a database whose has.
+	"--inode-numbers=virtual",
 }
 
 // containerRecords returns the containers as a snapshot and the record store them.

@@ -1,12 +1,7 @@
 package actor
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"io/fs"
-	"path/filepath"
-	"strconv"
 	"sync"
 	"time"
 
@@ -14,7 +9,6 @@ import (
 	"github.com/sluice-dev/sluice/egress/gateway"
 	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/netns"
-	"github.com/sluice-dev/sluice/runtime/internal/artifact"
 )
 
 // egress is the actor's policy and, from the init phase on, its session with the gateway.
@@ -114,71 +108,4 @@ func (a *Actor) record(r audit.Record) {
 	if a.opts.Audit != nil {
 		a.opts.Audit(r)
 	}
-}
-
-// fetchArtifacts fetches on the host, with access that is no part of the actor's policy, so the workload gets neither
-// that access nor the credentials.
-func (a *Actor) fetchArtifacts(ctx context.Context, artifacts []Artifact) (err error) {
-	if len(artifacts) == 0 {
-		return nil
-	}
-	if a.sandbox.artifacts, err = a.host.Snapshots.NewArtifacts(a.sandbox.dir.path); err != nil {
-		return err
-	}
-	for i, each := range artifacts {
-		if err := a.fetchArtifact(ctx, each, filepath.Join(a.sandbox.artifacts.Dir, strconv.Itoa(i))); err != nil {
-			return err
-		}
-	}
-	return a.sandbox.artifacts.Sync()
-}
-
-func (a *Actor) fetchArtifact(ctx context.Context, wanted Artifact, dest string) (err error) {
-	failed := func(reason string, err error) error {
-		message := err.Error()
-		return &Failure{Reason: StartupFetchFailed, Message: message, Fetch: &FetchFailure{reason, message}}
-	}
-	var credentials artifact.Credentials
-	if len(wanted.Secret) > 0 {
-		if credentials, err = artifact.CredentialsFromSecret(wanted.Secret); err != nil {
-			return failed(string(audit.CredentialUnavailable), fmt.Errorf("artifact %s: %w", wanted.Spec.MountPath, err))
-		}
-	}
-	transport := a.host.Gateway.Fetcher(wanted.Spec.MountPath, a.record)
-	defer transport.CloseIdleConnections()
-	fetcher := artifact.Fetcher{
-		Transport: transport, InsecureRegistries: a.host.InsecureRegistries, OwnLogins: a.host.Images.OwnLogins, Failures: &a.host.artifactFailures,
-	}
-	if err := fetcher.Fetch(ctx, wanted.Spec, credentials, dest); err != nil {
-		err = fmt.Errorf("artifact %s: %w", wanted.Spec.MountPath, err)
-		if reason := artifactReason(err); reason != "" {
-			return failed(reason, err)
-		}
-		return err
-	}
-	return nil
-}
-
-// artifactReason returns "" for a fault of this machine, such as a full disk.
-func artifactReason(err error) string {
-	if refusal, ok := errors.AsType[*gateway.Error](err); ok {
-		switch refusal.Cause {
-		case audit.DNSFailure, audit.Unreachable, audit.TLSFailure:
-			return string(refusal.Cause)
-		}
-		return FetchDenied
-	}
-	if errors.Is(err, artifact.ErrWrongCredentials) {
-		return string(audit.CredentialUnavailable)
-	}
-	if errors.As(err, new(*artifact.StatusError)) {
-		return FetchHTTPError
-	}
-	if errors.As(err, new(*artifact.InvalidError)) {
-		return FetchArtifactInvalid
-	}
-	if errors.As(err, new(*fs.PathError)) {
-		return ""
-	}
-	return string(audit.Unreachable)
 }

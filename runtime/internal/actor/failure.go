@@ -116,12 +116,11 @@ func (a *Actor) endFailure() *Failure {
 func (a *Actor) exitFailure() *Failure {
 	exit := a.sandbox.gvisor.Exit()
 	c := a.sandbox.containers[exit.Container]
-	failure := &Failure{Reason: ContainerExited, ExitCode: &exit.Code, OutOfMemory: exit.OutOfMemory, container: c}
+	failure := &Failure{Reason: ContainerExited, ExitCode: &exit.Code, container: c}
 	switch {
 	case exit.OutOfMemory:
-		failure.Message = fmt.Sprintf("container %q exited with code %d, out of memory at the sandbox's limit of %d MiB",
-			c.Name, exit.Code, a.sandbox.memoryLimit()>>20)
-		failure.Limit = &LimitReached{LimitMemory, fmt.Sprintf("the actor ran out of memory at its limit of %d MiB", a.sandbox.memoryLimit()>>20)}
+		failure.Message = fmt.Sprintf("container %q exited with code %d", c.Name, exit.Code)
+		a.sandbox.outOfMemory(failure)
 	case exit.Unseen:
 		failure.Reason, failure.ExitCode = SandboxFailed, nil
 		failure.Message = "the sandbox ended while no daemon was running, or was killed since, so its exit code is unknown"
@@ -137,8 +136,18 @@ func (a *Actor) exitFailure() *Failure {
 	return failure
 }
 
+// outOfMemory adds that cause to a failure.
+func (s *sandbox) outOfMemory(f *Failure) *Failure {
+	f.OutOfMemory, f.Message = true, fmt.Sprintf("%s, out of memory at the sandbox's limit of %d MiB", f.Message, s.memoryLimit()>>20)
+	f.Limit = &LimitReached{LimitMemory, fmt.Sprintf("the actor ran out of memory at its limit of %d MiB", s.memoryLimit()>>20)}
+	return f
+}
+
 // launchFailure puts runsc's error in the user's terms where it is one that they can fix.
 func (s *sandbox) launchFailure(reason Reason, err error) *Failure {
+	if s.gvisor.RanOutOfMemory() {
+		return s.outOfMemory(&Failure{Reason: reason, Message: "the sandbox was killed as it started"})
+	}
 	start, ok := errors.AsType[*runsc.StartError](err)
 	if !ok {
 		return &Failure{Reason: SandboxFailed, Message: err.Error()}

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-dev/sluice/runtime/internal/artifact"
 	"github.com/sluice-dev/sluice/runtime/internal/image"
 	"github.com/sluice-dev/sluice/runtime/internal/runsc"
+	"github.com/sluice-dev/sluice/runtime/internal/workspace"
 	"github.com/sluice-dev/sluice/snapshot"
 )
 
@@ -37,6 +38,8 @@ type Host struct {
 	TrustDir string
 	// Snapshots is needed for Checkpoint, Restore and artifacts. It is on the same file system as Dir.
 	Snapshots *snapshot.Store
+	// Workspaces, unless nil, has the files of every actor but a job. Without it, files end with their sandbox.
+	Workspaces *workspace.Store
 	// InsecureRegistries may serve artifacts over plain HTTP.
 	InsecureRegistries []string
 	Logger             *slog.Logger
@@ -89,6 +92,9 @@ func (h *Host) Open() error {
 func (h *Host) Close() {
 	h.warmPool.close()
 	h.teardowns.close()
+	if h.Workspaces != nil {
+		h.Workspaces.Close()
+	}
 }
 
 // AwaitTransient waits, for a few seconds at most, until no sandbox is being made ahead of time or torn down. Those hold their images.

@@ -9,7 +9,6 @@ import (
 	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/readyz"
 	"github.com/sluice-dev/sluice/runtime/internal/runsc"
-	"github.com/sluice-dev/sluice/snapshot"
 )
 
 // Run boots a workload and returns once it is ready. On an error nothing is left of it. The error is a *Failure unless
@@ -19,25 +18,46 @@ func (a *Actor) Run(ctx context.Context, w Workload) error {
 		if err := w.Validate(); err != nil {
 			return &Failure{Reason: SandboxFailed, Message: err.Error()}
 		}
-		root, err := a.host.chooseRoot(nil, false)
-		if err != nil {
+		from := source{workload: w, runsc: a.host.Runsc}
+		var err error
+		if from.root, err = a.host.chooseRoot(nil, false); err != nil {
 			return err
 		}
-		return a.activate(ctx, source{workload: w, runsc: a.host.Runsc, root: root})
+		if a.host.Workspaces != nil && !a.opts.Job {
+			from.files = &startFiles{}
+			defer from.files.close()
+			if err := a.filesToBoot(ctx, from.files, w); err != nil {
+				return storageFailure(err)
+			}
+			if len(w.Containers) == 0 {
+				from.recorded = from.files.containers
+			}
+		}
+		return a.activate(ctx, from)
 	})
 }
 
-// Restore is Run from a snapshot in the host's store. With KeepUnready it may return before the actor is ready.
+// Restore is Run from a snapshot in the host's store. With KeepUnready it may return before the actor is ready. The error
+// may also be a *BootRequired.
 func (a *Actor) Restore(ctx context.Context, name string) error {
 	return a.start(ctx, func(ctx context.Context) error {
+		files := &startFiles{}
+		defer files.close()
+		err := a.findNewer(ctx, files, name)
+		if err == nil && files.newer {
+			err = a.requireUnchanged(ctx, files, name)
+		}
+		if err != nil {
+			return storageFailure(err)
+		}
 		from, release, err := a.host.openSnapshot(ctx, name, a.opts.CurrentRunsc)
 		if err != nil {
-			return &Failure{
-				Reason: RestoreFailed, Message: err.Error(),
-				Transient: errors.Is(err, snapshot.ErrUnavailable), SnapshotUnusable: snapshot.Unusable(err) || errors.Is(err, errReplacedRoot),
-			}
+			return storageFailure(err)
 		}
 		defer release()
+		if from.files = files; a.files.Source != FromWorkspace {
+			files.take(from.snapshot, a.id())
+		}
 		a.timing.lap("snapshot")
 		return a.activate(ctx, from)
 	})
@@ -61,14 +81,14 @@ func (a *Actor) activate(ctx context.Context, from source) error {
 	if err := a.openEgress(); err != nil {
 		return err
 	}
-	if err := a.fetchArtifacts(ctx, from.workload.Artifacts); err != nil {
+	if err := a.provideArtifacts(ctx, from); err != nil {
 		return err
 	}
 	a.timing.lap("init")
 	crash.At(crash.EgressOpened)
 
 	// 3. Start, restore or thaw. From here on, a container's exit ends any wait at once.
-	if err := a.launch(from); err != nil {
+	if err := a.launch(ctx, from); err != nil {
 		return err
 	}
 	built()
@@ -102,8 +122,10 @@ func (a *Actor) requireReady(ctx context.Context, from source) error {
 		}
 		a.timing.lap("afterRestore")
 	}
-	if err := readyz.WaitAll(ctx, a.sandbox.readyzChecks()); err != nil {
-		return err
+	if !a.opts.Rescue {
+		if err := readyz.WaitAll(ctx, a.sandbox.readyzChecks()); err != nil {
+			return err
+		}
 	}
 	a.timing.lap("readyz")
 	a.readiness.markReady()
@@ -113,7 +135,7 @@ func (a *Actor) requireReady(ctx context.Context, from source) error {
 // claim takes a sandbox from the warm pool. A restore that must build its own sandbox waits for the semaphore,
 // which built releases.
 func (a *Actor) claim(ctx context.Context, from source) (built func(), err error) {
-	switch made := a.host.warmPool.take(from.snapshot); {
+	switch made := a.host.warmPool.take(from); {
 	case made == nil:
 	case made.headStart != NoHeadStart && a.host.rootOf(made.containerRecords()) != from.root:
 		// The root was retired after the sandbox was made, or the actor has moved on from its golden snapshot's.
@@ -136,6 +158,8 @@ func (a *Actor) prepare(ctx context.Context, from source) error {
 	}
 	if from.snapshot != nil {
 		identity, a.base = identity.keeping(from.snapshot.Manifest.Params), from.snapshot.Base()
+	} else {
+		a.base = a.host.baseOf(ctx, from)
 	}
 	a.params = slices.Sorted(maps.Keys(identity.Params))
 	a.keepBase()
@@ -159,6 +183,12 @@ func (a *Actor) keepBase() {
 
 // openIngress first makes sure that the actor would be adopted, since it then holds the only copy of its callers' work.
 func (a *Actor) openIngress() error {
+	// A spare's first caller does not wait for the disk. Its files are new, and its record is durable a moment later.
+	if files := a.sandbox.workspace; files != nil && a.sandbox.headStart != Spare {
+		if err := files.Recorded(); err != nil {
+			return err
+		}
+	}
 	if err := a.writeRecord(); err != nil {
 		return err
 	}
@@ -187,6 +217,8 @@ func (a *Actor) start(ctx context.Context, steps func(context.Context) error) er
 	switch {
 	case ctx.Err() != nil:
 		return errors.Join(context.Cause(ctx), a.teardown(nil))
+	case errors.As(err, new(*BootRequired)):
+		return errors.Join(err, a.teardown(nil))
 	case err != nil:
 		_ = a.teardown(a.diagnose(err)) // Logged there, and retried.
 		return a.status.outcome
@@ -197,17 +229,25 @@ func (a *Actor) start(ctx context.Context, steps func(context.Context) error) er
 }
 
 // launch has the containers run, and their output delivered.
-func (a *Actor) launch(from source) error {
+func (a *Actor) launch(ctx context.Context, from source) error {
 	if a.sandbox.headStart == NoHeadStart {
 		if err := a.sandbox.openStreamsAndHandle(a.opts.Stdin != nil); err != nil {
 			return err
 		}
-		// A snapshot has what its boot was given, and a job or a run is never cloned.
-		if from.snapshot == nil && !a.opts.Job && a.opts.Tenancy != nil {
-			if err := a.sandbox.addGenerators(); err != nil {
-				return err
-			}
+	}
+	// Recorded containers have what their boot was given, and a job or a run is never cloned.
+	if from.recorded == nil && !a.opts.Job && a.opts.Tenancy != nil {
+		if err := a.sandbox.addGenerators(); err != nil {
+			return err
 		}
+	}
+	if a.opts.Rescue {
+		if err := a.sandbox.addIdleProgram(); err != nil {
+			return err
+		}
+	}
+	if err := a.attachFiles(ctx, from); err != nil {
+		return err
 	}
 	terminal, err := a.sandbox.launch(from)
 	if err != nil {

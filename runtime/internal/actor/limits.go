@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-dev/sluice/egress/audit"
+	"github.com/sluice-dev/sluice/runtime/internal/workspace"
 )
 
 // Reasons of a LimitReached, in their order of precedence.
@@ -90,7 +91,7 @@ func (a *Actor) Limits() (reached *LimitReached, known bool) {
 	return a.usage.measure(a.sandbox), true
 }
 
-// measuringDisks wraps Options.Output. A container's files go when it exits, which after a failed write may be at once,
+// measuringDisks wraps Options.Output. With no workspace, a container's files go when it exits, which after a failed write may be at once,
 // and its error message is then the last chance to measure them. The output itself is not interpreted.
 func (a *Actor) measuringDisks(deliver func(Output)) func(Output) {
 	return func(output Output) {
@@ -128,7 +129,7 @@ func (u *usage) measureDisks(s *sandbox) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for i, c := range s.containers {
-		if full(s.gvisor.DiskBytes(overlayName(i)), c.DiskBytes) {
+		if c.Workspace == nil && full(s.gvisor.DiskBytes(overlayName(i)), c.DiskBytes) {
 			u.filledAt[i] = time.Now()
 		}
 	}
@@ -144,8 +145,15 @@ func (u *usage) limitsReached(s *sandbox, tasks int, filledSince time.Time) *Lim
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for i, c := range s.containers {
-		if !u.filledAt[i].Before(filledSince) {
-			add(LimitDisk, fmt.Sprintf("container %q filled its %d MiB of ephemeral-storage, past which a write fails", c.Name, c.DiskBytes>>20))
+		// The files of a container with no workspace are known only to have been full, or not.
+		used := workspace.Usage{Room: c.DiskBytes}
+		if s.workspace != nil {
+			used, _ = s.workspace.Usage(i) // What cannot be measured is not reported.
+		} else if !u.filledAt[i].Before(filledSince) {
+			used.Bytes = c.DiskBytes
+		}
+		if message := diskLimit(used, c.DiskBytes); message != "" {
+			add(LimitDisk, fmt.Sprintf("container %q %s", c.Name, message))
 		}
 	}
 	if time.Since(u.backedUpAt) < rateLimitShown {
@@ -158,4 +166,19 @@ func (u *usage) limitsReached(s *sandbox, tasks int, filledSince time.Time) *Lim
 		return nil
 	}
 	return &LimitReached{Reason: reasons[0], Message: strings.Join(messages, "; ")}
+}
+
+// diskLimit says which limit a container's files are at, if any.
+func diskLimit(used workspace.Usage, limit int64) string {
+	switch {
+	case used.Failed:
+		return "can no longer write files, since the host's disk failed a write: make room on that, and restart the actor"
+	case full(used.Bytes, limit):
+		return fmt.Sprintf("filled its %d MiB of ephemeral-storage, past which a write fails", limit>>20)
+	case used.MaxInodes > 0 && full(used.Inodes, used.MaxInodes):
+		return fmt.Sprintf("has the %d files and directories that its ephemeral-storage allows, past which it can make none", used.MaxInodes)
+	case used.Bytes > 0 && full(used.Bytes, used.Room):
+		return "cannot add to its files, since the host's disk is nearly full"
+	}
+	return ""
 }

@@ -22,14 +22,16 @@ type Tenancy struct {
 	Owner string `json:"owner,omitempty"`
 	// Disposable means that the sandbox holds no work, and so is destroyed if it cannot be adopted.
 	Disposable bool `json:"disposable,omitempty"`
+	// Files is nil if the actor's files end with its sandbox.
+	Files *KeptFiles `json:"files,omitempty"`
 }
 
 const (
 	recordFile = "actor.json"
 	tenantFile = "tenant.json"
 	// recordVersion covers the sandbox's whole directory, which the next release's daemon takes over as it is. Version 2
-	// adds the containers' added files.
-	recordVersion = 2
+	// adds the containers' added files, and version 3 their workspace.
+	recordVersion = 3
 )
 
 // record marks a sandbox as a ready actor's. It is on the sandbox's tmpfs, and holds no policy and no Secret.
@@ -60,7 +62,7 @@ type tenant struct {
 
 // writeRecord writes the record of an actor that has a tenancy.
 func (a *Actor) writeRecord() error {
-	if a.opts.Tenancy == nil {
+	if a.opts.Tenancy == nil || a.opts.Rescue {
 		return nil
 	}
 	build, err := a.sandbox.runsc.Build()

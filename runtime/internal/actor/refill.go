@@ -109,7 +109,7 @@ func (p *warmPool) lacking(sets []*warmSet, room bool) *refill {
 	for _, set := range sets {
 		now := time.Now()
 		spare := len(set.spares) < set.Spares && room && now.After(set.retrySpare)
-		switch empty := len(set.empties) < set.wantedEmpties(); {
+		switch empty := len(set.empties) < set.wantedEmpties() && p.host.Runsc.CanReplaceRoot(); {
 		case now.Before(set.retry):
 		case spare && (!empty || len(set.spares) <= len(set.empties)):
 			return &refill{set, set.Want, Spare}
@@ -167,7 +167,7 @@ func (p *warmPool) make(ctx context.Context, made *sandbox, r refill) (base stri
 	if r.headStart == Spare && availableMemory(from.snapshot.Manifest.Size()) < enoughMemory {
 		return "", errNoMemory
 	}
-	if err := made.boot(ctx, from, r.want.Pull); err != nil {
+	if err := made.boot(ctx, from, r.want.Pull, r.headStart); err != nil {
 		return "", err
 	}
 	if r.headStart == Spare {

@@ -9,46 +9,67 @@ import (
 	"syscall"
 
 	"github.com/containerd/continuity/fs"
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-dev/sluice/netns"
+	"github.com/sluice-dev/sluice/runtime/internal/overlay"
 )
 
+// addedLayer is the directory, beside a container's root, of what Sluice has added to its image.
+const addedLayer = "added"
+
 // mountRootFS makes, under dir, a view of the image that can be changed without touching it, and returns its path.
-// runsc creates mount points in the root that it is given, and images are shared or the user's own. What the workload
-// writes never gets here: gVisor keeps that in an overlay of its own.
+// Images are shared or the user's own. What the workload writes never gets here.
 func mountRootFS(dir, image, workingDir string) (string, error) {
-	upper, work, root := filepath.Join(dir, "upper"), filepath.Join(dir, "work"), filepath.Join(dir, "root")
-	info, err := os.Stat(image)
-	if err != nil {
+	root := filepath.Join(dir, "root")
+	if err := os.MkdirAll(root, 0o700); err != nil {
 		return "", err
 	}
-	owner := info.Sys().(*syscall.Stat_t)
-	err = errors.Join(
-		os.MkdirAll(upper, 0o700), os.Mkdir(work, 0o700), os.Mkdir(root, 0o700),
-		os.Chown(upper, int(owner.Uid), int(owner.Gid)), os.Chmod(upper, info.Mode()),
-	)
-	if err != nil {
+	if err := mountScratch(root, filepath.Join(dir, addedLayer), image); err != nil {
 		return "", err
-	}
-	if err := mountOverlay(root, image, upper, work); err != nil {
-		return "", fmt.Errorf("mount an overlay on %s, for which the kernel needs overlayfs: %w", image, err)
 	}
 	return root, prepareRoot(root, workingDir)
 }
 
-// mountOverlay names the layers by descriptors, since a mount's options hold one page and give commas and colons a meaning.
-func mountOverlay(target, lower, upper, work string) error {
-	var options []string
-	for _, layer := range []struct{ option, path string }{{"lowerdir", lower}, {"upperdir", upper}, {"workdir", work}} {
-		dir, err := os.OpenFile(layer.path, unix.O_PATH, 0)
-		if err != nil {
+// mountScratch mounts a new, empty directory over lower.
+func mountScratch(root, upper string, lower ...string) error {
+	info, err := os.Stat(lower[0])
+	if err != nil {
+		return err
+	}
+	owner, work := info.Sys().(*syscall.Stat_t), upper+".work"
+	err = errors.Join(os.Mkdir(upper, 0o700), os.Mkdir(work, 0o700), os.Chown(upper, int(owner.Uid), int(owner.Gid)), os.Chmod(upper, info.Mode()))
+	if err != nil {
+		return err
+	}
+	return overlay.Mount(root, upper, work, lower...)
+}
+
+// mountStandIn replaces a view from mountRootFS by one like it, for a gofer that starts before it has a workspace. The kernel
+// does not let the upper layer of one overlay be a lower layer of another.
+func mountStandIn(root, image string) error {
+	if err := unix.Unmount(root, unix.MNT_DETACH); err != nil {
+		return os.NewSyscallError("unmount", err)
+	}
+	dir := filepath.Dir(root)
+	return mountScratch(root, filepath.Join(dir, "stand-in"), filepath.Join(dir, addedLayer), image)
+}
+
+// makeMountPoints makes the directories on which gVisor mounts something, and those for Sluice's own mounts.
+func makeMountPoints(root string, spec specs.Spec) error {
+	points := []string{"/dev", "/proc", "/sys", guestDir}
+	for _, mount := range spec.Mounts {
+		if strings.HasPrefix(mount.Source, sourceArtifacts+"/") {
+			points = append(points, mount.Destination)
+		}
+	}
+	for _, point := range points {
+		if _, err := ensureDir(root, point, 0o755); err != nil {
 			return err
 		}
-		defer dir.Close()
-		options = append(options, fmt.Sprintf("%s=/proc/self/fd/%d", layer.option, dir.Fd()))
 	}
-	return unix.Mount("sluice", target, "overlay", 0, strings.Join(options, ","))
+	return nil
 }
 
 // prepareRoot adds what programs expect of any container.

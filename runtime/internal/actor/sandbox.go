@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-dev/sluice/netns"
 	"github.com/sluice-dev/sluice/runtime/internal/image"
 	"github.com/sluice-dev/sluice/runtime/internal/runsc"
+	"github.com/sluice-dev/sluice/runtime/internal/workspace"
 	"github.com/sluice-dev/sluice/snapshot"
 )
 
@@ -48,6 +49,13 @@ type sandbox struct {
 	trustDir  string
 	artifacts *snapshot.Artifacts
 
+	// workspace is nil until the files are attached. savedAs is set once a suspend has published them.
+	workspace   *workspace.Workspace
+	savedAs     *snapshot.Snapshot
+	releaseOnce sync.Once
+	// rescue means that the containers' commands do not run.
+	rescue bool
+
 	runsc  *runsc.Binary
 	gvisor *runsc.Sandbox
 	// saving keeps the start of a process apart from a checkpoint, since a pause does not stop gVisor from changing its
@@ -83,6 +91,10 @@ func (s *sandbox) ownDir(dir *sandboxDir) {
 			}
 		}
 		crash.At(crash.Destroyed)
+		if err := s.dir.unmount(); err != nil {
+			return err
+		}
+		s.releaseWorkspace()
 		if store := s.host.Snapshots; store != nil {
 			// A hold that cannot be read ends with its file, and the store collects the artifacts when it is next opened.
 			if _, err := store.ArtifactsOf(s.dir.path); err != nil {
@@ -114,8 +126,8 @@ func (s *sandbox) makeDirAndNetwork(meanwhile func() error) error {
 // prepare gives the sandbox all that its containers need on the host, with these identity files.
 func (s *sandbox) prepare(ctx context.Context, from source, pull image.PullOptions, identity Identity) error {
 	for i, reference := range from.images() {
-		if pull.MinUnpacker = image.Unpacker; from.snapshot != nil {
-			pull.MinUnpacker = from.snapshot.Manifest.Containers[i].Unpacker
+		if pull.MinUnpacker = image.Unpacker; from.recorded != nil {
+			pull.MinUnpacker = from.recorded[i].Unpacker
 		}
 		img, err := s.host.Images.Pull(ctx, reference, pull)
 		if err != nil {

@@ -15,7 +15,7 @@ import (
 
 // sandboxDir is a sandbox's directory, which is locked (flock) for as long as its process lives. Its fields do not change.
 //
-// On disk it holds only gVisor's unnamed files for what the containers write. Everything else, mounts included, is in
+// On disk it holds only the containers' files, unless those are kept for an actor. Everything else, mounts included, is in
 // a tmpfs below it, so one unmount removes it all, a full disk does not disturb it, and a reboot leaves none of it.
 type sandboxDir struct {
 	id   string
@@ -87,11 +87,19 @@ func claimOrphans(parent string) ([]*sandboxDir, error) {
 	return orphans, err
 }
 
-// remove can be repeated.
-func (d *sandboxDir) remove() error {
+// unmount can be repeated.
+func (d *sandboxDir) unmount() error {
 	err := unix.Unmount(d.runtime(), unix.MNT_DETACH)
 	if err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
 		return fmt.Errorf("unmount %s: %w", d.runtime(), err)
+	}
+	return nil
+}
+
+// remove can be repeated.
+func (d *sandboxDir) remove() error {
+	if err := d.unmount(); err != nil {
+		return err
 	}
 	if err := os.RemoveAll(d.path); err != nil {
 		return err

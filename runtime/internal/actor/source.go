@@ -3,10 +3,12 @@ package actor
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/sluice-dev/sluice/egress/trust"
 	"github.com/sluice-dev/sluice/runtime/internal/random"
 	"github.com/sluice-dev/sluice/runtime/internal/runsc"
+	"github.com/sluice-dev/sluice/runtime/internal/workspace"
 	"github.com/sluice-dev/sluice/snapshot"
 )
 
@@ -14,7 +16,11 @@ import (
 type source struct {
 	workload Workload
 	snapshot *snapshot.Snapshot
-	runsc    *runsc.Binary
+	// recorded are the containers as they ran before, in place of the workload's.
+	recorded []snapshot.Container
+	// files is nil for a sandbox that is no actor's, and for containers that boot with no workspace.
+	files *startFiles
+	runsc *runsc.Binary
 	// root is the one that the sandbox is to trust.
 	root trust.RootID
 }
@@ -23,10 +29,8 @@ func (o source) images() (references []string) {
 	for _, c := range o.workload.Containers {
 		references = append(references, c.Image)
 	}
-	if o.snapshot != nil {
-		for _, c := range o.snapshot.Manifest.Containers {
-			references = append(references, c.Image)
-		}
+	for _, c := range o.recorded {
+		references = append(references, c.Image)
 	}
 	return references
 }
@@ -44,7 +48,11 @@ func (h *Host) openSnapshot(ctx context.Context, name string, golden bool) (_ so
 	if err != nil {
 		return source{}, nil, err
 	}
-	from := source{snapshot: snap, runsc: h.Runsc}
+	if !snap.Manifest.HasMemory() {
+		release()
+		return source{}, nil, &BootRequired{}
+	}
+	from := source{snapshot: snap, recorded: snap.Manifest.Containers, runsc: h.Runsc}
 	if !golden {
 		from.runsc = h.runscFor(snap.Manifest.Runsc)
 	}
@@ -55,6 +63,9 @@ func (h *Host) openSnapshot(ctx context.Context, name string, golden bool) (_ so
 	if err == nil && golden {
 		err = random.CheckGolden(snap.Manifest)
 	}
+	if err == nil && golden && slices.ContainsFunc(from.recorded, workspace.InMemory) {
+		err = fmt.Errorf("%w: its clones would have no workspace", snapshot.ErrOutdated)
+	}
 	if err == nil {
 		from.root, err = h.chooseRoot(snap, golden)
 	}
@@ -63,4 +74,26 @@ func (h *Host) openSnapshot(ctx context.Context, name string, golden bool) (_ so
 		return source{}, nil, fmt.Errorf("snapshot %s: %w", name, err)
 	}
 	return from, release, nil
+}
+
+// baseOf returns the base of the snapshot that a workload boots on the files of, if that is on this machine and has the same
+// images. The new boot will have many of the same pages.
+func (h *Host) baseOf(ctx context.Context, from source) string {
+	name := from.workload.FilesFrom
+	if name == "" || !h.Snapshots.HasLocal(name) {
+		return ""
+	}
+	m, err := h.Snapshots.Describe(ctx, name)
+	if err != nil || !slices.Equal(source{recorded: m.Containers}.images(), from.images()) {
+		return ""
+	}
+	if !m.Whole() || !m.HasMemory() {
+		return m.Base
+	}
+	whole, release, err := h.Snapshots.Acquire(ctx, name)
+	if err != nil {
+		return ""
+	}
+	defer release()
+	return whole.Base()
 }

@@ -11,9 +11,19 @@ import (
 	"github.com/sluice-dev/sluice/snapshot"
 )
 
-// boot makes an empty sandbox for a snapshot and its descendants. It has no name, and reaches nothing.
-func (s *sandbox) boot(ctx context.Context, from source, pull image.PullOptions) error {
+// boot starts gVisor for a snapshot and its descendants. The sandbox has no name, and reaches nothing. One that is to become a
+// spare gets the snapshot's files, and any other gets its files when it is claimed.
+func (s *sandbox) boot(ctx context.Context, from source, pull image.PullOptions, becoming HeadStart) error {
 	if err := s.prepare(ctx, from, pull, Identity{}.keeping(from.snapshot.Manifest.Params)); err != nil {
+		return err
+	}
+	var err error
+	if becoming == Spare {
+		err = s.attachCopy(ctx, from.snapshot)
+	} else {
+		err = mountStandIn(s.containers[0].rootFS, s.images[0].RootFS)
+	}
+	if err != nil {
 		return err
 	}
 	if err := s.openStreamsAndHandle(false); err != nil {

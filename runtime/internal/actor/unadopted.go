@@ -33,6 +33,6 @@ func (a *Actor) keep(cause error) {
 
 // expendable reports whether a sandbox that cannot be adopted holds nothing to keep.
 func (h *Host) expendable(found foundSandbox) bool {
-	// A reboot leaves neither the mount nor a process, and a sandbox's memory and files end with its processes.
+	// A reboot leaves neither the mount nor a process, and a sandbox's memory ends with its processes.
 	return found.record.Tenancy.Disposable || !found.dir.mounted() && !h.handleOf(found.dir).HasProcesses()
 }

@@ -1,6 +1,7 @@
 package actor
 
 import (
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -131,17 +132,18 @@ func (set *warmSet) of(headStart HeadStart) *[]*sandbox {
 	return &set.empties
 }
 
-// take removes and returns the most complete sandbox that suits snap, or nil if there is none. snap is nil for a boot.
-func (p *warmPool) take(snap *snapshot.Snapshot) *sandbox {
+// take removes and returns the most complete sandbox that suits a start, or nil if there is none.
+func (p *warmPool) take(from source) *sandbox {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var lists []*[]*sandbox
-	if snap != nil && snap.Base() != "" {
-		if set := p.sets[snap.Name]; set != nil && set.base == snap.Base() {
+	if snap := from.snapshot; snap != nil && from.runsc == p.host.Runsc {
+		// A spare has a copy of the snapshot's files, as one who inherits them gets.
+		if set := p.sets[snap.Name]; set != nil && set.base == snap.Base() && from.files.stored.Inherited && !from.files.reuse {
 			lists = append(lists, &set.spares)
 		}
 		for _, set := range p.sets {
-			if set.base == snap.Base() {
+			if len(set.empties) > 0 && set.empties[0].suits(snap) {
 				lists = append(lists, &set.empties)
 			}
 		}
@@ -154,6 +156,22 @@ func (p *warmPool) take(snap *snapshot.Snapshot) *sandbox {
 		}
 	}
 	return nil
+}
+
+// suits reports whether a snapshot can be restored into an empty sandbox. It may be from a later boot than the sandbox's.
+func (s *sandbox) suits(snap *snapshot.Snapshot) bool {
+	alike := slices.EqualFunc(s.containerRecords(), snap.Manifest.Containers, func(made, wanted snapshot.Container) bool {
+		if made.Image != wanted.Image || wanted.Workspace == nil {
+			return false
+		}
+		wanted.Workspace = made.Workspace
+		return reflect.DeepEqual(made, wanted)
+	})
+	if !alike || s.artifacts == nil {
+		return alike
+	}
+	theirs, err := s.host.Snapshots.ArtifactsOf(snap.Holder())
+	return err == nil && theirs != nil && theirs.Dir == s.artifacts.Dir
 }
 
 // yield holds refills back until done is called.

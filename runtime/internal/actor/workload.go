@@ -24,6 +24,11 @@ type Workload struct {
 	// Containers share a sandbox and its localhost. The exit of any ends the actor.
 	Containers []Container
 	Artifacts  []Artifact
+	// FilesFrom names a snapshot whose files the containers start with, unless the actor has newer ones. With no
+	// Containers, those that the files were made with boot again.
+	FilesFrom string
+	// SameArtifacts lets that snapshot's artifacts stand in for a fetch.
+	SameArtifacts bool
 }
 
 // Container is one process tree and its root file system.
@@ -72,7 +77,7 @@ type Artifact struct {
 
 // Validate reports a workload that could never run.
 func (w Workload) Validate() error {
-	if len(w.Containers) == 0 || len(w.Containers) > maxContainers {
+	if len(w.Containers) == 0 && w.FilesFrom == "" || len(w.Containers) > maxContainers {
 		return fmt.Errorf("a workload has 1 to %d containers, not %d", maxContainers, len(w.Containers))
 	}
 	for i, c := range w.Containers {

@@ -64,10 +64,16 @@ func (p *hostProcess) reap() {
 	}
 }
 
-func (p *hostProcess) kill() {
-	if raw, err := p.pidfd.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), unix.SIGKILL, nil, 0) })
+// kill fails only for a process that has ended.
+func (p *hostProcess) kill() { _ = p.signal(unix.SIGKILL) }
+
+func (p *hostProcess) signal(signal unix.Signal) error {
+	raw, err := p.pidfd.SyscallConn()
+	if err != nil {
+		return err
 	}
+	closed := raw.Control(func(fd uintptr) { err = unix.PidfdSendSignal(int(fd), signal, nil, 0) })
+	return errors.Join(closed, err)
 }
 
 // exitCode is the code that a shell would report.

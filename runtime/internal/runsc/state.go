@@ -63,7 +63,7 @@ func (s *Sandbox) track(index int) error {
 	if index == 0 {
 		s.controlSocket = st.Sandbox.ControlSocket
 		if s.sentry = watchProcess(st.Sandbox.PID); s.sentry == nil {
-			return errors.New("gVisor's process cannot be watched: Sluice needs Linux 5.6 or later")
+			return errors.New("gVisor's process cannot be watched: Sluice needs Linux 5.8 or later")
 		}
 		setOOMScore(st.Sandbox.PID, lowerOwnOOMScore())
 	}

@@ -26,6 +26,7 @@ func (w *Worker) adopt() {
 		if !a.Kept() {
 			w.records.ownAuditLog(a, "")
 			withReadiness(running, a.Unready())
+			running.Files = filesOf(a.Files())
 			running.TrustedRoot = string(a.TrustedRoot())
 		}
 		w.mu.Lock()
@@ -52,4 +53,6 @@ func refuseKept(e *entry, code codes.Code) error {
 }
 
 // Detach is Close that leaves the running actors, with no egress, for the next worker on this state to adopt.
-func (w *Worker) Detach() error { return w.shutDown((*actor.Actor).Detach) }
+func (w *Worker) Detach() error {
+	return w.shutDown((*actor.Actor).Detach, func() error { return nil })
+}

@@ -89,8 +89,6 @@ func (w *Worker) purgeArchive(ctx context.Context, id string) error {
 	if w.archive == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, purgeTimeout)
-	defer cancel()
 	if err := w.archive.Purge(ctx, id); err != nil {
 		return fmt.Errorf("delete the copies of the logs of %s: %w", id, err)
 	}

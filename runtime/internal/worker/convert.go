@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"errors"
 	"fmt"
 	"math"
 
@@ -31,8 +32,23 @@ func policyOf(p *workerv1.Policy) (*policy.Policy, gateway.Secrets, error) {
 	return decoded, secrets, err
 }
 
+// workloadOf also refuses the images that this worker does not take.
+func (w *Worker) workloadOf(req *workerv1.RunRequest) (actor.Workload, error) {
+	workload, err := workloadOf(req)
+	for _, c := range workload.Containers {
+		err = errors.Join(err, w.checkImage(c.Image))
+	}
+	if workload.FilesFrom != "" {
+		err = errors.Join(err, snapshot.ValidateName(workload.FilesFrom))
+	}
+	if workload.FilesFrom != "" && req.GetActivation().GetJob() {
+		err = errors.Join(err, errors.New("a job cannot start on a snapshot's files"))
+	}
+	return workload, err
+}
+
 func workloadOf(req *workerv1.RunRequest) (actor.Workload, error) {
-	var w actor.Workload
+	w := actor.Workload{FilesFrom: req.GetFilesFrom(), SameArtifacts: req.GetSameArtifacts()}
 	for _, c := range req.GetContainers() {
 		r := c.GetResources()
 		w.Containers = append(w.Containers, actor.Container{

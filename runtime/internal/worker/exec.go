@@ -27,10 +27,11 @@ func (w *Worker) Exec(stream execStream) error {
 	if start == nil {
 		return invalid(errors.New("the first message is `start`"))
 	}
-	e, err := w.find(start.GetId())
+	target, leave, err := w.execTarget(start)
 	if err != nil {
 		return err
 	}
+	defer leave()
 	var sending sync.Mutex
 	command := actor.Command{
 		Container: start.GetContainer(), Args: start.GetCommand(), Env: start.GetEnv(), WorkingDir: start.GetWorkingDir(),
@@ -40,12 +41,12 @@ func (w *Worker) Exec(stream execStream) error {
 		command.Terminal = new(windowOf(start.GetTerminal()))
 	}
 	if start.GetCopy() != nil {
-		if err := useCopyTool(&command, e.actor, start.GetCopy()); err != nil {
+		if err := useCopyTool(&command, target, start.GetCopy()); err != nil {
 			return rpcError(err, codes.InvalidArgument)
 		}
 		defer command.Tool.Close()
 	}
-	process, err := e.actor.Exec(stream.Context(), command)
+	process, err := target.Exec(stream.Context(), command)
 	if err != nil {
 		return rpcError(err, codes.InvalidArgument)
 	}

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -18,10 +19,16 @@ func (w *Worker) Inspect(ctx context.Context, req *workerv1.InspectRequest) (*wo
 	if id := req.GetId(); id != "" {
 		return w.describeActor(id)
 	}
-	if err := snapshot.ValidateName(req.GetSnapshot()); err != nil {
+	if err := snapshot.ValidateName(cmp.Or(req.GetSnapshot(), req.GetUnsaved())); err != nil {
 		return nil, invalid(err)
 	}
-	m, err := w.host.Snapshots.Describe(ctx, req.GetSnapshot())
+	var m *snapshot.Manifest
+	var err error
+	if id := req.GetUnsaved(); id != "" {
+		m, err = w.host.Workspaces.Describe(ctx, id)
+	} else {
+		m, err = w.host.Snapshots.Describe(ctx, req.GetSnapshot())
+	}
 	switch {
 	case errors.Is(err, snapshot.ErrNotFound):
 		return nil, rpcError(err, codes.NotFound)
@@ -32,6 +39,7 @@ func (w *Worker) Inspect(ctx context.Context, req *workerv1.InspectRequest) (*wo
 	}
 	return &workerv1.Description{
 		Owner: m.Owner, Created: timestamppb.New(m.Created), Base: snapshot.BaseName(m.Base), Containers: describeContainers(m.Containers),
+		Generation: m.Position.Generation,
 	}, nil
 }
 
@@ -46,7 +54,7 @@ func (w *Worker) describeActor(id string) (*workerv1.Description, error) {
 	identity, base, containers := e.actor.Describe()
 	return &workerv1.Description{
 		Owner: e.actor.Tenancy().Owner, Name: identity.Name, Namespace: identity.Namespace, Params: identity.Params,
-		Base: snapshot.BaseName(base), Containers: describeContainers(containers),
+		Base: snapshot.BaseName(base), Containers: describeContainers(containers), Generation: e.actor.Files().Generation,
 	}, nil
 }
 

@@ -19,10 +19,7 @@ import (
 
 // Run implements workerv1.WorkerServer.
 func (w *Worker) Run(ctx context.Context, req *workerv1.RunRequest) (*workerv1.ActorStatus, error) {
-	workload, err := workloadOf(req)
-	for _, c := range workload.Containers {
-		err = errors.Join(err, w.checkImage(c.Image))
-	}
+	workload, err := w.workloadOf(req)
 	if err != nil {
 		return nil, invalid(err)
 	}
@@ -65,12 +62,16 @@ func (w *Worker) activate(req *workerv1.Activation, operation string, restore *w
 		return nil, err
 	}
 	w.records.ownAuditLog(e.actor, req.GetKind())
+	defer w.rescues.exclude(e.id)()
 
 	begun := time.Now()
 	err = start(e.actor)
 	w.metrics.observe(operation, begun, err)
 	if err != nil {
 		final := w.recordEnd(e)
+		if boot, required := errors.AsType[*actor.BootRequired](err); required {
+			return nil, bootRequired(boot)
+		}
 		switch failure, failed := errors.AsType[*actor.Failure](err); {
 		case !failed:
 			return nil, rpcError(err, codes.Internal)
@@ -84,6 +85,7 @@ func (w *Worker) activate(req *workerv1.Activation, operation string, restore *w
 	why := e.actor.Unready()
 	running := w.update(e, func(s *workerv1.ActorStatus) {
 		s.Phase, s.Timing, s.TrustedRoot = workerv1.ActorStatus_RUNNING, timingOf(timing), string(e.actor.TrustedRoot())
+		s.Files = filesOf(e.actor.Files())
 		withReadiness(s, why)
 	})
 	go w.tend(e)
@@ -116,6 +118,7 @@ func (w *Worker) admit(e *entry, policyVersion, epoch uint64) error {
 func (w *Worker) tend(e *entry) {
 	defer w.recordEnd(e)
 	go w.followReadiness(e)
+	go w.backUp(e)
 	var ticks <-chan time.Time
 	timeout := e.idleTimeout
 	if timeout > 0 {
@@ -241,15 +244,24 @@ func (w *Worker) Terminate(ctx context.Context, req *workerv1.TerminateRequest) 
 		err = w.end(e, (*actor.Actor).Terminate)
 	}
 	if err == nil && req.GetPurge() {
-		err = w.host.FinishTeardowns(req.GetId())
-	}
-	if err == nil && req.GetPurge() {
-		err = w.records.purge(req.GetId(), req.GetOwner())
-	}
-	if err == nil && req.GetPurge() {
-		err = w.purgeArchive(ctx, req.GetId())
+		err = w.purge(ctx, req)
 	}
 	return &workerv1.TerminateResponse{}, rpcError(err, codes.Internal)
+}
+
+// purge deletes what is on this machine first, since the bucket may be out of reach.
+func (w *Worker) purge(ctx context.Context, req *workerv1.TerminateRequest) error {
+	id := req.GetId()
+	defer w.rescues.exclude(id)()
+	if err := w.host.FinishTeardowns(id); err != nil {
+		return err
+	}
+	if err := errors.Join(w.host.Workspaces.Purge(ctx, id), w.records.purge(id, req.GetOwner())); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, purgeTimeout)
+	defer cancel()
+	return errors.Join(w.host.Workspaces.PurgeBackups(ctx, id), w.purgeArchive(ctx, id))
 }
 
 func (w *Worker) end(e *entry, end func(*actor.Actor) error) error {
@@ -288,6 +300,9 @@ func optionsOf(req *workerv1.Activation) (actor.Options, error) {
 		Job:      req.GetJob(),
 	}
 	opts.Tenancy.Disposable = req.GetKind() == kindBuild
+	if !opts.Job {
+		opts.Tenancy.Files = keptFilesOf(req.GetWorkspace())
+	}
 	var err error
 	opts.Policy, opts.Secrets, err = policyOf(req.GetPolicy())
 	return opts, errors.Join(validateID(req.GetId()), opts.Identity.Validate(), err)

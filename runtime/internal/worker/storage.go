@@ -50,6 +50,7 @@ func (w *Worker) DeleteSnapshot(ctx context.Context, req *workerv1.DeleteSnapsho
 		return nil, invalid(err)
 	}
 	w.host.DropSpares(req.GetSnapshot())
+	defer w.host.Workspaces.Review()
 	if req.GetUnderAnyKey() {
 		return &workerv1.DeleteSnapshotResponse{}, rpcError(w.host.Snapshots.DeleteUnderAnyKey(ctx, req.GetSnapshot()), codes.Internal)
 	}
@@ -59,6 +60,10 @@ func (w *Worker) DeleteSnapshot(ctx context.Context, req *workerv1.DeleteSnapsho
 // List implements workerv1.WorkerServer.
 func (w *Worker) List(ctx context.Context, _ *workerv1.ListRequest) (*workerv1.ListResponse, error) {
 	snapshots, incomplete, err := w.host.Snapshots.ListAll(ctx)
+	if err != nil {
+		return nil, rpcError(err, codes.Unavailable)
+	}
+	unsaved, err := w.host.Workspaces.Unsaved(ctx)
 	if err != nil {
 		return nil, rpcError(err, codes.Unavailable)
 	}
@@ -74,5 +79,8 @@ func (w *Worker) List(ctx context.Context, _ *workerv1.ListRequest) (*workerv1.L
 	actors = slices.AppendSeq(actors, maps.Keys(w.entries))
 	w.mu.Unlock()
 	slices.Sort(actors)
-	return &workerv1.ListResponse{Snapshots: snapshots, LocalSnapshots: local, IncompleteSnapshots: incomplete, Actors: slices.Compact(actors)}, nil
+	slices.Sort(unsaved)
+	return &workerv1.ListResponse{
+		Snapshots: snapshots, LocalSnapshots: local, IncompleteSnapshots: incomplete, Actors: slices.Compact(actors), Unsaved: slices.Compact(unsaved),
+	}, nil
 }

@@ -51,6 +51,7 @@ type Worker struct {
 	log     *slog.Logger
 	records *recordStore
 	metrics *metrics
+	rescues rescues
 	// archive is nil unless the logs are copied to a shared store.
 	archive *logarchive.Archive
 
@@ -102,6 +103,7 @@ func newWorker(config Config) (*Worker, error) {
 		host:     config.Host,
 		log:      config.Host.Logger,
 		records:  newRecordStore(config),
+		rescues:  rescues{open: map[string]*rescue{}, excluded: map[string]int{}},
 		entries:  map[string]*entry{},
 		watchers: map[*watcher]struct{}{},
 	}
@@ -111,9 +113,10 @@ func newWorker(config Config) (*Worker, error) {
 }
 
 // Close terminates every actor, but for those that could not be adopted, and refuses new ones.
-func (w *Worker) Close() error { return w.shutDown((*actor.Actor).Terminate) }
+func (w *Worker) Close() error { return w.shutDown((*actor.Actor).Terminate, w.backUpStopped) }
 
-func (w *Worker) shutDown(end func(*actor.Actor) error) error {
+// shutDown calls end for each actor, and then last.
+func (w *Worker) shutDown(end func(*actor.Actor) error, last func() error) error {
 	defer w.host.Close()
 	defer w.records.audit.Close()
 	w.mu.Lock()
@@ -128,7 +131,9 @@ func (w *Worker) shutDown(end func(*actor.Actor) error) error {
 			ends.Go(func() { errs[i] = w.end(e, end) })
 		}
 	}
+	w.rescues.endAll()
 	ends.Wait()
+	errs = append(errs, last())
 	if w.archive != nil {
 		errs = append(errs, w.archive.Close())
 	}

@@ -1,0 +1,106 @@
+package volume
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// The numbers of /dev/loop-control.
+const miscMajor, loopControlMinor = 10, 237
+
+// detachTimeout is how long a loop device may take to let go of its file.
+const detachTimeout = time.Minute
+
+// attach returns the loop device of a file, and whether it is a new one. A device lets go of its file once it is neither
+// open nor mounted.
+//
+// Mounting one file through two devices would destroy it. A device keeps the open file that it was given, and with that
+// the file's lock, so whoever gets the lock knows that there is no device.
+func (k *kernelFiles) attach(file *os.File) (device *os.File, fresh bool, err error) {
+	for deadline := time.Now().Add(detachTimeout); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
+		switch err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); {
+		case err == nil:
+			device, err = k.newLoop(file)
+			return device, true, err
+		case !errors.Is(err, unix.EWOULDBLOCK):
+			return nil, false, fmt.Errorf("lock: %w", err)
+		}
+		if device, err = k.findLoop(file); device != nil || err != nil {
+			return device, false, err
+		}
+	}
+	return nil, false, errors.New("another process has it locked")
+}
+
+// claiming keeps this process's callers from all being offered the same free device.
+var claiming sync.Mutex
+
+func (k *kernelFiles) newLoop(file *os.File) (*os.File, error) {
+	control, err := k.openDevice("loop-control", unix.S_IFCHR, miscMajor, loopControlMinor)
+	if err != nil {
+		return nil, fmt.Errorf("%w: load the kernel's module `loop`, and run a container as a privileged one", err)
+	}
+	defer control.Close()
+	// Direct I/O keeps the host from caching each page twice. The kernel does without it where the file cannot have it.
+	config := unix.LoopConfig{Fd: uint32(file.Fd()), Size: blockBytes, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR | unix.LO_FLAGS_DIRECT_IO}}
+	claiming.Lock()
+	defer claiming.Unlock()
+	for deadline := time.Now().Add(detachTimeout); ; time.Sleep(time.Millisecond) {
+		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
+		if err != nil {
+			return nil, fmt.Errorf("find a free loop device: %w", err)
+		}
+		device, err := k.openLoop("loop" + strconv.Itoa(number))
+		if err == nil {
+			if err = unix.IoctlLoopConfigure(int(device.Fd()), &config); err == nil {
+				return device, nil
+			}
+			device.Close()
+		}
+		// Another process may have taken the device first.
+		if !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENXIO) || time.Now().After(deadline) {
+			return nil, fmt.Errorf("set up a loop device: %w", err)
+		}
+	}
+}
+
+func (k *kernelFiles) openLoop(name string) (*os.File, error) {
+	var major, minor uint32
+	numbers, err := os.ReadFile(pathIn(k.sys, "block/"+name+"/dev"))
+	if err == nil {
+		_, err = fmt.Sscanf(string(numbers), "%d:%d", &major, &minor)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return k.openDevice(name, unix.S_IFBLK, major, minor)
+}
+
+// findLoop returns nil if no device has the file. It opens only devices whose file has the same name.
+func (k *kernelFiles) findLoop(file *os.File) (*os.File, error) {
+	var wanted unix.Stat_t
+	if err := unix.Fstat(int(file.Fd()), &wanted); err != nil {
+		return nil, err
+	}
+	devices, err := os.ReadDir(pathIn(k.sys, "block"))
+	for _, entry := range devices {
+		backing, _ := os.ReadFile(pathIn(k.sys, "block/"+entry.Name()+"/loop/backing_file")) // Other devices have none.
+		if filepath.Base(string(backing)) != filepath.Base(file.Name())+"\n" {
+			continue
+		}
+		if device, err := k.openLoop(entry.Name()); err == nil {
+			if info, err := unix.IoctlLoopGetStatus64(int(device.Fd())); err == nil && info.Device == wanted.Dev && info.Inode == wanted.Ino {
+				return device, nil
+			}
+			device.Close()
+		}
+	}
+	return nil, err
+}

@@ -1,0 +1,159 @@
+// Package volume owns file systems that live in one file of the host: ext4, on a loop device. A volume bounds the bytes and
+// the inodes of what is in it, and keeps all that out of the host's own directories.
+//
+// An open volume is in no mount table, so nothing is left to clean up after a crash. It stays alive for as long as an
+// overlay uses it, and the next process to open it gets the same file system.
+package volume
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+// Volume is an open volume. It is safe for concurrent use until Close.
+type Volume struct {
+	kernel *kernelFiles
+	// file is the volume's on the host, and root its top directory.
+	file, root *os.File
+	device     string
+	// reserved is how many blocks Limit has last withheld, or -1.
+	reserved atomic.Int64
+}
+
+// Open mounts a volume. If the machine stopped while it was mounted, Open calls recovering first, and goes on only if that
+// succeeds. Such a volume has all that was synced, but a file in it may have changed with no change of its times.
+func Open(path string, recovering func() error) (_ *Volume, err error) {
+	v := &Volume{}
+	v.reserved.Store(-1)
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("open the volume %s: %w", path, err)
+			v.file.Close()
+		}
+	}()
+	if v.kernel, err = openKernelFiles(); err != nil {
+		return nil, err
+	}
+	if v.file, err = os.Open(path); err != nil {
+		return nil, err
+	}
+	backing, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer backing.Close()
+	device, fresh, err := v.kernel.attach(backing)
+	if err != nil {
+		return nil, err
+	}
+	defer device.Close()
+	if v.device = device.Name(); fresh && v.needsRecovery() {
+		if err := recovering(); err != nil {
+			return nil, err
+		}
+	}
+	mount, err := v.mount()
+	if err != nil {
+		return nil, err
+	}
+	defer mount.Close()
+	v.root, err = os.Open(pathIn(mount, "."))
+	return v, err
+}
+
+// needsRecovery reads the flag that ext4 sets in its superblock for as long as it is mounted.
+func (v *Volume) needsRecovery() bool {
+	const incompatibleFeatures, recoverFlag = 1024 + 0x60, 0x4
+	var field [4]byte
+	_, err := v.file.ReadAt(field[:], incompatibleFeatures)
+	return err != nil || binary.LittleEndian.Uint32(field[:])&recoverFlag != 0
+}
+
+// mount gives freed blocks back to the host, and leaves unwritten the inode tables, which are holes and so read as zeros.
+func (v *Volume) mount() (*os.File, error) {
+	return mountDetached("ext4", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV|unix.MOUNT_ATTR_NOATIME,
+		"source="+pathIn(v.kernel.dev, v.device), "discard", "noinit_itable", "errors=remount-ro")
+}
+
+// Path names a file at the top of the volume, for this process alone.
+func (v *Volume) Path(name string) string { return pathIn(v.root, name) }
+
+// MountAt also mounts the volume on a directory, as it must be to become a layer of an overlay.
+func (v *Volume) MountAt(dir string) error {
+	mount, err := v.mount()
+	if err != nil {
+		return err
+	}
+	defer mount.Close()
+	return os.NewSyscallError("move_mount", unix.MoveMount(int(mount.Fd()), "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH))
+}
+
+// Sync makes all that has been written durable.
+func (v *Volume) Sync() error {
+	if err := unix.Syncfs(int(v.root.Fd())); err != nil {
+		return fmt.Errorf("write the files to the host's disk: %w", err)
+	}
+	return nil
+}
+
+// Usage is how full a volume is.
+type Usage struct {
+	Bytes, Inodes, MaxInodes int64
+	// Unwritten is how much of Bytes has no room on the host's disk yet.
+	Unwritten int64
+}
+
+// Usage costs two system calls.
+func (v *Volume) Usage() (Usage, error) {
+	var fs unix.Statfs_t
+	var host unix.Stat_t
+	err := errors.Join(unix.Fstatfs(int(v.root.Fd()), &fs), unix.Fstat(int(v.file.Fd()), &host))
+	used := int64(fs.Blocks-fs.Bfree) * blockBytes
+	return Usage{Bytes: used, Inodes: int64(fs.Files - fs.Ffree), MaxInodes: int64(fs.Files), Unwritten: max(used-host.Blocks*512, 0)}, err
+}
+
+// Limit makes a write fail with ENOSPC, for root too, once the volume holds this many bytes. It lasts while the volume is
+// mounted, and may be below what it holds already.
+func (v *Volume) Limit(bytes int64) error {
+	var fs unix.Statfs_t
+	if err := unix.Fstatfs(int(v.root.Fd()), &fs); err != nil {
+		return err
+	}
+	// ext4 takes the blocks that it needs to finish a write from the withheld ones, so there are always some.
+	const leastReserved = 256
+	reserved := max(int64(fs.Blocks)-max(bytes, 0)/blockBytes, leastReserved)
+	if v.reserved.Load() == reserved {
+		return nil
+	}
+	if err := os.WriteFile(v.setting("reserved_clusters"), strconv.AppendInt(nil, reserved, 10), 0); err != nil {
+		return fmt.Errorf("limit a volume: %w", err)
+	}
+	v.reserved.Store(reserved)
+	return nil
+}
+
+func (v *Volume) setting(name string) string {
+	return pathIn(v.kernel.sys, "fs/ext4/"+v.device+"/"+name)
+}
+
+// Failed reports whether the volume has become read-only, as it does once the host has failed a write to its journal.
+// It works again when it has been closed by all its users and is opened anew.
+func (v *Volume) Failed() bool {
+	err := unix.Fremovexattr(int(v.root.Fd()), "trusted.none")
+	return errors.Is(err, unix.EROFS) || errors.Is(err, unix.EIO)
+}
+
+// Close lets go of the volume. Its last user's Close unmounts it, which writes what is unsynced.
+func (v *Volume) Close() error { return errors.Join(v.root.Close(), v.file.Close()) }
+
+// Check reports why this machine cannot make volumes, as far as that shows without making one.
+func Check() error {
+	_, err := formatter()
+	return err
+}

@@ -1,0 +1,104 @@
+package workspace
+
+import (
+	"context"
+	"slices"
+
+	"github.com/sluice-dev/sluice/runtime/internal/tree"
+)
+
+// nearShare is how much of a tree may differ from an existing layer for that to serve in its place.
+const nearShare = 16
+
+// inherit adds files to the layers, and returns what the new workspace needs a copy of. volume is the one that they were
+// read from.
+func (b *builder) inherit(ctx context.Context, files stored, volume string, layers []stored) (own *tree.Node, _ []stored, err error) {
+	if !b.store.hasLayer(files.Tree) {
+		if own, err = b.store.load(files); err != nil || len(own.Children) == 0 {
+			return own, layers, err
+		}
+		if changes, near := b.near(own, volume); changes != nil {
+			return changes, append(layers, near), nil
+		}
+	}
+	l, err := b.layer(ctx, files, volume)
+	if err == nil {
+		own, err = l.linked(b.store)
+	}
+	return own, append(layers, files), err
+}
+
+// near looks for a layer from an earlier snapshot of the same volume, so that the forks of a parent that goes on working
+// share all but its latest changes. It returns those changes, or nil.
+func (b *builder) near(files *tree.Node, volume string) (changes *tree.Node, layer stored) {
+	l := b.store.pinLatestOf(volume, b.from.Position.Sequence)
+	if l == nil {
+		return nil, stored{}
+	}
+	b.done = append(b.done, func() { b.store.unpin(l) })
+	l.building.Lock()
+	layer = stored{l.Tree, l.dir}
+	l.building.Unlock()
+	earlier, err := b.store.loadShared(layer)
+	if err != nil {
+		return nil, stored{} // A new layer does not need it.
+	}
+	changes, ok := tree.Since(earlier, files)
+	if !ok {
+		return nil, stored{}
+	}
+	all, _ := files.Usage()
+	if changed, _ := changes.Usage(); changed > all/nearShare {
+		return nil, stored{}
+	}
+	return changes, layer
+}
+
+// flatten merges all layers but the first, which every actor of a golden build shares, and the last, which its siblings do.
+func (b *builder) flatten(layers []stored) ([]stored, error) {
+	last := len(layers) - 1
+	var trees []*tree.Node
+	for _, layer := range layers[1:last] {
+		root, err := b.store.loadShared(layer)
+		if err != nil {
+			return nil, err
+		}
+		trees = append(trees, root)
+	}
+	merged, err := b.restate(tree.Compose(trees...), layers[last].Scope)
+	return []stored{layers[0], merged, layers[last]}, err
+}
+
+// rebase prepares trees, the lowest first, for another image than the one that they were made over.
+func (b *builder) rebase(trees []stored, oldImage string) ([]stored, error) {
+	trees = slices.Clone(trees)
+	var under []*tree.Node
+	for i, t := range trees {
+		root, err := b.store.load(t)
+		if err != nil {
+			return nil, err
+		}
+		var between *tree.Node
+		if i > 0 {
+			between = tree.Compose(under...)
+		}
+		if changed := tree.Unhide(root, between, oldImage); changed != root {
+			if trees[i], err = b.restate(changed, t.Scope); err != nil {
+				return nil, err
+			}
+		}
+		under = append(under, root)
+	}
+	return trees, nil
+}
+
+// restate stores a tree that was derived from stored ones.
+func (b *builder) restate(root *tree.Node, scope string) (stored, error) {
+	holder, remove, err := b.store.newHolder()
+	if err != nil {
+		return stored{}, err
+	}
+	b.done = append(b.done, remove)
+	t, err := b.store.storeTree(holder, scope, func(sink tree.Sink) (*tree.Node, error) { return root, tree.KeepContent(sink, root) })
+	return stored{t, holder}, err
+}

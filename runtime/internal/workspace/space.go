@@ -1,0 +1,117 @@
+package workspace
+
+import (
+	"fmt"
+	"io/fs"
+	"math"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-dev/sluice/runtime/internal/volume"
+	"github.com/sluice-dev/sluice/snapshot"
+)
+
+// Volumes are sparse, so their limits may add up to more than the host's disk. A write that the host refuses would cost a
+// volume its unsynced data, so the workloads get ENOSPC earlier, while the disk still has a reserve.
+const (
+	reserveShare = 20
+	maxReserve   = 1 << 30
+	// fastestFill is the rate, in bytes a second, that the checks of the disk keep up with.
+	fastestFill = 4 << 30
+)
+
+// disk returns the free bytes of the host's disk, and how many of them are its reserve.
+func (s *Store) disk() (free, reserve int64) {
+	var st unix.Statfs_t
+	// A file system that has no fixed size reports none.
+	if unix.Statfs(s.dir, &st) != nil || st.Blocks == 0 {
+		return math.MaxInt64 / 2, 0
+	}
+	return int64(st.Bavail) * st.Frsize, min(int64(st.Blocks)*st.Frsize/reserveShare, maxReserve)
+}
+
+// roomOf is the most that a container may hold now. It needs the lock.
+func (s *Store) roomOf(c snapshot.Container, used volume.Usage) int64 {
+	free, reserve := s.disk()
+	return min(c.DiskBytes, used.Bytes+max(free-reserve-s.unwritten, 0))
+}
+
+// limit needs the store's lock.
+func (w *Workspace) limit(container int) error {
+	used, err := w.volumes[container].Usage()
+	if err != nil {
+		return err
+	}
+	return w.volumes[container].Limit(w.store.roomOf(w.record.Containers[container], used))
+}
+
+// ration sets the limits of the workspaces in use, and returns what they may still take of the disk together.
+func (s *Store) ration() (headroom int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unwritten = 0
+	for w := range s.inUse {
+		for _, v := range w.volumes {
+			used, _ := v.Usage() // The limit below reports it.
+			s.unwritten += used.Unwritten
+		}
+	}
+	for w := range s.inUse {
+		for i := range w.volumes {
+			if err := w.limit(i); err != nil {
+				s.log.Error("an actor's limit on files may be out of date", "actor", w.id, "error", err)
+			}
+		}
+	}
+	free, reserve := s.disk()
+	return free - reserve - s.unwritten
+}
+
+// smallWrite is as much as is tried on any disk, however full.
+const smallWrite = 1 << 20
+
+// MakeRoom evicts caches until the disk can take some bytes and keep half its reserve, or else fails with ENOSPC.
+func (s *Store) MakeRoom(bytes int64) error {
+	lacking := func() int64 {
+		free, reserve := s.disk()
+		return bytes + reserve/2 - free
+	}
+	if bytes <= smallWrite || lacking() <= 0 {
+		return nil
+	}
+	s.snapshots.FreeDisk(bytes)
+	if s.evict(func() bool { return lacking() > 0 }); lacking() > 0 {
+		return fmt.Errorf("free at least %d MiB: %w", lacking()>>20+1, &fs.PathError{Op: "write to", Path: s.dir, Err: unix.ENOSPC})
+	}
+	return nil
+}
+
+// tend keeps the limits and the cache current.
+func (s *Store) tend() {
+	reviewed := time.Now()
+	for due := true; ; {
+		headroom := s.ration()
+		if _, reserve := s.disk(); headroom < reserve {
+			s.evict(func() bool {
+				free, _ := s.disk()
+				return free < 2*reserve
+			})
+		}
+		if due || time.Since(reviewed) >= time.Minute {
+			s.trimCache()
+			reviewed, due = time.Now(), false
+		}
+		const shortest, longest = 250 * time.Millisecond, 5 * time.Second
+		wait := min(max(time.Duration(headroom/(fastestFill/1000))*time.Millisecond, shortest), longest)
+		select {
+		case <-s.life.Done():
+			return
+		case <-s.wake:
+			// Each review looks at every workspace, so one serves all that end at about the same time.
+			due = true
+			time.Sleep(shortest)
+		case <-time.After(wait):
+		}
+	}
+}
