@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,6 +14,9 @@ import (
 )
 
 const paramUsage = "give the actor /run/sluice/params/K, as `K=V` (repeatable)"
+
+// originKinds are those that --from takes.
+var originKinds = []v1alpha1.Kind{v1alpha1.KindSandboxTemplate, v1alpha1.KindAgent, v1alpha1.KindCheckpoint}
 
 // pairsFlag gathers the K=V of a repeatable flag.
 type pairsFlag map[string]string
@@ -31,8 +35,8 @@ func createCommand(g *globals) *cobra.Command {
 	var out outputFlag
 	request := &servicev1.CreateActorRequest{Params: pairsFlag{}, Labels: pairsFlag{}}
 	command := &cobra.Command{
-		Use:   "create NAME --from sandboxtemplate/T|agent/A [--suspended] [--param K=V]... [-l K=V]...",
-		Short: "Clone an actor from a source's golden snapshot",
+		Use:   "create NAME --from sandboxtemplate/T|agent/A|checkpoint/C [--suspended] [--param K=V]... [-l K=V]...",
+		Short: "Clone an actor from a source's golden snapshot, or from a checkpoint",
 		Args:  arguments(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(command *cobra.Command, args []string) error {
 			name, err := parseActor(args[0])
@@ -40,14 +44,15 @@ func createCommand(g *globals) *cobra.Command {
 				return err
 			}
 			source, err := parseObject([]string{from})
-			if err != nil || !source.kind.IsSource() {
-				return errors.New("--from takes sandboxtemplate/NAME or agent/NAME")
+			if err != nil || !slices.Contains(originKinds, source.kind) {
+				return errors.New("--from takes sandboxtemplate/NAME, agent/NAME or checkpoint/NAME")
 			}
 			request.Namespace, request.Name, request.SourceKind, request.SourceName = g.namespace, name, string(source.kind), source.name
 			actor, err := g.client.Create(command.Context(), request)
 			if err != nil {
 				return err
 			}
+			defer out.WarnIfNotReady(actor)
 			return out.Changed(actor, "created")
 		},
 	}
@@ -87,6 +92,37 @@ func forkCommand(g *globals) *cobra.Command {
 	return command
 }
 
+func restartCommand(g *globals) *cobra.Command {
+	var out outputFlag
+	var upgrade bool
+	command := &cobra.Command{
+		Use:   "restart NAME [--upgrade]",
+		Short: "End an actor's processes, and boot it on its own files",
+		Long: `End an actor's processes, and boot it on its own files.
+
+With --upgrade the actor gets its source's ready revision under those files. The command lists the files that both the
+actor and the new image have changed. If the new revision does not become ready, the actor goes back as it was.`,
+		Args: arguments(1, 1), ValidArgsFunction: completer{g}.actor,
+		RunE: func(command *cobra.Command, args []string) error {
+			name, err := parseActor(args[0])
+			if err != nil {
+				return err
+			}
+			actor, err := g.client.Restart(command.Context(), g.namespace, name, upgrade)
+			if err != nil {
+				return err
+			}
+			if upgrade {
+				return out.Requested(actor, "restarted on revision "+actor.Status.Revision)
+			}
+			return out.Requested(actor, "restarted")
+		},
+	}
+	command.Flags().BoolVar(&upgrade, "upgrade", false, "move it to its source's ready revision")
+	out.register(command)
+	return command
+}
+
 func suspendCommand(g *globals) *cobra.Command {
 	return actorsCommand(g, "suspend", "suspended", "Save actors' memory and files, and free their sandboxes",
 		func(ctx context.Context, name string) (*v1alpha1.Actor, error) {
@@ -99,10 +135,11 @@ func suspendCommand(g *globals) *cobra.Command {
 }
 
 func resumeCommand(g *globals) *cobra.Command {
-	return actorsCommand(g, "resume", "resumed", "Bring suspended or failed actors back from their last snapshots",
+	return actorsCommand(g, "resume", "resumed", "Bring suspended or failed actors back, with their files",
 		func(ctx context.Context, name string) (*v1alpha1.Actor, error) {
 			actor, err := g.client.Resume(ctx, g.namespace, name)
 			if err == nil {
+				textPrinter().TellIfBooted(actor)
 				textPrinter().WarnIfNotReady(actor)
 			}
 			return actor, err

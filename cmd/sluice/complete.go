@@ -91,7 +91,7 @@ func (c completer) kindThenName(command *cobra.Command, args []string, typed str
 }
 
 func (c completer) source(command *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-	return c.qualified(command, []v1alpha1.Kind{v1alpha1.KindSandboxTemplate, v1alpha1.KindAgent}, typed)
+	return c.qualified(command, originKinds, typed)
 }
 
 func (c completer) actor(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
@@ -104,12 +104,22 @@ func (c completer) actor(command *cobra.Command, args []string, typed string) ([
 	return c.names(command, v1alpha1.KindActor, typed), noFiles
 }
 
+func (c completer) actorThenCheckpoint(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	switch {
+	case len(args) != 1:
+		return c.actor(command, args, typed)
+	case strings.Contains(typed, "/"):
+		return c.qualified(command, []v1alpha1.Kind{v1alpha1.KindCheckpoint}, typed)
+	}
+	return c.names(command, v1alpha1.KindCheckpoint, typed), noFiles
+}
+
 // actorOrObject offers kinds only where no actor fits, since one completion cannot both end a word and leave it open.
 func (c completer) actorOrObject(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	if names, directive := c.actor(command, args, typed); len(names) > 0 || len(args) > 0 {
 		return names, directive
 	}
-	withoutSandbox := []v1alpha1.Kind{v1alpha1.KindSecret, v1alpha1.KindEgressPolicy, v1alpha1.KindModelGateway, v1alpha1.KindWorkerPool}
+	withoutSandbox := []v1alpha1.Kind{v1alpha1.KindSecret, v1alpha1.KindEgressPolicy, v1alpha1.KindModelGateway, v1alpha1.KindWorkerPool, v1alpha1.KindCheckpoint}
 	kinds := slices.DeleteFunc(slices.Clone(v1alpha1.Kinds), func(kind v1alpha1.Kind) bool { return slices.Contains(withoutSandbox, kind) })
 	return c.qualified(command, kinds, typed)
 }

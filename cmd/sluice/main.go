@@ -81,7 +81,8 @@ func newRootCommand() *cobra.Command {
 	}
 	group("Running:", runCommand(g), serveCommand(g))
 	group("Resources:", applyCommand(g), getCommand(g), describeCommand(g), waitCommand(g), deleteCommand(g), recoverCommand(g), pruneCommand(g))
-	group("Actors:", createCommand(g), suspendCommand(g), resumeCommand(g), forkCommand(g), execCommand(g), copyCommand(g))
+	group("Actors:", createCommand(g), suspendCommand(g), resumeCommand(g), restartCommand(g), forkCommand(g),
+		checkpointCommand(g), revertCommand(g), execCommand(g), copyCommand(g))
 	group("Debugging:", logsCommand(g), egressCommand(g), explainCommand(g), usageCommand(g), doctorCommand(g))
 	group("Keys:", rootsCommand(g))
 	group("On a cluster:", workerCommand(g), nodeCommand())
@@ -107,6 +108,7 @@ func usageError(command *cobra.Command) error {
 var suggestFor = map[string][]string{
 	"get": {"ps", "ls", "list", "status"}, "describe": {"inspect"}, "delete": {"rm", "kill"},
 	"serve": {"start", "daemon", "up"}, "suspend": {"stop", "pause"}, "prune": {"rmi", "gc"},
+	"restart": {"upgrade", "reboot"}, "checkpoint": {"snapshot", "commit"}, "revert": {"rollback", "restore"},
 }
 
 func explainFlagError(command *cobra.Command, err error) error {

@@ -14,8 +14,9 @@ import (
 func recoverCommand(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "recover",
-		Short: "Make actors of the sandboxes and snapshots that the store does not know",
-		Long: `Make actors of the sandboxes and snapshots that the store does not know, as after the restore of an older store.
+		Short: "Make actors of the sandboxes, files and snapshots that the store does not know",
+		Long: `Make actors of the sandboxes, files and snapshots that the store does not know, as after the restore of an older store.
+A checkpoint's snapshot becomes a checkpoint again.
 Each returns to its own namespace, under its own name if that is free. sluice doctor lists them first.`,
 		Args: arguments(0, 0),
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -42,7 +43,7 @@ func reportOrphans(ctx context.Context, g *globals) {
 	orphans := found.GetOrphans()
 	if len(orphans) > 0 {
 		err = fmt.Errorf("the store does not know these %d, which are kept without egress: "+
-			"`sluice recover` makes actors of the sandboxes and snapshots, and `sluice prune --orphans` deletes them", len(orphans))
+			"`sluice recover` makes actors of the sandboxes, files and snapshots, and `sluice prune --orphans` deletes them", len(orphans))
 	}
 	if err == nil {
 		report(doctor.Finding{Subject: "store", Detail: "knows every sandbox and snapshot"})

@@ -70,6 +70,17 @@ func parseActor(arg string) (string, error) {
 	return t.name, err
 }
 
+// parseCheckpoint reads NAME or checkpoint/NAME. It refuses an empty one, which an unset shell variable would give.
+func parseCheckpoint(arg string) (string, error) {
+	if arg != "" && !strings.Contains(arg, "/") {
+		return arg, nil
+	}
+	if t, err := parseObject([]string{arg}); err == nil && t.kind == v1alpha1.KindCheckpoint {
+		return t.name, nil
+	}
+	return "", fmt.Errorf("%q is not a checkpoint: write NAME or checkpoint/NAME", arg)
+}
+
 // parseSandbox is parseActorOrObject that also reads pod/NAME.
 func parseSandbox(arg string) (target, error) {
 	word, name, _ := strings.Cut(arg, "/")

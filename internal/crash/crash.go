@@ -20,6 +20,15 @@ const (
 	DeleteFreed     Point = "DeleteFreed"
 )
 
+// A named checkpoint, a restart, an upgrade and a revert.
+const (
+	CheckpointStored Point = "CheckpointStored"
+	CheckpointTaken  Point = "CheckpointTaken"
+	RequestStored    Point = "RequestStored"
+	RequestStopped   Point = "RequestStopped"
+	FilesSaved       Point = "FilesSaved"
+)
+
 // A start.
 const (
 	DirectoryMade Point = "DirectoryMade"

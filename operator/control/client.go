@@ -112,6 +112,24 @@ func (c *Client) Fork(ctx context.Context, namespace, name, newName string, para
 	return decode[*v1alpha1.Actor](response.GetActor(), err)
 }
 
+// Restart returns an actor once it has booted on its files. upgrade asks for its source's ready revision.
+func (c *Client) Restart(ctx context.Context, namespace, name string, upgrade bool) (*v1alpha1.Actor, error) {
+	response, err := c.Service.RestartActor(ctx, &servicev1.RestartActorRequest{Namespace: namespace, Name: name, Upgrade: upgrade})
+	return decode[*v1alpha1.Actor](response.GetActor(), err)
+}
+
+// Checkpoint returns a new checkpoint of an actor once it is ready.
+func (c *Client) Checkpoint(ctx context.Context, request *servicev1.CheckpointActorRequest) (*v1alpha1.Checkpoint, error) {
+	response, err := c.Service.CheckpointActor(ctx, request)
+	return decode[*v1alpha1.Checkpoint](response.GetCheckpoint(), err)
+}
+
+// Revert returns an actor once it runs as it was at a checkpoint or, for "", at its last snapshot.
+func (c *Client) Revert(ctx context.Context, namespace, name, checkpoint string) (*v1alpha1.Actor, error) {
+	response, err := c.Service.RevertActor(ctx, &servicev1.RevertActorRequest{Namespace: namespace, Name: name, Checkpoint: checkpoint})
+	return decode[*v1alpha1.Actor](response.GetActor(), err)
+}
+
 // Logs calls each with the output that a request asks for.
 func (c *Client) Logs(ctx context.Context, request *servicev1.LogsRequest, each func(*workerv1.LogEntry) error) error {
 	return receive(ctx, c, c.Service.Logs, request, each)

@@ -21,6 +21,7 @@ import (
 var ConditionTypes = []string{
 	v1alpha1.ConditionReady, v1alpha1.ConditionStartupFetchFailed, v1alpha1.ConditionGrantsApplied,
 	v1alpha1.ConditionEnforced, v1alpha1.ConditionSuspended, v1alpha1.ConditionComplete, v1alpha1.ConditionFailed,
+	v1alpha1.ConditionMemoryRestored, v1alpha1.ConditionBackupFailed,
 }
 
 // Goal is what Wait waits for: a condition's status or, with no condition, the object's deletion.
@@ -55,8 +56,11 @@ func (g Goal) metBy(obj v1alpha1.Object) bool {
 	return c != nil && c.Status == g.status && c.ObservedGeneration >= obj.GetGeneration()
 }
 
-// missedBy reports whether obj is a job that has ended some other way.
+// missedBy reports whether obj is a job that has ended some other way, or a checkpoint that has failed.
 func (g Goal) missedBy(obj v1alpha1.Object) bool {
+	if checkpoint, ok := obj.(*v1alpha1.Checkpoint); ok {
+		return checkpoint.Status.Phase == v1alpha1.CheckpointFailed && g.status == metav1.ConditionTrue
+	}
 	job, ok := obj.(*v1alpha1.AgentSandbox)
 	if !ok || !job.Finished() || g.condition == "" || g.condition == v1alpha1.ConditionGrantsApplied {
 		return false

@@ -134,8 +134,11 @@ func (d *decoder) special(path string, node *yaml.Node, into reflect.Value) bool
 			*target, err = resource.ParseQuantity(node.Value)
 		}
 	case *metav1.Duration:
-		want = "a duration: write one with a unit, such as 30s, 5m or 24h"
-		target.Duration, err = time.ParseDuration(node.Value)
+		want = "a duration: write one with a unit, such as 30s, 5m, 24h or 7d"
+		// Validation has better words for a negative one.
+		if target.Duration, err = time.ParseDuration(node.Value); err != nil {
+			target.Duration, err = timetext.ParseDuration(node.Value)
+		}
 	case *metav1.Time:
 		if target.Time, err = timetext.ParseInstant(node.Value); err != nil {
 			d.fail(path, node, "%q %v", node.Value, err)

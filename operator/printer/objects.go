@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/sluice-dev/sluice/internal/printable"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 )
 
@@ -51,6 +52,33 @@ func (p *Printer) WarnIfNotReady(actor *v1alpha1.Actor) {
 	if actor.Status.Phase == v1alpha1.ActorRunning && ready != nil && ready.Status != metav1.ConditionTrue {
 		p.Notify(fmt.Sprintf("%[1]s is running but not ready: %[2]s\nRequests are held until it is, and `sluice wait %[1]s` waits for that.", nameOf(actor), ready.Message))
 	}
+}
+
+// TellIfBooted is for an actor that was expected to come back with its memory.
+func (p *Printer) TellIfBooted(actor *v1alpha1.Actor) {
+	if c := meta.FindStatusCondition(actor.Status.Conditions, v1alpha1.ConditionMemoryRestored); c != nil && c.Status == metav1.ConditionFalse {
+		p.Notify(nameOf(actor) + " " + c.Message)
+	}
+}
+
+// Requested is Changed for a restart, an upgrade or a revert. It adds the outcome's note, and lists its conflicts.
+func (p *Printer) Requested(actor *v1alpha1.Actor, verb string) error {
+	err := p.Changed(actor, verb)
+	outcome := cmp.Or(actor.Status.LastRequest, &v1alpha1.RequestStatus{})
+	if outcome.Message != "" {
+		p.Notify(nameOf(actor) + ": " + outcome.Message)
+	}
+	if p.Format != Text || outcome.ConflictCount == 0 {
+		return err
+	}
+	lines := []string{fmt.Sprintf("%d file(s) were changed by both the actor and the new image, and the actor's are kept:", outcome.ConflictCount)}
+	for _, path := range outcome.Conflicts {
+		lines = append(lines, "  "+printable.Line(path))
+	}
+	if more := outcome.ConflictCount - int64(len(outcome.Conflicts)); more > 0 {
+		lines = append(lines, fmt.Sprintf("  and %d more", more))
+	}
+	return errors.Join(err, p.line(strings.Join(lines, "\n")))
 }
 
 // Event prints the next object of a watch.
@@ -140,6 +168,15 @@ func summaryOf(obj v1alpha1.Object) []cell {
 			exit = strconv.Itoa(int(*obj.Status.ExitCode))
 		}
 		return []cell{{"PHASE", string(phase)}, {"REASON", reason}, {"EXIT", exit}, {"MODEL-EGRESS", string(obj.Spec.ModelEgress)}}
+	case *v1alpha1.Checkpoint:
+		holds := ""
+		if obj.Status.Phase == v1alpha1.CheckpointReady {
+			if holds = "memory,files"; obj.Status.SnapshotInfo != (v1alpha1.SnapshotInfo{}) {
+				holds = "files"
+			}
+		}
+		phase := cmp.Or(obj.Status.Phase, v1alpha1.CheckpointPending)
+		return []cell{{"ACTOR", obj.Spec.ActorRef.Name}, {"PHASE", string(phase)}, {"HOLDS", holds}, {"REVISION", obj.Status.Revision}}
 	case *v1alpha1.Actor:
 		phase := cmp.Or(obj.Status.Phase, v1alpha1.ActorPending)
 		return []cell{{"PHASE", string(phase)}, {"READY", ready}, {"REASON", reason}, {"REVISION", obj.Status.Revision}}

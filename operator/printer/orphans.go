@@ -13,7 +13,9 @@ const othersShown = 10
 
 func orphanLine(o *servicev1.Orphan) string {
 	text := o.Kind.Text() + " " + o.Name
-	if o.Actor != "" {
+	if o.Checkpoint != "" {
+		text += fmt.Sprintf(" of checkpoint/%s in namespace %s", o.Checkpoint, o.Namespace)
+	} else if o.Actor != "" {
 		text += fmt.Sprintf(" of actor/%s in namespace %s", o.Actor, o.Namespace)
 	}
 	if o.Created != nil {
@@ -45,7 +47,11 @@ func Orphans(orphans []*servicev1.Orphan) (lines []string) {
 // Recovered prints what became of each orphan, and reports whether all went well.
 func (p *Printer) Recovered(outcomes []*servicev1.OrphanOutcome) (ok bool) {
 	return p.outcomes(outcomes, "no orphan holds an actor's work", func(o *servicev1.Orphan) string {
-		return fmt.Sprintf("actor/%s recovered in namespace %s, from %s %s", o.Actor, o.Namespace, o.Kind.Text(), o.Name)
+		name := "actor/" + o.Actor
+		if o.Checkpoint != "" {
+			name = "checkpoint/" + o.Checkpoint
+		}
+		return fmt.Sprintf("%s recovered in namespace %s, from %s %s", name, o.Namespace, o.Kind.Text(), o.Name)
 	})
 }
 

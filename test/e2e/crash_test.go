@@ -38,8 +38,10 @@ var (
 		crash.BuildStored, crash.DirectoryMade, crash.Prepared, crash.EgressOpened, crash.Launched, crash.Probed, crash.Recorded,
 		crash.Paused, crash.Checkpointed, crash.Sealed, crash.TestRestored, crash.Published, crash.RecordRemoved,
 	}
-	policyPoints   = points{crash.PolicyStored, crash.GrantsStored, crash.PolicyInstalled}
-	adoptionPoints = points{crash.Reopened, crash.Adopted, crash.Resumed}
+	checkpointPoints = points{crash.CheckpointStored, crash.CheckpointTaken}
+	revertPoints     = points{crash.RequestStored, crash.RequestStopped, crash.FilesSaved, crash.Recorded}
+	policyPoints     = points{crash.PolicyStored, crash.GrantsStored, crash.PolicyInstalled}
+	adoptionPoints   = points{crash.Reopened, crash.Adopted, crash.Resumed}
 	// These are where spares make a difference.
 	refillPoints     = points{crash.DirectoryMade, crash.EmptyBooted, crash.Paused}
 	spareClaimPoints = points{crash.Prepared, crash.Resumed, crash.Recorded}
@@ -53,7 +55,7 @@ func TestEveryCrashPointHasATest(t *testing.T) {
 		declared = append(declared, crash.Point(match[1]))
 	}
 	visited := slices.Concat(runPoints, startPoints, suspendPoints, forkPoints, deletePoints, buildPoints, policyPoints,
-		adoptionPoints, refillPoints, spareClaimPoints, emptyClaimPoints)
+		checkpointPoints, revertPoints, adoptionPoints, refillPoints, spareClaimPoints, emptyClaimPoints)
 	slices.Sort(visited)
 	assert.ElementsMatch(t, declared, slices.Compact(visited))
 }
@@ -126,6 +128,39 @@ func TestAForkThatAKillInterruptedIsFinished(t *testing.T) {
 		require.NoError(t, s.remove("child"))
 	}
 	assert.Equal(t, 1, s.status("a1").Activations)
+}
+
+func TestACheckpointOrARevertThatAKillInterruptedIsFinished(t *testing.T) {
+	s := newScene(t).begin(rig.Template("coder", ""))
+	var name string
+	var count int
+	for _, point := range checkpointPoints {
+		name, count = strings.ToLower(string(point)), s.counts["a1"]
+		s.killAt(point, func() error { return errors.New(s.Try("checkpoint", "a1", name).Stderr) })
+		s.serve()
+		s.Await("checkpoint/"+name, "Ready")
+		s.assertWhole()
+	}
+	for _, point := range revertPoints {
+		s.killAt(point, func() error { return errors.New(s.Try("revert", "a1", name).Stderr) })
+		s.serve()
+		assert.Equal(t, v1alpha1.RequestSucceeded, s.awaitRequest("a1").Phase)
+		s.counts["a1"] = count
+		s.assertWhole()
+	}
+}
+
+// awaitRequest returns the outcome of an actor's latest restart, upgrade or revert.
+func (s *scene) awaitRequest(name string) (outcome *v1alpha1.RequestStatus) {
+	s.t.Helper()
+	s.Eventually("the request of "+name+" has an outcome", func() bool {
+		obj, err := s.api.Get(s.ctx(), v1alpha1.KindActor, "default", name)
+		require.NoError(s.t, err)
+		actor := obj.(*v1alpha1.Actor)
+		outcome = actor.Status.LastRequest
+		return actor.NewRequest() == nil && !outcome.UnderWay()
+	})
+	return outcome
 }
 
 func TestAKillWhileGVisorWritesACheckpointLosesNothing(t *testing.T) {

@@ -27,6 +27,8 @@ type (
 	Revisions = gentype.ClientWithList[*v1alpha1.Revision, *v1alpha1.RevisionList]
 	// Actors is the client of the kind Actor.
 	Actors = gentype.ClientWithList[*v1alpha1.Actor, *v1alpha1.ActorList]
+	// Checkpoints is the client of the kind Checkpoint.
+	Checkpoints = gentype.ClientWithList[*v1alpha1.Checkpoint, *v1alpha1.CheckpointList]
 	// ModelGateways is the client of the kind ModelGateway.
 	ModelGateways = gentype.ClientWithList[*v1alpha1.ModelGateway, *v1alpha1.ModelGatewayList]
 	// AgentSandboxes is the client of the kind AgentSandbox.
@@ -85,6 +87,11 @@ func (c *Clientset) Revisions(namespace string) *Revisions {
 // Actors returns the client of a namespace's actors.
 func (c *Clientset) Actors(namespace string) *Actors {
 	return of[*v1alpha1.Actor, *v1alpha1.ActorList](c, v1alpha1.KindActor, namespace)
+}
+
+// Checkpoints returns the client of a namespace's checkpoints.
+func (c *Clientset) Checkpoints(namespace string) *Checkpoints {
+	return of[*v1alpha1.Checkpoint, *v1alpha1.CheckpointList](c, v1alpha1.KindCheckpoint, namespace)
 }
 
 // ModelGateways returns the client of a namespace's model gateways.

@@ -53,6 +53,12 @@ const (
 	SluiceResumeActorProcedure = "/sluice.service.v1.Sluice/ResumeActor"
 	// SluiceForkActorProcedure is the fully-qualified name of the Sluice's ForkActor RPC.
 	SluiceForkActorProcedure = "/sluice.service.v1.Sluice/ForkActor"
+	// SluiceRestartActorProcedure is the fully-qualified name of the Sluice's RestartActor RPC.
+	SluiceRestartActorProcedure = "/sluice.service.v1.Sluice/RestartActor"
+	// SluiceCheckpointActorProcedure is the fully-qualified name of the Sluice's CheckpointActor RPC.
+	SluiceCheckpointActorProcedure = "/sluice.service.v1.Sluice/CheckpointActor"
+	// SluiceRevertActorProcedure is the fully-qualified name of the Sluice's RevertActor RPC.
+	SluiceRevertActorProcedure = "/sluice.service.v1.Sluice/RevertActor"
 	// SluiceExecProcedure is the fully-qualified name of the Sluice's Exec RPC.
 	SluiceExecProcedure = "/sluice.service.v1.Sluice/Exec"
 	// SluiceLogsProcedure is the fully-qualified name of the Sluice's Logs RPC.
@@ -95,10 +101,17 @@ type SluiceClient interface {
 	SuspendActor(context.Context, *SuspendActorRequest) (*SuspendActorResponse, error)
 	// ResumeActor returns once a suspended or failed actor runs again. Its Ready condition may still be false.
 	ResumeActor(context.Context, *ResumeActorRequest) (*ResumeActorResponse, error)
-	// ForkActor returns once a copy of a running or suspended actor runs.
+	// ForkActor returns once a copy of a running, suspended or failed actor runs.
 	ForkActor(context.Context, *ForkActorRequest) (*ForkActorResponse, error)
+	// RestartActor returns once the actor has booted on its files. After an upgrade that fails, it is back as it was.
+	RestartActor(context.Context, *RestartActorRequest) (*RestartActorResponse, error)
+	// CheckpointActor returns once a new Checkpoint is ready. After FAILED_PRECONDITION there is none.
+	CheckpointActor(context.Context, *CheckpointActorRequest) (*CheckpointActorResponse, error)
+	// RevertActor returns once the actor runs as it was at a checkpoint, or at its last snapshot.
+	RevertActor(context.Context, *RevertActorRequest) (*RevertActorResponse, error)
 	// Exec runs a process in an actor, waking the actor if need be. The first request is `start`, and the last response
 	// is `exit_code`. Closing the sending side closes standard input, and cancelling the call kills the process. It needs HTTP/2.
+	// A failed actor stays so: the process runs on its files, without its workload and without egress.
 	Exec(context.Context) (*connect.BidiStreamForClientSimple[ExecRequest, workerv1.ExecResponse], error)
 	// Logs sends the output of an actor, a job, or the newest golden build of a source or a revision, oldest first.
 	Logs(context.Context, *LogsRequest) (*connect.ServerStreamForClient[workerv1.LogEntry], error)
@@ -113,7 +126,7 @@ type SluiceClient interface {
 	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
 	// ListOrphans names what the workers and the snapshot store hold, in any namespace, that no object accounts for.
 	ListOrphans(context.Context, *ListOrphansRequest) (*ListOrphansResponse, error)
-	// RecoverOrphans makes an actor of each orphaned sandbox and snapshot. It can be interrupted and repeated.
+	// RecoverOrphans makes an actor or a checkpoint of each orphan that holds work. It can be interrupted and repeated.
 	RecoverOrphans(context.Context, *RecoverOrphansRequest) (*RecoverOrphansResponse, error)
 	// PruneOrphans deletes the orphans.
 	PruneOrphans(context.Context, *PruneOrphansRequest) (*PruneOrphansResponse, error)
@@ -190,6 +203,24 @@ func NewSluiceClient(httpClient connect.HTTPClient, baseURL string, opts ...conn
 			connect.WithSchema(sluiceMethods.ByName("ForkActor")),
 			connect.WithClientOptions(opts...),
 		),
+		restartActor: connect.NewClient[RestartActorRequest, RestartActorResponse](
+			httpClient,
+			baseURL+SluiceRestartActorProcedure,
+			connect.WithSchema(sluiceMethods.ByName("RestartActor")),
+			connect.WithClientOptions(opts...),
+		),
+		checkpointActor: connect.NewClient[CheckpointActorRequest, CheckpointActorResponse](
+			httpClient,
+			baseURL+SluiceCheckpointActorProcedure,
+			connect.WithSchema(sluiceMethods.ByName("CheckpointActor")),
+			connect.WithClientOptions(opts...),
+		),
+		revertActor: connect.NewClient[RevertActorRequest, RevertActorResponse](
+			httpClient,
+			baseURL+SluiceRevertActorProcedure,
+			connect.WithSchema(sluiceMethods.ByName("RevertActor")),
+			connect.WithClientOptions(opts...),
+		),
 		exec: connect.NewClient[ExecRequest, workerv1.ExecResponse](
 			httpClient,
 			baseURL+SluiceExecProcedure,
@@ -249,25 +280,28 @@ func NewSluiceClient(httpClient connect.HTTPClient, baseURL string, opts ...conn
 
 // sluiceClient implements SluiceClient.
 type sluiceClient struct {
-	apply          *connect.Client[ApplyRequest, ApplyResponse]
-	get            *connect.Client[GetRequest, GetResponse]
-	list           *connect.Client[ListRequest, ListResponse]
-	watch          *connect.Client[WatchRequest, WatchResponse]
-	delete         *connect.Client[DeleteRequest, DeleteResponse]
-	listEvents     *connect.Client[ListEventsRequest, ListEventsResponse]
-	createActor    *connect.Client[CreateActorRequest, CreateActorResponse]
-	suspendActor   *connect.Client[SuspendActorRequest, SuspendActorResponse]
-	resumeActor    *connect.Client[ResumeActorRequest, ResumeActorResponse]
-	forkActor      *connect.Client[ForkActorRequest, ForkActorResponse]
-	exec           *connect.Client[ExecRequest, workerv1.ExecResponse]
-	logs           *connect.Client[LogsRequest, workerv1.LogEntry]
-	egress         *connect.Client[EgressRequest, EgressResponse]
-	listAuditLogs  *connect.Client[ListAuditLogsRequest, ListAuditLogsResponse]
-	explain        *connect.Client[ExplainRequest, ExplainResponse]
-	getUsage       *connect.Client[GetUsageRequest, GetUsageResponse]
-	listOrphans    *connect.Client[ListOrphansRequest, ListOrphansResponse]
-	recoverOrphans *connect.Client[RecoverOrphansRequest, RecoverOrphansResponse]
-	pruneOrphans   *connect.Client[PruneOrphansRequest, PruneOrphansResponse]
+	apply           *connect.Client[ApplyRequest, ApplyResponse]
+	get             *connect.Client[GetRequest, GetResponse]
+	list            *connect.Client[ListRequest, ListResponse]
+	watch           *connect.Client[WatchRequest, WatchResponse]
+	delete          *connect.Client[DeleteRequest, DeleteResponse]
+	listEvents      *connect.Client[ListEventsRequest, ListEventsResponse]
+	createActor     *connect.Client[CreateActorRequest, CreateActorResponse]
+	suspendActor    *connect.Client[SuspendActorRequest, SuspendActorResponse]
+	resumeActor     *connect.Client[ResumeActorRequest, ResumeActorResponse]
+	forkActor       *connect.Client[ForkActorRequest, ForkActorResponse]
+	restartActor    *connect.Client[RestartActorRequest, RestartActorResponse]
+	checkpointActor *connect.Client[CheckpointActorRequest, CheckpointActorResponse]
+	revertActor     *connect.Client[RevertActorRequest, RevertActorResponse]
+	exec            *connect.Client[ExecRequest, workerv1.ExecResponse]
+	logs            *connect.Client[LogsRequest, workerv1.LogEntry]
+	egress          *connect.Client[EgressRequest, EgressResponse]
+	listAuditLogs   *connect.Client[ListAuditLogsRequest, ListAuditLogsResponse]
+	explain         *connect.Client[ExplainRequest, ExplainResponse]
+	getUsage        *connect.Client[GetUsageRequest, GetUsageResponse]
+	listOrphans     *connect.Client[ListOrphansRequest, ListOrphansResponse]
+	recoverOrphans  *connect.Client[RecoverOrphansRequest, RecoverOrphansResponse]
+	pruneOrphans    *connect.Client[PruneOrphansRequest, PruneOrphansResponse]
 }
 
 // Apply calls sluice.service.v1.Sluice.Apply.
@@ -350,6 +384,33 @@ func (c *sluiceClient) ResumeActor(ctx context.Context, req *ResumeActorRequest)
 // ForkActor calls sluice.service.v1.Sluice.ForkActor.
 func (c *sluiceClient) ForkActor(ctx context.Context, req *ForkActorRequest) (*ForkActorResponse, error) {
 	response, err := c.forkActor.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RestartActor calls sluice.service.v1.Sluice.RestartActor.
+func (c *sluiceClient) RestartActor(ctx context.Context, req *RestartActorRequest) (*RestartActorResponse, error) {
+	response, err := c.restartActor.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// CheckpointActor calls sluice.service.v1.Sluice.CheckpointActor.
+func (c *sluiceClient) CheckpointActor(ctx context.Context, req *CheckpointActorRequest) (*CheckpointActorResponse, error) {
+	response, err := c.checkpointActor.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RevertActor calls sluice.service.v1.Sluice.RevertActor.
+func (c *sluiceClient) RevertActor(ctx context.Context, req *RevertActorRequest) (*RevertActorResponse, error) {
+	response, err := c.revertActor.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -447,10 +508,17 @@ type SluiceHandler interface {
 	SuspendActor(context.Context, *SuspendActorRequest) (*SuspendActorResponse, error)
 	// ResumeActor returns once a suspended or failed actor runs again. Its Ready condition may still be false.
 	ResumeActor(context.Context, *ResumeActorRequest) (*ResumeActorResponse, error)
-	// ForkActor returns once a copy of a running or suspended actor runs.
+	// ForkActor returns once a copy of a running, suspended or failed actor runs.
 	ForkActor(context.Context, *ForkActorRequest) (*ForkActorResponse, error)
+	// RestartActor returns once the actor has booted on its files. After an upgrade that fails, it is back as it was.
+	RestartActor(context.Context, *RestartActorRequest) (*RestartActorResponse, error)
+	// CheckpointActor returns once a new Checkpoint is ready. After FAILED_PRECONDITION there is none.
+	CheckpointActor(context.Context, *CheckpointActorRequest) (*CheckpointActorResponse, error)
+	// RevertActor returns once the actor runs as it was at a checkpoint, or at its last snapshot.
+	RevertActor(context.Context, *RevertActorRequest) (*RevertActorResponse, error)
 	// Exec runs a process in an actor, waking the actor if need be. The first request is `start`, and the last response
 	// is `exit_code`. Closing the sending side closes standard input, and cancelling the call kills the process. It needs HTTP/2.
+	// A failed actor stays so: the process runs on its files, without its workload and without egress.
 	Exec(context.Context, *connect.BidiStream[ExecRequest, workerv1.ExecResponse]) error
 	// Logs sends the output of an actor, a job, or the newest golden build of a source or a revision, oldest first.
 	Logs(context.Context, *LogsRequest, *connect.ServerStream[workerv1.LogEntry]) error
@@ -465,7 +533,7 @@ type SluiceHandler interface {
 	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
 	// ListOrphans names what the workers and the snapshot store hold, in any namespace, that no object accounts for.
 	ListOrphans(context.Context, *ListOrphansRequest) (*ListOrphansResponse, error)
-	// RecoverOrphans makes an actor of each orphaned sandbox and snapshot. It can be interrupted and repeated.
+	// RecoverOrphans makes an actor or a checkpoint of each orphan that holds work. It can be interrupted and repeated.
 	RecoverOrphans(context.Context, *RecoverOrphansRequest) (*RecoverOrphansResponse, error)
 	// PruneOrphans deletes the orphans.
 	PruneOrphans(context.Context, *PruneOrphansRequest) (*PruneOrphansResponse, error)
@@ -536,6 +604,24 @@ func NewSluiceHandler(svc SluiceHandler, opts ...connect.HandlerOption) (string,
 		SluiceForkActorProcedure,
 		svc.ForkActor,
 		connect.WithSchema(sluiceMethods.ByName("ForkActor")),
+		connect.WithHandlerOptions(opts...),
+	)
+	sluiceRestartActorHandler := connect.NewUnaryHandlerSimple(
+		SluiceRestartActorProcedure,
+		svc.RestartActor,
+		connect.WithSchema(sluiceMethods.ByName("RestartActor")),
+		connect.WithHandlerOptions(opts...),
+	)
+	sluiceCheckpointActorHandler := connect.NewUnaryHandlerSimple(
+		SluiceCheckpointActorProcedure,
+		svc.CheckpointActor,
+		connect.WithSchema(sluiceMethods.ByName("CheckpointActor")),
+		connect.WithHandlerOptions(opts...),
+	)
+	sluiceRevertActorHandler := connect.NewUnaryHandlerSimple(
+		SluiceRevertActorProcedure,
+		svc.RevertActor,
+		connect.WithSchema(sluiceMethods.ByName("RevertActor")),
 		connect.WithHandlerOptions(opts...),
 	)
 	sluiceExecHandler := connect.NewBidiStreamHandler(
@@ -614,6 +700,12 @@ func NewSluiceHandler(svc SluiceHandler, opts ...connect.HandlerOption) (string,
 			sluiceResumeActorHandler.ServeHTTP(w, r)
 		case SluiceForkActorProcedure:
 			sluiceForkActorHandler.ServeHTTP(w, r)
+		case SluiceRestartActorProcedure:
+			sluiceRestartActorHandler.ServeHTTP(w, r)
+		case SluiceCheckpointActorProcedure:
+			sluiceCheckpointActorHandler.ServeHTTP(w, r)
+		case SluiceRevertActorProcedure:
+			sluiceRevertActorHandler.ServeHTTP(w, r)
 		case SluiceExecProcedure:
 			sluiceExecHandler.ServeHTTP(w, r)
 		case SluiceLogsProcedure:
@@ -679,6 +771,18 @@ func (UnimplementedSluiceHandler) ResumeActor(context.Context, *ResumeActorReque
 
 func (UnimplementedSluiceHandler) ForkActor(context.Context, *ForkActorRequest) (*ForkActorResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.service.v1.Sluice.ForkActor is not implemented"))
+}
+
+func (UnimplementedSluiceHandler) RestartActor(context.Context, *RestartActorRequest) (*RestartActorResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.service.v1.Sluice.RestartActor is not implemented"))
+}
+
+func (UnimplementedSluiceHandler) CheckpointActor(context.Context, *CheckpointActorRequest) (*CheckpointActorResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.service.v1.Sluice.CheckpointActor is not implemented"))
+}
+
+func (UnimplementedSluiceHandler) RevertActor(context.Context, *RevertActorRequest) (*RevertActorResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.service.v1.Sluice.RevertActor is not implemented"))
 }
 
 func (UnimplementedSluiceHandler) Exec(context.Context, *connect.BidiStream[ExecRequest, workerv1.ExecResponse]) error {

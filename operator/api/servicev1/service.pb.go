@@ -75,7 +75,7 @@ func (Applied_Result) EnumDescriptor() ([]byte, []int) {
 	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{5, 0}
 }
 
-// Only a sandbox and a snapshot hold an actor's work.
+// Only a sandbox, files and a snapshot hold an actor's work.
 type Orphan_Kind int32
 
 const (
@@ -86,6 +86,8 @@ const (
 	// Its upload or deletion is under way, or was cut short.
 	Orphan_INCOMPLETE_SNAPSHOT Orphan_Kind = 4
 	Orphan_LOGS                Orphan_Kind = 5
+	// An actor's files that are in no snapshot: on a worker, or in a backup.
+	Orphan_FILES Orphan_Kind = 6
 )
 
 // Enum value maps for Orphan_Kind.
@@ -97,6 +99,7 @@ var (
 		3: "GOLDEN_SNAPSHOT",
 		4: "INCOMPLETE_SNAPSHOT",
 		5: "LOGS",
+		6: "FILES",
 	}
 	Orphan_Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED":    0,
@@ -105,6 +108,7 @@ var (
 		"GOLDEN_SNAPSHOT":     3,
 		"INCOMPLETE_SNAPSHOT": 4,
 		"LOGS":                5,
+		"FILES":               6,
 	}
 )
 
@@ -132,7 +136,7 @@ func (x Orphan_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Orphan_Kind.Descriptor instead.
 func (Orphan_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{37, 0}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{43, 0}
 }
 
 // Failure is the detail of an error.
@@ -1113,7 +1117,7 @@ type CreateActorRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// SandboxTemplate or Agent.
+	// SandboxTemplate, Agent or Checkpoint.
 	SourceKind string `protobuf:"bytes,3,opt,name=source_kind,json=sourceKind,proto3" json:"source_kind,omitempty"`
 	SourceName string `protobuf:"bytes,4,opt,name=source_name,json=sourceName,proto3" json:"source_name,omitempty"`
 	// Take no sandbox until the actor is first used.
@@ -1564,6 +1568,331 @@ func (x *ForkActorResponse) GetActor() *Object {
 	return nil
 }
 
+type RestartActorRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Boot the source's ready revision, after waiting for a golden build that is under way.
+	Upgrade       bool `protobuf:"varint,3,opt,name=upgrade,proto3" json:"upgrade,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestartActorRequest) Reset() {
+	*x = RestartActorRequest{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestartActorRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestartActorRequest) ProtoMessage() {}
+
+func (x *RestartActorRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestartActorRequest.ProtoReflect.Descriptor instead.
+func (*RestartActorRequest) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *RestartActorRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *RestartActorRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RestartActorRequest) GetUpgrade() bool {
+	if x != nil {
+		return x.Upgrade
+	}
+	return false
+}
+
+type RestartActorResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its status.lastRequest lists the files that both it and a new image have changed.
+	Actor         *Object `protobuf:"bytes,1,opt,name=actor,proto3" json:"actor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestartActorResponse) Reset() {
+	*x = RestartActorResponse{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestartActorResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestartActorResponse) ProtoMessage() {}
+
+func (x *RestartActorResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestartActorResponse.ProtoReflect.Descriptor instead.
+func (*RestartActorResponse) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *RestartActorResponse) GetActor() *Object {
+	if x != nil {
+		return x.Actor
+	}
+	return nil
+}
+
+type CheckpointActorRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The actor.
+	Name          string            `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Checkpoint    string            `protobuf:"bytes,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	Labels        map[string]string `protobuf:"bytes,4,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckpointActorRequest) Reset() {
+	*x = CheckpointActorRequest{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckpointActorRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckpointActorRequest) ProtoMessage() {}
+
+func (x *CheckpointActorRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckpointActorRequest.ProtoReflect.Descriptor instead.
+func (*CheckpointActorRequest) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *CheckpointActorRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *CheckpointActorRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CheckpointActorRequest) GetCheckpoint() string {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return ""
+}
+
+func (x *CheckpointActorRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+type CheckpointActorResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Checkpoint    *Object                `protobuf:"bytes,1,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckpointActorResponse) Reset() {
+	*x = CheckpointActorResponse{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckpointActorResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckpointActorResponse) ProtoMessage() {}
+
+func (x *CheckpointActorResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckpointActorResponse.ProtoReflect.Descriptor instead.
+func (*CheckpointActorResponse) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *CheckpointActorResponse) GetCheckpoint() *Object {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
+type RevertActorRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Empty means the actor's last snapshot, or the golden one if it has none.
+	Checkpoint    string `protobuf:"bytes,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevertActorRequest) Reset() {
+	*x = RevertActorRequest{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevertActorRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevertActorRequest) ProtoMessage() {}
+
+func (x *RevertActorRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevertActorRequest.ProtoReflect.Descriptor instead.
+func (*RevertActorRequest) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *RevertActorRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *RevertActorRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RevertActorRequest) GetCheckpoint() string {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return ""
+}
+
+type RevertActorResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its status.lastRequest has a message if the memory could not be brought back.
+	Actor         *Object `protobuf:"bytes,1,opt,name=actor,proto3" json:"actor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevertActorResponse) Reset() {
+	*x = RevertActorResponse{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevertActorResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevertActorResponse) ProtoMessage() {}
+
+func (x *RevertActorResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevertActorResponse.ProtoReflect.Descriptor instead.
+func (*RevertActorResponse) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *RevertActorResponse) GetActor() *Object {
+	if x != nil {
+		return x.Actor
+	}
+	return nil
+}
+
 type ExecRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Request:
@@ -1577,7 +1906,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[26]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1589,7 +1918,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[26]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1602,7 +1931,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{26}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ExecRequest) GetRequest() isExecRequest_Request {
@@ -1660,7 +1989,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[27]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1672,7 +2001,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[27]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1685,7 +2014,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{27}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *LogsRequest) GetRef() *ObjectRef {
@@ -1723,7 +2052,7 @@ type EgressRequest struct {
 
 func (x *EgressRequest) Reset() {
 	*x = EgressRequest{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[28]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1735,7 +2064,7 @@ func (x *EgressRequest) String() string {
 func (*EgressRequest) ProtoMessage() {}
 
 func (x *EgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[28]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1748,7 +2077,7 @@ func (x *EgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressRequest.ProtoReflect.Descriptor instead.
 func (*EgressRequest) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{28}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *EgressRequest) GetRef() *ObjectRef {
@@ -1785,7 +2114,7 @@ type EgressResponse struct {
 
 func (x *EgressResponse) Reset() {
 	*x = EgressResponse{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[29]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1797,7 +2126,7 @@ func (x *EgressResponse) String() string {
 func (*EgressResponse) ProtoMessage() {}
 
 func (x *EgressResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[29]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1810,7 +2139,7 @@ func (x *EgressResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressResponse.ProtoReflect.Descriptor instead.
 func (*EgressResponse) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{29}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *EgressResponse) GetResponse() isEgressResponse_Response {
@@ -1868,7 +2197,7 @@ type ListAuditLogsRequest struct {
 
 func (x *ListAuditLogsRequest) Reset() {
 	*x = ListAuditLogsRequest{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[30]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1880,7 +2209,7 @@ func (x *ListAuditLogsRequest) String() string {
 func (*ListAuditLogsRequest) ProtoMessage() {}
 
 func (x *ListAuditLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[30]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1893,7 +2222,7 @@ func (x *ListAuditLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditLogsRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditLogsRequest) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{30}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListAuditLogsRequest) GetRef() *ObjectRef {
@@ -1920,7 +2249,7 @@ type ListAuditLogsResponse struct {
 
 func (x *ListAuditLogsResponse) Reset() {
 	*x = ListAuditLogsResponse{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[31]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1932,7 +2261,7 @@ func (x *ListAuditLogsResponse) String() string {
 func (*ListAuditLogsResponse) ProtoMessage() {}
 
 func (x *ListAuditLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[31]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1945,7 +2274,7 @@ func (x *ListAuditLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditLogsResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditLogsResponse) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{31}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListAuditLogsResponse) GetLogs() []*workerv1.AuditLog {
@@ -1969,7 +2298,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[32]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1981,7 +2310,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[32]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1994,7 +2323,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{32}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ExplainRequest) GetRef() *ObjectRef {
@@ -2040,7 +2369,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[33]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2052,7 +2381,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[33]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2065,7 +2394,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{33}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ExplainResponse) GetAllowed() bool {
@@ -2134,7 +2463,7 @@ type GetUsageRequest struct {
 
 func (x *GetUsageRequest) Reset() {
 	*x = GetUsageRequest{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[34]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2146,7 +2475,7 @@ func (x *GetUsageRequest) String() string {
 func (*GetUsageRequest) ProtoMessage() {}
 
 func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[34]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2159,7 +2488,7 @@ func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageRequest.ProtoReflect.Descriptor instead.
 func (*GetUsageRequest) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{34}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *GetUsageRequest) GetNamespace() string {
@@ -2178,7 +2507,7 @@ type GetUsageResponse struct {
 
 func (x *GetUsageResponse) Reset() {
 	*x = GetUsageResponse{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[35]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2190,7 +2519,7 @@ func (x *GetUsageResponse) String() string {
 func (*GetUsageResponse) ProtoMessage() {}
 
 func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[35]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2203,7 +2532,7 @@ func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageResponse.ProtoReflect.Descriptor instead.
 func (*GetUsageResponse) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{35}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *GetUsageResponse) GetEntries() []*Usage {
@@ -2241,7 +2570,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[36]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2253,7 +2582,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[36]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2266,7 +2595,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{36}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Usage) GetNamespace() string {
@@ -2385,14 +2714,16 @@ type Orphan struct {
 	// Another installation made it, and may still be using it.
 	OtherInstallation bool `protobuf:"varint,6,opt,name=other_installation,json=otherInstallation,proto3" json:"other_installation,omitempty"`
 	// The images that it needs.
-	Images        []string `protobuf:"bytes,7,rep,name=images,proto3" json:"images,omitempty"`
+	Images []string `protobuf:"bytes,7,rep,name=images,proto3" json:"images,omitempty"`
+	// Set for a snapshot that was taken for a checkpoint. After a recovery, the checkpoint that has it now.
+	Checkpoint    string `protobuf:"bytes,8,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Orphan) Reset() {
 	*x = Orphan{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[37]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2404,7 +2735,7 @@ func (x *Orphan) String() string {
 func (*Orphan) ProtoMessage() {}
 
 func (x *Orphan) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[37]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2417,7 +2748,7 @@ func (x *Orphan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Orphan.ProtoReflect.Descriptor instead.
 func (*Orphan) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{37}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Orphan) GetKind() Orphan_Kind {
@@ -2469,6 +2800,13 @@ func (x *Orphan) GetImages() []string {
 	return nil
 }
 
+func (x *Orphan) GetCheckpoint() string {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return ""
+}
+
 // OrphanOutcome is what was done with one orphan.
 type OrphanOutcome struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -2484,7 +2822,7 @@ type OrphanOutcome struct {
 
 func (x *OrphanOutcome) Reset() {
 	*x = OrphanOutcome{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[38]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2496,7 +2834,7 @@ func (x *OrphanOutcome) String() string {
 func (*OrphanOutcome) ProtoMessage() {}
 
 func (x *OrphanOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[38]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2509,7 +2847,7 @@ func (x *OrphanOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OrphanOutcome.ProtoReflect.Descriptor instead.
 func (*OrphanOutcome) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{38}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *OrphanOutcome) GetOrphan() *Orphan {
@@ -2548,7 +2886,7 @@ type ListOrphansRequest struct {
 
 func (x *ListOrphansRequest) Reset() {
 	*x = ListOrphansRequest{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[39]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2560,7 +2898,7 @@ func (x *ListOrphansRequest) String() string {
 func (*ListOrphansRequest) ProtoMessage() {}
 
 func (x *ListOrphansRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[39]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2573,7 +2911,7 @@ func (x *ListOrphansRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListOrphansRequest.ProtoReflect.Descriptor instead.
 func (*ListOrphansRequest) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{39}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{45}
 }
 
 type ListOrphansResponse struct {
@@ -2585,7 +2923,7 @@ type ListOrphansResponse struct {
 
 func (x *ListOrphansResponse) Reset() {
 	*x = ListOrphansResponse{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[40]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2597,7 +2935,7 @@ func (x *ListOrphansResponse) String() string {
 func (*ListOrphansResponse) ProtoMessage() {}
 
 func (x *ListOrphansResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[40]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2610,7 +2948,7 @@ func (x *ListOrphansResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListOrphansResponse.ProtoReflect.Descriptor instead.
 func (*ListOrphansResponse) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{40}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ListOrphansResponse) GetOrphans() []*Orphan {
@@ -2630,7 +2968,7 @@ type RecoverOrphansRequest struct {
 
 func (x *RecoverOrphansRequest) Reset() {
 	*x = RecoverOrphansRequest{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[41]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2642,7 +2980,7 @@ func (x *RecoverOrphansRequest) String() string {
 func (*RecoverOrphansRequest) ProtoMessage() {}
 
 func (x *RecoverOrphansRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[41]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2655,7 +2993,7 @@ func (x *RecoverOrphansRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverOrphansRequest.ProtoReflect.Descriptor instead.
 func (*RecoverOrphansRequest) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{41}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *RecoverOrphansRequest) GetNamespace() string {
@@ -2674,7 +3012,7 @@ type RecoverOrphansResponse struct {
 
 func (x *RecoverOrphansResponse) Reset() {
 	*x = RecoverOrphansResponse{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[42]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2686,7 +3024,7 @@ func (x *RecoverOrphansResponse) String() string {
 func (*RecoverOrphansResponse) ProtoMessage() {}
 
 func (x *RecoverOrphansResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[42]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2699,7 +3037,7 @@ func (x *RecoverOrphansResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverOrphansResponse.ProtoReflect.Descriptor instead.
 func (*RecoverOrphansResponse) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{42}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RecoverOrphansResponse) GetOutcomes() []*OrphanOutcome {
@@ -2719,7 +3057,7 @@ type PruneOrphansRequest struct {
 
 func (x *PruneOrphansRequest) Reset() {
 	*x = PruneOrphansRequest{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[43]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2731,7 +3069,7 @@ func (x *PruneOrphansRequest) String() string {
 func (*PruneOrphansRequest) ProtoMessage() {}
 
 func (x *PruneOrphansRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[43]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2744,7 +3082,7 @@ func (x *PruneOrphansRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneOrphansRequest.ProtoReflect.Descriptor instead.
 func (*PruneOrphansRequest) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{43}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *PruneOrphansRequest) GetOtherInstallations() bool {
@@ -2763,7 +3101,7 @@ type PruneOrphansResponse struct {
 
 func (x *PruneOrphansResponse) Reset() {
 	*x = PruneOrphansResponse{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[44]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2775,7 +3113,7 @@ func (x *PruneOrphansResponse) String() string {
 func (*PruneOrphansResponse) ProtoMessage() {}
 
 func (x *PruneOrphansResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[44]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2788,7 +3126,7 @@ func (x *PruneOrphansResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneOrphansResponse.ProtoReflect.Descriptor instead.
 func (*PruneOrphansResponse) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{44}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *PruneOrphansResponse) GetOutcomes() []*OrphanOutcome {
@@ -2803,7 +3141,7 @@ type ExecRequest_Start struct {
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The actor.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// Its id is ignored.
+	// Its id and its rescue are ignored.
 	Process       *workerv1.ExecRequest_Start `protobuf:"bytes,3,opt,name=process,proto3" json:"process,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2811,7 +3149,7 @@ type ExecRequest_Start struct {
 
 func (x *ExecRequest_Start) Reset() {
 	*x = ExecRequest_Start{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[48]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2823,7 +3161,7 @@ func (x *ExecRequest_Start) String() string {
 func (*ExecRequest_Start) ProtoMessage() {}
 
 func (x *ExecRequest_Start) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[48]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2836,7 +3174,7 @@ func (x *ExecRequest_Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_Start.ProtoReflect.Descriptor instead.
 func (*ExecRequest_Start) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{26, 0}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{32, 0}
 }
 
 func (x *ExecRequest_Start) GetNamespace() string {
@@ -2966,6 +3304,34 @@ const file_operator_api_servicev1_service_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"D\n" +
 	"\x11ForkActorResponse\x12/\n" +
+	"\x05actor\x18\x01 \x01(\v2\x19.sluice.service.v1.ObjectR\x05actor\"a\n" +
+	"\x13RestartActorRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
+	"\aupgrade\x18\x03 \x01(\bR\aupgrade\"G\n" +
+	"\x14RestartActorResponse\x12/\n" +
+	"\x05actor\x18\x01 \x01(\v2\x19.sluice.service.v1.ObjectR\x05actor\"\xf4\x01\n" +
+	"\x16CheckpointActorRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x03 \x01(\tR\n" +
+	"checkpoint\x12M\n" +
+	"\x06labels\x18\x04 \x03(\v25.sluice.service.v1.CheckpointActorRequest.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"T\n" +
+	"\x17CheckpointActorResponse\x129\n" +
+	"\n" +
+	"checkpoint\x18\x01 \x01(\v2\x19.sluice.service.v1.ObjectR\n" +
+	"checkpoint\"f\n" +
+	"\x12RevertActorRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x03 \x01(\tR\n" +
+	"checkpoint\"F\n" +
+	"\x13RevertActorResponse\x12/\n" +
 	"\x05actor\x18\x01 \x01(\v2\x19.sluice.service.v1.ObjectR\x05actor\"\x87\x02\n" +
 	"\vExecRequest\x12<\n" +
 	"\x05start\x18\x01 \x01(\v2$.sluice.service.v1.ExecRequest.StartH\x00R\x05start\x125\n" +
@@ -3028,7 +3394,7 @@ const file_operator_api_servicev1_service_proto_rawDesc = "" +
 	"\x11cache_read_tokens\x18\f \x01(\x03R\x0fcacheReadTokens\x12,\n" +
 	"\x12cache_write_tokens\x18\r \x01(\x03R\x10cacheWriteTokens\x12\x19\n" +
 	"\bcost_usd\x18\x0e \x01(\tR\acostUsd\x127\n" +
-	"\tlast_call\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\blastCall\"\xf2\x02\n" +
+	"\tlast_call\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\blastCall\"\x9d\x03\n" +
 	"\x06Orphan\x122\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1e.sluice.service.v1.Orphan.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -3036,14 +3402,18 @@ const file_operator_api_servicev1_service_proto_rawDesc = "" +
 	"\x05actor\x18\x04 \x01(\tR\x05actor\x124\n" +
 	"\acreated\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\x12-\n" +
 	"\x12other_installation\x18\x06 \x01(\bR\x11otherInstallation\x12\x16\n" +
-	"\x06images\x18\a \x03(\tR\x06images\"o\n" +
+	"\x06images\x18\a \x03(\tR\x06images\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\b \x01(\tR\n" +
+	"checkpoint\"z\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\v\n" +
 	"\aSANDBOX\x10\x01\x12\f\n" +
 	"\bSNAPSHOT\x10\x02\x12\x13\n" +
 	"\x0fGOLDEN_SNAPSHOT\x10\x03\x12\x17\n" +
 	"\x13INCOMPLETE_SNAPSHOT\x10\x04\x12\b\n" +
-	"\x04LOGS\x10\x05\"\x82\x01\n" +
+	"\x04LOGS\x10\x05\x12\t\n" +
+	"\x05FILES\x10\x06\"\x82\x01\n" +
 	"\rOrphanOutcome\x121\n" +
 	"\x06orphan\x18\x01 \x01(\v2\x19.sluice.service.v1.OrphanR\x06orphan\x12\x12\n" +
 	"\x04done\x18\x02 \x01(\bR\x04done\x12\x12\n" +
@@ -3059,7 +3429,7 @@ const file_operator_api_servicev1_service_proto_rawDesc = "" +
 	"\x13PruneOrphansRequest\x12/\n" +
 	"\x13other_installations\x18\x01 \x01(\bR\x12otherInstallations\"T\n" +
 	"\x14PruneOrphansResponse\x12<\n" +
-	"\boutcomes\x18\x01 \x03(\v2 .sluice.service.v1.OrphanOutcomeR\boutcomes2\xe4\f\n" +
+	"\boutcomes\x18\x01 \x03(\v2 .sluice.service.v1.OrphanOutcomeR\boutcomes2\x8d\x0f\n" +
 	"\x06Sluice\x12J\n" +
 	"\x05Apply\x12\x1f.sluice.service.v1.ApplyRequest\x1a .sluice.service.v1.ApplyResponse\x12D\n" +
 	"\x03Get\x12\x1d.sluice.service.v1.GetRequest\x1a\x1e.sluice.service.v1.GetResponse\x12G\n" +
@@ -3071,7 +3441,10 @@ const file_operator_api_servicev1_service_proto_rawDesc = "" +
 	"\vCreateActor\x12%.sluice.service.v1.CreateActorRequest\x1a&.sluice.service.v1.CreateActorResponse\x12_\n" +
 	"\fSuspendActor\x12&.sluice.service.v1.SuspendActorRequest\x1a'.sluice.service.v1.SuspendActorResponse\x12\\\n" +
 	"\vResumeActor\x12%.sluice.service.v1.ResumeActorRequest\x1a&.sluice.service.v1.ResumeActorResponse\x12V\n" +
-	"\tForkActor\x12#.sluice.service.v1.ForkActorRequest\x1a$.sluice.service.v1.ForkActorResponse\x12J\n" +
+	"\tForkActor\x12#.sluice.service.v1.ForkActorRequest\x1a$.sluice.service.v1.ForkActorResponse\x12_\n" +
+	"\fRestartActor\x12&.sluice.service.v1.RestartActorRequest\x1a'.sluice.service.v1.RestartActorResponse\x12h\n" +
+	"\x0fCheckpointActor\x12).sluice.service.v1.CheckpointActorRequest\x1a*.sluice.service.v1.CheckpointActorResponse\x12\\\n" +
+	"\vRevertActor\x12%.sluice.service.v1.RevertActorRequest\x1a&.sluice.service.v1.RevertActorResponse\x12J\n" +
 	"\x04Exec\x12\x1e.sluice.service.v1.ExecRequest\x1a\x1e.sluice.worker.v1.ExecResponse(\x010\x01\x12D\n" +
 	"\x04Logs\x12\x1e.sluice.service.v1.LogsRequest\x1a\x1a.sluice.worker.v1.LogEntry0\x01\x12O\n" +
 	"\x06Egress\x12 .sluice.service.v1.EgressRequest\x1a!.sluice.service.v1.EgressResponse0\x01\x12b\n" +
@@ -3095,7 +3468,7 @@ func file_operator_api_servicev1_service_proto_rawDescGZIP() []byte {
 }
 
 var file_operator_api_servicev1_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_operator_api_servicev1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
+var file_operator_api_servicev1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
 var file_operator_api_servicev1_service_proto_goTypes = []any{
 	(Applied_Result)(0),                // 0: sluice.service.v1.Applied.Result
 	(Orphan_Kind)(0),                   // 1: sluice.service.v1.Orphan.Kind
@@ -3125,35 +3498,42 @@ var file_operator_api_servicev1_service_proto_goTypes = []any{
 	(*ResumeActorResponse)(nil),        // 25: sluice.service.v1.ResumeActorResponse
 	(*ForkActorRequest)(nil),           // 26: sluice.service.v1.ForkActorRequest
 	(*ForkActorResponse)(nil),          // 27: sluice.service.v1.ForkActorResponse
-	(*ExecRequest)(nil),                // 28: sluice.service.v1.ExecRequest
-	(*LogsRequest)(nil),                // 29: sluice.service.v1.LogsRequest
-	(*EgressRequest)(nil),              // 30: sluice.service.v1.EgressRequest
-	(*EgressResponse)(nil),             // 31: sluice.service.v1.EgressResponse
-	(*ListAuditLogsRequest)(nil),       // 32: sluice.service.v1.ListAuditLogsRequest
-	(*ListAuditLogsResponse)(nil),      // 33: sluice.service.v1.ListAuditLogsResponse
-	(*ExplainRequest)(nil),             // 34: sluice.service.v1.ExplainRequest
-	(*ExplainResponse)(nil),            // 35: sluice.service.v1.ExplainResponse
-	(*GetUsageRequest)(nil),            // 36: sluice.service.v1.GetUsageRequest
-	(*GetUsageResponse)(nil),           // 37: sluice.service.v1.GetUsageResponse
-	(*Usage)(nil),                      // 38: sluice.service.v1.Usage
-	(*Orphan)(nil),                     // 39: sluice.service.v1.Orphan
-	(*OrphanOutcome)(nil),              // 40: sluice.service.v1.OrphanOutcome
-	(*ListOrphansRequest)(nil),         // 41: sluice.service.v1.ListOrphansRequest
-	(*ListOrphansResponse)(nil),        // 42: sluice.service.v1.ListOrphansResponse
-	(*RecoverOrphansRequest)(nil),      // 43: sluice.service.v1.RecoverOrphansRequest
-	(*RecoverOrphansResponse)(nil),     // 44: sluice.service.v1.RecoverOrphansResponse
-	(*PruneOrphansRequest)(nil),        // 45: sluice.service.v1.PruneOrphansRequest
-	(*PruneOrphansResponse)(nil),       // 46: sluice.service.v1.PruneOrphansResponse
-	nil,                                // 47: sluice.service.v1.CreateActorRequest.ParamsEntry
-	nil,                                // 48: sluice.service.v1.CreateActorRequest.LabelsEntry
-	nil,                                // 49: sluice.service.v1.ForkActorRequest.ParamsEntry
-	(*ExecRequest_Start)(nil),          // 50: sluice.service.v1.ExecRequest.Start
-	(*timestamppb.Timestamp)(nil),      // 51: google.protobuf.Timestamp
-	(*workerv1.ExecRequest)(nil),       // 52: sluice.worker.v1.ExecRequest
-	(*workerv1.AuditLog)(nil),          // 53: sluice.worker.v1.AuditLog
-	(*workerv1.ExecRequest_Start)(nil), // 54: sluice.worker.v1.ExecRequest.Start
-	(*workerv1.ExecResponse)(nil),      // 55: sluice.worker.v1.ExecResponse
-	(*workerv1.LogEntry)(nil),          // 56: sluice.worker.v1.LogEntry
+	(*RestartActorRequest)(nil),        // 28: sluice.service.v1.RestartActorRequest
+	(*RestartActorResponse)(nil),       // 29: sluice.service.v1.RestartActorResponse
+	(*CheckpointActorRequest)(nil),     // 30: sluice.service.v1.CheckpointActorRequest
+	(*CheckpointActorResponse)(nil),    // 31: sluice.service.v1.CheckpointActorResponse
+	(*RevertActorRequest)(nil),         // 32: sluice.service.v1.RevertActorRequest
+	(*RevertActorResponse)(nil),        // 33: sluice.service.v1.RevertActorResponse
+	(*ExecRequest)(nil),                // 34: sluice.service.v1.ExecRequest
+	(*LogsRequest)(nil),                // 35: sluice.service.v1.LogsRequest
+	(*EgressRequest)(nil),              // 36: sluice.service.v1.EgressRequest
+	(*EgressResponse)(nil),             // 37: sluice.service.v1.EgressResponse
+	(*ListAuditLogsRequest)(nil),       // 38: sluice.service.v1.ListAuditLogsRequest
+	(*ListAuditLogsResponse)(nil),      // 39: sluice.service.v1.ListAuditLogsResponse
+	(*ExplainRequest)(nil),             // 40: sluice.service.v1.ExplainRequest
+	(*ExplainResponse)(nil),            // 41: sluice.service.v1.ExplainResponse
+	(*GetUsageRequest)(nil),            // 42: sluice.service.v1.GetUsageRequest
+	(*GetUsageResponse)(nil),           // 43: sluice.service.v1.GetUsageResponse
+	(*Usage)(nil),                      // 44: sluice.service.v1.Usage
+	(*Orphan)(nil),                     // 45: sluice.service.v1.Orphan
+	(*OrphanOutcome)(nil),              // 46: sluice.service.v1.OrphanOutcome
+	(*ListOrphansRequest)(nil),         // 47: sluice.service.v1.ListOrphansRequest
+	(*ListOrphansResponse)(nil),        // 48: sluice.service.v1.ListOrphansResponse
+	(*RecoverOrphansRequest)(nil),      // 49: sluice.service.v1.RecoverOrphansRequest
+	(*RecoverOrphansResponse)(nil),     // 50: sluice.service.v1.RecoverOrphansResponse
+	(*PruneOrphansRequest)(nil),        // 51: sluice.service.v1.PruneOrphansRequest
+	(*PruneOrphansResponse)(nil),       // 52: sluice.service.v1.PruneOrphansResponse
+	nil,                                // 53: sluice.service.v1.CreateActorRequest.ParamsEntry
+	nil,                                // 54: sluice.service.v1.CreateActorRequest.LabelsEntry
+	nil,                                // 55: sluice.service.v1.ForkActorRequest.ParamsEntry
+	nil,                                // 56: sluice.service.v1.CheckpointActorRequest.LabelsEntry
+	(*ExecRequest_Start)(nil),          // 57: sluice.service.v1.ExecRequest.Start
+	(*timestamppb.Timestamp)(nil),      // 58: google.protobuf.Timestamp
+	(*workerv1.ExecRequest)(nil),       // 59: sluice.worker.v1.ExecRequest
+	(*workerv1.AuditLog)(nil),          // 60: sluice.worker.v1.AuditLog
+	(*workerv1.ExecRequest_Start)(nil), // 61: sluice.worker.v1.ExecRequest.Start
+	(*workerv1.ExecResponse)(nil),      // 62: sluice.worker.v1.ExecResponse
+	(*workerv1.LogEntry)(nil),          // 63: sluice.worker.v1.LogEntry
 }
 var file_operator_api_servicev1_service_proto_depIdxs = []int32{
 	3,  // 0: sluice.service.v1.ApplyRequest.objects:type_name -> sluice.service.v1.Object
@@ -3170,73 +3550,83 @@ var file_operator_api_servicev1_service_proto_depIdxs = []int32{
 	3,  // 11: sluice.service.v1.DeleteResponse.object:type_name -> sluice.service.v1.Object
 	4,  // 12: sluice.service.v1.ListEventsRequest.ref:type_name -> sluice.service.v1.ObjectRef
 	19, // 13: sluice.service.v1.ListEventsResponse.events:type_name -> sluice.service.v1.Event
-	51, // 14: sluice.service.v1.Event.time:type_name -> google.protobuf.Timestamp
-	47, // 15: sluice.service.v1.CreateActorRequest.params:type_name -> sluice.service.v1.CreateActorRequest.ParamsEntry
-	48, // 16: sluice.service.v1.CreateActorRequest.labels:type_name -> sluice.service.v1.CreateActorRequest.LabelsEntry
+	58, // 14: sluice.service.v1.Event.time:type_name -> google.protobuf.Timestamp
+	53, // 15: sluice.service.v1.CreateActorRequest.params:type_name -> sluice.service.v1.CreateActorRequest.ParamsEntry
+	54, // 16: sluice.service.v1.CreateActorRequest.labels:type_name -> sluice.service.v1.CreateActorRequest.LabelsEntry
 	3,  // 17: sluice.service.v1.CreateActorResponse.actor:type_name -> sluice.service.v1.Object
 	3,  // 18: sluice.service.v1.SuspendActorResponse.actor:type_name -> sluice.service.v1.Object
 	3,  // 19: sluice.service.v1.ResumeActorResponse.actor:type_name -> sluice.service.v1.Object
-	49, // 20: sluice.service.v1.ForkActorRequest.params:type_name -> sluice.service.v1.ForkActorRequest.ParamsEntry
+	55, // 20: sluice.service.v1.ForkActorRequest.params:type_name -> sluice.service.v1.ForkActorRequest.ParamsEntry
 	3,  // 21: sluice.service.v1.ForkActorResponse.actor:type_name -> sluice.service.v1.Object
-	50, // 22: sluice.service.v1.ExecRequest.start:type_name -> sluice.service.v1.ExecRequest.Start
-	52, // 23: sluice.service.v1.ExecRequest.input:type_name -> sluice.worker.v1.ExecRequest
-	4,  // 24: sluice.service.v1.LogsRequest.ref:type_name -> sluice.service.v1.ObjectRef
-	4,  // 25: sluice.service.v1.EgressRequest.ref:type_name -> sluice.service.v1.ObjectRef
-	4,  // 26: sluice.service.v1.ListAuditLogsRequest.ref:type_name -> sluice.service.v1.ObjectRef
-	53, // 27: sluice.service.v1.ListAuditLogsResponse.logs:type_name -> sluice.worker.v1.AuditLog
-	4,  // 28: sluice.service.v1.ExplainRequest.ref:type_name -> sluice.service.v1.ObjectRef
-	38, // 29: sluice.service.v1.GetUsageResponse.entries:type_name -> sluice.service.v1.Usage
-	51, // 30: sluice.service.v1.Usage.last_call:type_name -> google.protobuf.Timestamp
-	1,  // 31: sluice.service.v1.Orphan.kind:type_name -> sluice.service.v1.Orphan.Kind
-	51, // 32: sluice.service.v1.Orphan.created:type_name -> google.protobuf.Timestamp
-	39, // 33: sluice.service.v1.OrphanOutcome.orphan:type_name -> sluice.service.v1.Orphan
-	39, // 34: sluice.service.v1.ListOrphansResponse.orphans:type_name -> sluice.service.v1.Orphan
-	40, // 35: sluice.service.v1.RecoverOrphansResponse.outcomes:type_name -> sluice.service.v1.OrphanOutcome
-	40, // 36: sluice.service.v1.PruneOrphansResponse.outcomes:type_name -> sluice.service.v1.OrphanOutcome
-	54, // 37: sluice.service.v1.ExecRequest.Start.process:type_name -> sluice.worker.v1.ExecRequest.Start
-	5,  // 38: sluice.service.v1.Sluice.Apply:input_type -> sluice.service.v1.ApplyRequest
-	8,  // 39: sluice.service.v1.Sluice.Get:input_type -> sluice.service.v1.GetRequest
-	11, // 40: sluice.service.v1.Sluice.List:input_type -> sluice.service.v1.ListRequest
-	13, // 41: sluice.service.v1.Sluice.Watch:input_type -> sluice.service.v1.WatchRequest
-	15, // 42: sluice.service.v1.Sluice.Delete:input_type -> sluice.service.v1.DeleteRequest
-	17, // 43: sluice.service.v1.Sluice.ListEvents:input_type -> sluice.service.v1.ListEventsRequest
-	20, // 44: sluice.service.v1.Sluice.CreateActor:input_type -> sluice.service.v1.CreateActorRequest
-	22, // 45: sluice.service.v1.Sluice.SuspendActor:input_type -> sluice.service.v1.SuspendActorRequest
-	24, // 46: sluice.service.v1.Sluice.ResumeActor:input_type -> sluice.service.v1.ResumeActorRequest
-	26, // 47: sluice.service.v1.Sluice.ForkActor:input_type -> sluice.service.v1.ForkActorRequest
-	28, // 48: sluice.service.v1.Sluice.Exec:input_type -> sluice.service.v1.ExecRequest
-	29, // 49: sluice.service.v1.Sluice.Logs:input_type -> sluice.service.v1.LogsRequest
-	30, // 50: sluice.service.v1.Sluice.Egress:input_type -> sluice.service.v1.EgressRequest
-	32, // 51: sluice.service.v1.Sluice.ListAuditLogs:input_type -> sluice.service.v1.ListAuditLogsRequest
-	34, // 52: sluice.service.v1.Sluice.Explain:input_type -> sluice.service.v1.ExplainRequest
-	36, // 53: sluice.service.v1.Sluice.GetUsage:input_type -> sluice.service.v1.GetUsageRequest
-	41, // 54: sluice.service.v1.Sluice.ListOrphans:input_type -> sluice.service.v1.ListOrphansRequest
-	43, // 55: sluice.service.v1.Sluice.RecoverOrphans:input_type -> sluice.service.v1.RecoverOrphansRequest
-	45, // 56: sluice.service.v1.Sluice.PruneOrphans:input_type -> sluice.service.v1.PruneOrphansRequest
-	6,  // 57: sluice.service.v1.Sluice.Apply:output_type -> sluice.service.v1.ApplyResponse
-	9,  // 58: sluice.service.v1.Sluice.Get:output_type -> sluice.service.v1.GetResponse
-	12, // 59: sluice.service.v1.Sluice.List:output_type -> sluice.service.v1.ListResponse
-	14, // 60: sluice.service.v1.Sluice.Watch:output_type -> sluice.service.v1.WatchResponse
-	16, // 61: sluice.service.v1.Sluice.Delete:output_type -> sluice.service.v1.DeleteResponse
-	18, // 62: sluice.service.v1.Sluice.ListEvents:output_type -> sluice.service.v1.ListEventsResponse
-	21, // 63: sluice.service.v1.Sluice.CreateActor:output_type -> sluice.service.v1.CreateActorResponse
-	23, // 64: sluice.service.v1.Sluice.SuspendActor:output_type -> sluice.service.v1.SuspendActorResponse
-	25, // 65: sluice.service.v1.Sluice.ResumeActor:output_type -> sluice.service.v1.ResumeActorResponse
-	27, // 66: sluice.service.v1.Sluice.ForkActor:output_type -> sluice.service.v1.ForkActorResponse
-	55, // 67: sluice.service.v1.Sluice.Exec:output_type -> sluice.worker.v1.ExecResponse
-	56, // 68: sluice.service.v1.Sluice.Logs:output_type -> sluice.worker.v1.LogEntry
-	31, // 69: sluice.service.v1.Sluice.Egress:output_type -> sluice.service.v1.EgressResponse
-	33, // 70: sluice.service.v1.Sluice.ListAuditLogs:output_type -> sluice.service.v1.ListAuditLogsResponse
-	35, // 71: sluice.service.v1.Sluice.Explain:output_type -> sluice.service.v1.ExplainResponse
-	37, // 72: sluice.service.v1.Sluice.GetUsage:output_type -> sluice.service.v1.GetUsageResponse
-	42, // 73: sluice.service.v1.Sluice.ListOrphans:output_type -> sluice.service.v1.ListOrphansResponse
-	44, // 74: sluice.service.v1.Sluice.RecoverOrphans:output_type -> sluice.service.v1.RecoverOrphansResponse
-	46, // 75: sluice.service.v1.Sluice.PruneOrphans:output_type -> sluice.service.v1.PruneOrphansResponse
-	57, // [57:76] is the sub-list for method output_type
-	38, // [38:57] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	3,  // 22: sluice.service.v1.RestartActorResponse.actor:type_name -> sluice.service.v1.Object
+	56, // 23: sluice.service.v1.CheckpointActorRequest.labels:type_name -> sluice.service.v1.CheckpointActorRequest.LabelsEntry
+	3,  // 24: sluice.service.v1.CheckpointActorResponse.checkpoint:type_name -> sluice.service.v1.Object
+	3,  // 25: sluice.service.v1.RevertActorResponse.actor:type_name -> sluice.service.v1.Object
+	57, // 26: sluice.service.v1.ExecRequest.start:type_name -> sluice.service.v1.ExecRequest.Start
+	59, // 27: sluice.service.v1.ExecRequest.input:type_name -> sluice.worker.v1.ExecRequest
+	4,  // 28: sluice.service.v1.LogsRequest.ref:type_name -> sluice.service.v1.ObjectRef
+	4,  // 29: sluice.service.v1.EgressRequest.ref:type_name -> sluice.service.v1.ObjectRef
+	4,  // 30: sluice.service.v1.ListAuditLogsRequest.ref:type_name -> sluice.service.v1.ObjectRef
+	60, // 31: sluice.service.v1.ListAuditLogsResponse.logs:type_name -> sluice.worker.v1.AuditLog
+	4,  // 32: sluice.service.v1.ExplainRequest.ref:type_name -> sluice.service.v1.ObjectRef
+	44, // 33: sluice.service.v1.GetUsageResponse.entries:type_name -> sluice.service.v1.Usage
+	58, // 34: sluice.service.v1.Usage.last_call:type_name -> google.protobuf.Timestamp
+	1,  // 35: sluice.service.v1.Orphan.kind:type_name -> sluice.service.v1.Orphan.Kind
+	58, // 36: sluice.service.v1.Orphan.created:type_name -> google.protobuf.Timestamp
+	45, // 37: sluice.service.v1.OrphanOutcome.orphan:type_name -> sluice.service.v1.Orphan
+	45, // 38: sluice.service.v1.ListOrphansResponse.orphans:type_name -> sluice.service.v1.Orphan
+	46, // 39: sluice.service.v1.RecoverOrphansResponse.outcomes:type_name -> sluice.service.v1.OrphanOutcome
+	46, // 40: sluice.service.v1.PruneOrphansResponse.outcomes:type_name -> sluice.service.v1.OrphanOutcome
+	61, // 41: sluice.service.v1.ExecRequest.Start.process:type_name -> sluice.worker.v1.ExecRequest.Start
+	5,  // 42: sluice.service.v1.Sluice.Apply:input_type -> sluice.service.v1.ApplyRequest
+	8,  // 43: sluice.service.v1.Sluice.Get:input_type -> sluice.service.v1.GetRequest
+	11, // 44: sluice.service.v1.Sluice.List:input_type -> sluice.service.v1.ListRequest
+	13, // 45: sluice.service.v1.Sluice.Watch:input_type -> sluice.service.v1.WatchRequest
+	15, // 46: sluice.service.v1.Sluice.Delete:input_type -> sluice.service.v1.DeleteRequest
+	17, // 47: sluice.service.v1.Sluice.ListEvents:input_type -> sluice.service.v1.ListEventsRequest
+	20, // 48: sluice.service.v1.Sluice.CreateActor:input_type -> sluice.service.v1.CreateActorRequest
+	22, // 49: sluice.service.v1.Sluice.SuspendActor:input_type -> sluice.service.v1.SuspendActorRequest
+	24, // 50: sluice.service.v1.Sluice.ResumeActor:input_type -> sluice.service.v1.ResumeActorRequest
+	26, // 51: sluice.service.v1.Sluice.ForkActor:input_type -> sluice.service.v1.ForkActorRequest
+	28, // 52: sluice.service.v1.Sluice.RestartActor:input_type -> sluice.service.v1.RestartActorRequest
+	30, // 53: sluice.service.v1.Sluice.CheckpointActor:input_type -> sluice.service.v1.CheckpointActorRequest
+	32, // 54: sluice.service.v1.Sluice.RevertActor:input_type -> sluice.service.v1.RevertActorRequest
+	34, // 55: sluice.service.v1.Sluice.Exec:input_type -> sluice.service.v1.ExecRequest
+	35, // 56: sluice.service.v1.Sluice.Logs:input_type -> sluice.service.v1.LogsRequest
+	36, // 57: sluice.service.v1.Sluice.Egress:input_type -> sluice.service.v1.EgressRequest
+	38, // 58: sluice.service.v1.Sluice.ListAuditLogs:input_type -> sluice.service.v1.ListAuditLogsRequest
+	40, // 59: sluice.service.v1.Sluice.Explain:input_type -> sluice.service.v1.ExplainRequest
+	42, // 60: sluice.service.v1.Sluice.GetUsage:input_type -> sluice.service.v1.GetUsageRequest
+	47, // 61: sluice.service.v1.Sluice.ListOrphans:input_type -> sluice.service.v1.ListOrphansRequest
+	49, // 62: sluice.service.v1.Sluice.RecoverOrphans:input_type -> sluice.service.v1.RecoverOrphansRequest
+	51, // 63: sluice.service.v1.Sluice.PruneOrphans:input_type -> sluice.service.v1.PruneOrphansRequest
+	6,  // 64: sluice.service.v1.Sluice.Apply:output_type -> sluice.service.v1.ApplyResponse
+	9,  // 65: sluice.service.v1.Sluice.Get:output_type -> sluice.service.v1.GetResponse
+	12, // 66: sluice.service.v1.Sluice.List:output_type -> sluice.service.v1.ListResponse
+	14, // 67: sluice.service.v1.Sluice.Watch:output_type -> sluice.service.v1.WatchResponse
+	16, // 68: sluice.service.v1.Sluice.Delete:output_type -> sluice.service.v1.DeleteResponse
+	18, // 69: sluice.service.v1.Sluice.ListEvents:output_type -> sluice.service.v1.ListEventsResponse
+	21, // 70: sluice.service.v1.Sluice.CreateActor:output_type -> sluice.service.v1.CreateActorResponse
+	23, // 71: sluice.service.v1.Sluice.SuspendActor:output_type -> sluice.service.v1.SuspendActorResponse
+	25, // 72: sluice.service.v1.Sluice.ResumeActor:output_type -> sluice.service.v1.ResumeActorResponse
+	27, // 73: sluice.service.v1.Sluice.ForkActor:output_type -> sluice.service.v1.ForkActorResponse
+	29, // 74: sluice.service.v1.Sluice.RestartActor:output_type -> sluice.service.v1.RestartActorResponse
+	31, // 75: sluice.service.v1.Sluice.CheckpointActor:output_type -> sluice.service.v1.CheckpointActorResponse
+	33, // 76: sluice.service.v1.Sluice.RevertActor:output_type -> sluice.service.v1.RevertActorResponse
+	62, // 77: sluice.service.v1.Sluice.Exec:output_type -> sluice.worker.v1.ExecResponse
+	63, // 78: sluice.service.v1.Sluice.Logs:output_type -> sluice.worker.v1.LogEntry
+	37, // 79: sluice.service.v1.Sluice.Egress:output_type -> sluice.service.v1.EgressResponse
+	39, // 80: sluice.service.v1.Sluice.ListAuditLogs:output_type -> sluice.service.v1.ListAuditLogsResponse
+	41, // 81: sluice.service.v1.Sluice.Explain:output_type -> sluice.service.v1.ExplainResponse
+	43, // 82: sluice.service.v1.Sluice.GetUsage:output_type -> sluice.service.v1.GetUsageResponse
+	48, // 83: sluice.service.v1.Sluice.ListOrphans:output_type -> sluice.service.v1.ListOrphansResponse
+	50, // 84: sluice.service.v1.Sluice.RecoverOrphans:output_type -> sluice.service.v1.RecoverOrphansResponse
+	52, // 85: sluice.service.v1.Sluice.PruneOrphans:output_type -> sluice.service.v1.PruneOrphansResponse
+	64, // [64:86] is the sub-list for method output_type
+	42, // [42:64] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_operator_api_servicev1_service_proto_init() }
@@ -3244,11 +3634,11 @@ func file_operator_api_servicev1_service_proto_init() {
 	if File_operator_api_servicev1_service_proto != nil {
 		return
 	}
-	file_operator_api_servicev1_service_proto_msgTypes[26].OneofWrappers = []any{
+	file_operator_api_servicev1_service_proto_msgTypes[32].OneofWrappers = []any{
 		(*ExecRequest_Start_)(nil),
 		(*ExecRequest_Input)(nil),
 	}
-	file_operator_api_servicev1_service_proto_msgTypes[29].OneofWrappers = []any{
+	file_operator_api_servicev1_service_proto_msgTypes[35].OneofWrappers = []any{
 		(*EgressResponse_RecordJson)(nil),
 		(*EgressResponse_DeletedUid)(nil),
 	}
@@ -3258,7 +3648,7 @@ func file_operator_api_servicev1_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_operator_api_servicev1_service_proto_rawDesc), len(file_operator_api_servicev1_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   49,
+			NumMessages:   56,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -41,11 +41,13 @@ const (
 
 // ActorSpec says where an actor comes from and whether it should run.
 //
-// +kubebuilder:validation:XValidation:rule=`has(self.sourceRef) || has(self.forkFrom)`,message="is missing: write {kind: SandboxTemplate, name: NAME} or {kind: Agent, name: NAME}",fieldPath=".sourceRef"
+// +kubebuilder:validation:XValidation:rule=`has(self.sourceRef) || has(self.forkFrom) || has(self.fromCheckpoint)`,message="is missing: write {kind: SandboxTemplate, name: NAME} or {kind: Agent, name: NAME}",fieldPath=".sourceRef"
 // +kubebuilder:validation:XValidation:rule=`has(self.sourceRef) == has(oldSelf.sourceRef) && (!has(self.sourceRef) || self.sourceRef == oldSelf.sourceRef)`,message="cannot change: delete the actor first, or use another name",fieldPath=".sourceRef"
 // +kubebuilder:validation:XValidation:rule=`has(self.forkFrom) == has(oldSelf.forkFrom) && (!has(self.forkFrom) || self.forkFrom == oldSelf.forkFrom)`,message="cannot change: delete the actor first, or use another name",fieldPath=".forkFrom"
+// +kubebuilder:validation:XValidation:rule=`has(self.fromCheckpoint) == has(oldSelf.fromCheckpoint) && (!has(self.fromCheckpoint) || self.fromCheckpoint == oldSelf.fromCheckpoint)`,message="cannot change: delete the actor first, or use another name",fieldPath=".fromCheckpoint"
+// +kubebuilder:validation:XValidation:rule=`!has(self.forkFrom) || !has(self.fromCheckpoint)`,message="excludes forkFrom: remove one",fieldPath=".fromCheckpoint"
 type ActorSpec struct {
-	// SourceRef cannot change. A fork may leave it out.
+	// SourceRef cannot change. It may be left out beside ForkFrom or FromCheckpoint.
 	// +optional
 	SourceRef SourceRef `json:"sourceRef,omitzero"`
 	// +kubebuilder:default=Running
@@ -57,12 +59,16 @@ type ActorSpec struct {
 	Params map[string]string `json:"params,omitempty"`
 	// ForkFrom names the actor whose memory and files this one starts with. It cannot change.
 	ForkFrom Label `json:"forkFrom,omitempty"`
-	// RecoverFrom names an orphaned sandbox or snapshot of this namespace for the actor to take. `sluice recover` sets it.
+	// FromCheckpoint names the checkpoint whose memory and files this actor starts with. It cannot change.
+	FromCheckpoint ObjectName `json:"fromCheckpoint,omitempty"`
+	// RecoverFrom names an orphan of this namespace for the actor to take. `sluice recover` sets it.
 	// +kubebuilder:validation:MaxLength=128
 	RecoverFrom string `json:"recoverFrom,omitempty"`
 	// Attempt is raised to ask for State again: to resume an actor that failed or went idle, or to retry a suspend.
 	// +kubebuilder:validation:Minimum=0
 	Attempt int64 `json:"attempt,omitempty"`
+	// Request asks for a restart, an upgrade or a revert.
+	Request *ActorRequest `json:"request,omitempty"`
 }
 
 // ActorPhase is where an actor is in its life.
@@ -70,13 +76,13 @@ type ActorPhase string
 
 // The phases of an actor. The empty phase means ActorPending.
 const (
-	// ActorPending waits for a source's golden snapshot, or for the actor that it forks.
+	// ActorPending waits for a source's golden snapshot, or for the actor or the checkpoint that it copies.
 	ActorPending    ActorPhase = "Pending"
 	ActorStarting   ActorPhase = "Starting"
 	ActorRunning    ActorPhase = "Running"
 	ActorSuspending ActorPhase = "Suspending"
 	ActorSuspended  ActorPhase = "Suspended"
-	// ActorFailed has no sandbox. Resuming it returns it to its last snapshot.
+	// ActorFailed has no sandbox, and keeps its files. Resuming it starts it on them.
 	ActorFailed ActorPhase = "Failed"
 )
 
@@ -85,7 +91,7 @@ type ActorStatus struct {
 	// ObservedGeneration is the latest generation that was carried out, or that failed.
 	ObservedGeneration int64      `json:"observedGeneration,omitempty"`
 	Phase              ActorPhase `json:"phase,omitempty"`
-	// Revision is the actor's for life.
+	// Revision changes only with an upgrade or a revert.
 	Revision  string    `json:"revision,omitempty"`
 	SourceUID types.UID `json:"sourceUID,omitempty"`
 	// Worker is where the actor runs. On a cluster it is stored before the activation, and so is where it may run.
@@ -104,9 +110,17 @@ type ActorStatus struct {
 	TrustedRoot string `json:"trustedRoot,omitempty"`
 	// Snapshot is the actor's last snapshot. Without one it starts from its revision's golden snapshot.
 	Snapshot string `json:"snapshot,omitempty"`
+	// +optional
+	SnapshotInfo SnapshotInfo `json:"snapshotInfo,omitzero"`
+	// +optional
+	Files ActorFiles `json:"files,omitzero"`
+	// +optional
+	Backoff RestartBackoff `json:"backoff,omitzero"`
+	// LastRequest is the latest spec.request that was taken up.
+	LastRequest *RequestStatus `json:"lastRequest,omitempty"`
 	// PendingSnapshot is recorded before a snapshot is taken, so that an interruption can be finished or undone.
 	PendingSnapshot *PendingSnapshot `json:"pendingSnapshot,omitempty"`
-	// Discarded names the snapshots that the actor has given up. Each is deleted, unless another actor has it.
+	// Discarded names the snapshots that the actor has given up. Each is deleted, unless another object has it.
 	Discarded []string `json:"discarded,omitempty"`
 	// RecoveredFrom is the last spec.recoverFrom that was carried out.
 	RecoveredFrom string `json:"recoveredFrom,omitempty"`
@@ -114,13 +128,34 @@ type ActorStatus struct {
 	SandboxID string `json:"sandboxID,omitempty"`
 	// LastSuspend is the outcome of the latest suspend that spec.state asked for.
 	LastSuspend *SuspendOutcome `json:"lastSuspend,omitempty"`
-	// InheritedParams are a fork's parent's. Those in the spec override them.
+	// InheritedParams are a fork's parent's, or a checkpoint's. Those in the spec override them.
 	InheritedParams map[string]string `json:"inheritedParams,omitempty"`
 	// ExitCode is set when a container's exit made the actor fail.
 	ExitCode *int32 `json:"exitCode,omitempty"`
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// ActorFiles says where an actor's newest files are.
+type ActorFiles struct {
+	// Generation grows whenever a snapshot becomes the actor's whole state. Workers drop the files of earlier generations.
+	Generation int64 `json:"generation,omitempty"`
+	// Unsaved means that a sandbox has ended with files that may be in no snapshot.
+	Unsaved bool `json:"unsaved,omitempty"`
+	// Boot means that the next start boots on the files, and restores no memory.
+	Boot bool `json:"boot,omitempty"`
+	// Worker and WorkerUID name the worker of a pool that last had the files. Unsaved files tie the actor to that pod.
+	Worker    string    `json:"worker,omitempty"`
+	WorkerUID types.UID `json:"workerUID,omitempty"`
+}
+
+// RestartBackoff spaces the restarts of restartPolicy: Always.
+type RestartBackoff struct {
+	// Failures counts those since the actor last ran well.
+	Failures int32 `json:"failures,omitempty"`
+	// NotBefore is the earliest time for a restart. A failed actor that has none waits for its user.
+	NotBefore *metav1.MicroTime `json:"notBefore,omitempty"`
 }
 
 // ActivationTiming is the steps of one start, in order.
@@ -140,7 +175,9 @@ type ActivationStep struct {
 // PendingSnapshot is the intent to take a snapshot.
 type PendingSnapshot struct {
 	Name string `json:"name"`
-	// Reason is the reason that the Suspended condition will have. A fork has none.
+	// FilesOnly means that it will have no memory.
+	FilesOnly bool `json:"filesOnly,omitempty"`
+	// Reason is the reason that the Suspended condition will have. Only a suspend has one.
 	Reason string `json:"reason,omitempty"`
 }
 

@@ -4,7 +4,7 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 // Condition types.
 const (
-	// ConditionReady is on actors, on revisions, and on sources, where it speaks of the newest revision.
+	// ConditionReady is on actors, on checkpoints, on revisions, and on sources, where it speaks of the newest revision.
 	ConditionReady = "Ready"
 	// ConditionStartupFetchFailed is true while a start is failing, or has failed, for want of a fetch.
 	ConditionStartupFetchFailed = "StartupFetchFailed"
@@ -14,9 +14,13 @@ const (
 	ConditionEnforced = "Enforced"
 	// ConditionSuspended says why an actor is suspended, or why the last attempt to suspend it failed.
 	ConditionSuspended = "Suspended"
-	// ConditionWorkerLost is on an actor that has gone back to a snapshot because its worker was lost or its
-	// machine rebooted. Its transition time is that of the latest loss, and its reason is ReasonRolledBack.
+	// ConditionWorkerLost is on an actor that lost its sandbox because its worker was lost or its machine rebooted.
+	// Its transition time is that of the latest loss.
 	ConditionWorkerLost = "WorkerLost"
+	// ConditionMemoryRestored is true if an actor's latest start restored a snapshot, and false if it booted on its files.
+	ConditionMemoryRestored = "MemoryRestored"
+	// ConditionBackupFailed is true while the latest backup of a running actor's files has failed.
+	ConditionBackupFailed = "BackupFailed"
 	// ConditionLimitReached is true while a running actor is at one of its limits, and on one that failed there.
 	ConditionLimitReached = "LimitReached"
 	// ConditionComplete and ConditionFailed are on a job that has ended, as on a Kubernetes Job. Only the true one is set.
@@ -26,8 +30,31 @@ const (
 	PodConditionStartupFetchFailed = "sluice.dev/StartupFetchFailed"
 )
 
-// ReasonRolledBack means that what an actor did after its last snapshot is lost.
-const ReasonRolledBack = "RolledBack"
+// Reasons for ConditionWorkerLost.
+const (
+	// ReasonRecovering means that the actor has not started again yet.
+	ReasonRecovering = "Recovering"
+	// ReasonFilesKept means that it has booted on all of its files, and lost only its processes.
+	ReasonFilesKept = "FilesKept"
+	// ReasonRolledBack means that it has gone back to a snapshot or a backup.
+	ReasonRolledBack = "RolledBack"
+)
+
+// Reasons for ConditionMemoryRestored.
+const (
+	ReasonRestored       = "Restored"
+	ReasonBootedOnFiles  = "BootedOnFiles"
+	ReasonBootedOnBackup = "BootedOnBackup"
+)
+
+// Reasons for ConditionBackupFailed.
+const (
+	ReasonUploadFailed = "UploadFailed"
+	ReasonUploaded     = "Uploaded"
+)
+
+// ReasonSuperseded is the reason of a request that a later one has ended.
+const ReasonSuperseded = "Superseded"
 
 // PodPoliciesAnnotation names a pod's EgressPolicies, separated by commas.
 const PodPoliciesAnnotation = "sluice.dev/egress-policies"
@@ -110,14 +137,16 @@ const (
 	ReasonShutdown = "Shutdown"
 	// ReasonDrained means that the actor's worker is stopping. The actor resumes on another.
 	ReasonDrained = "Drained"
+	// ReasonRestarting means that a restart or an upgrade needs the snapshot. The actor starts again by itself.
+	ReasonRestarting = "Restarting"
 	// ReasonSuspendFailed means that the actor kept running because no snapshot could be taken.
 	ReasonSuspendFailed = "SuspendFailed"
 	// ReasonActive means that the actor is not suspended.
 	ReasonActive = "Active"
 )
 
-// Finalizer holds a source until its actors have lost its grants, a policy until pods have lost it, and an actor, a job or a
-// revision until what it has on the worker is gone.
+// Finalizer holds a source until its actors have lost its grants, a policy until pods have lost it, and an actor, a checkpoint,
+// a job or a revision until what it has on the worker is gone.
 const Finalizer = "sluice.dev/cleanup"
 
 // ConditionsOf returns the conditions of obj. A Secret has none.
@@ -134,6 +163,8 @@ func ConditionsOf(obj Object) []metav1.Condition {
 	case *ModelGateway:
 		return obj.Status.Conditions
 	case *AgentSandbox:
+		return obj.Status.Conditions
+	case *Checkpoint:
 		return obj.Status.Conditions
 	case *Actor:
 		return obj.Status.Conditions

@@ -33,13 +33,15 @@ const (
 	KindAgent           Kind = "Agent"
 	KindRevision        Kind = "Revision"
 	KindActor           Kind = "Actor"
+	KindCheckpoint      Kind = "Checkpoint"
 	KindModelGateway    Kind = "ModelGateway"
 	KindAgentSandbox    Kind = "AgentSandbox"
 )
 
 // Kinds lists every kind, each after those that it refers to.
 var Kinds = []Kind{
-	KindSecret, KindEgressPolicy, KindModelGateway, KindWorkerPool, KindSandboxTemplate, KindAgent, KindRevision, KindActor, KindAgentSandbox,
+	KindSecret, KindEgressPolicy, KindModelGateway, KindWorkerPool, KindSandboxTemplate, KindAgent, KindRevision, KindActor, KindCheckpoint,
+	KindAgentSandbox,
 }
 
 // ParseKind accepts a kind in any letter case, singular or plural, with or without its API group.
@@ -64,6 +66,7 @@ var goTypes = map[Kind]struct{ object, list runtime.Object }{
 	KindAgent:           {&Agent{}, &AgentList{}},
 	KindRevision:        {&Revision{}, &RevisionList{}},
 	KindActor:           {&Actor{}, &ActorList{}},
+	KindCheckpoint:      {&Checkpoint{}, &CheckpointList{}},
 	KindModelGateway:    {&ModelGateway{}, &ModelGatewayList{}},
 	KindAgentSandbox:    {&AgentSandbox{}, &AgentSandboxList{}},
 }

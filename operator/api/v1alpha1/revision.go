@@ -6,7 +6,7 @@ import (
 )
 
 // Revision fixes a source's runtime inputs and has one golden snapshot. The operator makes it, and removes it once
-// neither its source nor any actor uses it.
+// neither its source nor any actor or checkpoint uses it.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -40,8 +40,20 @@ type RevisionSpec struct {
 	ImagePullSecrets []LocalRef `json:"imagePullSecrets,omitempty"`
 	// IdleTimeout is that of the template when the revision was made. It serves once the template is gone.
 	IdleTimeout *metav1.Duration `json:"idleTimeout,omitempty"`
+	// RestartPolicy is that of the template when the revision was made. It serves once the template is gone.
+	RestartPolicy RestartPolicy `json:"restartPolicy,omitempty"`
+	// BackupInterval is that of the template when the revision was made. It serves once the template is gone.
+	BackupInterval *metav1.Duration `json:"backupInterval,omitempty"`
 	// WorkerPoolRef is that of the template when the revision was made. It serves once the template is gone.
 	WorkerPoolRef *LocalRef `json:"workerPoolRef,omitempty"`
+}
+
+// Template returns the spec of the template that the revision was made from, less its policies and its spares.
+func (s *RevisionSpec) Template() SandboxTemplateSpec {
+	return SandboxTemplateSpec{
+		Workload: s.Workload, ImagePullSecrets: s.ImagePullSecrets, IdleTimeout: s.IdleTimeout, RestartPolicy: s.RestartPolicy,
+		BackupInterval: s.BackupInterval, WorkerPoolRef: s.WorkerPoolRef,
+	}
 }
 
 // RevisionPhase is how far the golden build has come.

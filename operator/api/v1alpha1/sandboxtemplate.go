@@ -2,6 +2,7 @@ package v1alpha1
 
 import (
 	"cmp"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -53,9 +54,32 @@ type SandboxTemplateSpec struct {
 	// +kubebuilder:validation:MaxLength=64
 	// +kubebuilder:validation:XValidation:rule=`duration(self) >= duration('0s')`,message="write a duration such as 5m, or leave it out for never"
 	IdleTimeout *metav1.Duration `json:"idleTimeout,omitempty"`
+	// RestartPolicy says whether an actor that fails starts again by itself, on its files. The default is Never.
+	RestartPolicy RestartPolicy `json:"restartPolicy,omitempty"`
+	// BackupInterval is how often a running actor's changed files are uploaded, if there is a snapshot store. The default is 5m.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=64
+	// +kubebuilder:validation:XValidation:rule=`duration(self) >= duration('1s')`,message="write a duration of 1s or more, such as 5m"
+	BackupInterval *metav1.Duration `json:"backupInterval,omitempty"`
 	// WorkerPoolRef places the actors on a pool of a cluster.
 	WorkerPoolRef *LocalRef `json:"workerPoolRef,omitempty"`
 }
+
+// RestartPolicy says what follows the failure of an actor.
+// +kubebuilder:validation:Enum=Always;Never
+type RestartPolicy string
+
+// The restart policies.
+const (
+	RestartAlways RestartPolicy = "Always"
+	RestartNever  RestartPolicy = "Never"
+)
+
+// Bounds of SandboxTemplateSpec.BackupInterval.
+const (
+	DefaultBackupInterval = 5 * time.Minute
+	MinBackupInterval     = time.Second
+)
 
 // Workload is the part of a template that a revision fixes.
 type Workload struct {

@@ -36,7 +36,7 @@ const (
 const (
 	maxOriginLength, maxURLLength, maxHeaderLength, maxImageLength = 512, 2048, 128, 512
 	maxMountLength, maxArtifactPathLength                          = 512, 1024
-	maxServerHeaders, maxNodeLabels                                = 16, 64
+	maxServerHeaders, maxNodeLabels, maxIDLength                   = 16, 64, 128
 )
 
 // DefaultNamespace is where an object goes if nothing says otherwise.
@@ -81,6 +81,9 @@ func Validate(obj Object) field.ErrorList {
 		f.agent(spec, obj)
 	case *Actor:
 		f.actor(spec, obj)
+	case *Checkpoint:
+		f.label(spec.Child("actorRef", "name"), obj.Spec.ActorRef.Name)
+		f.length(spec.Child("recoverFrom"), obj.Spec.RecoverFrom, maxIDLength)
 	case *ModelGateway:
 		f.modelGateway(spec, obj)
 	case *AgentSandbox:
@@ -106,6 +109,13 @@ func ValidateUpdate(obj, old Object) field.ErrorList {
 		}
 		if obj.Spec.ForkFrom != was.ForkFrom {
 			f.add(spec.Child("forkFrom"), "cannot change from %q: delete the actor first, or use another name", was.ForkFrom)
+		}
+		if obj.Spec.FromCheckpoint != was.FromCheckpoint {
+			f.add(spec.Child("fromCheckpoint"), "cannot change from %q: delete the actor first, or use another name", was.FromCheckpoint)
+		}
+	case *Checkpoint:
+		if obj.Spec != old.(*Checkpoint).Spec {
+			f.add(field.NewPath("spec"), "cannot change: delete the checkpoint first, or use another name")
 		}
 	case *corev1.Secret:
 		was := old.(*corev1.Secret)
@@ -281,7 +291,7 @@ func fieldErrors(err error) []*policy.FieldError {
 func (f *faults) actor(spec *field.Path, actor *Actor) {
 	ref := actor.Spec.SourceRef
 	switch {
-	case ref == SourceRef{} && actor.Spec.ForkFrom == "":
+	case ref == SourceRef{} && actor.Spec.ForkFrom == "" && actor.Spec.FromCheckpoint == "":
 		f.add(spec.Child("sourceRef"), "is missing: write {kind: SandboxTemplate, name: NAME} or {kind: Agent, name: NAME}")
 	case ref != SourceRef{}:
 		if !ref.Kind.IsSource() {
@@ -294,6 +304,15 @@ func (f *faults) actor(spec *field.Path, actor *Actor) {
 		if parent == actor.Name {
 			f.add(spec.Child("forkFrom"), "an actor cannot be a fork of itself: give the fork another name")
 		}
+	}
+	if checkpoint := actor.Spec.FromCheckpoint; checkpoint != "" {
+		f.name(spec.Child("fromCheckpoint"), checkpoint, validation.DNS1123SubdomainMaxLength)
+		if actor.Spec.ForkFrom != "" {
+			f.add(spec.Child("fromCheckpoint"), "excludes forkFrom: remove one")
+		}
+	}
+	if request := actor.Spec.Request; request != nil {
+		f.request(spec.Child("request"), request)
 	}
 	if state := actor.Spec.State; state != StateRunning && state != StateSuspended {
 		f.add(spec.Child("state"), "%q is not a state: write Running or Suspended", state)
@@ -313,6 +332,25 @@ func (f *faults) actor(spec *field.Path, actor *Actor) {
 	if size > MaxParamBytes {
 		f.add(params, "hold %d bytes, and the most is %d: copy large input in with `sluice cp`", size, MaxParamBytes)
 	}
+}
+
+func (f *faults) request(at *field.Path, request *ActorRequest) {
+	if !slices.Contains([]Action{ActionRestart, ActionUpgrade, ActionRevert}, request.Action) {
+		f.add(at.Child("action"), "%q is not an action: write Restart, Upgrade or Revert", request.Action)
+	}
+	if request.Checkpoint != "" {
+		f.name(at.Child("checkpoint"), request.Checkpoint, validation.DNS1123SubdomainMaxLength)
+		if request.Action != ActionRevert {
+			f.add(at.Child("checkpoint"), "only a Revert takes one: remove it")
+		}
+	}
+	if request.Serial < 1 {
+		f.add(at.Child("serial"), "is missing: write 1, or one more than status.lastRequest.serial")
+	}
+	if request.ActorUID == "" {
+		f.add(at.Child("actorUID"), "is missing: write the actor's metadata.uid")
+	}
+	f.length(at.Child("actorUID"), string(request.ActorUID), maxIDLength)
 }
 
 // exactlyOne checks that one of the named fields is set.

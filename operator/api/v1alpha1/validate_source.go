@@ -58,6 +58,12 @@ func (f *faults) template(spec *field.Path, t *SandboxTemplateSpec) {
 	if t.IdleTimeout != nil && t.IdleTimeout.Duration < 0 {
 		f.add(spec.Child("idleTimeout"), "cannot be negative: write a duration such as %s, or leave it out for never", 5*time.Minute)
 	}
+	if t.RestartPolicy != "" && t.RestartPolicy != RestartAlways && t.RestartPolicy != RestartNever {
+		f.add(spec.Child("restartPolicy"), "%q is not a restart policy: write Always or Never", t.RestartPolicy)
+	}
+	if t.BackupInterval != nil && t.BackupInterval.Duration < MinBackupInterval {
+		f.add(spec.Child("backupInterval"), "is too short: write a duration of %s or more, such as 5m", MinBackupInterval)
+	}
 }
 
 func (f *faults) port(at *field.Path, port int32) {

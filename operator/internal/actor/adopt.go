@@ -29,6 +29,7 @@ func (c *Controller) adopt(ctx context.Context, actor *v1alpha1.Actor) (found bo
 	placement := c.Workers.PlacementOf(id)
 	awakeAlready := actor.Status.Phase == v1alpha1.ActorRunning || actor.Status.Phase == v1alpha1.ActorSuspending
 	agrees := awakeAlready && placement.Epoch == actor.Status.Epoch
+	agrees = agrees && actor.Status.Files.Generation >= int64(seen.GetFiles().GetGeneration())
 	if agrees && c.Delivery.Has(id) {
 		return false, nil
 	}
@@ -42,9 +43,15 @@ func (c *Controller) adopt(ctx context.Context, actor *v1alpha1.Actor) (found bo
 	if agrees {
 		return false, nil
 	}
+	report, starting := c.reportOn(actor, seen.GetFiles()), actor.Status.Phase == v1alpha1.ActorStarting
 	actor, err = c.move(ctx, actor, FoundRunning, func(status *v1alpha1.ActorStatus) {
 		status.Worker, status.WorkerUID, status.Epoch = c.Workers.WorkerOf(id), placement.WorkerUID, placement.Epoch
-		status.TrustedRoot = seen.GetTrustedRoot()
+		status.TrustedRoot, status.Files.Boot = seen.GetTrustedRoot(), false
+		rememberWorker(status)
+		followGeneration(status, seen)
+		if starting {
+			recordStart(status, actor.Generation, report, seen)
+		}
 		if !awakeAlready {
 			enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("found running"))
 			c.enterRunning(status, actor)

@@ -6,16 +6,12 @@ import (
 	"fmt"
 	"maps"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
-	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
 // RevisionFor returns the revision that a new actor of a source gets, as revision.Usable does.
@@ -60,10 +56,15 @@ func (c *Controller) keepPending(ctx context.Context, actor *v1alpha1.Actor, fai
 		failure = new(condition.Preparing(waiting))
 	}
 	_, err := c.move(ctx, actor, StartedOver, func(status *v1alpha1.ActorStatus) {
-		status.Revision, status.SourceUID = "", ""
+		unbind(status)
 		enter(status, actor.Generation, v1alpha1.ActorPending, *failure)
 	})
 	return err
+}
+
+func unbind(status *v1alpha1.ActorStatus) {
+	status.SetSavedState(v1alpha1.SavedState{})
+	status.SourceUID, status.PendingSnapshot = "", nil
 }
 
 func leavePending(status *v1alpha1.ActorStatus, actor *v1alpha1.Actor) {
@@ -75,96 +76,114 @@ func leavePending(status *v1alpha1.ActorStatus, actor *v1alpha1.Actor) {
 	}
 }
 
-// fork gives a new actor its parent's revision and state. A suspended parent's snapshot is shared, and a running
-// parent has one taken.
+// bindToCheckpoint gives a new actor a checkpoint's revision and state.
+func (c *Controller) bindToCheckpoint(ctx context.Context, actor *v1alpha1.Actor) error {
+	key := store.OriginOf(actor)
+	return c.Collector.Bind(func() error {
+		checkpoint := store.Get[*v1alpha1.Checkpoint](c.Store, key)
+		failure := CheckpointObstacle(key, checkpoint)
+		if failure == nil {
+			failure = sourceMismatch(c.Store, actor, checkpoint.Status.Revision)
+		}
+		if failure != nil || !checkpoint.Finished() {
+			return c.keepPending(ctx, actor, failure, "waiting for "+key.String()+" to be taken")
+		}
+		_, err := c.move(ctx, actor, Bound, func(status *v1alpha1.ActorStatus) {
+			status.SetSavedState(checkpoint.Status.SavedState)
+			status.SourceUID, status.InheritedParams = checkpoint.Status.SourceUID, maps.Clone(checkpoint.Status.Params)
+			leavePending(status, actor)
+		})
+		return err
+	})
+}
+
+// fork gives a new actor its parent's revision and state. The parent's last snapshot is shared if that has all of it, and
+// otherwise one is taken.
 func (c *Controller) fork(ctx context.Context, actor *v1alpha1.Actor) error {
 	if interrupted := pendingName(&actor.Status); interrupted != "" {
 		return c.resumeFork(ctx, actor, interrupted)
 	}
-	var running *v1alpha1.Actor
+	var parent *v1alpha1.Actor
 	err := c.Collector.Bind(func() (err error) {
-		key := store.Beside(actor, v1alpha1.KindActor, actor.Spec.ForkFrom)
-		parent := store.Get[*v1alpha1.Actor](c.Store, key)
-		failure := forkObstacle(c.Store, key, parent, actor)
-		if failure != nil || parent.Status.Phase != v1alpha1.ActorRunning && parent.Status.Phase != v1alpha1.ActorSuspended {
-			return c.keepPending(ctx, actor, failure, "waiting for "+key.String()+" to be running or suspended")
+		key := store.OriginOf(actor)
+		parent = store.Get[*v1alpha1.Actor](c.Store, key)
+		failure := copyObstacle(key, parent)
+		if failure == nil {
+			failure = sourceMismatch(c.Store, actor, parent.Status.Revision)
 		}
-		if parent.Status.Phase == v1alpha1.ActorRunning {
-			running = parent
+		if failure != nil || !copyable(parent) {
+			return c.keepPending(ctx, actor, failure, "waiting for "+key.String()+" to start or to stop")
 		}
 		asked := actor
 		actor, err = c.move(ctx, actor, Bound, func(status *v1alpha1.ActorStatus) {
-			status.Revision, status.SourceUID, status.InheritedParams = parent.Status.Revision, parent.Status.SourceUID, params(parent)
-			status.TrustedRoot = parent.Status.TrustedRoot
-			if running == nil {
-				status.Snapshot = parent.Status.Snapshot
+			status.SetSavedState(parent.Status.SavedState())
+			status.SourceUID, status.InheritedParams = parent.Status.SourceUID, params(parent)
+			if !hasNewerState(parent) {
 				leavePending(status, asked)
 				return
 			}
-			status.PendingSnapshot = &v1alpha1.PendingSnapshot{Name: c.Workers.NewSnapshot(workerid.Actor(parent))}
+			// A stopped parent may turn out to have no newer files, so the fork holds its last snapshot meanwhile.
+			stopped := parent.Status.Phase != v1alpha1.ActorRunning
+			status.PendingSnapshot = &v1alpha1.PendingSnapshot{Name: c.Workers.NewSnapshot(workerid.Actor(parent)), FilesOnly: stopped}
+			if !stopped {
+				status.Snapshot = ""
+			}
 			enter(status, asked.Generation, v1alpha1.ActorPending, condition.Preparing("taking a snapshot of "+key.String()))
 		})
 		return err
 	})
-	if err != nil || running == nil {
+	if err != nil || actor.Status.PendingSnapshot == nil {
 		return err
 	}
 	crash.At(crash.ForkStored)
-	return c.snapshotParent(ctx, actor, running)
+	return c.snapshotParent(ctx, actor, parent)
 }
 
-func forkObstacle(r store.Reader, key store.Key, parent, fork *v1alpha1.Actor) *condition.Readiness {
-	if parent == nil || parent.DeletionTimestamp != nil {
-		return missing(key)
-	}
-	if parent.Status.Phase == v1alpha1.ActorFailed || blocked(parent) || notAdopted(parent) {
-		failure := condition.Of(parent.Status.Conditions)
-		failure.Message = fmt.Sprintf("%s cannot be forked until it runs: %s", key, failure.Message)
-		return &failure
-	}
-	bound := revision.Of(r, parent)
-	if ref := fork.Spec.SourceRef; ref.Name != "" && bound != nil && ref != bound.Spec.SourceRef {
+// sourceMismatch refuses a new actor whose sourceRef is not that of the revision which it would copy.
+func sourceMismatch(r store.Reader, actor *v1alpha1.Actor, copied string) *condition.Readiness {
+	bound := store.Get[*v1alpha1.Revision](r, store.Beside(actor, v1alpha1.KindRevision, copied))
+	if ref := actor.Spec.SourceRef; ref.Name != "" && bound != nil && ref != bound.Spec.SourceRef {
 		return &condition.Readiness{
 			Reason:  v1alpha1.ReasonInvalidSpec,
-			Message: fmt.Sprintf("%s comes from %s and not %s: leave sourceRef out of a fork", key, bound.Spec.SourceRef, ref),
+			Message: fmt.Sprintf("%s comes from %s and not %s: leave sourceRef out", store.OriginOf(actor), bound.Spec.SourceRef, ref),
 		}
 	}
 	return nil
 }
 
 func (c *Controller) snapshotParent(ctx context.Context, actor, parent *v1alpha1.Actor) error {
-	// A snapshot that is abandoned could still be published, after its name has been released.
-	call, cancel := context.WithTimeout(context.WithoutCancel(ctx), checkpointTimeout)
-	defer cancel()
-	name := pendingName(&actor.Status)
-	_, err := c.Workers.Checkpoint(call, &workerv1.CheckpointRequest{
-		Id: workerid.Actor(parent), Snapshot: name, Mode: workerv1.CheckpointRequest_FORK, Owner: c.owner(actor),
-	})
-	if failure := condition.OfError("", err); failure.Reason == v1alpha1.ReasonSnapshotStoreUnavailable {
-		// The name stays pending, so the retry asks the store for it, and pauses the parent only once that answers.
-		_, written := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { enter(status, actor.Generation, v1alpha1.ActorPending, failure) })
-		return errors.Join(fmt.Errorf("take a snapshot of %s: %w", store.KeyOf(parent), err), written)
-	}
-	switch status.Code(err) {
-	case codes.OK:
-		return c.commitFork(ctx, actor, name)
-	case codes.FailedPrecondition, codes.NotFound, codes.Unavailable:
-		// The parent has just been suspended or has ended, or the worker is out of reach. The retry will see which.
-		return fmt.Errorf("take a snapshot of %s: %w", store.KeyOf(parent), err)
+	owner := c.owner(actor)
+	owner.Fork = true
+	taken, err := c.copyState(ctx, parent, pendingName(&actor.Status), owner)
+	if err == nil {
+		return c.commitFork(ctx, actor, taken)
 	}
 	failure := condition.OfError(v1alpha1.ReasonSnapshotFailed, err)
-	failure.Message = fmt.Sprintf("no snapshot could be taken of %s, which is still running: %s", store.KeyOf(parent), failure.Message)
+	err = fmt.Errorf("take a snapshot of %s: %w", store.KeyOf(parent), err)
+	if failure.Reason == v1alpha1.ReasonSnapshotStoreUnavailable {
+		// The name stays pending, so the retry asks the store for it, and pauses the parent only once that answers.
+		_, written := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { enter(status, actor.Generation, v1alpha1.ActorPending, failure) })
+		return errors.Join(err, written)
+	}
+	if passing(err) {
+		return err
+	}
+	failure.Message = fmt.Sprintf("no snapshot could be taken of %s, which is as it was: %s", store.KeyOf(parent), failure.Message)
 	_, err = c.move(ctx, actor, ForkFailed, func(status *v1alpha1.ActorStatus) {
-		status.Revision, status.SourceUID, status.PendingSnapshot = "", "", nil
+		unbind(status)
 		enter(status, actor.Generation, v1alpha1.ActorFailed, failure)
 		acknowledge(status, actor.Generation)
 	})
 	return err
 }
 
-func (c *Controller) commitFork(ctx context.Context, actor *v1alpha1.Actor, snapshot string) error {
+// commitFork starts a fork from its pending snapshot if that was taken, and otherwise from its parent's last.
+func (c *Controller) commitFork(ctx context.Context, actor *v1alpha1.Actor, taken bool) error {
+	pending := *actor.Status.PendingSnapshot
 	_, err := c.move(ctx, actor, Bound, func(status *v1alpha1.ActorStatus) {
-		status.Snapshot = snapshot
+		if taken {
+			status.Snapshot, status.SnapshotInfo = pending.Name, v1alpha1.SnapshotInfo{FilesOnly: pending.FilesOnly}
+		}
 		leavePending(status, actor)
 	})
 	return err
@@ -177,7 +196,7 @@ func (c *Controller) resumeFork(ctx context.Context, actor *v1alpha1.Actor, snap
 		return err
 	}
 	if published {
-		return c.commitFork(ctx, actor, snapshot)
+		return c.commitFork(ctx, actor, true)
 	}
 	if actor, err = c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { status.PendingSnapshot = nil }); err != nil {
 		return err

@@ -1,4 +1,5 @@
-// Package actor owns an actor's life: binding it to a revision, and starting, suspending, forking and removing it.
+// Package actor owns an actor's life: binding it to a revision, and starting, suspending, forking, restarting and
+// removing it. It also owns checkpoints, each of which is taken as a step of its actor.
 //
 // Each phase that calls the worker is stored before the call, or for a wake beside it, so after any interruption the
 // same step runs again. Moves lists the legal changes of phase.
@@ -12,6 +13,7 @@ package actor
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"runtime"
 	"slices"
@@ -47,7 +49,7 @@ type Config struct {
 // Controller reconciles actors.
 type Controller struct {
 	Config
-	queue *queue.Queue
+	queue, checkpoints *queue.Queue
 	// bulk bounds the suspends of a shutdown and the resumes after one, which all fall due at once.
 	bulk *semaphore.Weighted
 	// retries holds a *retryState by the actor's UID. A restart forgets them, which costs each actor one more try.
@@ -57,17 +59,20 @@ type Controller struct {
 	searches   singleflight.Group
 	// wakeCalls holds a *wakeCall by key.
 	wakeCalls sync.Map
+	// rescues holds a *rescueCount by the actor's UID.
+	rescues sync.Map
 }
 
 // NewController returns a controller that needs Observe called for each change of the store.
 func NewController(config Config) *Controller {
 	c := &Controller{Config: config, bulk: semaphore.NewWeighted(int64(4 * runtime.NumCPU()))}
 	c.queue = queue.New("actor", config.Log, c.reconcile)
+	c.checkpoints = queue.New("checkpoint", config.Log, c.reconcileCheckpoint)
 	return c
 }
 
 // Run works until ctx ends. Starts in progress are undone, and suspends in progress are finished.
-func (c *Controller) Run(ctx context.Context) { c.queue.Run(ctx) }
+func (c *Controller) Run(ctx context.Context) { queue.RunAll(ctx, c.queue, c.checkpoints) }
 
 // Changed says that the workers have news of an object, which may be of any kind.
 func (c *Controller) Changed(owner store.Key) {
@@ -82,6 +87,9 @@ func (c *Controller) Observe(change store.Change) {
 	switch obj := change.Object().(type) {
 	case v1alpha1.Source:
 		c.queueAwaiting(key)
+		c.queueFailed(change)
+	case *v1alpha1.Checkpoint:
+		c.observeCheckpoint(change, obj)
 	case *v1alpha1.Revision:
 		c.queueAwaiting(store.Beside(obj, obj.Spec.SourceRef.Kind, obj.Spec.SourceRef.Name))
 		c.queueAwaitingGolden(change)
@@ -89,7 +97,9 @@ func (c *Controller) Observe(change store.Change) {
 		if old, _ := change.Old.(*v1alpha1.Actor); !change.SpecChanged() && !needsStep(old, obj) {
 			return
 		}
-		if obj.DeletionTimestamp != nil && change.SpecChanged() {
+		// A start that hangs must not hold up the request that would cure it.
+		overtaken := obj.Status.Phase == v1alpha1.ActorStarting && obj.NewRequest() != nil
+		if (obj.DeletionTimestamp != nil || overtaken) && change.SpecChanged() {
 			c.queue.Interrupt(key)
 		} else {
 			c.queue.Add(key)
@@ -102,6 +112,7 @@ func (c *Controller) Observe(change store.Change) {
 func needsStep(old, now *v1alpha1.Actor) bool {
 	// An epoch goes back only with the store.
 	return old.Status.Phase != now.Status.Phase || old.Status.Epoch > now.Status.Epoch ||
+		old.Status.LastRequest.UnderWay() != now.Status.LastRequest.UnderWay() ||
 		now.Annotations[v1alpha1.WakeAnnotation] != old.Annotations[v1alpha1.WakeAnnotation]
 }
 
@@ -117,7 +128,7 @@ func (c *Controller) reconcile(ctx context.Context, key store.Key) (err error) {
 	defer func() { callers.reply(false, err) }()
 	actor := store.Get[*v1alpha1.Actor](c.Store, key)
 	if actor == nil {
-		return nil
+		return c.takeCheckpoints(ctx, key)
 	}
 	if !slices.Contains(actor.Finalizers, v1alpha1.Finalizer) || actor.Annotations[v1alpha1.WakeAnnotation] != "" {
 		if actor, err = store.Mutate(ctx, c.Store, actor, updateMetadata); err != nil {
@@ -128,7 +139,14 @@ func (c *Controller) reconcile(ctx context.Context, key store.Key) (err error) {
 		return c.remove(ctx, actor)
 	}
 	if last := c.Workers.Status(workerid.Actor(actor)); last.GetReason() == v1alpha1.ReasonNotAdopted {
-		return c.showKept(ctx, actor, last)
+		if request := actor.NewRequest(); request != nil {
+			// It is refused now, so that it is not carried out at some later time.
+			return c.takeRequest(ctx, actor, request)
+		}
+		if err := c.showKept(ctx, actor, last); err != nil {
+			return err
+		}
+		return c.takeCheckpoints(ctx, key)
 	}
 	if found, err := c.adopt(ctx, actor); found || err != nil {
 		return err
@@ -136,18 +154,40 @@ func (c *Controller) reconcile(ctx context.Context, key store.Key) (err error) {
 	if recovering(actor) {
 		return c.recover(ctx, actor)
 	}
+	if c.Store.Count(store.CheckpointsAwaiting(key)) == 0 {
+		return c.step(ctx, actor, callers)
+	}
+	// A checkpoint that cannot be taken may need the actor's own step first, as when its sandbox has just ended.
+	untaken := c.takeCheckpoints(ctx, key)
+	if actor, err = store.Latest(c.Store, actor); err == nil && actor.DeletionTimestamp == nil {
+		err = c.step(ctx, actor, callers)
+	}
+	return errors.Join(untaken, err)
+}
+
+// step does what an actor's request or its phase calls for. A suspend that is under way ends first.
+func (c *Controller) step(ctx context.Context, actor *v1alpha1.Actor, callers *wakeCall) error {
+	switch request := actor.NewRequest(); {
+	case actor.Status.Phase == v1alpha1.ActorSuspending:
+		return c.checkpoint(ctx, actor)
+	case actor.Status.LastRequest.In(v1alpha1.RequestStopping):
+		return c.stopForRequest(ctx, actor)
+	case request != nil:
+		return c.takeRequest(ctx, actor, request)
+	}
 	switch actor.Status.Phase {
 	case v1alpha1.ActorStarting:
 		return c.start(ctx, actor, callers)
 	case v1alpha1.ActorRunning:
 		return c.reconcileRunning(ctx, actor)
-	case v1alpha1.ActorSuspending:
-		return c.checkpoint(ctx, actor)
 	case v1alpha1.ActorSuspended, v1alpha1.ActorFailed:
 		return c.reconcileStopped(ctx, actor, callers)
 	}
-	if actor.Spec.ForkFrom != "" {
+	switch store.OriginOf(actor).Kind {
+	case v1alpha1.KindActor:
 		return c.fork(ctx, actor)
+	case v1alpha1.KindCheckpoint:
+		return c.bindToCheckpoint(ctx, actor)
 	}
 	return c.bind(ctx, actor)
 }
@@ -158,11 +198,17 @@ func (c *Controller) remove(ctx context.Context, actor *v1alpha1.Actor) error {
 	if err := c.Workers.Purge(ctx, workerid.Actor(actor), actor); err != nil {
 		return err
 	}
-	actor, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { status.Snapshot, status.PendingSnapshot = "", nil })
+	if err := c.deleteAutomatic(ctx, actor); err != nil {
+		return err
+	}
+	actor, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+		status.Snapshot, status.PendingSnapshot, status.LastRequest = "", nil, nil
+	})
 	if err != nil {
 		return err
 	}
 	c.retries.Delete(actor.UID)
+	c.rescues.Delete(actor.UID)
 	crash.At(crash.DeleteFreed)
 	c.Collector.Release(ctx, actor)
 	_, err = store.Mutate(ctx, c.Store, actor, store.Unhold)
@@ -182,6 +228,7 @@ func enter(status *v1alpha1.ActorStatus, generation int64, phase v1alpha1.ActorP
 	readiness.Write(&status.Conditions, generation)
 	if phase == v1alpha1.ActorStarting || phase == v1alpha1.ActorSuspended {
 		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionLimitReached)
+		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionBackupFailed)
 	}
 	if phase == v1alpha1.ActorStarting {
 		status.ExitCode = nil

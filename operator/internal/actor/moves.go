@@ -20,14 +20,16 @@ const (
 	Bound          Cause = "Bound"          // It has its revision and, if it is a fork, its snapshot.
 	ForkFailed     Cause = "ForkFailed"     // No snapshot could be taken of its parent.
 	Woken          Cause = "Woken"          // A caller or a new generation asks for it, or what stopped it has passed.
-	Started        Cause = "Started"        // Its sandbox was restored.
-	StartFailed    Cause = "StartFailed"    // Its sandbox could not be restored.
+	Started        Cause = "Started"        // Its sandbox was restored or booted.
+	StartFailed    Cause = "StartFailed"    // Its sandbox could not be restored or booted.
 	StartWithdrawn Cause = "StartWithdrawn" // A new generation asks for a suspend before it has a sandbox.
 	SuspendBegan   Cause = "SuspendBegan"   // Its spec asks for it, it is idle, or its worker or the daemon is stopping.
 	SnapshotTaken  Cause = "SnapshotTaken"  // Its snapshot is published, and its sandbox is gone.
 	SuspendUndone  Cause = "SuspendUndone"  // The snapshot failed, or the actor was not idle after all.
-	SandboxEnded   Cause = "SandboxEnded"   // Its sandbox has ended, and only its user may roll it back.
-	SandboxLost    Cause = "SandboxLost"    // Its worker was lost or its machine rebooted, so it is rolled back.
+	SandboxEnded   Cause = "SandboxEnded"   // Its sandbox has ended, and only its user or its restartPolicy starts it again.
+	SandboxLost    Cause = "SandboxLost"    // Its worker was lost or its machine rebooted, so it starts again by itself.
+	Requested      Cause = "Requested"      // Its spec asks for a restart, an upgrade or a revert.
+	RequestUndone  Cause = "RequestUndone"  // It could not start as that request asked, and goes back.
 	StartedOver    Cause = "StartedOver"    // It failed before it had a revision, and a new generation tries again.
 	FoundRunning   Cause = "FoundRunning"   // Its sandbox runs, although the store does not say so.
 	NotAdopted     Cause = "NotAdopted"     // Its worker keeps a sandbox of it that cannot be used.
@@ -57,9 +59,12 @@ var Moves = []Move{
 	{v1alpha1.ActorStarting, v1alpha1.ActorRunning, FoundRunning},
 	{v1alpha1.ActorStarting, v1alpha1.ActorSuspended, StartWithdrawn},
 	{v1alpha1.ActorStarting, v1alpha1.ActorFailed, StartFailed},
+	{v1alpha1.ActorStarting, v1alpha1.ActorSuspended, RequestUndone},
+	{v1alpha1.ActorStarting, v1alpha1.ActorFailed, RequestUndone},
 
 	{v1alpha1.ActorRunning, v1alpha1.ActorSuspending, SuspendBegan},
 	{v1alpha1.ActorRunning, v1alpha1.ActorStarting, SandboxLost},
+	{v1alpha1.ActorRunning, v1alpha1.ActorStarting, Requested},
 	{v1alpha1.ActorRunning, v1alpha1.ActorSuspended, Recovered},
 	{v1alpha1.ActorRunning, v1alpha1.ActorFailed, SandboxEnded},
 
@@ -69,12 +74,14 @@ var Moves = []Move{
 	{v1alpha1.ActorSuspending, v1alpha1.ActorFailed, SandboxEnded},
 
 	{v1alpha1.ActorSuspended, v1alpha1.ActorStarting, Woken},
+	{v1alpha1.ActorSuspended, v1alpha1.ActorStarting, Requested},
 	{v1alpha1.ActorSuspended, v1alpha1.ActorRunning, FoundRunning},
 	{v1alpha1.ActorSuspended, v1alpha1.ActorFailed, NotAdopted},
 	{v1alpha1.ActorSuspended, v1alpha1.ActorFailed, StoreOutdated},
 
 	{v1alpha1.ActorFailed, v1alpha1.ActorStarting, Woken},
 	{v1alpha1.ActorFailed, v1alpha1.ActorStarting, Recovered},
+	{v1alpha1.ActorFailed, v1alpha1.ActorStarting, Requested},
 	{v1alpha1.ActorFailed, v1alpha1.ActorRunning, FoundRunning},
 	{v1alpha1.ActorFailed, v1alpha1.ActorSuspended, Recovered},
 	{v1alpha1.ActorFailed, v1alpha1.ActorPending, StartedOver},
@@ -94,10 +101,10 @@ func (c *Controller) write(ctx context.Context, actor *v1alpha1.Actor, change fu
 // move is commit that also records as discarded each snapshot that the change gives up.
 func (c *Controller) move(ctx context.Context, actor *v1alpha1.Actor, why Cause, change func(*v1alpha1.ActorStatus)) (*v1alpha1.Actor, error) {
 	return c.commit(ctx, actor, why, func(status *v1alpha1.ActorStatus) {
-		had := []string{status.Snapshot, pendingName(status)}
+		had := status.Held().Snapshots
 		change(status)
 		for _, name := range had {
-			if name != "" && name != status.Snapshot && name != pendingName(status) {
+			if !slices.Contains(status.Held().Snapshots, name) && !slices.Contains(status.Discarded, name) {
 				status.Discarded = append(status.Discarded, name)
 			}
 		}

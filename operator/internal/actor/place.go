@@ -1,7 +1,6 @@
 package actor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,13 +17,22 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/workers"
 )
 
+// workerRequest says which workers will do for an actor.
+func (c *Controller) workerRequest(actor *v1alpha1.Actor, bound *v1alpha1.Revision) workers.Request {
+	return workers.Request{
+		Owner: store.KeyOf(actor), Pool: revision.Settings(c.Store, bound).WorkerPoolRef, Snapshot: startingSnapshot(actor, bound),
+		Last: actor.Status.Files.WorkerUID, Tied: actor.Status.Files.Unsaved, Boots: boots(actor),
+	}
+}
+
 // place gives a starting actor a worker, and stores that. If it has none, it is queued again when there may be room.
 func (c *Controller) place(ctx context.Context, actor *v1alpha1.Actor, bound *v1alpha1.Revision) (placed bool, err error) {
-	key := store.KeyOf(actor)
-	placement, refusal := c.Workers.Place(ctx, workerid.Actor(actor), actor.Status.Epoch, workers.Request{
-		Owner: key, Pool: revision.Settings(c.Store, bound).WorkerPoolRef, Snapshot: cmp.Or(actor.Status.Snapshot, bound.Status.Snapshot),
-		Retry: func() { c.queue.Add(key) },
-	})
+	request := c.workerRequest(actor, bound)
+	request.Retry = func() { c.queue.Add(store.KeyOf(actor)) }
+	placement, refusal := c.Workers.Place(ctx, workerid.Actor(actor), actor.Status.Epoch, request)
+	if refusal != nil && errors.Is(refusal, workers.ErrMustMove) {
+		return false, c.moveFiles(ctx, actor, refusal.Message)
+	}
 	readiness := condition.Preparing("restoring")
 	if refusal != nil {
 		if readiness = condition.OfError("", refusal); refusal.Retry {
@@ -35,7 +43,9 @@ func (c *Controller) place(ctx context.Context, actor *v1alpha1.Actor, bound *v1
 		return true, nil
 	}
 	_, err = c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+		rememberWorker(status)
 		status.Worker, status.WorkerUID, status.Epoch = placement.Worker, placement.WorkerUID, max(status.Epoch, placement.Epoch)
+		rememberWorker(status)
 		readiness.Write(&status.Conditions, actor.Generation)
 	})
 	if err != nil {
@@ -46,6 +56,22 @@ func (c *Controller) place(ctx context.Context, actor *v1alpha1.Actor, bound *v1
 		c.Store.Record(actor, corev1.EventTypeWarning, readiness.Reason, readiness.Message)
 	}
 	return refusal == nil, nil
+}
+
+// moveFiles frees a starting actor from a worker that has its newest files and cannot run it.
+func (c *Controller) moveFiles(ctx context.Context, actor *v1alpha1.Actor, why string) error {
+	actor, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { status.Worker, status.WorkerUID = "", "" })
+	if err == nil {
+		actor, err = c.saveFiles(ctx, actor, true)
+	}
+	if err != nil {
+		stuck := condition.OfError(v1alpha1.ReasonNoCapacity, err)
+		stuck.Message = why + ", which has failed so far: " + stuck.Message
+		return errors.Join(err, c.progress(ctx, actor, stuck))
+	}
+	c.Store.Record(actor, corev1.EventTypeNormal, "Moving", why)
+	c.queue.Add(store.KeyOf(actor))
+	return nil
 }
 
 // unplaced reports whether a starting actor has been refused a worker.
@@ -72,21 +98,22 @@ func (c *Controller) suspendForDrain(ctx context.Context, actor *v1alpha1.Actor)
 	return err
 }
 
-// rollBack starts an actor again from its last snapshot, once its worker is known to have lost it.
-func (c *Controller) rollBack(ctx context.Context, actor *v1alpha1.Actor) error {
+// startAfterLoss starts an actor again once its worker is known to have lost its sandbox. What else is lost shows only
+// in that start, which completes the condition.
+func (c *Controller) startAfterLoss(ctx context.Context, actor *v1alpha1.Actor) error {
 	cause := "its sandbox is gone, as after a reboot"
 	if actor.Status.WorkerUID != "" {
 		cause = fmt.Sprintf("worker %s was lost or restarted", actor.Status.Worker)
 	}
-	message := fmt.Sprintf("%s: the actor resumes from %s, and what it did since is lost", cause, startingPoint(actor))
 	_, err := c.move(ctx, actor, SandboxLost, func(status *v1alpha1.ActorStatus) {
+		markUnsaved(status)
 		status.Worker, status.WorkerUID, status.PendingSnapshot = "", "", nil
 		enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("restoring"))
 		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionWorkerLost)
-		condition.Set(&status.Conditions, actor.Generation, v1alpha1.ConditionWorkerLost, true, v1alpha1.ReasonRolledBack, message)
+		condition.Set(&status.Conditions, actor.Generation, v1alpha1.ConditionWorkerLost, true, v1alpha1.ReasonRecovering, cause)
 	})
 	if err == nil {
-		c.Store.Record(actor, corev1.EventTypeWarning, v1alpha1.ConditionWorkerLost, message)
+		c.Store.Record(actor, corev1.EventTypeWarning, v1alpha1.ConditionWorkerLost, cause)
 	}
 	return err
 }

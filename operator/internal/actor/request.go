@@ -1,9 +1,12 @@
 package actor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
 
+	"google.golang.org/grpc/codes"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice-dev/sluice/internal/failure"
@@ -12,8 +15,8 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
-// Requester asks for an actor to be woken, resumed or suspended, and waits for the outcome in its status. Resume and
-// Suspend change the spec, as their users ask. A wake never does.
+// Requester asks for something to be done with an actor, and waits for the outcome in its status. Resume, Suspend and
+// Request change the spec, as their users ask. A wake never does.
 type Requester struct {
 	Store store.Store
 	Hub   *await.Hub
@@ -70,7 +73,7 @@ func (r Requester) BeginWake(ctx context.Context, seen *v1alpha1.Actor) (started
 	return false, err
 }
 
-// Resume is Wake that also sets the spec, and returns a failed actor to its last snapshot.
+// Resume is Wake that also sets the spec, and starts a failed actor again.
 func (r Requester) Resume(ctx context.Context, key store.Key) error {
 	err := r.Hub.Until(ctx, func() (bool, error) {
 		actor, err := r.get(key)
@@ -80,7 +83,7 @@ func (r Requester) Resume(ctx context.Context, key store.Key) error {
 		case actor.Spec.State == v1alpha1.StateSuspended && !answered(actor):
 			// That suspend is left to finish, since its caller is waiting too.
 			return false, Failure(actor)
-		case actor.Spec.State == v1alpha1.StateSuspended, actor.Status.Phase == v1alpha1.ActorFailed && answered(actor):
+		case actor.Spec.State == v1alpha1.StateSuspended, failed(actor):
 			asked, err := r.ask(ctx, actor, v1alpha1.StateRunning)
 			return asked > 0, err
 		}
@@ -107,7 +110,7 @@ func (r Requester) Suspend(ctx context.Context, key store.Key) (v1alpha1.Suspend
 		case asked > 0 && last != nil && last.Generation >= asked:
 			outcome = *last
 			return true, nil
-		case asked > 0 && !suspended && answered(actor):
+		case asked > 0 && answered(actor) && (!suspended || running(actor)):
 			return false, fmt.Errorf("%s was resumed before it could be suspended", key)
 		case asked > 0 || Failure(actor) != nil:
 			return false, Failure(actor)
@@ -129,6 +132,43 @@ func (r Requester) Suspend(ctx context.Context, key store.Key) (v1alpha1.Suspend
 		_, _ = r.ask(ctx, actor, v1alpha1.StateRunning)
 	}
 	return outcome, failure.NotReady(v1alpha1.ReasonSuspendFailed, fmt.Sprintf("%s: %s", key, outcome.Error))
+}
+
+// Request has an actor restarted, upgraded or reverted, and returns it once that has succeeded.
+func (r Requester) Request(ctx context.Context, key store.Key, action v1alpha1.Action, checkpoint string) (*v1alpha1.Actor, error) {
+	var actor *v1alpha1.Actor
+	var asked *v1alpha1.ActorRequest
+	err := r.Hub.Until(ctx, func() (done bool, err error) {
+		if actor, err = r.get(key); err != nil {
+			return false, err
+		}
+		last := cmp.Or(actor.Status.LastRequest, &v1alpha1.RequestStatus{})
+		switch {
+		case asked == nil && (actor.NewRequest() != nil || (last.UnderWay() || suspendWanted(actor) && !answered(actor)) && Failure(actor) == nil):
+			// What is under way is left to finish, since its caller is waiting too.
+			return false, nil
+		case asked == nil:
+			request := &v1alpha1.ActorRequest{Action: action, Checkpoint: checkpoint, Serial: last.Serial + 1, ActorUID: actor.UID}
+			_, err = store.Mutate(ctx, r.Store, actor, func(latest *v1alpha1.Actor) {
+				if asked = nil; latest.Generation == actor.Generation {
+					asked, latest.Spec.Request = request, request
+				}
+			})
+			return false, err
+		case actor.UID != asked.ActorUID:
+			return false, store.NotFound(key)
+		case last.Serial > asked.Serial || last.Serial < asked.Serial && actor.NewRequest() == nil:
+			return false, failure.New(codes.Aborted, "%s was given another request or spec meanwhile", key).WithRemedy("see `sluice describe %s`", key)
+		case last.Serial < asked.Serial || last.In(v1alpha1.RequestStopping):
+			return false, nil
+		case last.In(v1alpha1.RequestFailed):
+			return false, failure.NotReady(last.Reason, fmt.Sprintf("%s %s: %s", strings.ToLower(string(action)), key, last.Message))
+		case last.UnderWay():
+			return false, Failure(actor)
+		}
+		return true, nil
+	}, key)
+	return actor, err
 }
 
 // ask stores a new generation that asks for a state and returns it, or returns 0 if the spec has changed since seen.

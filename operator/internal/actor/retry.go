@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-dev/sluice/internal/backoff"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/orphans"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
@@ -91,12 +92,21 @@ func lackedStore(actor *v1alpha1.Actor) bool {
 // replaceGolden has a golden snapshot rebuilt that an actor could not restore. One request for an actor causes one
 // rebuild at most, so a snapshot that is no better ends in a failure and not in a loop.
 func (c *Controller) replaceGolden(ctx context.Context, actor *v1alpha1.Actor, bound *v1alpha1.Revision, failure condition.Readiness) error {
-	if c.retriesOf(actor).rebuiltFor == actor.Generation {
-		return c.fail(ctx, actor, StartFailed, blameSnapshot(actor, bound, failure), nil)
+	switch {
+	case actor.Status.Files.Unsaved && !boots(actor):
+		// Its own files may do without the golden snapshot, whose rebuild could fail.
+		return c.passOverMemory(ctx, actor, true)
+	case bound.Spec.Inputs == orphans.UnknownInputs:
+		return c.failStart(ctx, actor, ending{Readiness: nothingToStartFrom})
+	case c.retriesOf(actor).rebuiltFor == actor.Generation && !revision.Rebuilding(bound):
+		return c.failStart(ctx, actor, ending{Readiness: blameSnapshot(actor, bound, failure), unusable: true})
 	}
 	// The build may need the actor's place on its worker.
 	if _, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { status.Worker, status.WorkerUID = "", "" }); err != nil {
 		return err
+	}
+	if revision.Rebuilding(bound) {
+		return c.awaitGolden(ctx, actor, bound)
 	}
 	if err := revision.Rebuild(ctx, c.Store, bound, failure.Message); err != nil {
 		return err

@@ -1,26 +1,26 @@
 package actor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"google.golang.org/grpc/codes"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
-	"github.com/sluice-dev/sluice/operator/internal/delivery"
 	"github.com/sluice-dev/sluice/operator/internal/orphans"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
-	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
+
+var nothingToStartFrom = condition.Readiness{
+	Reason: v1alpha1.ReasonRestoreFailed, Message: "the actor was recovered without its source, and has no snapshot to start from",
+}
 
 // reconcileStopped looks after an actor that has no sandbox: one that is suspended or has failed.
 func (c *Controller) reconcileStopped(ctx context.Context, actor *v1alpha1.Actor, callers *wakeCall) error {
@@ -39,17 +39,17 @@ func (c *Controller) reconcileStopped(ctx context.Context, actor *v1alpha1.Actor
 			if later, err := c.laterSnapshot(ctx, actor); err != nil {
 				return c.postponeResume(ctx, actor, err)
 			} else if later != nil {
-				return c.fail(ctx, actor, StoreOutdated, *later, nil)
+				return c.fail(ctx, actor, StoreOutdated, ending{Readiness: *later})
 			}
 		}
 		if err := c.bulk.Acquire(ctx, 1); err != nil {
 			return err
 		}
 		defer c.bulk.Release(1)
+	case answered(actor) && failed:
+		return c.retryFailed(ctx, actor)
 	case answered(actor):
-		if !lackedResolver(actor) || !c.retryDue(actor) {
-			return nil
-		}
+		return nil
 	case failed && actor.Status.Revision == "":
 		return c.keepPending(ctx, actor, nil, "starting over")
 	case suspendWanted(actor):
@@ -65,29 +65,35 @@ func (c *Controller) reconcileStopped(ctx context.Context, actor *v1alpha1.Actor
 	return c.wake(ctx, actor, callers)
 }
 
-// start restores an actor from its last snapshot, or from the golden one.
+// start gives a starting actor a worker and a sandbox.
 func (c *Controller) start(ctx context.Context, actor *v1alpha1.Actor, callers *wakeCall) error {
 	id := workerid.Actor(actor)
-	if suspendWanted(actor) {
-		// Whatever an earlier try left never had its ingress opened, so the snapshot is still the actor's state.
+	if suspendWanted(actor) && !actor.Status.LastRequest.UnderWay() {
+		// Whatever an earlier try left never had its ingress opened, so it holds no work.
 		if err := c.Workers.Terminate(ctx, id); err != nil {
 			return err
 		}
 		c.Workers.Release(id)
-		_, err := c.move(ctx, actor, StartWithdrawn, func(status *v1alpha1.ActorStatus) { enterSuspended(status, actor, v1alpha1.ReasonRequested, 0) })
+		_, err := c.move(ctx, actor, StartWithdrawn, func(status *v1alpha1.ActorStatus) {
+			status.PendingSnapshot = nil
+			enterSuspended(status, actor, v1alpha1.ReasonRequested, 0)
+		})
 		return err
 	}
-	key := store.Beside(actor, v1alpha1.KindRevision, actor.Status.Revision)
-	bound := store.Get[*v1alpha1.Revision](c.Store, key)
+	bound := revision.Of(c.Store, actor)
 	if bound == nil {
-		return c.fail(ctx, actor, StartFailed, *missing(key), nil)
+		return c.failStart(ctx, actor, ending{Readiness: *missing(revisionKey(actor))})
 	}
-	if actor.Status.Snapshot == "" && bound.Spec.Inputs == orphans.UnknownInputs {
-		return c.fail(ctx, actor, StartFailed, condition.Readiness{
-			Reason: v1alpha1.ReasonRestoreFailed, Message: "the actor was recovered without its source, and has no snapshot to start from",
-		}, nil)
-	}
-	if actor.Status.Snapshot == "" && revision.Rebuilding(bound) {
+	// Unsaved files need no golden snapshot, and only the worker knows whether there are any.
+	switch unknown := bound.Spec.Inputs == orphans.UnknownInputs; {
+	case actor.Status.Snapshot != "":
+	case actor.Status.Files.Unsaved:
+		if unknown && !boots(actor) {
+			return c.passOverMemory(ctx, actor, true)
+		}
+	case unknown:
+		return c.failStart(ctx, actor, ending{Readiness: nothingToStartFrom})
+	case revision.Rebuilding(bound):
 		return c.awaitGolden(ctx, actor, bound)
 	}
 	if placed, err := c.place(ctx, actor, bound); !placed {
@@ -97,7 +103,7 @@ func (c *Controller) start(ctx context.Context, actor *v1alpha1.Actor, callers *
 	return c.activate(ctx, actor, bound, func() (*v1alpha1.Actor, error) { return actor, nil }, callers)
 }
 
-// activate restores an actor and stores the outcome. stored returns the actor once its phase is Starting.
+// activate launches an actor and stores the outcome. stored returns the actor once its phase is Starting.
 func (c *Controller) activate(ctx context.Context, actor *v1alpha1.Actor, bound *v1alpha1.Revision, stored func() (*v1alpha1.Actor, error), callers *wakeCall) error {
 	restoring, abandon := context.WithCancel(ctx)
 	defer abandon()
@@ -107,7 +113,7 @@ func (c *Controller) activate(ctx context.Context, actor *v1alpha1.Actor, bound 
 		}
 	}()
 	began := time.Now()
-	result, err := c.restore(restoring, actor, bound, func(progress *workerv1.ActorStatus) {
+	result, err := c.launch(restoring, actor, bound, func(progress *workerv1.ActorStatus) {
 		// A lost write is made up for by the next, or by the outcome.
 		if starting, err := stored(); err == nil {
 			_ = c.progress(ctx, starting, condition.OfStatus(progress))
@@ -128,30 +134,22 @@ func (c *Controller) activate(ctx context.Context, actor *v1alpha1.Actor, bound 
 		return c.markRunning(ctx, actor, result, timingOf(result.GetTiming(), time.Since(began)))
 	case ctx.Err() != nil:
 		return ctx.Err()
+	case bootRequired(err) != nil && !boots(actor):
+		return c.passOverMemory(ctx, actor, bootRequired(err).GetFilesChanged())
 	case err == nil && result.GetSnapshotUnusable() && actor.Status.Snapshot == "":
 		return c.replaceGolden(ctx, actor, bound, condition.OfStatus(result))
 	case err == nil:
-		return c.fail(ctx, actor, StartFailed, blameSnapshot(actor, bound, condition.OfStatus(result)), result.ExitCode)
+		unusable := result.GetSnapshotUnusable()
+		return c.failStart(ctx, actor, ending{
+			Readiness: blameSnapshot(actor, bound, condition.OfStatus(result)), exitCode: result.ExitCode,
+			unsaved: !unusable && (boots(actor) || result.ExitCode != nil), unusable: unusable, restartable: !unusable,
+		})
 	case failure.Is(err, codes.Unavailable):
 		return errors.Join(err, c.progress(ctx, actor, condition.OfError(v1alpha1.ReasonWorkerUnavailable, err)))
 	case failure.Retryable(err), failure.Is(err, codes.AlreadyExists), failure.Is(err, codes.ResourceExhausted):
 		return errors.Join(err, c.progress(ctx, actor, condition.Preparing("trying again: "+err.Error())))
 	}
-	return c.fail(ctx, actor, StartFailed, blameSnapshot(actor, bound, condition.OfError(v1alpha1.ReasonRestoreFailed, err)), nil)
-}
-
-func (c *Controller) restore(ctx context.Context, actor *v1alpha1.Actor, bound *v1alpha1.Revision, progress func(*workerv1.ActorStatus)) (*workerv1.ActorStatus, error) {
-	activation := revision.Activation(c.Store, bound)
-	activation.Id, activation.Name, activation.Params = workerid.Actor(actor), actor.Name, params(actor)
-	activation.Uid, activation.Owner = workerid.UID(activation.Id), c.owner(actor)
-	request := &workerv1.RestoreRequest{
-		Activation: activation, Snapshot: cmp.Or(actor.Status.Snapshot, bound.Status.Snapshot),
-		Golden: actor.Status.Snapshot == "", KeepUnready: actor.Status.Snapshot != "",
-	}
-	return c.Delivery.Activate(ctx, delivery.Activation{
-		Request: activation, Owner: actor, Bound: bound,
-		Start: func() (*workerv1.ActorStatus, error) { return c.Workers.Restore(ctx, request, progress) },
-	})
+	return c.failStart(ctx, actor, ending{Readiness: blameSnapshot(actor, bound, condition.OfError(v1alpha1.ReasonRestoreFailed, err)), restartable: true})
 }
 
 func (c *Controller) progress(ctx context.Context, actor *v1alpha1.Actor, readiness condition.Readiness) error {
@@ -163,6 +161,8 @@ func (c *Controller) progress(ctx context.Context, actor *v1alpha1.Actor, readin
 func blameSnapshot(actor *v1alpha1.Actor, bound *v1alpha1.Revision, readiness condition.Readiness) condition.Readiness {
 	switch {
 	case readiness.Reason != v1alpha1.ReasonRestoreFailed:
+	case boots(actor):
+		readiness.Message = "the actor could not boot on its files, which are kept: " + readiness.Message
 	case actor.Status.Snapshot == "":
 		readiness.Message = fmt.Sprintf("the golden snapshot of revision %s could not be restored: %s", bound.Name, readiness.Message)
 	default:
@@ -180,52 +180,4 @@ func timingOf(timing *workerv1.Timing, whole time.Duration) *v1alpha1.Activation
 	}
 	shown.Steps = append(shown.Steps, v1alpha1.ActivationStep{Name: "operator", Microseconds: max(whole, 0).Microseconds()})
 	return shown
-}
-
-func (c *Controller) markRunning(ctx context.Context, actor *v1alpha1.Actor, result *workerv1.ActorStatus, timing *v1alpha1.ActivationTiming) error {
-	_, err := c.move(ctx, actor, Started, func(status *v1alpha1.ActorStatus) {
-		enter(status, actor.Generation, v1alpha1.ActorRunning, readinessOf(result))
-		acknowledge(status, actor.Generation)
-		status.Worker = cmp.Or(c.Workers.WorkerOf(workerid.Actor(actor)), status.Worker)
-		status.Activations++
-		status.LastActivation, status.TrustedRoot = timing, result.GetTrustedRoot()
-		status.PolicyVersion = max(status.PolicyVersion, c.Delivery.State(workerid.Actor(actor)).Acknowledged)
-	})
-	if err != nil {
-		return err
-	}
-	if !result.GetUnready() {
-		c.retries.Delete(actor.UID)
-	}
-	c.Store.Record(actor, corev1.EventTypeNormal, "Started", "restored from "+startingPoint(actor))
-	return nil
-}
-
-// startingPoint names the snapshot that an actor starts from.
-func startingPoint(actor *v1alpha1.Actor) string {
-	if actor.Status.Snapshot == "" {
-		return "the golden snapshot"
-	}
-	return "its last snapshot"
-}
-
-// fail records that an actor has no sandbox. It answers the present generation, so nothing is tried until the next.
-func (c *Controller) fail(ctx context.Context, actor *v1alpha1.Actor, why Cause, readiness condition.Readiness, exitCode *int32) error {
-	_, err := c.move(ctx, actor, why, func(status *v1alpha1.ActorStatus) {
-		enter(status, actor.Generation, v1alpha1.ActorFailed, readiness)
-		acknowledge(status, actor.Generation)
-		status.Worker, status.WorkerUID, status.ExitCode, status.PendingSnapshot = "", "", exitCode, nil
-		if suspendWanted(actor) {
-			refuseSuspend(status, actor.Generation)
-		}
-	})
-	if err == nil {
-		c.Store.Record(actor, corev1.EventTypeWarning, readiness.Reason, readiness.Message)
-	}
-	return err
-}
-
-func refuseSuspend(status *v1alpha1.ActorStatus, generation int64) {
-	status.LastSuspend = &v1alpha1.SuspendOutcome{Generation: generation, Error: "the actor has failed: " + condition.Of(status.Conditions).Message}
-	acknowledge(status, generation)
 }

@@ -19,10 +19,11 @@ func suspendWanted(actor *v1alpha1.Actor) bool {
 	return actor.Spec.State == v1alpha1.StateSuspended && (!answered(actor) || refused)
 }
 
-// resumesByItself reports whether an actor was suspended only because the daemon or its worker stopped.
+// resumesByItself reports whether an actor was suspended only because the daemon or its worker stopped, or for a request.
 func resumesByItself(actor *v1alpha1.Actor) bool {
 	reason := condition.Get(actor.Status.Conditions, v1alpha1.ConditionSuspended).Reason
-	return actor.Status.Phase == v1alpha1.ActorSuspended && (reason == v1alpha1.ReasonShutdown || reason == v1alpha1.ReasonDrained)
+	return actor.Status.Phase == v1alpha1.ActorSuspended &&
+		(reason == v1alpha1.ReasonShutdown || reason == v1alpha1.ReasonDrained || reason == v1alpha1.ReasonRestarting)
 }
 
 // resumePostponed reports whether an actor resumes by itself once the search for a later snapshot has succeeded.
@@ -33,7 +34,7 @@ func resumePostponed(actor *v1alpha1.Actor) bool {
 
 // asleep reports whether an actor is suspended, and a caller must ask for it to be woken.
 func asleep(actor *v1alpha1.Actor) bool {
-	return actor.Status.Phase == v1alpha1.ActorSuspended && answered(actor) && !resumesByItself(actor)
+	return actor.Status.Phase == v1alpha1.ActorSuspended && answered(actor) && !resumesByItself(actor) && !actor.Status.LastRequest.UnderWay()
 }
 
 // Serving reports whether an actor is ready and not about to be suspended.
@@ -41,19 +42,23 @@ func Serving(actor *v1alpha1.Actor) bool {
 	return running(actor) && condition.Of(actor.Status.Conditions).Reason == v1alpha1.ReasonReady
 }
 
-// running reports whether an actor has a sandbox and is not about to be suspended.
+// running reports whether an actor has a sandbox and is not about to be suspended or restarted.
 func running(actor *v1alpha1.Actor) bool {
 	return actor.Status.Phase == v1alpha1.ActorRunning && actor.DeletionTimestamp == nil && !notAdopted(actor) &&
-		(actor.Spec.State != v1alpha1.StateSuspended || answered(actor))
+		!actor.Status.LastRequest.UnderWay() && (actor.Spec.State != v1alpha1.StateSuspended || answered(actor))
+}
+
+// failed reports whether an actor has failed, and its user has not asked for it to start again.
+func failed(actor *v1alpha1.Actor) bool {
+	return actor.Status.Phase == v1alpha1.ActorFailed && answered(actor) && !actor.Status.LastRequest.UnderWay()
 }
 
 // Failure returns a *failure.Error if waiting for an actor is pointless, and otherwise nil.
 func Failure(actor *v1alpha1.Actor) error {
 	readiness := condition.Of(actor.Status.Conditions)
-	failed := actor.Status.Phase == v1alpha1.ActorFailed && answered(actor)
 	stalled := readiness.Reason == v1alpha1.ReasonWorkerUnavailable || actor.Status.Phase == v1alpha1.ActorStarting &&
 		(readiness.Reason == v1alpha1.ReasonSnapshotStoreUnavailable || readiness.Reason == v1alpha1.ReasonRestoreFailed)
-	if failed || blocked(actor) || unplaced(actor) || stalled || notAdopted(actor) {
+	if failed(actor) || blocked(actor) || unplaced(actor) || stalled || notAdopted(actor) {
 		return failure.NotReady(readiness.Reason, readiness.Message)
 	}
 	return nil

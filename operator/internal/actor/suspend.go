@@ -27,10 +27,12 @@ const (
 )
 
 var suspendMessages = map[string]string{
-	v1alpha1.ReasonRequested: "the actor is suspended, and wakes on a request or `sluice resume`",
-	v1alpha1.ReasonIdle:      "the actor was idle, and wakes on a request or `sluice resume`",
-	v1alpha1.ReasonShutdown:  "the daemon stopped, and the next one resumes the actor",
-	v1alpha1.ReasonDrained:   "its worker is stopping, and the actor resumes on another",
+	v1alpha1.ReasonRequested:                "the actor is suspended, and wakes on a request or `sluice resume`",
+	v1alpha1.ReasonIdle:                     "the actor was idle, and wakes on a request or `sluice resume`",
+	v1alpha1.ReasonShutdown:                 "the daemon stopped, and the next one resumes the actor",
+	v1alpha1.ReasonDrained:                  "its worker is stopping, and the actor resumes on another",
+	v1alpha1.ReasonRestarting:               "the actor is about to boot on the files of this snapshot",
+	v1alpha1.ReasonSnapshotStoreUnavailable: "the actor resumes once it is known to have no later snapshot",
 }
 
 // reconcileRunning looks after an actor that was running when last heard of.
@@ -48,6 +50,9 @@ func (c *Controller) reconcileRunning(ctx context.Context, actor *v1alpha1.Actor
 		}
 	}
 	if err := c.showLimits(ctx, actor, c.Workers.Status(id).GetLimitReached()); err != nil {
+		return err
+	}
+	if err := c.showBackups(ctx, actor, c.Workers.Status(id).GetFiles().GetBackupError()); err != nil {
 		return err
 	}
 	if err := c.showReadiness(ctx, actor); err != nil {
@@ -79,28 +84,27 @@ func (c *Controller) markDead(ctx context.Context, actor *v1alpha1.Actor, last *
 		return c.showKept(ctx, actor, kept)
 	}
 	id := workerid.Actor(actor)
-	failure := condition.Readiness{
+	end := ending{unsaved: true, restartable: true, Readiness: condition.Readiness{
 		Reason:  v1alpha1.ReasonSandboxFailed,
 		Message: "the worker no longer has the actor's sandbox, as after a crash or a reboot",
-	}
-	var exitCode *int32
+	}}
 	if last.GetPhase() == workerv1.ActorStatus_FAILED {
 		if err := c.showLimits(ctx, actor, last.GetLimitReached()); err != nil {
 			return err
 		}
-		failure, exitCode = condition.OfStatus(last), last.ExitCode
+		end.Readiness, end.exitCode = condition.OfStatus(last), last.ExitCode
 		c.Delivery.Leave(id)
 	} else if err := c.Workers.Terminate(ctx, id); err != nil {
 		return err
 	} else if later, _ := c.laterSnapshot(ctx, actor); later != nil {
 		// A search that fails must not hold up the actors of a lost worker. A snapshot that it misses is still kept.
-		return c.fail(ctx, actor, SandboxEnded, *later, nil)
+		return c.fail(ctx, actor, SandboxEnded, ending{Readiness: *later, unsaved: true})
 	} else if !suspendWanted(actor) {
 		// One that was to be suspended fails instead, or its caller would believe that its memory was kept.
-		return c.rollBack(ctx, actor)
+		return c.startAfterLoss(ctx, actor)
 	}
-	failure.Message += fmt.Sprintf("\n`sluice resume %s` returns it to %s.", actor.Name, startingPoint(actor))
-	return c.fail(ctx, actor, SandboxEnded, failure, exitCode)
+	end.Message += c.wayBack(actor, last.GetFiles().GetInMemory())
+	return c.fail(ctx, actor, SandboxEnded, end)
 }
 
 // suspend records the intent, and carries it out.
@@ -129,7 +133,7 @@ func (c *Controller) checkpoint(ctx context.Context, actor *v1alpha1.Actor) erro
 	id, pending := workerid.Actor(actor), *actor.Status.PendingSnapshot
 	request := &workerv1.CheckpointRequest{
 		Id: id, Snapshot: pending.Name, Mode: workerv1.CheckpointRequest_SUSPEND, OnlyIfIdle: pending.Reason == v1alpha1.ReasonIdle,
-		Owner: c.owner(actor),
+		Owner: c.owner(actor).Encode(),
 	}
 	taken, refusal := c.Workers.Checkpoint(ctx, request)
 	if status.Code(refusal) == codes.Unavailable {
@@ -163,7 +167,9 @@ func (c *Controller) markSuspended(ctx context.Context, actor *v1alpha1.Actor, e
 	c.Delivery.Leave(workerid.Actor(actor))
 	pending := *actor.Status.PendingSnapshot
 	_, err := c.move(ctx, actor, SnapshotTaken, func(status *v1alpha1.ActorStatus) {
-		status.Snapshot, status.PendingSnapshot = pending.Name, nil
+		status.Snapshot, status.SnapshotInfo, status.PendingSnapshot = pending.Name, v1alpha1.SnapshotInfo{}, nil
+		status.Backoff = v1alpha1.RestartBackoff{}
+		nextGeneration(status)
 		enterSuspended(status, actor, pending.Reason, int32(execProcesses))
 	})
 	if err != nil {
@@ -182,6 +188,7 @@ func enterSuspended(status *v1alpha1.ActorStatus, actor *v1alpha1.Actor, reason 
 		status.LastSuspend = &v1alpha1.SuspendOutcome{Generation: actor.Generation, ExecProcesses: execProcesses}
 		status.ObservedGeneration = actor.Generation
 	}
+	rememberWorker(status)
 	status.Worker, status.WorkerUID = "", ""
 	enter(status, actor.Generation, v1alpha1.ActorSuspended, condition.Readiness{Reason: v1alpha1.ReasonSuspended, Message: suspendMessages[reason]})
 	condition.Set(&status.Conditions, actor.Generation, v1alpha1.ConditionSuspended, true, reason, suspendMessages[reason])

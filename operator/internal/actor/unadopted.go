@@ -50,7 +50,7 @@ func (c *Controller) showKept(ctx context.Context, actor *v1alpha1.Actor, kept *
 		if phase == v1alpha1.ActorFailed && answered(actor) && why == condition.Of(actor.Status.Conditions) {
 			return nil
 		}
-		return c.fail(ctx, actor, NotAdopted, why, nil)
+		return c.fail(ctx, actor, NotAdopted, ending{Readiness: why})
 	}
 	if why == condition.Of(actor.Status.Conditions) {
 		return nil

@@ -80,13 +80,17 @@ func (c *Controller) wakesEarly(actor *v1alpha1.Actor, bound *v1alpha1.Revision)
 	return !c.Workers.NeedsPlacement() && actor.Status.Phase == v1alpha1.ActorSuspended && bound != nil && !revision.Rebuilding(bound)
 }
 
+func (c *Controller) markStarting(ctx context.Context, actor *v1alpha1.Actor) (*v1alpha1.Actor, error) {
+	return c.move(ctx, actor, Woken, func(status *v1alpha1.ActorStatus) {
+		enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("restoring"))
+	})
+}
+
 // wake stores that an actor is starting, and starts it.
 func (c *Controller) wake(ctx context.Context, actor *v1alpha1.Actor, callers *wakeCall) error {
 	stored := sync.OnceValues(func() (*v1alpha1.Actor, error) {
 		defer crash.At(crash.StartStored)
-		return c.move(ctx, actor, Woken, func(status *v1alpha1.ActorStatus) {
-			enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("restoring"))
-		})
+		return c.markStarting(ctx, actor)
 	})
 	if bound := revision.Of(c.Store, actor); c.wakesEarly(actor, bound) {
 		return c.activate(ctx, actor, bound, stored, callers)

@@ -19,17 +19,22 @@ import (
 // maxMessage is below the Kubernetes limit on a condition's message.
 const maxMessage = 16 << 10
 
+// Text returns a message as a status holds it: safe for a terminal, and of bounded length.
+func Text(message string) string {
+	if message = printable.Text(message); len(message) > maxMessage {
+		return strings.ToValidUTF8(message[:maxMessage], "") + "..."
+	}
+	return message
+}
+
 // Set writes one condition. The transition time changes only with the status.
 func Set(conditions *[]metav1.Condition, generation int64, conditionType string, is bool, reason, message string) {
 	value := metav1.ConditionFalse
 	if is {
 		value = metav1.ConditionTrue
 	}
-	if message = printable.Text(message); len(message) > maxMessage {
-		message = strings.ToValidUTF8(message[:maxMessage], "") + "..."
-	}
 	meta.SetStatusCondition(conditions, metav1.Condition{
-		Type: conditionType, Status: value, Reason: reason, Message: message,
+		Type: conditionType, Status: value, Reason: reason, Message: Text(message),
 		ObservedGeneration: generation, LastTransitionTime: metav1.Now().Rfc3339Copy(),
 	})
 }

@@ -13,7 +13,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
@@ -25,7 +24,7 @@ import (
 // parallelCalls bounds the descriptions and the deletions that are under way at once.
 const parallelCalls = 16
 
-// ErrGone is the error for a snapshot or a running sandbox that no worker has.
+// ErrGone is the error for a snapshot, a running sandbox or files that no worker has.
 var ErrGone = errors.New("no worker has it")
 
 // Orphan is something on a worker or in the snapshot store that no object accounts for.
@@ -39,6 +38,10 @@ type Orphan struct {
 	Images            []string
 
 	Owner Owner
+	// Generation is that of the files of an actor that takes the orphan.
+	Generation int64
+	// Worker names the one that has described it.
+	Worker string
 	// Unreadable says why it could not be described.
 	Unreadable string
 	// Running means that a snapshot's actor has a sandbox, and Resumed that this was restored from the snapshot.
@@ -47,9 +50,15 @@ type Orphan struct {
 	Returns bool
 }
 
+// Live reports whether the orphan is state that no snapshot has: a sandbox, or files.
+func (o Orphan) Live() bool {
+	return o.Kind == servicev1.Orphan_SANDBOX || o.Kind == servicev1.Orphan_FILES
+}
+
 // Message returns what a client is told of the orphan.
 func (o Orphan) Message() *servicev1.Orphan {
 	message := &servicev1.Orphan{Kind: o.Kind, Name: o.Name, Namespace: o.Namespace, Actor: o.Actor, OtherInstallation: o.OtherInstallation, Images: o.Images}
+	message.Checkpoint = o.Owner.Checkpoint
 	if !o.Created.IsZero() {
 		message.Created = timestamppb.New(o.Created)
 	}
@@ -88,7 +97,12 @@ func (f *Finder) list(ctx context.Context) (map[string]servicev1.Orphan_Kind, er
 		}
 		for _, id := range stored.GetActors() {
 			if workerid.IsSandbox(id) {
-				kinds[id] = servicev1.Orphan_LOGS
+				kinds[id] = cmp.Or(kinds[id], servicev1.Orphan_LOGS)
+			}
+		}
+		for _, id := range stored.GetUnsaved() {
+			if workerid.IsActor(id) {
+				kinds[id] = servicev1.Orphan_FILES
 			}
 		}
 	}
@@ -99,7 +113,7 @@ func (f *Finder) known(name string) bool {
 	return workerid.Referenced(f.Store, name) || f.Store.Count(store.Discarding(name)) > 0
 }
 
-// Names returns the orphans without describing them. A running sandbox counts as logs.
+// Names returns the orphans without describing them. A running sandbox counts as logs, or as files.
 //
 // The record of a name is stored before the thing is made, moves from its object to the deletions, and goes only after the
 // thing has. Each place is read in that order between two listings, so nothing that has a record is taken for an orphan.
@@ -116,7 +130,8 @@ func (f *Finder) Names(ctx context.Context) (map[string]servicev1.Orphan_Kind, e
 	return after, err
 }
 
-// Find returns the orphans: the sandboxes first, and then the newest. Logs go with their sandbox or snapshot, if there is one.
+// Find returns the orphans: sandboxes and files first, and then the newest. Logs go with their sandbox or snapshot, if
+// there is one, and so do files that a later snapshot has replaced.
 func (f *Finder) Find(ctx context.Context) ([]Orphan, error) {
 	kinds, err := f.Names(ctx)
 	if err != nil {
@@ -128,8 +143,11 @@ func (f *Finder) Find(ctx context.Context) ([]Orphan, error) {
 	group.SetLimit(parallelCalls)
 	for i, name := range names {
 		group.Go(func() (err error) {
-			if found[i], err = f.Inspect(ctx, name); found[i].Kind != servicev1.Orphan_SANDBOX {
+			switch found[i], err = f.Inspect(ctx, name); {
+			case !workerid.IsSandbox(name):
 				found[i].Kind = kinds[name]
+			case !found[i].Live():
+				found[i].Kind = servicev1.Orphan_LOGS
 			}
 			if errors.Is(err, ErrGone) {
 				return nil
@@ -140,20 +158,37 @@ func (f *Finder) Find(ctx context.Context) ([]Orphan, error) {
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	ids := sets.New[string]()
+	byID := map[string][]Orphan{}
 	for _, orphan := range found {
-		ids.Insert(orphan.Owner.ID)
+		byID[orphan.Owner.ID] = append(byID[orphan.Owner.ID], orphan)
 	}
-	found = slices.DeleteFunc(found, func(o Orphan) bool { return o.Kind == servicev1.Orphan_LOGS && ids.Has(o.Name) })
+	found = slices.DeleteFunc(found, func(o Orphan) bool {
+		return o.Kind == servicev1.Orphan_LOGS && len(byID[o.Name]) > 0 || o.Kind == servicev1.Orphan_FILES && slices.ContainsFunc(byID[o.Name], o.replacedBy)
+	})
 	slices.SortStableFunc(found, func(a, b Orphan) int {
-		return cmp.Or(cmp.Compare(a.Kind, b.Kind), b.Created.Compare(a.Created))
+		return cmp.Or(cmp.Compare(slices.Index(order, a.Kind), slices.Index(order, b.Kind)), b.Created.Compare(a.Created))
 	})
 	return found, nil
 }
 
-// Inspect describes a running sandbox or a snapshot, whether or not it is an orphan.
+// order is that in which orphans are listed and recovered, so that an actor's name and id go to its newest state.
+var order = []servicev1.Orphan_Kind{
+	servicev1.Orphan_SANDBOX, servicev1.Orphan_FILES, servicev1.Orphan_SNAPSHOT, servicev1.Orphan_GOLDEN_SNAPSHOT,
+	servicev1.Orphan_INCOMPLETE_SNAPSHOT, servicev1.Orphan_LOGS,
+}
+
+// replacedBy reports whether an orphan of the same actor is a snapshot that ended these files' generation. The time
+// counts too, since a sandbox runs on past a suspend that was interrupted.
+func (o Orphan) replacedBy(other Orphan) bool {
+	return other.Kind == servicev1.Orphan_SNAPSHOT && other.Generation > o.Generation && !o.Created.After(other.Created)
+}
+
+// Inspect describes a snapshot, a running sandbox, or else the unsaved files of an id, whether or not it is an orphan.
 func (f *Finder) Inspect(ctx context.Context, name string) (Orphan, error) {
 	o, err := f.describe(ctx, name)
+	if errors.Is(err, ErrGone) && workerid.IsActor(name) {
+		return f.describeFiles(ctx, name)
+	}
 	if err != nil || o.Kind != servicev1.Orphan_SNAPSHOT || o.Owner.ID == "" {
 		return o, err
 	}
@@ -211,8 +246,7 @@ func (f *Finder) describe(ctx context.Context, name string) (Orphan, error) {
 			o.take(f, d)
 			return o, nil
 		case codes.DataLoss, codes.FailedPrecondition:
-			// What is under a key that this installation lacks is taken for another's, and so is deleted only on request.
-			o.Unreadable, o.OtherInstallation = status.Convert(err).Message(), status.Code(err) == codes.FailedPrecondition
+			o.takeUnreadable(err)
 			return o, nil
 		case codes.NotFound, codes.InvalidArgument:
 		default:
@@ -222,15 +256,49 @@ func (f *Finder) describe(ctx context.Context, name string) (Orphan, error) {
 	return o, outcome
 }
 
+// describeFiles asks every worker, since one may have newer files than the backup that all of them see.
+func (f *Finder) describeFiles(ctx context.Context, id string) (Orphan, error) {
+	newest, outcome := Orphan{Name: id}, ErrGone
+	for worker, client := range f.Workers() {
+		o := Orphan{Kind: servicev1.Orphan_FILES, Name: id, Worker: worker}
+		d, err := client.Inspect(ctx, &workerv1.InspectRequest{Subject: &workerv1.InspectRequest_Unsaved{Unsaved: id}})
+		switch status.Code(err) {
+		case codes.OK:
+			o.take(f, d)
+		case codes.DataLoss, codes.FailedPrecondition:
+			o.takeUnreadable(err)
+		case codes.NotFound, codes.InvalidArgument:
+			continue
+		default:
+			return o, fmt.Errorf("ask worker %s about the files of %s: %s", worker, id, status.Convert(err).Message())
+		}
+		if outcome != nil || cmp.Or(cmp.Compare(o.Generation, newest.Generation), o.Created.Compare(newest.Created)) > 0 {
+			newest, outcome = o, nil
+		}
+	}
+	return newest, outcome
+}
+
+func (o *Orphan) takeUnreadable(err error) {
+	// What is under a key that this installation lacks is taken for another's, and so is deleted only on request.
+	o.Unreadable, o.OtherInstallation = status.Convert(err).Message(), status.Code(err) == codes.FailedPrecondition
+}
+
 func (o *Orphan) take(f *Finder, d *workerv1.Description) {
-	o.Owner = ownerOf(f.Store, o.Name, d)
+	o.Owner, o.Generation = ownerOf(f.Store, o.Name, d), int64(d.GetGeneration())
 	o.Namespace, o.Actor = o.Owner.Namespace, o.Owner.Name
 	o.OtherInstallation = cmp.Or(o.Owner.Installation, f.Installation) != f.Installation
-	if workerid.IsSandbox(o.Name) {
+	switch {
+	case o.Kind == servicev1.Orphan_FILES:
+		o.Created = d.GetCreated().AsTime()
+	case workerid.IsSandbox(o.Name):
 		// A sandbox is on one of this installation's workers, whatever root it had then.
 		o.Kind, o.OtherInstallation = servicev1.Orphan_SANDBOX, false
-	} else {
-		o.Created = d.GetCreated().AsTime()
+	case o.Owner.Fork:
+		o.Created, o.Generation = d.GetCreated().AsTime(), 0
+	default:
+		// The snapshot ended its sandbox's generation.
+		o.Created, o.Generation = d.GetCreated().AsTime(), o.Generation+1
 	}
 	for _, container := range d.GetContainers() {
 		o.Images = append(o.Images, container.GetImage())

@@ -35,8 +35,16 @@ type Owner struct {
 	Name   string            `json:"name,omitempty"`
 	Labels map[string]string `json:"labels,omitempty"`
 	Params map[string]string `json:"params,omitempty"`
-	// From is the actor's own snapshot that its sandbox was restored from, if any.
-	From string `json:"from,omitempty"`
+	// From is the actor's own snapshot that its sandbox started from, if any.
+	From     string                `json:"from,omitempty"`
+	FromInfo v1alpha1.SnapshotInfo `json:"fromInfo,omitzero"`
+
+	// FilesOnly means that the snapshot has no memory.
+	FilesOnly bool `json:"filesOnly,omitempty"`
+	// Fork means that the snapshot was taken of another actor, whose generation of files says nothing of this one's.
+	Fork bool `json:"fork,omitempty"`
+	// Checkpoint names the one that the snapshot was taken for. The labels are then its own, and there is no ID.
+	Checkpoint string `json:"checkpoint,omitempty"`
 
 	Revision     string                `json:"revision,omitempty"`
 	RevisionSpec v1alpha1.RevisionSpec `json:"revisionSpec,omitzero"`
@@ -55,7 +63,19 @@ func (i Installation) OwnerOfGolden(revision *v1alpha1.Revision) Owner {
 func (i Installation) OwnerOfActor(r store.Reader, actor *v1alpha1.Actor, params map[string]string, bound *v1alpha1.Revision) Owner {
 	owner := Owner{
 		Installation: i, Namespace: actor.Namespace,
-		ID: workerid.Actor(actor), Name: actor.Name, Labels: actor.Labels, Params: params, From: actor.Status.Snapshot,
+		ID: workerid.Actor(actor), Name: actor.Name, Labels: actor.Labels, Params: params, From: actor.Status.Snapshot, FromInfo: actor.Status.SnapshotInfo,
+	}
+	if bound != nil {
+		owner.setRevision(r, bound)
+	}
+	return owner
+}
+
+// OwnerOfCheckpoint returns the record of a checkpoint's snapshot. bound may be nil.
+func (i Installation) OwnerOfCheckpoint(r store.Reader, checkpoint *v1alpha1.Checkpoint, bound *v1alpha1.Revision) Owner {
+	owner := Owner{
+		Installation: i, Namespace: checkpoint.Namespace,
+		Checkpoint: checkpoint.Name, Name: checkpoint.Spec.ActorRef.Name, Labels: checkpoint.Labels, Params: checkpoint.Status.Params,
 	}
 	if bound != nil {
 		owner.setRevision(r, bound)

@@ -76,6 +76,8 @@ func discardedBy(obj v1alpha1.Object) *[]string {
 	switch obj := obj.(type) {
 	case *v1alpha1.Actor:
 		return &obj.Status.Discarded
+	case *v1alpha1.Checkpoint:
+		return &obj.Status.Discarded
 	case *v1alpha1.Revision:
 		return &obj.Status.Discarded
 	}

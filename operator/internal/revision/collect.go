@@ -15,9 +15,9 @@ import (
 
 const cleanupTimeout = 10 * time.Minute
 
-// inUse reports whether an actor or its source refers to a revision.
+// inUse reports whether an actor, a checkpoint or its source refers to a revision.
 func inUse(r store.Reader, revision *v1alpha1.Revision) bool {
-	if r.Count(store.ActorsOn(store.KeyOf(revision))) > 0 {
+	if r.Count(store.Holding(store.KeyOf(revision))) > 0 {
 		return true
 	}
 	source := activeSource(r, revision)

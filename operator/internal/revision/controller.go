@@ -111,12 +111,22 @@ func (c *Controller) Observe(change store.Change) {
 		if change.SpecChanged() {
 			c.observePool(key)
 		}
+	case *v1alpha1.Checkpoint:
+		c.queueReleased(change)
 	case *v1alpha1.Actor:
-		if old, _ := change.Old.(*v1alpha1.Actor); old != nil && old.Status.Revision != "" && (change.New == nil || obj.Status.Revision != old.Status.Revision) {
-			c.revisions.Add(store.Beside(old, v1alpha1.KindRevision, old.Status.Revision))
-		}
+		c.queueReleased(change)
 		if bound := Of(c.Store, obj); bound != nil && Rebuilding(bound) {
 			c.revisions.Add(store.KeyOf(bound))
+		}
+	}
+}
+
+// queueReleased queues the revisions that an actor or a checkpoint no longer holds.
+func (c *Controller) queueReleased(change store.Change) {
+	kept := v1alpha1.HeldBy(change.New).Revisions
+	for _, name := range v1alpha1.HeldBy(change.Old).Revisions {
+		if !slices.Contains(kept, name) {
+			c.revisions.Add(store.Beside(change.Old, v1alpha1.KindRevision, name))
 		}
 	}
 }

@@ -95,6 +95,8 @@ egressPolicyRefs: [{name: github}]
 imagePullSecrets: [{name: registry}]
 spares: 4
 idleTimeout: 5m
+restartPolicy: Always
+backupInterval: 1h
 workerPoolRef: {name: large}
 `
 	unhashedOfAgent = `

@@ -62,7 +62,7 @@ func gather(r store.Reader, source v1alpha1.Source, spec *v1alpha1.RevisionSpec)
 	for i := range spec.Containers {
 		spec.Containers[i].Resources = v1alpha1.Resources{ResourceAmounts: spec.Containers[i].Resources.Effective()}
 	}
-	spec.WorkerPoolRef = own.WorkerPoolRef
+	spec.WorkerPoolRef, spec.RestartPolicy, spec.BackupInterval = own.WorkerPoolRef, own.RestartPolicy, own.BackupInterval
 	if obstacle := missingPool(r, template); obstacle != nil {
 		return obstacle
 	}

@@ -29,10 +29,12 @@ func TestHashCoversRuntimeInputsAlone(t *testing.T) {
 		edit func(*template)
 		same bool
 	}{
-		"policies":     {func(t *template) { t.Spec.EgressPolicyRefs = refs }, true},
-		"pull Secrets": {func(t *template) { t.Spec.ImagePullSecrets = refs }, true},
-		"spares":       {func(t *template) { t.Spec.Spares = new(int32(4)) }, true},
-		"idle timeout": {func(t *template) { t.Spec.IdleTimeout = &metav1.Duration{Duration: time.Hour} }, true},
+		"policies":        {func(t *template) { t.Spec.EgressPolicyRefs = refs }, true},
+		"pull Secrets":    {func(t *template) { t.Spec.ImagePullSecrets = refs }, true},
+		"spares":          {func(t *template) { t.Spec.Spares = new(int32(4)) }, true},
+		"restart policy":  {func(t *template) { t.Spec.RestartPolicy = v1alpha1.RestartAlways }, true},
+		"backup interval": {func(t *template) { t.Spec.BackupInterval = &metav1.Duration{Duration: time.Hour} }, true},
+		"idle timeout":    {func(t *template) { t.Spec.IdleTimeout = &metav1.Duration{Duration: time.Hour} }, true},
 		"same amount written otherwise": {func(t *template) {
 			t.Spec.Containers[0].Resources = v1alpha1.Resources{Limits: v1alpha1.ResourceAmounts{Memory: new(resource.MustParse("1024Mi"))}}
 		}, true},

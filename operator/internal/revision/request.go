@@ -18,14 +18,13 @@ import (
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-// Settings returns a spec for the fields that lie outside the hash: the pull Secrets, the idle timeout, the pool and
-// the spares. They are the template's present ones for as long as there is a template.
+// Settings returns a spec for the fields that lie outside the hash, such as the idle timeout and the pool.
+// They are the template's present ones for as long as there is a template.
 func Settings(r store.Reader, revision *v1alpha1.Revision) *v1alpha1.SandboxTemplateSpec {
 	if template := templateOf(r, grants.SourceOf(r, revision)); template != nil {
 		return &template.Spec
 	}
-	spec := &revision.Spec
-	return &v1alpha1.SandboxTemplateSpec{ImagePullSecrets: spec.ImagePullSecrets, IdleTimeout: spec.IdleTimeout, WorkerPoolRef: spec.WorkerPoolRef}
+	return new(revision.Spec.Template())
 }
 
 // Activation returns the part of an activation that comes from a revision.
@@ -62,9 +61,17 @@ func DockerConfigs(r store.Reader, obj v1alpha1.Object, refs []v1alpha1.LocalRef
 
 // runRequest returns the golden build of a revision, less its id and policy, or what keeps it from starting.
 func runRequest(r store.Reader, revision *v1alpha1.Revision) (*workerv1.RunRequest, *condition.Readiness) {
-	request := &workerv1.RunRequest{Activation: Activation(r, revision)}
+	request, obstacle := Workload(r, revision)
+	request.Activation = Activation(r, revision)
 	request.Activation.Name, request.Activation.Uid, request.Activation.IdleTimeout = revision.Name, string(revision.UID), nil
 	request.Activation.Kind = string(v1alpha1.KindRevision)
+	return request, obstacle
+}
+
+// Workload returns a request with a revision's containers and artifacts. An obstacle means that an artifact lacks its
+// Secret, which matters only if the artifact has to be fetched.
+func Workload(r store.Reader, revision *v1alpha1.Revision) (request *workerv1.RunRequest, obstacle *condition.Readiness) {
+	request = &workerv1.RunRequest{}
 	for _, container := range revision.Spec.Containers {
 		container.Env = Environment(&revision.Spec.Integrations, revision.Spec.ModelEndpoint, container.Env)
 		request.Containers = append(request.Containers, EncodeContainer(container))
@@ -72,16 +79,16 @@ func runRequest(r store.Reader, revision *v1alpha1.Revision) (*workerv1.RunReque
 	for _, artifact := range revision.Spec.Artifacts {
 		message := encodeArtifact(artifact)
 		if ref := artifact.SecretRef; ref != nil {
-			secret := grants.Secret(r, revision, ref.Name)
-			if secret == nil {
-				return nil, new(condition.FetchFailed(v1alpha1.ReasonCredentialUnavailable, fmt.Sprintf(
+			if secret := grants.Secret(r, revision, ref.Name); secret != nil {
+				message.Secret = secret.Data
+			} else if obstacle == nil {
+				obstacle = new(condition.FetchFailed(v1alpha1.ReasonCredentialUnavailable, fmt.Sprintf(
 					"artifact %s needs Secret/%s, which does not exist in namespace %s: apply it", artifact.MountPath, ref.Name, revision.Namespace)))
 			}
-			message.Secret = secret.Data
 		}
 		request.Artifacts = append(request.Artifacts, message)
 	}
-	return request, nil
+	return request, obstacle
 }
 
 // EncodeContainer returns a container as the worker takes it.

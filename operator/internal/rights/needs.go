@@ -89,12 +89,26 @@ func needsOf(procedure string, message any) (*needs, error) {
 		err = n.apply(request)
 	case *servicev1.DeleteRequest:
 		n.change("delete", key)
-		if key.Kind != v1alpha1.KindActor {
+		if key.Kind != v1alpha1.KindActor && key.Kind != v1alpha1.KindCheckpoint {
 			n.readGrants(key.Namespace, "list", "watch")
 		}
 	case *servicev1.CreateActorRequest:
 		n.change("create", key)
 		n.readGrants(key.Namespace, "list", "watch")
+		if kind, _ := v1alpha1.ParseKind(request.GetSourceKind()); kind == v1alpha1.KindCheckpoint {
+			n.follow(service.CheckpointKey(request, request.GetSourceName()))
+		}
+	case *servicev1.CheckpointActorRequest:
+		n.follow(key)
+		n.change("create", service.CheckpointKey(request, request.GetCheckpoint()))
+	case *servicev1.RevertActorRequest:
+		if n.change("patch", key); request.GetCheckpoint() != "" {
+			n.follow(service.CheckpointKey(request, request.GetCheckpoint()))
+		}
+	case *servicev1.RestartActorRequest:
+		if n.change("patch", key); request.GetUpgrade() {
+			n.readGrants(key.Namespace, "list", "watch")
+		}
 	case *servicev1.ForkActorRequest:
 		n.follow(key)
 		key.Name = request.GetNewName()
@@ -133,7 +147,7 @@ func needsOf(procedure string, message any) (*needs, error) {
 	case *servicev1.RecoverOrphansRequest:
 		n.orphans("list")
 		n.follow(store.Key{Kind: v1alpha1.KindRevision})
-		for _, kind := range []v1alpha1.Kind{v1alpha1.KindActor, v1alpha1.KindSandboxTemplate, v1alpha1.KindAgent} {
+		for _, kind := range []v1alpha1.Kind{v1alpha1.KindActor, v1alpha1.KindCheckpoint, v1alpha1.KindSandboxTemplate, v1alpha1.KindAgent} {
 			n.change("create", store.Key{Kind: kind})
 		}
 		n.rights.Insert(On("patch", store.Key{Kind: v1alpha1.KindActor}))
@@ -183,14 +197,42 @@ func (n *needs) apply(request *servicev1.ApplyRequest) error {
 		key := store.KeyOf(obj)
 		n.objects = append(n.objects, key)
 		n.readGrants(key.Namespace, "list", "watch")
-		if key.Kind == v1alpha1.KindActor || key.Kind == v1alpha1.KindSecret {
+		if key.Kind == v1alpha1.KindActor || key.Kind == v1alpha1.KindCheckpoint || key.Kind == v1alpha1.KindSecret {
 			n.follow(key)
 		}
-		if fork, ok := obj.(*v1alpha1.Actor); ok && fork.Spec.ForkFrom != "" {
-			n.follow(store.Beside(fork, v1alpha1.KindActor, fork.Spec.ForkFrom))
-		}
+		n.copies(obj)
 	}
 	return err
+}
+
+// copies takes the right to read each actor and checkpoint whose memory and files an object would get.
+func (n *needs) copies(obj v1alpha1.Object) {
+	switch obj := obj.(type) {
+	case *v1alpha1.Checkpoint:
+		n.follow(store.Beside(obj, v1alpha1.KindActor, obj.Spec.ActorRef.Name))
+	case *v1alpha1.Actor:
+		if origin := store.OriginOf(obj); origin.Kind == v1alpha1.KindActor || origin.Kind == v1alpha1.KindCheckpoint {
+			n.follow(origin)
+		}
+		if request := obj.Spec.Request; request != nil && request.Checkpoint != "" {
+			n.follow(store.Beside(obj, v1alpha1.KindCheckpoint, request.Checkpoint))
+		}
+	}
+	if recoverFrom(obj) != "" {
+		// A snapshot's name does not say whose it is, so it may be that of any actor or checkpoint of the namespace.
+		n.follow(store.Beside(obj, v1alpha1.KindActor, ""))
+		n.follow(store.Beside(obj, v1alpha1.KindCheckpoint, ""))
+	}
+}
+
+func recoverFrom(obj v1alpha1.Object) string {
+	switch obj := obj.(type) {
+	case *v1alpha1.Checkpoint:
+		return obj.Spec.RecoverFrom
+	case *v1alpha1.Actor:
+		return obj.Spec.RecoverFrom
+	}
+	return ""
 }
 
 // stream takes the right to the subresource on which the request must arrive.
@@ -230,5 +272,5 @@ func (n *needs) explain(key store.Key) {
 // orphans are of every namespace, so RBAC must allow their verbs across the cluster.
 func (n *needs) orphans(verb string) {
 	n.rights.Insert(Right{Verb: verb, Group: streams.Group, Resource: "orphans"})
-	n.reads.Insert(store.Key{Kind: v1alpha1.KindActor}, store.Key{Kind: v1alpha1.KindRevision})
+	n.reads.Insert(store.Key{Kind: v1alpha1.KindActor}, store.Key{Kind: v1alpha1.KindCheckpoint}, store.Key{Kind: v1alpha1.KindRevision})
 }

@@ -69,6 +69,29 @@ var table = []struct {
 		&servicev1.ForkActorRequest{Namespace: "team", Name: "x", NewName: "y"},
 		"list,watch sluice.dev actors team/x;list,watch sluice.dev actors team/y;create sluice.dev actors team/",
 	},
+	{
+		&servicev1.CreateActorRequest{Namespace: "team", Name: "x", SourceKind: "checkpoints", SourceName: "c"},
+		"list,watch sluice.dev actors team/x;create sluice.dev actors team/;list,watch sluice.dev checkpoints team/c" + everyKind("list,watch", "team"),
+	},
+	{
+		&servicev1.CheckpointActorRequest{Namespace: "team", Name: "x", Checkpoint: "c"},
+		"list,watch sluice.dev actors team/x;list,watch sluice.dev checkpoints team/c;create sluice.dev checkpoints team/",
+	},
+	{&servicev1.RevertActorRequest{Namespace: "team", Name: "x"}, "list,watch,patch sluice.dev actors team/x"},
+	{&servicev1.RevertActorRequest{Namespace: "team", Name: "x", Checkpoint: "c"}, "list,watch,patch sluice.dev actors team/x;list,watch sluice.dev checkpoints team/c"},
+	{&servicev1.RestartActorRequest{Namespace: "team", Name: "x"}, "list,watch,patch sluice.dev actors team/x"},
+	{&servicev1.RestartActorRequest{Namespace: "team", Name: "x", Upgrade: true}, "list,watch,patch sluice.dev actors team/x" + everyKind("list,watch", "team")},
+	{
+		apply(`{"apiVersion": "sluice.dev/v1alpha1", "kind": "Checkpoint", "metadata": {"name": "c"}, "spec": {"actorRef": {"name": "of"}}}`,
+			`{"apiVersion": "sluice.dev/v1alpha1", "kind": "Actor", "metadata": {"name": "x"}, "spec": {"fromCheckpoint": "from", "request": {"checkpoint": "to"}}}`),
+		"list,watch sluice.dev checkpoints default/c;list,watch sluice.dev actors default/of;list,watch sluice.dev actors default/x;" +
+			"list,watch sluice.dev checkpoints default/from;list,watch sluice.dev checkpoints default/to" + everyKind("list,watch", "default"),
+	},
+	{
+		apply(`{"apiVersion": "sluice.dev/v1alpha1", "kind": "Actor", "metadata": {"name": "x"}, "spec": {"recoverFrom": "state-1"}}`),
+		"list,watch sluice.dev actors default/x;list,watch sluice.dev actors default/;list,watch sluice.dev checkpoints default/" + everyKind("list,watch", "default"),
+	},
+	{&servicev1.DeleteRequest{Ref: ref("checkpoint")}, "list,watch,delete sluice.dev checkpoints team/x"},
 	{&servicev1.SuspendActorRequest{Namespace: "team", Name: "x"}, "list,watch,patch sluice.dev actors team/x"},
 	{&servicev1.ResumeActorRequest{Namespace: "team", Name: "x"}, "list,watch,patch sluice.dev actors team/x"},
 	{exec, "list,watch sluice.dev actors team/x;create streams.sluice.dev actors/exec team/x"},
@@ -90,7 +113,7 @@ var table = []struct {
 	{
 		&servicev1.RecoverOrphansRequest{Namespace: "team"},
 		"list streams.sluice.dev orphans /;list,watch sluice.dev revisions /;list,watch,create,patch sluice.dev actors /;" +
-			"list,watch,create sluice.dev agents /;list,watch,create sluice.dev sandboxtemplates /",
+			"list,watch,create sluice.dev checkpoints /;list,watch,create sluice.dev agents /;list,watch,create sluice.dev sandboxtemplates /",
 	},
 }
 

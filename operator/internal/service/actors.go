@@ -11,6 +11,9 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/actor"
+	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/grants"
+	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
@@ -31,6 +34,16 @@ func (s *service) CreateActor(ctx context.Context, request *servicev1.CreateActo
 		Spec: v1alpha1.ActorSpec{
 			SourceRef: v1alpha1.SourceRef{Kind: v1alpha1.Kind(request.GetSourceKind()), Name: request.GetSourceName()}, Params: request.GetParams(),
 		},
+	}
+	if kind, _ := v1alpha1.ParseKind(request.GetSourceKind()); kind == v1alpha1.KindCheckpoint {
+		given.Spec.SourceRef, given.Spec.FromCheckpoint = v1alpha1.SourceRef{}, request.GetSourceName()
+		checkpoint, err := s.get(CheckpointKey(request, request.GetSourceName()))
+		if err != nil {
+			return nil, err
+		}
+		if bound := store.Get[*v1alpha1.Revision](s.Store, store.Beside(checkpoint, v1alpha1.KindRevision, checkpoint.(*v1alpha1.Checkpoint).Status.Revision)); bound != nil {
+			given.Spec.SourceRef = bound.Spec.SourceRef
+		}
 	}
 	if request.GetSuspended() {
 		given.Spec.State = v1alpha1.StateSuspended
@@ -69,6 +82,36 @@ func (s *service) ResumeActor(ctx context.Context, request *servicev1.ResumeActo
 	return &servicev1.ResumeActorResponse{Actor: latest}, err
 }
 
+func (s *service) RestartActor(ctx context.Context, request *servicev1.RestartActorRequest) (*servicev1.RestartActorResponse, error) {
+	key, action := ActorKey(request), v1alpha1.ActionRestart
+	if request.GetUpgrade() {
+		if err := s.awaitBuild(ctx, key); err != nil {
+			return nil, err
+		}
+		action = v1alpha1.ActionUpgrade
+	}
+	restarted, err := encoded(s.Actors.Request(ctx, key, action, ""))
+	return &servicev1.RestartActorResponse{Actor: restarted}, err
+}
+
+// awaitBuild returns once an actor's source has no golden build that is on its way to success, so that an upgrade which
+// follows an apply gets what was applied.
+func (s *service) awaitBuild(ctx context.Context, key store.Key) error {
+	obj, err := s.get(key)
+	if err != nil {
+		return err
+	}
+	bound := revision.Of(s.Store, obj.(*v1alpha1.Actor))
+	if bound == nil {
+		return nil
+	}
+	return s.Hub.Until(ctx, func() (bool, error) {
+		source := grants.SourceOf(s.Store, bound)
+		return source == nil || source.GetDeletionTimestamp() != nil ||
+			revision.Observed(s.Store, source) && condition.Of(source.SourceStatus().Conditions).Reason != v1alpha1.ReasonPreparing, nil
+	}, store.Beside(bound, bound.Spec.SourceRef.Kind, bound.Spec.SourceRef.Name))
+}
+
 func (s *service) create(ctx context.Context, given *v1alpha1.Actor) (*servicev1.Object, error) {
 	v1alpha1.Default(given)
 	if err := s.validate(given); err != nil {
@@ -77,8 +120,8 @@ func (s *service) create(ctx context.Context, given *v1alpha1.Actor) (*servicev1
 	if key := store.KeyOf(given); s.Store.Get(key) != nil {
 		return nil, store.AlreadyExists(key)
 	}
-	if given.Spec.ForkFrom == "" {
-		if err := s.awaitRevision(ctx, store.Beside(given, given.Spec.SourceRef.Kind, given.Spec.SourceRef.Name)); err != nil {
+	if origin := store.OriginOf(given); origin.Kind.IsSource() {
+		if err := s.awaitRevision(ctx, origin); err != nil {
 			return nil, err
 		}
 	}

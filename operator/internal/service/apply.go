@@ -131,12 +131,17 @@ func merge(given, old v1alpha1.Object) (v1alpha1.Object, error) {
 	} else if err := mergeSecret(secret, given.(*corev1.Secret)); err != nil {
 		return nil, invalidArgument(err)
 	}
-	if key.Kind.IsSource() || key.Kind == v1alpha1.KindAgentSandbox || key.Kind == v1alpha1.KindActor {
+	if key.Kind.IsSource() || key.Kind == v1alpha1.KindAgentSandbox || key.Kind == v1alpha1.KindActor || key.Kind == v1alpha1.KindCheckpoint {
 		store.Hold(next)
 	}
 	if stored, ok := old.(*v1alpha1.Actor); ok {
 		next := next.(*v1alpha1.Actor)
 		next.Spec.Attempt = max(next.Spec.Attempt, stored.Spec.Attempt)
+		// A manifest that is older than a request, or that knows none, neither withdraws it nor counts as a change.
+		if had, given := stored.Spec.Request, next.Spec.Request; had != nil && had.ActorUID == stored.UID &&
+			(given == nil || given.ActorUID != stored.UID || given.Serial <= had.Serial) {
+			next.Spec.Request = had
+		}
 		if wake, asked := stored.Annotations[v1alpha1.WakeAnnotation]; asked {
 			metav1.SetMetaDataAnnotation(&next.ObjectMeta, v1alpha1.WakeAnnotation, wake)
 		}

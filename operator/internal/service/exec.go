@@ -10,6 +10,8 @@ import (
 
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
+	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/operator/records"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
@@ -28,16 +30,11 @@ func (s *service) Exec(ctx context.Context, caller *execStream) error {
 	if start.GetProcess() == nil {
 		return errExecOrder
 	}
-	key := ActorKey(start)
-	actor, err := s.Actors.Wake(ctx, key)
+	client, done, err := s.reach(ctx, ActorKey(start), start.Process)
 	if err != nil {
 		return err
 	}
-	start.Process.Id = workerid.Actor(actor)
-	client := s.Workers()[s.WorkerOf(start.Process.Id)]
-	if client == nil {
-		return failure.New(codes.Unavailable, "%s is not running on a worker that can be reached", key)
-	}
+	defer done()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	worker, err := client.Exec(ctx)
@@ -66,6 +63,35 @@ func (s *service) Exec(ctx context.Context, caller *execStream) error {
 		if err := caller.Send(response); err != nil {
 			return err
 		}
+	}
+}
+
+// reach wakes an actor, or begins a rescue if it has failed, and makes start name the sandbox. done ends that rescue.
+func (s *service) reach(ctx context.Context, key store.Key, start *workerv1.ExecRequest_Start) (_ workerv1.WorkerClient, done func(), _ error) {
+	// The caller's own would boot whatever it names, on any actor's files.
+	start.Rescue = nil
+	for {
+		actor, unready := s.Actors.Wake(ctx, key)
+		if unready == nil {
+			start.Id = workerid.Actor(actor)
+			if client := s.Workers()[s.WorkerOf(start.Id)]; client != nil {
+				return client, func() {}, nil
+			}
+			return nil, nil, failure.New(codes.Unavailable, "%s is not running on a worker that can be reached", key)
+		}
+		if ctx.Err() != nil {
+			return nil, nil, unready
+		}
+		switch rescue, err := s.Actors.Controller.BeginRescue(ctx, key); {
+		case err != nil:
+			return nil, nil, err
+		case rescue != nil:
+			start.Id, start.Rescue = rescue.Boot.GetActivation().GetId(), rescue.Boot
+			return rescue.Worker, rescue.End, nil
+		case actor == nil || actor.Status.Phase != v1alpha1.ActorFailed || s.Store.Get(key) == v1alpha1.Object(actor):
+			return nil, nil, unready
+		}
+		// It has begun to start again since it was seen to have failed.
 	}
 }
 

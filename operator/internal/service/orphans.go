@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/actor"
 	"github.com/sluice-dev/sluice/operator/internal/orphans"
 	"github.com/sluice-dev/sluice/operator/internal/store"
+	"github.com/sluice-dev/sluice/operator/internal/workerid"
 )
 
 func (s *service) ListOrphans(ctx context.Context, _ *servicev1.ListOrphansRequest) (*servicev1.ListOrphansResponse, error) {
@@ -44,13 +45,17 @@ func (s *service) RecoverOrphans(ctx context.Context, request *servicev1.Recover
 		asking := obj.(*v1alpha1.Actor)
 		claimants[cmp.Or(asking.Spec.RecoverFrom, asking.Status.RecoveredFrom)] = asking
 	}
-	// handled holds the ids that have been given their newest state, and origins the snapshots that sandboxes came from.
+	// handled holds the ids that have been given their newest state, and origins the snapshots that sandboxes and files came from.
 	handled, origins := sets.New[string](), sets.New[string]()
 	// byGolden holds the first record that was recovered on each golden snapshot.
 	byGolden := map[string]orphans.Owner{}
 	var outcomes []*servicev1.OrphanOutcome
 	for _, orphan := range found {
-		if orphan.Kind != servicev1.Orphan_SANDBOX && orphan.Kind != servicev1.Orphan_SNAPSHOT {
+		if !orphan.Live() && orphan.Kind != servicev1.Orphan_SNAPSHOT {
+			continue
+		}
+		if orphan.Owner.Checkpoint != "" {
+			outcomes = append(outcomes, s.recoverCheckpoint(ctx, orphan))
 			continue
 		}
 		id := orphan.Owner.ID
@@ -68,7 +73,7 @@ func (s *service) RecoverOrphans(ctx context.Context, request *servicev1.Recover
 		if outcome.Done && !hasSibling && orphan.Owner.Golden != "" {
 			byGolden[orphan.Owner.Golden] = orphan.Owner
 		}
-		if handled.Insert(id); outcome.Done && orphan.Kind == servicev1.Orphan_SANDBOX {
+		if handled.Insert(id); outcome.Done && orphan.Live() && !orphan.OtherInstallation {
 			origins.Insert(orphan.Owner.From)
 		}
 		outcomes = append(outcomes, outcome)
@@ -99,6 +104,29 @@ func (s *service) recoverOne(ctx context.Context, orphan orphans.Orphan, claiman
 		outcome.Orphan.Actor = claimant.Name
 		err = s.awaitRecovery(ctx, claimant)
 	}
+	return concluded(outcome, err)
+}
+
+// recoverCheckpoint makes a checkpoint again of the snapshot that was taken for it.
+func (s *service) recoverCheckpoint(ctx context.Context, orphan orphans.Orphan) *servicev1.OrphanOutcome {
+	outcome := &servicev1.OrphanOutcome{Orphan: orphan.Message()}
+	key := store.Key{Kind: v1alpha1.KindCheckpoint, Namespace: orphan.Namespace, Name: orphan.Owner.Checkpoint}
+	if s.Store.Get(key) != nil {
+		const longestStem = 200
+		key.Name = strings.TrimRight(key.Name[:min(len(key.Name), longestStem)], ".") + "-recovered-" + workerid.Digest([]byte(orphan.Name))
+	}
+	var err error
+	if outcome.Note, err = s.recoverSource(ctx, orphan); err == nil {
+		_, err = s.createCheckpoint(ctx, &v1alpha1.Checkpoint{
+			ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name, Labels: orphan.Owner.Labels},
+			Spec:       v1alpha1.CheckpointSpec{ActorRef: v1alpha1.ActorRef{Name: orphan.Actor}, RecoverFrom: orphan.Name},
+		})
+	}
+	outcome.Orphan.Checkpoint = key.Name
+	return concluded(outcome, err)
+}
+
+func concluded(outcome *servicev1.OrphanOutcome, err error) *servicev1.OrphanOutcome {
 	if outcome.Done, outcome.Failed = err == nil, err != nil; err != nil {
 		outcome.Note = err.Error()
 	}
@@ -115,9 +143,7 @@ func (s *service) recoverSource(ctx context.Context, orphan orphans.Orphan) (not
 		return "", nil
 	}
 	meta := metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}
-	var source v1alpha1.Object = &v1alpha1.SandboxTemplate{ObjectMeta: meta, Spec: v1alpha1.SandboxTemplateSpec{
-		Workload: spec.Workload, ImagePullSecrets: spec.ImagePullSecrets, IdleTimeout: spec.IdleTimeout, WorkerPoolRef: spec.WorkerPoolRef,
-	}}
+	var source v1alpha1.Object = &v1alpha1.SandboxTemplate{ObjectMeta: meta, Spec: spec.Template()}
 	if key.Kind == v1alpha1.KindAgent {
 		source = &v1alpha1.Agent{ObjectMeta: meta, Spec: v1alpha1.AgentSpec{
 			TemplateRef: v1alpha1.LocalRef{Name: orphan.Owner.Template}, Integrations: spec.Integrations,

@@ -4,6 +4,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/internal/store"
 )
 
 // dependency is another object of the same namespace that a spec refers to.
@@ -48,11 +49,10 @@ func dependencies(obj v1alpha1.Object) (all dependencyList) {
 		all.pullSecrets(obj.Spec.ImagePullSecrets)
 		all.route(obj.Spec.GatewayRoute())
 	case *v1alpha1.Actor:
-		origin := dependency{kind: obj.Spec.SourceRef.Kind, name: obj.Spec.SourceRef.Name, consequence: "the actor cannot start"}
-		if obj.Spec.ForkFrom != "" {
-			origin.kind, origin.name = v1alpha1.KindActor, obj.Spec.ForkFrom
-		}
-		all = append(all, origin)
+		origin := store.OriginOf(obj)
+		all = append(all, dependency{kind: origin.Kind, name: origin.Name, consequence: "the actor cannot start"})
+	case *v1alpha1.Checkpoint:
+		all = append(all, dependency{kind: v1alpha1.KindActor, name: obj.Spec.ActorRef.Name, consequence: "the checkpoint is not taken"})
 	}
 	if grantee, ok := obj.(v1alpha1.Grantee); ok {
 		for _, ref := range grantee.PolicyRefs() {
@@ -67,6 +67,8 @@ func needsDependencies(obj v1alpha1.Object) bool {
 	switch obj := obj.(type) {
 	case *v1alpha1.Actor:
 		return obj.Status.Revision == ""
+	case *v1alpha1.Checkpoint:
+		return !obj.Finished() && obj.Spec.RecoverFrom == ""
 	case *v1alpha1.AgentSandbox:
 		return !obj.Finished()
 	}

@@ -24,8 +24,8 @@ type pooled struct {
 	cut   bool
 }
 
-// Beside serves another worker that shares this one's snapshots.
-func (w *Worker) Beside(t testing.TB) *Worker { return serve(t, w.mu, w.snapshots) }
+// Beside serves another worker that shares this one's snapshots and backups.
+func (w *Worker) Beside(t testing.TB) *Worker { return serve(t, w.mu, w.snapshots, w.backups) }
 
 // Announce changes what the worker says of itself.
 func (w *Worker) Announce(info *workerv1.WorkerInfo) {

@@ -3,6 +3,7 @@ package standin
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -19,7 +20,7 @@ import (
 // Sandbox is a starting or running actor.
 type Sandbox struct {
 	Activation *workerv1.Activation
-	// Workload is the request that booted the golden snapshot.
+	// Workload is the request that booted its processes.
 	Workload *workerv1.RunRequest
 	Policy   *workerv1.Policy
 	Memory   int
@@ -29,7 +30,8 @@ type Sandbox struct {
 	ExecProcesses uint32
 
 	// base names the golden snapshot that it descends from.
-	base string
+	base      string
+	workspace *workspace
 	// awaited is a URL that a sandbox which is running and not ready keeps trying to fetch.
 	awaited    string
 	terminated bool
@@ -47,10 +49,17 @@ type saved struct {
 	owner   string
 	created time.Time
 	busy    bool
+
+	files              Files
+	generation         uint64
+	filesOnly, damaged bool
 }
 
 // Env returns a variable of the first container.
 func (s *Sandbox) Env(name string) (value string) {
+	if len(s.Workload.GetContainers()) == 0 {
+		return ""
+	}
 	for _, variable := range s.Workload.GetContainers()[0].GetEnv() {
 		if rest, ok := strings.CutPrefix(variable, name+"="); ok {
 			value = rest
@@ -194,17 +203,24 @@ func (w *Worker) activate(ctx context.Context, a *workerv1.Activation, run *work
 	w.records[id] = true
 	first := &workerv1.ActorStatus{Id: id, Epoch: a.GetEpoch(), Phase: workerv1.ActorStatus_STARTING, PolicyVersion: a.GetPolicy().GetVersion()}
 	sandbox := &Sandbox{Activation: a, Workload: run, Policy: a.GetPolicy()}
-	if name := restore.GetSnapshot(); restore != nil {
-		from, ok := w.snapshots[name]
-		if !ok {
-			first.Phase, first.Reason, first.Message, first.SnapshotUnusable = workerv1.ActorStatus_FAILED, "RestoreFailed", "no such snapshot", true
-			return w.publish(first), nil
+	w.endRescue(id)
+	name := cmp.Or(restore.GetSnapshot(), run.GetFilesFrom())
+	from, exists := w.snapshots[name]
+	if restore != nil && exists {
+		if err := w.restoreRefusal(a, from); err != nil {
+			return nil, err
 		}
-		w.local[name] = true
-		if sandbox.Workload, sandbox.Memory, sandbox.Busy, sandbox.base = from.workload, from.memory, from.busy, from.base; from.golden {
-			sandbox.base = name
-		}
+		sandbox.Workload, sandbox.Memory, sandbox.Busy = from.workload, from.memory, from.busy
 	}
+	var files *workerv1.Files
+	if restore == nil || exists && !from.damaged {
+		files = w.openFiles(sandbox, name)
+	}
+	if files == nil {
+		first.Phase, first.Reason, first.Message, first.SnapshotUnusable = workerv1.ActorStatus_FAILED, "RestoreFailed", "no such snapshot", true
+		return w.publish(first), nil
+	}
+	w.local[name] = exists
 	sandbox.life, sandbox.kill = context.WithCancel(context.Background())
 	w.sandboxes[id] = sandbox
 	w.publish(first)
@@ -212,7 +228,7 @@ func (w *Worker) activate(ctx context.Context, a *workerv1.Activation, run *work
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(sandbox.life, cancel)()
-	result, err := w.boot(ctx, sandbox, restore)
+	result, err := w.boot(ctx, sandbox, restore, files)
 	if err != nil && sandbox.terminated {
 		return nil, status.Error(codes.Aborted, "the actor was terminated")
 	}
@@ -223,7 +239,7 @@ func (w *Worker) activate(ctx context.Context, a *workerv1.Activation, run *work
 }
 
 // boot is called with the lock, and releases it while it waits. restore is nil for a Run.
-func (w *Worker) boot(ctx context.Context, sandbox *Sandbox, restore *workerv1.RestoreRequest) (*workerv1.ActorStatus, error) {
+func (w *Worker) boot(ctx context.Context, sandbox *Sandbox, restore *workerv1.RestoreRequest, files *workerv1.Files) (*workerv1.ActorStatus, error) {
 	unlocked := func(wait func() error) error {
 		w.mu.Unlock()
 		err := wait()
@@ -238,7 +254,7 @@ func (w *Worker) boot(ctx context.Context, sandbox *Sandbox, restore *workerv1.R
 		url = sandbox.Env("RESTORE_FETCH")
 	}
 	running := func(s *workerv1.ActorStatus) {
-		s.Phase, s.FetchFailure, s.Timing = workerv1.ActorStatus_RUNNING, nil, w.timing(restore.GetSnapshot())
+		s.Phase, s.FetchFailure, s.Timing, s.Files = workerv1.ActorStatus_RUNNING, nil, w.timing(restore.GetSnapshot()), files
 	}
 	if url != "" && !sandbox.Decide(url).Allowed {
 		failure, onDenial := &workerv1.FetchFailure{Reason: "Denied", Message: url + " was denied"}, sandbox.Env("ON_DENIAL")
@@ -262,7 +278,7 @@ func (w *Worker) boot(ctx context.Context, sandbox *Sandbox, restore *workerv1.R
 			}
 		}
 	}
-	if sandbox.Env("EXIT") != "" {
+	if sandbox.Env("EXIT") != "" || restore == nil && sandbox.workspace.files[sandbox.Env("EXIT_IF")] != "" {
 		return w.exit(sandbox, nil), nil
 	}
 	return w.update(sandbox, func(s *workerv1.ActorStatus) {
@@ -309,6 +325,7 @@ func (w *Worker) Checkpoint(ctx context.Context, req *workerv1.CheckpointRequest
 		return nil, status.Error(codes.AlreadyExists, "the snapshot exists")
 	}
 	made := saved{workload: sandbox.Workload, memory: sandbox.Memory, busy: sandbox.Busy, owner: req.GetOwner(), created: time.Now()}
+	made.files, made.generation = maps.Clone(sandbox.workspace.files), sandbox.workspace.generation
 	if made.golden = req.GetMode() == workerv1.CheckpointRequest_GOLDEN; !made.golden {
 		made.base = sandbox.base
 	}
@@ -317,6 +334,7 @@ func (w *Worker) Checkpoint(ctx context.Context, req *workerv1.CheckpointRequest
 	if req.GetMode() != workerv1.CheckpointRequest_FORK {
 		response.ExecProcesses = sandbox.ExecProcesses
 		w.forget(req.GetId())
+		delete(w.workspaces, req.GetId())
 	}
 	return response, nil
 }
@@ -336,7 +354,10 @@ func (w *Worker) Terminate(ctx context.Context, req *workerv1.TerminateRequest) 
 			w.forget(id)
 		}
 		if purge {
+			w.endRescue(id)
 			delete(w.records, id)
+			delete(w.workspaces, id)
+			delete(w.backups, id)
 		}
 	})
 	if purge {

@@ -1,6 +1,7 @@
 package standin
 
 import (
+	"cmp"
 	"context"
 
 	"google.golang.org/grpc/codes"
@@ -15,7 +16,7 @@ const DeleteSnapshot = "DeleteSnapshot"
 
 // List implements workerv1.WorkerServer.
 func (w *Worker) List(context.Context, *workerv1.ListRequest) (*workerv1.ListResponse, error) {
-	return &workerv1.ListResponse{Snapshots: w.Snapshots(), Actors: w.Records(), LocalSnapshots: w.localSnapshots()}, nil
+	return &workerv1.ListResponse{Snapshots: w.Snapshots(), Actors: w.Records(), LocalSnapshots: w.localSnapshots(), Unsaved: w.Unsaved()}, nil
 }
 
 // DeleteSnapshot implements workerv1.WorkerServer.
@@ -35,11 +36,18 @@ func (w *Worker) Inspect(_ context.Context, req *workerv1.InspectRequest) (*work
 		a := sandbox.Activation
 		return &workerv1.Description{
 			Owner: a.GetOwner(), Name: a.GetName(), Namespace: a.GetNamespace(), Params: a.GetParams(),
-			Base: sandbox.base, Containers: w.describe(sandbox.Workload),
+			Base: sandbox.base, Containers: w.describe(sandbox.Workload), Generation: sandbox.workspace.generation,
 		}, nil
 	}
 	if found, ok := w.snapshots[req.GetSnapshot()]; ok {
-		return &workerv1.Description{Owner: found.owner, Created: timestamppb.New(found.created), Base: found.base, Containers: w.describe(found.workload)}, nil
+		return &workerv1.Description{
+			Owner: found.owner, Created: timestamppb.New(found.created), Base: found.base, Containers: w.describe(found.workload), Generation: found.generation,
+		}, nil
+	}
+	if found := cmp.Or(w.workspaces[req.GetUnsaved()], w.backups[req.GetUnsaved()]); found != nil {
+		return &workerv1.Description{
+			Owner: found.owner, Created: timestamppb.New(found.changed), Base: found.base, Containers: w.describe(found.workload), Generation: found.generation,
+		}, nil
 	}
 	return nil, status.Error(codes.NotFound, "no such sandbox or snapshot")
 }

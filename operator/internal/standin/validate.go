@@ -16,7 +16,9 @@ func validate(request any) error {
 	var err error
 	switch req := request.(type) {
 	case *workerv1.RunRequest:
-		err = errors.Join(validateActivation(req.GetActivation()), errorUnless(len(req.GetContainers()) > 0, "a workload needs a container"))
+		err = errors.Join(validateActivation(req.GetActivation()), errorUnless(len(req.GetContainers()) > 0 || req.GetFilesFrom() != "" || req.GetActivation().GetWorkspace() != nil, "a workload needs a container"))
+	case *workerv1.SaveFilesRequest:
+		err = errors.Join(validateActivation(req.GetActivation()), snapshot.ValidateName(req.GetSnapshot()))
 	case *workerv1.RestoreRequest:
 		err = errors.Join(validateActivation(req.GetActivation()), snapshot.ValidateName(req.GetSnapshot()))
 	case *workerv1.CheckpointRequest:
@@ -30,7 +32,7 @@ func validate(request any) error {
 	case *workerv1.DeleteSnapshotRequest:
 		err = snapshot.ValidateName(req.GetSnapshot())
 	case *workerv1.InspectRequest:
-		if req.GetId() == "" {
+		if req.GetId() == "" && req.GetUnsaved() == "" {
 			err = snapshot.ValidateName(req.GetSnapshot())
 		}
 	case *workerv1.KeepSparesRequest:

@@ -3,8 +3,8 @@
 //
 // A workload is described by its first container's environment. FETCH=URL must be allowed before it is ready, and so
 // must RESTORE_FETCH=URL after a restore. When denied it exits, unless ON_DENIAL is "hang" or "retry". EXIT=1 makes it
-// crash, and CLOSED_PORT=PORT refuse connections to that port. Its memory is a count of the requests that it has
-// served.
+// crash, and CLOSED_PORT=PORT refuse connections to that port. EXIT_IF=PATH makes it crash in a boot on files that
+// include PATH, and SHIPS=PATH stands for an image that has that file. Its memory is a count of the requests that it has served.
 package standin
 
 import (
@@ -54,7 +54,7 @@ type Worker struct {
 	Client  workerv1.WorkerClient
 	ingress *ingress
 
-	// mu and snapshots are shared by the workers of a pool.
+	// mu, snapshots and backups are shared by the workers of a pool.
 	mu *sync.Mutex
 	// changed is closed and replaced after each change of what follows.
 	changed   chan struct{}
@@ -67,23 +67,29 @@ type Worker struct {
 	sequence  uint64
 	snapshots map[string]saved
 	records   map[string]bool
-	tags      map[string]int
-	images    map[string]bool
-	spares    map[string]uint32
+	// These three are by id.
+	workspaces, backups map[string]*workspace
+	rescues             map[string]*Sandbox
+	tags                map[string]int
+	images              map[string]bool
+	spares              map[string]uint32
 	// watches counts the times that the watches were broken.
 	watches int
 	pooled
 }
 
 // New serves a worker until the test ends.
-func New(t testing.TB) *Worker { return serve(t, new(sync.Mutex), map[string]saved{}) }
+func New(t testing.TB) *Worker {
+	return serve(t, new(sync.Mutex), map[string]saved{}, map[string]*workspace{})
+}
 
-func serve(t testing.TB, mu *sync.Mutex, snapshots map[string]saved) *Worker {
+func serve(t testing.TB, mu *sync.Mutex, snapshots map[string]saved, backups map[string]*workspace) *Worker {
 	w := &Worker{
 		mu: mu, pooled: pooled{info: &workerv1.WorkerInfo{}, local: map[string]bool{}},
 		changed: make(chan struct{}), faults: map[string]Fault{}, calls: map[string]int{}, names: map[string]string{},
 		sandboxes: map[string]*Sandbox{}, statuses: map[string]*workerv1.ActorStatus{}, snapshots: snapshots,
 		records: map[string]bool{}, tags: map[string]int{}, images: map[string]bool{},
+		workspaces: map[string]*workspace{}, backups: backups, rescues: map[string]*Sandbox{},
 	}
 	w.ingress = serveIngress(t, w)
 	listener, server := bufconn.Listen(1<<20), grpc.NewServer(grpc.UnaryInterceptor(w.admit))
@@ -195,7 +201,7 @@ func (w *Worker) wake() {
 	w.changed = make(chan struct{})
 }
 
-// Reboot loses every sandbox and status, and breaks the watches.
+// Reboot loses every sandbox and status, and breaks the watches. The workspaces stay.
 func (w *Worker) Reboot() {
 	w.locked(func() {
 		for _, sandbox := range w.sandboxes {

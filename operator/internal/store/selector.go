@@ -1,6 +1,8 @@
 package store
 
 import (
+	"slices"
+
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
@@ -21,16 +23,25 @@ func RevisionsWithImage(image string) Selector { return "image " + Selector(imag
 // ActorsOn selects the actors that are bound to a revision.
 func ActorsOn(revision Key) Selector { return keyed("actors", revision) }
 
-// WithSnapshot selects the actors that have a snapshot or are about to, and the revision that has it as its golden one.
+// Holding selects the actors and the checkpoints that need a revision to be kept.
+func Holding(revision Key) Selector { return keyed("holds", revision) }
+
+// CheckpointsOf selects the checkpoints that name an actor.
+func CheckpointsOf(actor Key) Selector { return keyed("checkpoints", actor) }
+
+// CheckpointsAwaiting selects those of CheckpointsOf that are still to be taken.
+func CheckpointsAwaiting(actor Key) Selector { return keyed("untaken", actor) }
+
+// WithSnapshot selects the actors and the checkpoints that have a snapshot or are about to, and the revision that has it as its golden one.
 func WithSnapshot(name string) Selector { return "snapshot " + Selector(name) }
 
-// Discarding selects the actors and the revision that have given up a snapshot which may not be deleted yet.
+// Discarding selects the objects that have given up a snapshot which may not be deleted yet.
 func Discarding(snapshot string) Selector { return "discards " + Selector(snapshot) }
 
 // ActorWithSandbox selects the recovered actor that has kept this id.
 func ActorWithSandbox(id string) Selector { return "sandbox " + Selector(id) }
 
-// ActorsAwaiting selects the pending actors that are created from a source or forked from an actor.
+// ActorsAwaiting selects the pending actors that are created from a source, a checkpoint or another actor.
 func ActorsAwaiting(key Key) Selector { return keyed("awaiting", key) }
 
 // Referrers selects the objects that depend on a policy, a Secret, a template or a model gateway.
@@ -107,7 +118,13 @@ func Selectors(obj v1alpha1.Object) []Selector {
 		referSecrets(obj.Status.Grants.Secrets)
 		referSecrets(obj.Status.AttemptedWith.Secrets)
 	case *v1alpha1.Actor:
-		all = append(all, actorSelectors(obj)...)
+		all = slices.Concat(all, heldSelectors(obj, obj.Status.Discarded), actorSelectors(obj))
+	case *v1alpha1.Checkpoint:
+		actor := Beside(obj, v1alpha1.KindActor, obj.Spec.ActorRef.Name)
+		all = append(append(all, CheckpointsOf(actor)), heldSelectors(obj, obj.Status.Discarded)...)
+		if !obj.Finished() && obj.Spec.RecoverFrom == "" {
+			all = append(all, CheckpointsAwaiting(actor))
+		}
 	}
 	return all
 }
@@ -122,24 +139,39 @@ func snapshotSelectors(current string, discarded []string) (all []Selector) {
 	return all
 }
 
-func actorSelectors(actor *v1alpha1.Actor) []Selector {
+func heldSelectors(obj v1alpha1.Object, discarded []string) []Selector {
+	held, all := v1alpha1.HeldBy(obj), snapshotSelectors("", discarded)
+	for _, name := range held.Snapshots {
+		all = append(all, WithSnapshot(name))
+	}
+	for _, name := range held.Revisions {
+		all = append(all, Holding(Beside(obj, v1alpha1.KindRevision, name)))
+	}
+	return all
+}
+
+// OriginOf returns the key of what a new actor is made from: another actor, a checkpoint, or its source.
+func OriginOf(actor *v1alpha1.Actor) Key {
+	switch spec := &actor.Spec; {
+	case spec.ForkFrom != "":
+		return Beside(actor, v1alpha1.KindActor, spec.ForkFrom)
+	case spec.FromCheckpoint != "":
+		return Beside(actor, v1alpha1.KindCheckpoint, spec.FromCheckpoint)
+	default:
+		return Beside(actor, spec.SourceRef.Kind, spec.SourceRef.Name)
+	}
+}
+
+func actorSelectors(actor *v1alpha1.Actor) (all []Selector) {
 	status := &actor.Status
-	all := snapshotSelectors(status.Snapshot, status.Discarded)
 	if status.Revision != "" {
 		all = append(all, ActorsOn(Beside(actor, v1alpha1.KindRevision, status.Revision)))
 	}
 	if status.SandboxID != "" {
 		all = append(all, ActorWithSandbox(status.SandboxID))
 	}
-	if status.PendingSnapshot != nil {
-		all = append(all, WithSnapshot(status.PendingSnapshot.Name))
-	}
 	if status.Phase == "" || status.Phase == v1alpha1.ActorPending {
-		awaited := Beside(actor, actor.Spec.SourceRef.Kind, actor.Spec.SourceRef.Name)
-		if actor.Spec.ForkFrom != "" {
-			awaited = Beside(actor, v1alpha1.KindActor, actor.Spec.ForkFrom)
-		}
-		all = append(all, ActorsAwaiting(awaited))
+		all = append(all, ActorsAwaiting(OriginOf(actor)))
 	}
 	return all
 }

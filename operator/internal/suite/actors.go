@@ -157,7 +157,6 @@ func deadSandboxFailsAndResumesFromItsLastSnapshot(w *world) {
 	w.Contains(got.body, "ContainerExited")
 	_, _, err := w.client.Suspend(w.ctx, ns, "a1")
 	w.notReady(err, v1alpha1.ReasonContainerExited)
-	w.notReady(w.tryFork("a1", "child", nil), v1alpha1.ReasonContainerExited)
 	w.apply(egress("p", "b.test"))
 
 	w.resume("a1")

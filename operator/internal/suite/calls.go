@@ -24,11 +24,11 @@ func (w *world) tryDelete(kind v1alpha1.Kind, name string, wait bool) error {
 	return err
 }
 
-// wakeByExec returns once an Exec has reached the stand-in, which runs no process.
+// wakeByExec returns once an Exec has reached the stand-in.
 func (w *world) wakeByExec(name string) {
 	w.Helper()
 	process, err := w.client.Exec(w.ctx, ns, name, &workerv1.ExecRequest_Start{Command: []string{"true"}})
 	w.NoError(err)
 	_, err = process.Wait(io.Discard, io.Discard)
-	w.ErrorContains(err, "method Exec not implemented")
+	w.NoError(err)
 }

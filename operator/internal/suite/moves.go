@@ -34,6 +34,14 @@ var moveScenarios = map[actor.Cause]func(*world, actor.Move){
 		w.notReady(w.tryCreate("a1", coder, v1alpha1.StateRunning), v1alpha1.ReasonWorkerUnavailable)
 		w.apply(createdSuspended)
 	}),
+	actor.Requested: func(w *world, move actor.Move) {
+		w.withWorkIn(move.From)
+		w.restartActor("a1")
+	},
+	actor.RequestUndone: func(w *world, move actor.Move) {
+		w.withWorkIn(move.To)
+		w.failUpgrade()
+	},
 	actor.StartedOver: func(w *world, move actor.Move) {
 		w.storedIn(move.From, func() {
 			w.unbind()

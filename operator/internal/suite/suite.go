@@ -21,7 +21,8 @@ func Run(t *testing.T, newStore NewStore) {
 	for group, tests := range map[string][]func(*world){
 		"Grants": grantTests, "Pushes": pushTests, "Revisions": revisionTests, "Actors": actorTests,
 		"Recovery": recoveryTests, "Router": routerTests, "Control": controlTests, "Jobs": jobTests, "Spares": spareTests,
-		"Wakes": wakeTests, "Orphans": orphanTests,
+		"Wakes": wakeTests, "Orphans": orphanTests, "Files": fileTests, "Checkpoints": checkpointTests, "Restarts": restartTests,
+		"OrphanedFiles": orphanedFileTests,
 	} {
 		t.Run(group, func(t *testing.T) {
 			for _, test := range tests {

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/internal/reference"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
@@ -28,7 +30,13 @@ type Request struct {
 	Pool *v1alpha1.LocalRef
 	// Snapshot is the one to restore, if any.
 	Snapshot string
-	// Retry is called once after a refusal, when the answer may have changed. It must not block.
+	// Last is the worker that last had the actor's files, if any. It is preferred, since it has them cached.
+	Last types.UID
+	// Tied means that Last has files which are nowhere else. No other worker will do while its pod exists.
+	Tied bool
+	// Boots means that the actor is to boot on its files, which a worker of the first release would leave out.
+	Boots bool
+	// Retry is called once after a refusal, when the answer may have changed. It must not block, and may be nil.
 	Retry func()
 }
 
@@ -62,7 +70,7 @@ func (s *Set) Place(ctx context.Context, id string, after int64, request Request
 	}
 	after = max(after, s.placements[id].Epoch)
 	s.unassign(id)
-	w, refusal := s.choose(request, true)
+	w, refusal := s.chooseFor(id, request)
 	if w == nil {
 		return Placement{}, refusal
 	}
@@ -99,18 +107,26 @@ func (s *Set) Puller(request Request, containers ...v1alpha1.Container) (workerv
 func (s *Set) choose(request Request, needsRoom bool) (*worker, *failure.Error) {
 	pools, refusal := s.poolsFor(request)
 	if refusal == nil {
-		workers := able(slices.DeleteFunc(slices.Collect(s.hosts()), func(w *worker) bool { return !w.in(pools) }), request.Snapshot)
+		workers := able(slices.DeleteFunc(slices.Collect(s.hosts()), func(w *worker) bool { return !w.in(pools) || request.Boots && w.WritesPlain }), request.Snapshot)
 		// During an upgrade, an outdated worker may lack the runsc build that the others' snapshots need.
 		current := slices.DeleteFunc(slices.Clone(workers), func(w *worker) bool { return w.Outdated })
-		for _, some := range [][]*worker{current, workers} {
+		last := slices.DeleteFunc(slices.Clone(current), func(w *worker) bool { return w.UID != request.Last })
+		for _, some := range [][]*worker{last, current, workers} {
 			if w := s.best(some, request.Snapshot, needsRoom); w != nil {
 				return w, nil
 			}
 		}
 		refusal = explain(pools, workers)
 	}
-	s.waiting[request.Owner] = request.Retry
-	return nil, refusal
+	return nil, s.await(request, refusal)
+}
+
+// await has a request that is refused retried when the answer may have changed. It needs the lock.
+func (s *Set) await(request Request, refusal *failure.Error) *failure.Error {
+	if request.Retry != nil {
+		s.waiting[request.Owner] = request.Retry
+	}
+	return refusal
 }
 
 // in reports whether a worker takes what is meant for any of these pools.

@@ -244,5 +244,6 @@ func concernsActor(before, after *workerv1.ActorStatus) bool {
 	phase := after.GetPhase()
 	readiness := phase == workerv1.ActorStatus_RUNNING && (before.GetPhase() != phase || before.GetUnready() || after.GetUnready())
 	limits := after.GetLimitReached().GetMessage() != before.GetLimitReached().GetMessage()
-	return readiness || limits || after.GetIdle() || phase == workerv1.ActorStatus_FAILED
+	backups := after.GetFiles().GetBackupError() != before.GetFiles().GetBackupError()
+	return readiness || limits || backups || after.GetIdle() || phase == workerv1.ActorStatus_FAILED
 }

@@ -70,6 +70,12 @@ spec:
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
+              fromCheckpoint:
+                description: FromCheckpoint names the checkpoint whose memory and
+                  files this actor starts with. It cannot change.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
               params:
                 additionalProperties:
                   type: string
@@ -85,12 +91,50 @@ spec:
                     cp'
                   rule: self.map(key, size(self[key])).sum() <= 262144
               recoverFrom:
-                description: RecoverFrom names an orphaned sandbox or snapshot of
-                  this namespace for the actor to take. `sluice recover` sets it.
+                description: RecoverFrom names an orphan of this namespace for the
+                  actor to take. `sluice recover` sets it.
                 maxLength: 128
                 type: string
+              request:
+                description: Request asks for a restart, an upgrade or a revert.
+                properties:
+                  action:
+                    description: Action is what a request asks for.
+                    enum:
+                    - Restart
+                    - Upgrade
+                    - Revert
+                    type: string
+                  actorUID:
+                    description: ActorUID must be the actor's metadata.uid, so that
+                      a copy of its manifest asks nothing of another actor.
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                  checkpoint:
+                    description: Checkpoint is what a Revert returns to. The default
+                      is the actor's last snapshot.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  serial:
+                    description: Serial must be above status.lastRequest.serial, so
+                      that a manifest which is applied again repeats nothing.
+                    format: int64
+                    minimum: 1
+                    type: integer
+                required:
+                - action
+                - actorUID
+                - serial
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .checkpoint
+                  message: 'only a Revert takes one: remove it'
+                  rule: '!has(self.checkpoint) || self.action == ''Revert'''
               sourceRef:
-                description: SourceRef cannot change. A fork may leave it out.
+                description: SourceRef cannot change. It may be left out beside ForkFrom
+                  or FromCheckpoint.
                 properties:
                   kind:
                     description: Kind names a type of resource, as the `kind` field
@@ -123,7 +167,7 @@ spec:
             - fieldPath: .sourceRef
               message: 'is missing: write {kind: SandboxTemplate, name: NAME} or {kind:
                 Agent, name: NAME}'
-              rule: has(self.sourceRef) || has(self.forkFrom)
+              rule: has(self.sourceRef) || has(self.forkFrom) || has(self.fromCheckpoint)
             - fieldPath: .sourceRef
               message: 'cannot change: delete the actor first, or use another name'
               rule: has(self.sourceRef) == has(oldSelf.sourceRef) && (!has(self.sourceRef)
@@ -132,6 +176,13 @@ spec:
               message: 'cannot change: delete the actor first, or use another name'
               rule: has(self.forkFrom) == has(oldSelf.forkFrom) && (!has(self.forkFrom)
                 || self.forkFrom == oldSelf.forkFrom)
+            - fieldPath: .fromCheckpoint
+              message: 'cannot change: delete the actor first, or use another name'
+              rule: has(self.fromCheckpoint) == has(oldSelf.fromCheckpoint) && (!has(self.fromCheckpoint)
+                || self.fromCheckpoint == oldSelf.fromCheckpoint)
+            - fieldPath: .fromCheckpoint
+              message: 'excludes forkFrom: remove one'
+              rule: '!has(self.forkFrom) || !has(self.fromCheckpoint)'
           status:
             description: ActorStatus is what an actor is bound to and what it is doing.
             properties:
@@ -139,6 +190,20 @@ spec:
                 description: Activations counts the sandboxes that the actor has had.
                 format: int64
                 type: integer
+              backoff:
+                description: 'RestartBackoff spaces the restarts of restartPolicy:
+                  Always.'
+                properties:
+                  failures:
+                    description: Failures counts those since the actor last ran well.
+                    format: int32
+                    type: integer
+                  notBefore:
+                    description: NotBefore is the earliest time for a restart. A failed
+                      actor that has none waits for its user.
+                    format: date-time
+                    type: string
+                type: object
               conditions:
                 items:
                   description: Condition contains details for one aspect of the current
@@ -200,7 +265,7 @@ spec:
                 x-kubernetes-list-type: map
               discarded:
                 description: Discarded names the snapshots that the actor has given
-                  up. Each is deleted, unless another actor has it.
+                  up. Each is deleted, unless another object has it.
                 items:
                   type: string
                 type: array
@@ -214,11 +279,38 @@ spec:
                   fail.
                 format: int32
                 type: integer
+              files:
+                description: ActorFiles says where an actor's newest files are.
+                properties:
+                  boot:
+                    description: Boot means that the next start boots on the files,
+                      and restores no memory.
+                    type: boolean
+                  generation:
+                    description: Generation grows whenever a snapshot becomes the
+                      actor's whole state. Workers drop the files of earlier generations.
+                    format: int64
+                    type: integer
+                  unsaved:
+                    description: Unsaved means that a sandbox has ended with files
+                      that may be in no snapshot.
+                    type: boolean
+                  worker:
+                    description: Worker and WorkerUID name the worker of a pool that
+                      last had the files. Unsaved files tie the actor to that pod.
+                    type: string
+                  workerUID:
+                    description: |-
+                      UID is a type that holds unique ID values, including UUIDs.  Because we
+                      don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                      intent and helps make sure that UIDs and names do not get conflated.
+                    type: string
+                type: object
               inheritedParams:
                 additionalProperties:
                   type: string
-                description: InheritedParams are a fork's parent's. Those in the spec
-                  override them.
+                description: InheritedParams are a fork's parent's, or a checkpoint's.
+                  Those in the spec override them.
                 type: object
               lastActivation:
                 description: LastActivation says where the time of the latest one
@@ -243,6 +335,110 @@ spec:
                       type: object
                     type: array
                     x-kubernetes-list-type: atomic
+                type: object
+              lastRequest:
+                description: LastRequest is the latest spec.request that was taken
+                  up.
+                properties:
+                  action:
+                    description: Action is what a request asks for.
+                    enum:
+                    - Restart
+                    - Upgrade
+                    - Revert
+                    type: string
+                  before:
+                    description: Before is where the actor goes back to if it cannot
+                      start there.
+                    properties:
+                      exitCode:
+                        format: int32
+                        type: integer
+                      message:
+                        type: string
+                      phase:
+                        description: ActorPhase is where an actor is in its life.
+                        type: string
+                      reason:
+                        description: Reason and Message are those of a failed actor's
+                          Ready condition, or of a suspended one's Suspended condition.
+                        type: string
+                      revision:
+                        type: string
+                      snapshot:
+                        description: Snapshot is empty for the revision's golden snapshot.
+                        type: string
+                      snapshotInfo:
+                        description: SnapshotInfo is set for a snapshot that is never
+                          restored. An actor boots on its files instead.
+                        properties:
+                          filesOnly:
+                            description: FilesOnly means that it has no memory.
+                            type: boolean
+                          revision:
+                            description: Revision is set if the snapshot was taken
+                              on another revision than the one that is to run on it.
+                            type: string
+                        type: object
+                      trustedRoot:
+                        description: TrustedRoot is the ID of the gateway root that
+                          the snapshot's processes were given, if that is known.
+                        type: string
+                    type: object
+                  checkpoint:
+                    type: string
+                  conflictCount:
+                    format: int64
+                    type: integer
+                  conflicts:
+                    description: Conflicts are the first of the paths that both the
+                      actor and a new image have changed. The actor's are kept.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  message:
+                    type: string
+                  phase:
+                    description: RequestPhase is how far a request has come.
+                    type: string
+                  reason:
+                    description: Reason is set if the request has failed. Message
+                      says why, or how one that succeeded differs from the usual.
+                    type: string
+                  serial:
+                    format: int64
+                    type: integer
+                  target:
+                    description: Target is where the request is taking the actor.
+                      An upgrade's has only a revision.
+                    properties:
+                      revision:
+                        type: string
+                      snapshot:
+                        description: Snapshot is empty for the revision's golden snapshot.
+                        type: string
+                      snapshotInfo:
+                        description: SnapshotInfo is set for a snapshot that is never
+                          restored. An actor boots on its files instead.
+                        properties:
+                          filesOnly:
+                            description: FilesOnly means that it has no memory.
+                            type: boolean
+                          revision:
+                            description: Revision is set if the snapshot was taken
+                              on another revision than the one that is to run on it.
+                            type: string
+                        type: object
+                      trustedRoot:
+                        description: TrustedRoot is the ID of the gateway root that
+                          the snapshot's processes were given, if that is known.
+                        type: string
+                    type: object
+                required:
+                - action
+                - phase
+                - serial
                 type: object
               lastSuspend:
                 description: LastSuspend is the outcome of the latest suspend that
@@ -271,11 +467,14 @@ spec:
                 description: PendingSnapshot is recorded before a snapshot is taken,
                   so that an interruption can be finished or undone.
                 properties:
+                  filesOnly:
+                    description: FilesOnly means that it will have no memory.
+                    type: boolean
                   name:
                     type: string
                   reason:
                     description: Reason is the reason that the Suspended condition
-                      will have. A fork has none.
+                      will have. Only a suspend has one.
                     type: string
                 required:
                 - name
@@ -293,7 +492,7 @@ spec:
                   out.
                 type: string
               revision:
-                description: Revision is the actor's for life.
+                description: Revision changes only with an upgrade or a revert.
                 type: string
               sandboxID:
                 description: SandboxID is what a recovered actor's sandbox and logs
@@ -303,6 +502,18 @@ spec:
                 description: Snapshot is the actor's last snapshot. Without one it
                   starts from its revision's golden snapshot.
                 type: string
+              snapshotInfo:
+                description: SnapshotInfo is set for a snapshot that is never restored.
+                  An actor boots on its files instead.
+                properties:
+                  filesOnly:
+                    description: FilesOnly means that it has no memory.
+                    type: boolean
+                  revision:
+                    description: Revision is set if the snapshot was taken on another
+                      revision than the one that is to run on it.
+                    type: string
+                type: object
               sourceUID:
                 description: |-
                   UID is a type that holds unique ID values, including UUIDs.  Because we

@@ -31,7 +31,7 @@ spec:
       openAPIV3Schema:
         description: |-
           Revision fixes a source's runtime inputs and has one golden snapshot. The operator makes it, and removes it once
-          neither its source nor any actor uses it.
+          neither its source nor any actor or checkpoint uses it.
         properties:
           apiVersion:
             description: |-
@@ -211,6 +211,10 @@ spec:
                     holds the other'
                   rule: self.all(a, self.exists_one(b, (b.mountPath + '/').startsWith(a.mountPath
                     + '/')))
+              backupInterval:
+                description: BackupInterval is that of the template when the revision
+                  was made. It serves once the template is gone.
+                type: string
               containers:
                 description: Containers share one sandbox and localhost. Any one's
                   exit ends the actor.
@@ -819,6 +823,13 @@ spec:
                 maximum: 65535
                 minimum: 1
                 type: integer
+              restartPolicy:
+                description: RestartPolicy is that of the template when the revision
+                  was made. It serves once the template is gone.
+                enum:
+                - Always
+                - Never
+                type: string
               sourceRef:
                 description: SourceRef names a source in the same namespace.
                 properties:

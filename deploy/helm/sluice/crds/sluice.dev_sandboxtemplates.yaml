@@ -213,6 +213,15 @@ spec:
                     holds the other'
                   rule: self.all(a, self.exists_one(b, (b.mountPath + '/').startsWith(a.mountPath
                     + '/')))
+              backupInterval:
+                description: BackupInterval is how often a running actor's changed
+                  files are uploaded, if there is a snapshot store. The default is
+                  5m.
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: write a duration of 1s or more, such as 5m
+                  rule: duration(self) >= duration('1s')
               containers:
                 description: Containers share one sandbox and localhost. Any one's
                   exit ends the actor.
@@ -583,6 +592,13 @@ spec:
                 maximum: 65535
                 minimum: 1
                 type: integer
+              restartPolicy:
+                description: RestartPolicy says whether an actor that fails starts
+                  again by itself, on its files. The default is Never.
+                enum:
+                - Always
+                - Never
+                type: string
               spares:
                 description: Spares is how many frozen clones each worker keeps ready.
                   The default is 1.

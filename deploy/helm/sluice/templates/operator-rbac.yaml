@@ -9,14 +9,14 @@ metadata:
   name: sluice-operator
 rules:
   - apiGroups: [sluice.dev]
-    resources: [actors, agents, agentsandboxes, egresspolicies, modelgateways, revisions, sandboxtemplates, workerpools]
+    resources: [actors, agents, agentsandboxes, checkpoints, egresspolicies, modelgateways, revisions, sandboxtemplates, workerpools]
     verbs: [list, watch]
   # For its finalizer.
   - apiGroups: [sluice.dev]
-    resources: [actors, agents, agentsandboxes, egresspolicies, revisions, sandboxtemplates]
+    resources: [actors, agents, agentsandboxes, checkpoints, egresspolicies, revisions, sandboxtemplates]
     verbs: [patch]
   - apiGroups: [sluice.dev]
-    resources: [revisions]
+    resources: [checkpoints, revisions]
     verbs: [create, delete]
   # For ttlSecondsAfterFinished.
   - apiGroups: [sluice.dev]
@@ -24,8 +24,8 @@ rules:
     verbs: [delete]
   - apiGroups: [sluice.dev]
     resources:
-      [actors/status, agents/status, agentsandboxes/status, egresspolicies/status, modelgateways/status, revisions/status,
-       sandboxtemplates/status, workerpools/status]
+      [actors/status, agents/status, agentsandboxes/status, checkpoints/status, egresspolicies/status, modelgateways/status,
+       revisions/status, sandboxtemplates/status, workerpools/status]
     verbs: [update]
   # RBAC cannot select by label, so secretLabel narrows what the operator asks for and not this rule.
   - apiGroups: [""]

@@ -63,7 +63,7 @@ rules:
     verbs: [create]
   # It makes these writes and reads for a user only after it has checked that the user may.
   - apiGroups: [sluice.dev]
-    resources: [actors, agents, agentsandboxes, egresspolicies, modelgateways, sandboxtemplates, workerpools]
+    resources: [actors, agents, agentsandboxes, checkpoints, egresspolicies, modelgateways, sandboxtemplates, workerpools]
     verbs: [create, patch, delete]
   - apiGroups: [""]
     resources: [secrets]

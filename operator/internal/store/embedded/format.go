@@ -10,7 +10,7 @@ import (
 
 // FormatVersion is the layout that this package writes. The bucket "meta" holds it, "objects" maps
 // KIND/NAMESPACE/NAME to JSON and counts resourceVersions in its sequence, and "events" maps a UID to a JSON list.
-const FormatVersion = 2
+const FormatVersion = 3
 
 // oldestFormat is the layout of the first release, which createBuckets makes.
 const oldestFormat = 2
@@ -20,7 +20,11 @@ type migration func(*bbolt.Tx) error
 
 // migrations begin with the one from oldestFormat. One that has been released never changes, and each version has a
 // file in testdata.
-var migrations = [FormatVersion - oldestFormat]migration{}
+var migrations = [FormatVersion - oldestFormat]migration{
+	// Version 3 has checkpoints, and the generation of an actor's files. A release that dropped that generation from a
+	// status would later have stale files taken for the newest. The objects of version 2 are valid as they are.
+	func(*bbolt.Tx) error { return nil },
+}
 
 func createBuckets(tx *bbolt.Tx) error {
 	for _, name := range [][]byte{metaBucket, objectsBucket, eventsBucket} {

@@ -22,7 +22,7 @@ import (
 	"github.com/sluice-dev/sluice/test/fixture/disk"
 )
 
-// fixture copies the file that a daemon of a format version left, with the actor a1 suspended.
+// fixture copies a file of a format version, with the actor a1 suspended.
 func fixture(t *testing.T, version int) (path string, content []byte) {
 	packed, err := os.Open(fmt.Sprintf("testdata/v%d.db.gz", version))
 	require.NoError(t, err)
@@ -63,7 +63,11 @@ func TestEveryFormatVersionOpensWithItsObjects(t *testing.T) {
 			actor := store.Get[*v1alpha1.Actor](s, store.KeyOf(named("a1")))
 			assert.Equal(t, v1alpha1.ActorSuspended, actor.Status.Phase)
 			assert.Equal(t, map[string]string{"user": "1"}, actor.Spec.Params)
-			assert.Equal(t, 1, s.Count(store.WithSnapshot(actor.Status.Snapshot)))
+			// Version 3 also has a checkpoint that shares the snapshot, and the generation that the suspend began.
+			added := min(version-oldestFormat, 1)
+			assert.Equal(t, 1+added, s.Count(store.WithSnapshot(actor.Status.Snapshot)))
+			assert.Len(t, s.List(v1alpha1.KindCheckpoint, ""), added)
+			assert.EqualValues(t, added, actor.Status.Files.Generation)
 			revision := store.Get[*v1alpha1.Revision](s, store.Beside(actor, v1alpha1.KindRevision, actor.Status.Revision))
 			assert.Equal(t, "golden-"+string(revision.UID), revision.Status.Snapshot)
 			template := store.Get[*v1alpha1.SandboxTemplate](s, store.Beside(actor, v1alpha1.KindSandboxTemplate, "coder"))

@@ -9,7 +9,7 @@ import (
 
 // references returns the selectors by which an object that cannot be decoded keeps its sandbox, snapshots and revision.
 func references(key store.Key, raw *unstructured.Unstructured) []store.Selector {
-	if key.Kind != v1alpha1.KindActor && key.Kind != v1alpha1.KindRevision {
+	if key.Kind != v1alpha1.KindActor && key.Kind != v1alpha1.KindCheckpoint && key.Kind != v1alpha1.KindRevision {
 		return nil
 	}
 	all := []store.Selector{store.WithUID(raw.GetUID())}
@@ -18,11 +18,15 @@ func references(key store.Key, raw *unstructured.Unstructured) []store.Selector 
 			all = append(all, selector(value))
 		}
 	}
-	add(store.WithSnapshot, "status", "snapshot")
 	add(store.WithSnapshot, "status", "pendingSnapshot", "name")
 	add(store.ActorWithSandbox, "status", "sandboxID")
-	add(func(name string) store.Selector {
-		return store.ActorsOn(store.Key{Kind: v1alpha1.KindRevision, Namespace: key.Namespace, Name: name})
-	}, "status", "revision")
+	holding := func(name string) store.Selector {
+		return store.Holding(store.Key{Kind: v1alpha1.KindRevision, Namespace: key.Namespace, Name: name})
+	}
+	for _, state := range [][]string{{"status"}, {"status", "lastRequest", "target"}, {"status", "lastRequest", "before"}} {
+		add(store.WithSnapshot, append(state, "snapshot")...)
+		add(holding, append(state, "revision")...)
+		add(holding, append(state, "snapshotInfo", "revision")...)
+	}
 	return all
 }

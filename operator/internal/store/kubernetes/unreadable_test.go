@@ -27,7 +27,7 @@ func TestAnActorThatCannotBeReadStillHoldsItsSnapshotAndRevision(t *testing.T) {
 		eventually(t, func() bool {
 			return s.Count(store.WithSnapshot("state-1")) == 1 && len(s.List(v1alpha1.KindActor, "")) == 0
 		})
-		assert.Equal(t, 1, s.Count(store.ActorsOn(revision)))
+		assert.Equal(t, 1, s.Count(store.Holding(revision)))
 		assert.Empty(t, s.Select(store.ActorsOn(revision)))
 	}
 
