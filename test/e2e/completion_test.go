@@ -44,7 +44,7 @@ func TestCompletionAsksTheDaemon(t *testing.T) {
 		"wait actor/alpha ":           "",
 		"delete actor/alpha actor/":   "actor/beta",
 		"delete actors beta ":         "alpha",
-		"create new --from ":          "sandboxtemplate/ agent/",
+		"create new --from ":          "sandboxtemplate/ agent/ checkpoint/",
 		"create new --from agent/":    "agent/helper",
 		"create new --from actor/":    "",
 		"resume -n team ":             "gamma",
