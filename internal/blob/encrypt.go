@@ -1,6 +1,7 @@
 package blob
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -130,7 +131,7 @@ func (f *encryptedFile) take(index int64) (sealedSegment, error) {
 	}
 	plain := segment.data[:min(segmentBytes, f.content.Size()-index*segmentBytes)]
 	if n, err := f.content.ReadAt(plain, index*segmentBytes); n < len(plain) {
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			err = errShort(f.content.Size())
 		}
 		return sealedSegment{}, err

@@ -108,7 +108,7 @@ func (e *Encrypted) openSegments(ctx context.Context, d *decrypter, segments Ran
 		}{peeker, body}
 		return nil
 	}
-	if body.Close(); err != io.EOF {
+	if body.Close(); !errors.Is(err, io.EOF) {
 		return err
 	}
 	info, err := e.parent.Stat(ctx, d.key)
