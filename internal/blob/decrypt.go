@@ -8,32 +8,18 @@ import (
 // decrypter reads a range of an encrypted blob. It returns no byte of a segment before the whole segment is authenticated.
 type decrypter struct {
 	envelope
-	// ReadCloser begins at the segment index.
-	io.ReadCloser
+	// body begins at the segment index.
+	body  io.ReadCloser
 	key   string
 	index int64
 	// skip is the bytes of the first segment that lie before the range, and left is those of the range still to come.
-	skip, left      int64
-	buffer, pending []byte
-	// err is returned once pending is used up.
-	err error
-}
-
-func (d *decrypter) Read(data []byte) (int, error) {
-	if len(d.pending) == 0 && d.err == nil {
-		d.pending, d.err = d.next()
-	}
-	if len(d.pending) == 0 {
-		return 0, d.err
-	}
-	n := copy(data, d.pending)
-	d.pending = d.pending[n:]
-	return n, nil
+	skip, left int64
+	buffer     []byte
 }
 
 // next returns io.EOF with the end of the range.
 func (d *decrypter) next() ([]byte, error) {
-	n, err := readUpTo(d.ReadCloser, d.buffer)
+	n, err := readUpTo(d.body, d.buffer)
 	if err != nil {
 		return nil, err
 	}

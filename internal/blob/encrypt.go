@@ -17,7 +17,8 @@ func (e envelope) encrypt(content io.Reader, size int64) (io.Reader, int64) {
 	if section, ok := content.(*io.SectionReader); ok && size != UnknownSize {
 		return io.NewSectionReader(&encryptedFile{envelope: e, content: section}, 0, sealedSize(size)), sealedSize(size)
 	}
-	stream := &encryptedStream{envelope: e, content: content, size: size, pending: e.header, buffer: segmentBuffer(size)}
+	segments := &encryptedStream{envelope: e, content: content, size: size, buffer: segmentBuffer(size)}
+	stream := &segmentReader{next: segments.next, pending: e.header}
 	if size == UnknownSize {
 		return stream, UnknownSize
 	}
@@ -51,23 +52,9 @@ func readUpTo(r io.Reader, buffer []byte) (filled int, _ error) {
 // encryptedStream encrypts content that can be read only once.
 type encryptedStream struct {
 	envelope
-	content         io.Reader
-	size, index     int64
-	buffer, pending []byte
-	// err is returned once pending is used up.
-	err error
-}
-
-func (s *encryptedStream) Read(data []byte) (int, error) {
-	if len(s.pending) == 0 && s.err == nil {
-		s.pending, s.err = s.next()
-	}
-	if len(s.pending) == 0 {
-		return 0, s.err
-	}
-	n := copy(data, s.pending)
-	s.pending = s.pending[n:]
-	return n, nil
+	content     io.Reader
+	size, index int64
+	buffer      []byte
 }
 
 // next returns io.EOF with the last segment.

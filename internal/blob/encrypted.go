@@ -65,16 +65,21 @@ func (e *Encrypted) Open(ctx context.Context, key string, r Range) (io.ReadClose
 		first.Length += segments.Length
 	}
 	var err error
-	if d.envelope, d.ReadCloser, err = e.openHeader(ctx, key, first); err != nil {
+	if d.envelope, d.body, err = e.openHeader(ctx, key, first); err != nil {
 		return nil, err
 	}
 	if d.index > 0 {
-		d.Close()
+		d.body.Close()
 		if err := e.openSegments(ctx, d, segments); err != nil {
 			return nil, err
 		}
 	}
-	return d, nil
+	return readCloser{&segmentReader{next: d.next}, d.body}, nil
+}
+
+type readCloser struct {
+	io.Reader
+	io.Closer
 }
 
 // openHeader takes a range from the blob's start, and returns what follows the header in it.
@@ -102,10 +107,7 @@ func (e *Encrypted) openSegments(ctx context.Context, d *decrypter, segments Ran
 	}
 	peeker := bufio.NewReader(body)
 	if _, err = peeker.Peek(1); err == nil {
-		d.ReadCloser = struct {
-			io.Reader
-			io.Closer
-		}{peeker, body}
+		d.body = readCloser{peeker, body}
 		return nil
 	}
 	if body.Close(); !errors.Is(err, io.EOF) {
@@ -116,7 +118,7 @@ func (e *Encrypted) openSegments(ctx context.Context, d *decrypter, segments Ran
 		return err
 	}
 	d.index, d.skip = lastSegment(info.Size), segmentBytes
-	d.ReadCloser, err = e.parent.Open(ctx, d.key, Range{Offset: segmentOffset(d.index), Length: sealedSegmentBytes - 1})
+	d.body, err = e.parent.Open(ctx, d.key, Range{Offset: segmentOffset(d.index), Length: sealedSegmentBytes - 1})
 	return err
 }
 
