@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Prints the path of a root file system with real clients for the tests, building it from the machine's own package
-# sources on first use.
+# sources on first use. An argument names other packages, with commas between them.
 set -euo pipefail
 . "$(dirname "$0")/versions.sh"
 
-packages=ca-certificates,curl,git,openssl,python3,python3-requests,python3-pip,nodejs,npm,default-jdk-headless,musl,dnsutils
+packages=${1:-ca-certificates,curl,git,openssl,python3,python3-requests,python3-pip,nodejs,npm,default-jdk-headless,musl,dnsutils}
 suite=$(. /etc/os-release && echo "$VERSION_CODENAME")
 root=$TOOL_CACHE/clients-$suite-$(sha256sum <<<"$packages" | cut -c1-8)
 

@@ -22,6 +22,10 @@ func (w *Workspace) Save(ctx context.Context, holder string) (containers []snaps
 	w.scanning.Lock()
 	defer w.scanning.Unlock()
 	own, err := w.storeOwn(ctx, holder)
+	if errors.Is(err, snapshot.ErrDamaged) {
+		// The store has found damage in a pack that it had counted on, and now asks for those files again.
+		own, err = w.storeOwn(ctx, holder)
+	}
 	if err != nil {
 		return nil, snapshot.Position{}, err
 	}

@@ -1,0 +1,77 @@
+package bench_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice-dev/sluice/test/fixture/rig"
+)
+
+// toolInputs makes, inside an actor, what the tools work on: a repository and npm packages from the image's own files, and a
+// C project that includes the C library's headers.
+const toolInputs = `set -e; mkdir /in; cd /in
+cp -rL /usr/share/nodejs repo; cp -rL /usr/include /usr/lib/python3* repo/
+git -C repo init -q; git -C repo add .; git -C repo -c user.name=bench -c user.email=bench@example.com commit -qm files; git -C repo gc -q
+mkdir app packages; cd packages
+for dir in /usr/share/nodejs/[a-z]*/; do
+  name=$(basename "$dir"); cp -rL "$dir" package; echo "{\"name\": \"p-$name\", \"version\": \"1.0.0\"}" >package/package.json
+  tar czf "$name.tgz" package; rm -r package
+done
+cd ../app; echo '{}' >package.json; npm install --offline --no-audit --silent ../packages/*.tgz; rm -r node_modules
+mkdir ../c; cd ../c
+for i in $(seq 60); do
+  printf '#include <%s.h>\n' stdio stdlib string math pthread signal netdb unistd >$i.c
+  for j in $(seq 20); do echo "double f${i}_$j(double x) { for (int n = 0; n < $j; n++) x += sin(x * n) + rand(); return x; }"; done >>$i.c
+done
+echo 'int main(void) { return 0; }' >main.c
+printf 'all: $(patsubst %%.c,%%.o,$(wildcard *.c))\n\t$(CC) -o program $^ -lm\n' >Makefile`
+
+func scriptOutput(b *testing.B, script string, args ...string) string {
+	command := exec.Command(filepath.Join(rig.Repository(), "hack", script), args...)
+	command.Stderr = os.Stderr
+	path, err := command.Output()
+	require.NoError(b, err)
+	return strings.TrimSpace(string(path))
+}
+
+// BenchmarkTools times everyday work inside an actor of this build and inside one of the first release, in turns.
+func BenchmarkTools(b *testing.B) {
+	const rounds = 5
+	image := scriptOutput(b, "clients-rootfs.sh", "git,python3,nodejs,npm,gcc,libc6-dev,make")
+	start := func(program string) *rig.Rig {
+		r := rig.New(b)
+		r.Program = program
+		r.Serve()
+		r.Apply(fmt.Sprintf("kind: SandboxTemplate\nmetadata: {name: tools}\nspec: {spares: 0, containers: [{name: app, image: %q, command: [sleep, infinity]}]}", "dir:"+image))
+		r.Must("create", "a1", "--from", "sandboxtemplate/tools")
+		require.NoError(b, r.Command("exec", "a1", "--", "sh", "-c", toolInputs).Run())
+		return r
+	}
+	now, released := start(rig.Sluice()), start(scriptOutput(b, "build-release.sh"))
+	for _, tool := range []struct{ name, before, timed string }{
+		{"`git clone`", "rm -rf /out", "git clone -q file:///in/repo /out"},
+		{"`npm ci`", "rm -rf /in/app/node_modules", "cd /in/app && npm ci --offline --no-audit --silent"},
+		{"A C build", "rm -f /in/c/*.o", "make -s -j2 -C /in/c CFLAGS=-O1"},
+	} {
+		times := map[*rig.Rig][]float64{}
+		for range rounds {
+			for _, r := range []*rig.Rig{now, released} {
+				r.Must("exec", "a1", "--", "sh", "-c", tool.before)
+				syscall.Sync()
+				times[r] = append(times[r], millisecondsOf(func() { r.Must("exec", "a1", "--", "sh", "-c", tool.timed) }))
+			}
+		}
+		ratio, text := ratioOf(times[now], times[released])
+		verdict(b, tool.name+" inside an actor, against the first release", text, "at most 1.15 times", ratio <= 1.15)
+	}
+	for _, r := range []*rig.Rig{now, released} {
+		r.Must("delete", "--wait", "actor/a1")
+	}
+}
