@@ -82,7 +82,7 @@ func BenchmarkWorkspace(b *testing.B) {
 
 	// The parent runs, and changes a file before each fork.
 	require.NoError(b, errors.Join(f.ask("full"), f.ask("empty")))
-	filesOnDisk := func() int64 { return f.DiskBytes("workspaces") + f.DiskBytes("snapshots/.packs") }
+	filesOnDisk := func() int64 { return f.DiskBytes("workspaces", "snapshots/.packs") }
 	var fullForks, emptyForks []float64
 	var added int64
 	for i := range forks {

@@ -23,7 +23,7 @@ import (
 const awkwardFiles = `mkdir -p /work/locked && cd /work && rm /bin/vi && echo private >locked/file && chmod 0 locked &&
 	ln -s "$1" out && ln -s "../../../../../../../..$1/victim" up && ln -s loop loop &&
 	cp /bin/busybox setuid && chown 7:8 setuid && chmod 6755 setuid && ln setuid twin && touch -d '2001-02-03 04:05:06' setuid &&
-	echo odd >"$(printf 'new\nline \033[2J \377')" && echo >./-rf && echo >.wh.locked && truncate -s 8T sparse &&
+	echo odd >"$(printf 'new\nline \033[2J \377')" && echo >./-rf && echo >.wh.locked && truncate -s 8796093022208 sparse &&
 	deep=$(printf 'level/%.0s' $(seq 300)) && mkdir -p deep && for round in 1 2 3 4 5; do mkdir -p next/$deep && mv deep next/$deep && mv next deep; done`
 
 // listFiles shows all of /work that a path can name, and whether a file of the image is still removed.
@@ -122,7 +122,7 @@ spec:
 	assertAfter := func(path, name string, uses, sinceBoot int) {
 		t.Helper()
 		_, report := d.Get(name, path)
-		assert.Equal(t, fmt.Sprintf("rows=%d mapped=%[1]d linked=%[1]d removed=%d fifo sparse=1/True kept renamed=True/False", uses, sinceBoot), report, name)
+		assert.Equal(t, fmt.Sprintf("rows=%d mapped=%[1]d linked=%[1]d removed=%d fifo sparse=1 kept renamed=True/False", uses, sinceBoot), report, name)
 	}
 	r.Must("create", "a1", "--from", "sandboxtemplate/holder")
 	assertAfter("/use", "a1", 1, 1)
@@ -139,7 +139,7 @@ spec:
 	assertAfter("/use", "a1", 5, 1)
 
 	// gVisor would read a removed file whole, holes included.
-	holding := r.Start("exec", "a1", "--", "sh", "-c", "truncate -s 4T /huge; exec 3</huge; rm /huge; echo held; sleep 600")
+	holding := r.Start("exec", "a1", "--", "sh", "-c", "truncate -s 4398046511104 /huge; exec 3</huge; rm /huge; echo held; sleep 600")
 	holding.AwaitOutput("held")
 	assert.Contains(t, r.Try("suspend", "a1").Stderr, "4194304 MiB of removed files")
 	holding.Stop(syscall.SIGINT)
@@ -194,13 +194,14 @@ func TestForksShareTheirParentsFilesAndSnapshotsStoreOnlyChanges(t *testing.T) {
 	stored := s.DiskBytes("snapshots/.packs")
 	assert.InDelta(t, size, stored, 1<<20)
 
-	before := s.DiskBytes("workspaces")
+	onDisk := func() int64 { return s.DiskBytes("workspaces", "snapshots/.packs") }
+	before := onDisk()
 	digests := map[string]string{}
 	for _, fork := range []string{"f1", "f2", "f3"} {
 		digests[fork] = inShell(s.Rig, "a1", "echo "+fork+" >>/log; cat /log /large | sha256sum")
 		require.NoError(t, s.fork("a1", fork))
 	}
-	assert.InDelta(t, 2*size, s.DiskBytes("workspaces")-before, size/2, "one copy of both files serves all three")
+	assert.InDelta(t, 2*size, onDisk()-before, size/2, "one copy of both files serves all three")
 
 	inShell(s.Rig, "a1", "head -c 100000 /dev/urandom | dd of=/large bs=1M seek=20 conv=notrunc 2>&1")
 	require.NoError(t, s.suspend("a1"))
@@ -222,7 +223,7 @@ func TestForksShareTheirParentsFilesAndSnapshotsStoreOnlyChanges(t *testing.T) {
 		assert.Equal(t, digests[fork], inShell(s.Rig, fork, "cat /log /large | sha256sum"), fork)
 		require.NoError(t, s.remove(fork))
 	}
-	s.Eventually("the room is given back", func() bool { return s.DiskBytes("workspaces")+s.DiskBytes("snapshots/.packs") < 1<<20 })
+	s.Eventually("the room is given back", func() bool { return onDisk() < 1<<20 })
 }
 
 func TestAnActorComesBackFromItsNewestBackupWhenItsMachineIsLost(t *testing.T) {

@@ -2,6 +2,7 @@
 package overlay
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -27,8 +28,11 @@ func Mount(target, upper, work string, lower ...string) error {
 		names = append(names, "/proc/self/fd/"+strconv.Itoa(int(dir.Fd())))
 	}
 	layers := fmt.Sprintf("upperdir=%s,workdir=%s,lowerdir=%s,", names[0], names[1], strings.Join(names[2:], ":"))
-	if err := unix.Mount("sluice", target, "overlay", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME, layers+options); err != nil {
-		return fmt.Errorf("mount an overlay on %s, for which the kernel needs overlayfs: %w", lower[len(lower)-1], err)
+	switch err := unix.Mount("sluice", target, "overlay", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME, layers+options); {
+	case errors.Is(err, unix.ENODEV):
+		return fmt.Errorf("mount an overlay, for which the kernel needs overlayfs: %w", err)
+	case err != nil:
+		return fmt.Errorf("mount an overlay on %s: %w", lower[len(lower)-1], err)
 	}
 	return nil
 }

@@ -163,7 +163,7 @@ func (s *Store) makeVolume(ctx context.Context, path string, root *tree.Node, co
 	defer source.close()
 	written, err := tree.Write(ctx, v.Path(upperDir), root, source)
 	if err == nil {
-		err = os.Mkdir(v.Path(workDir), 0o700)
+		err = errors.Join(os.Mkdir(v.Path(workDir), 0o700), holdInodes(v))
 	}
 	// An empty one is as good as durable, since a sync by its workload commits all that came before.
 	if err == nil && len(root.Children) > 0 {

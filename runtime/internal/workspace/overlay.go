@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -36,12 +37,36 @@ func (w *Workspace) MountRoot(container int, target, scratch string, below ...st
 		}
 		dirs = append(dirs, filepath.Join(dir, upperDir))
 	}
-	// overlayfs makes a directory as it mounts, and would come up read-only on a full volume.
-	err := own.Limit(math.MaxInt64)
-	if err == nil {
-		err = overlay.Mount(target, dirs[0], filepath.Join(filepath.Dir(dirs[0]), workDir), slices.Concat(dirs[1:], below)...)
-	}
+	err := withRoom(own, func() error {
+		return overlay.Mount(target, dirs[0], filepath.Join(filepath.Dir(dirs[0]), workDir), slices.Concat(dirs[1:], below)...)
+	})
 	w.store.mu.Lock()
 	defer w.store.mu.Unlock()
 	return errors.Join(err, w.limit(container))
+}
+
+// heldInodes is how many empty files a volume has beside its layer, to give up when overlayfs needs their inodes.
+const heldInodes = 8
+
+func holdInodes(v *volume.Volume) (err error) {
+	for i := range heldInodes {
+		err = errors.Join(err, os.WriteFile(v.Path("held-"+strconv.Itoa(i)), nil, 0o600))
+	}
+	return err
+}
+
+// withRoom calls mount while even a full volume has room for the files that overlayfs makes as it mounts. It leaves the
+// volume with no limit on its bytes.
+func withRoom(v *volume.Volume, mount func() error) error {
+	used, err := v.Usage()
+	if err = cmp.Or(err, v.Limit(math.MaxInt64)); err != nil {
+		return err
+	}
+	if used.MaxInodes-used.Inodes < heldInodes {
+		for i := range heldInodes {
+			_ = os.Remove(v.Path("held-" + strconv.Itoa(i))) // The mount reports a lack of room.
+		}
+		defer holdInodes(v) //nolint:errcheck // It takes back those that overlayfs has not kept.
+	}
+	return mount()
 }

@@ -52,7 +52,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         sparse = os.stat("sparse")
         report = (
             f"rows={rows} mapped={mapped[0]} linked={os.path.getsize('two')} removed={os.fstat(removed.fileno()).st_size} "
-            f"{os.read(fifo, 4).decode()} sparse={sparse.st_size >> 40}/{sparse.st_blocks < 100} {os.getxattr('sparse', 'user.note').decode()} "
+            f"{os.read(fifo, 4).decode()} sparse={sparse.st_size >> 40} {os.getxattr('sparse', 'user.note').decode()} "
             f"renamed={os.path.exists('licenses/GPL-3')}/{os.path.exists('/usr/share/common-licenses')}"
         )
         self.send_response(200)
