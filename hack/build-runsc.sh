@@ -6,14 +6,45 @@ set -euo pipefail
 dest=${1:?usage: build-runsc.sh DIRECTORY}
 arch=$(go env GOARCH)
 # The last part counts the changes that this script makes to gVisor's source.
-cached=$TOOL_CACHE/gvisor-$GVISOR_VERSION-$arch-2
+cached=$TOOL_CACHE/gvisor-$GVISOR_VERSION-$arch-3
 
-# gVisor keeps a FIFO or a Unix socket of a host's file system in its own memory, and refuses a checkpoint once one that is
-# still open has been removed. Such a file needs nothing from the host, so it is exempt from that check. The format of a
-# checkpoint stays the same, and so does the version stamp.
-save_removed_sockets() {
-  sed -i '/^func (d \*dentry) beforeSave() {$/{n;s/IsDead() {$/IsDead() \&\& !d.inode.isSynthetic() {/}' "$1"
-  grep -qF 'IsDead() && !d.inode.isSynthetic() {' "$1"
+# These two changes are for a root file system on the host. Neither changes the format of a checkpoint, so the version stamp
+# stays the same.
+change_gofer_client() {
+  cd "$1/pkg/sentry/fsimpl/gofer"
+
+  # gVisor keeps a FIFO or a Unix socket in its own memory, and refuses a checkpoint once one that is still open has been
+  # removed. Such a file needs nothing from the host, so it is exempt from that check.
+  sed -i '/^func (d \*dentry) beforeSave() {$/{n;s/IsDead() {$/IsDead() \&\& !d.inode.isSynthetic() {/}' save_restore.go
+  grep -qF 'IsDead() && !d.inode.isSynthetic() {' save_restore.go
+
+  # After a write, gVisor shows a time from its own clock until it forgets the file, and the host's from then on. A program
+  # would see a change that nobody made, so it gets the host's at once.
+  sed -i '/^func (d \*dentry) statTo(/a d.inode.takeHostTimes()' gofer.go
+  grep -qF 'takeHostTimes' gofer.go
+  cat >host_times.go <<'GO'
+package gofer
+
+import "golang.org/x/sys/unix"
+
+func (i *inode) takeHostTimes() {
+	direct, ok := i.impl.(*directfsInode)
+	if !ok || i.mtimeDirty.Load() == 0 {
+		return
+	}
+	i.metadataMu.Lock()
+	defer i.metadataMu.Unlock()
+	i.dataMu.RLock()
+	hostHasAll := i.dirty.IsEmpty()
+	i.dataMu.RUnlock()
+	var host unix.Statx_t
+	if hostHasAll && unix.Statx(direct.controlFD, "", unix.AT_EMPTY_PATH, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &host) == nil {
+		i.mtime.Store(dentryTimestampFromUnix(host.Mtime))
+		i.ctime.Store(dentryTimestampFromUnix(host.Ctime))
+		i.mtimeDirty.Store(0)
+	}
+}
+GO
 }
 
 # The module's seccomp filters for systrap's stubs are precompiled for amd64, and with them gVisor starts nowhere else.
@@ -61,7 +92,7 @@ if [ ! -d "$cached" ]; then
   # Go lets no overlay replace a file in the module cache.
   (cd "$work" && go mod download "$module")
   cp --recursive --no-preserve=mode "$modules/$module" "$work/go"
-  save_removed_sockets "$work/go/pkg/sentry/fsimpl/gofer/save_restore.go"
+  (change_gofer_client "$work/go")
   [ "$arch" = amd64 ] || own_filters >"$work/go/pkg/sentry/platform/systrap/stubfilter_precompiled.go"
   CGO_ENABLED=0 go build -C "$work/go" -mod=mod -trimpath -buildvcs=false -ldflags "$stamp" -o "$work/" ./runsc ./runsc/cmd/sentry
   rm -rf "$work/go"

@@ -11,7 +11,7 @@ import (
 // Backup is a snapshot without memory that a worker has made by itself. It is found by its actor, and not by List.
 type Backup struct {
 	Name string
-	// Manifest is nil if its upload or its deletion is under way or was cut short.
+	// Manifest is nil if its upload or its deletion is under way or was cut short, or if it is damaged.
 	Manifest *Manifest
 }
 
@@ -33,7 +33,8 @@ func (s *Store) BeginBackup(actor string) (_ *Writer, err error) {
 }
 
 // Backups returns an actor's backups in the bucket. Their manifests' positions say which is the newest. It fails if the
-// manifest of a complete one cannot be read, since that may be the newest.
+// manifest of a complete one cannot be read, since that may be the newest. With ErrDamaged it still returns them all, so
+// that they can be deleted.
 func (s *Store) Backups(ctx context.Context, actor string) (backups []Backup, err error) {
 	defer wrap(&err, "list the backups of", actor)
 	if !s.Shared() {
@@ -46,14 +47,17 @@ func (s *Store) Backups(ctx context.Context, actor string) (backups []Backup, er
 	if err != nil {
 		return nil, err
 	}
+	var damage error
 	for _, name := range names {
 		m, err := s.bucket.Manifest(ctx, name)
-		if err != nil && !errors.Is(err, ErrNotFound) {
+		if errors.Is(err, ErrDamaged) {
+			damage = fmt.Errorf("snapshot %s: %w", name, err)
+		} else if err != nil && !errors.Is(err, ErrNotFound) {
 			return nil, fmt.Errorf("snapshot %s: %w", name, err)
 		}
 		backups = append(backups, Backup{Name: name, Manifest: m})
 	}
-	return backups, nil
+	return backups, damage
 }
 
 // BackedUp names the actors that have a backup in the bucket, complete or not.

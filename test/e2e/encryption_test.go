@@ -34,10 +34,6 @@ func (b *faultyBucket) objects(t *testing.T) map[string]string {
 	return all
 }
 
-func (b *faultyBucket) flag() string {
-	return "--snapshot-store=s3://state/sluice?region=us-east-1&endpoint=" + b.URL
-}
-
 func assertEncrypted(t *testing.T, objects map[string]string) {
 	require.NotEmpty(t, objects)
 	for key, content := range objects {
@@ -67,10 +63,10 @@ func TestTheBucketIsEncryptedAndAWrongKeyChangesNothingInIt(t *testing.T) {
 	backup, id := readFile(t, file), strings.TrimSpace(readFile(t, record))
 	assert.NotContains(t, d.Output(), strings.Fields(backup)[len(strings.Fields(backup))-1])
 	require.NoError(t, os.Remove(file))
-	assert.Contains(t, r.Launch(r.ServeCommand(bucket.flag())).Wait().Stderr, "encrypted under key "+id+": restore it from your backup")
+	assert.Contains(t, r.Launch(r.ServeCommand(bucket.flag("20s"))).Wait().Stderr, "encrypted under key "+id+": restore it from your backup")
 
 	require.NoError(t, os.Remove(record))
-	d = r.Serve(bucket.flag())
+	d = r.Serve(bucket.flag("20s"))
 	refusal := "it needs key " + id + ", and this installation has only " + strings.TrimSpace(readFile(t, record))
 	assert.Contains(t, r.Try("resume", "a1").Stderr, refusal)
 	assert.Contains(t, r.Try("create", "a2", "--from", "sandboxtemplate/coder").Stderr, refusal)
@@ -82,7 +78,7 @@ func TestTheBucketIsEncryptedAndAWrongKeyChangesNothingInIt(t *testing.T) {
 	d.Stop(syscall.SIGUSR1)
 
 	pasted := "\ufeff" + strings.ReplaceAll(readFile(t, file)+backup, "\n", " \r\n")
-	d = r.Serve(bucket.flag(), "--snapshot-key", r.File("keys", pasted))
+	d = r.Serve(bucket.flag("20s"), "--snapshot-key", r.File("keys", pasted))
 	r.Must("resume", "a1")
 	assert.Equal(t, 2, d.State("a1", "/count").Count)
 }
@@ -101,7 +97,7 @@ func TestAnActorOfTheLastReleaseResumesFromItsBucketAndIsEncryptedFromThenOn(t *
 	plain := bucket.objects(t)
 
 	r.Program = current
-	d = r.Serve(bucket.flag())
+	d = r.Serve(bucket.flag("20s"))
 	r.Must("resume", "a1")
 	assert.Equal(t, want, contentOf(t, r, d, "a1"))
 	r.Must("suspend", "a1")
@@ -117,7 +113,9 @@ func TestAnActorOfTheLastReleaseResumesFromItsBucketAndIsEncryptedFromThenOn(t *
 	}
 	assertEncrypted(t, added)
 
-	d = r.Serve(bucket.flag(), "--refuse-plain-snapshots")
+	d = r.Serve(bucket.flag("20s"), "--refuse-plain-snapshots")
 	r.Must("resume", "a1")
 	assert.Equal(t, want, contentOf(t, r, d, "a1"))
+	r.Must("restart", "a1")
+	assert.Equal(t, want.Files, contentOf(t, r, d, "a1").Files)
 }

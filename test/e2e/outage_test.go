@@ -46,11 +46,11 @@ func serveWithBucket(t *testing.T, r *rig.Rig, timeout string) (*rig.Daemon, *fa
 	}})
 	b.MakeBucket(t, "state")
 	r.Env = append(r.Env, "AWS_ACCESS_KEY_ID=tester", "AWS_SECRET_ACCESS_KEY=opensesame")
-	return r.Serve(b.flags(timeout)...), b
+	return r.Serve(b.flag(timeout)), b
 }
 
-func (b *faultyBucket) flags(timeout string) []string {
-	return []string{"--snapshot-store", "s3://state/sluice?region=us-east-1&timeout=" + timeout + "&endpoint=" + b.URL}
+func (b *faultyBucket) flag(timeout string) string {
+	return "--snapshot-store=s3://state/sluice?region=us-east-1&timeout=" + timeout + "&endpoint=" + b.URL
 }
 
 func (b *faultyBucket) empty(t *testing.T) bool {

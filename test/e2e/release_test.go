@@ -159,6 +159,25 @@ func TestWhatTheLastReleaseStoredOpensWhole(t *testing.T) {
 	}
 	assert.Empty(t, denied.Requests())
 
+	// A first restart moves the files of a running actor, and of a suspended one, into a workspace.
+	for _, name := range []string{"running-fork", "asleep-fork"} {
+		inShell(r, name, "mkdir /more && cd /more && echo linked >one && ln one two && truncate -s 20000000 holes && echo end >>holes && "+
+			"chown 7:8 one && chmod 4750 one && touch -d '2001-02-03 04:05:06' one && mv /bin/awk . && mkdir -m 1700 empty")
+		const describe = "cd /more && stat -c '%N %a %u:%g %h %s' one two holes awk && stat -c %a empty && stat -c %y one && sha256sum one holes && test ! -e /bin/awk"
+		want := inShell(r, name, describe)
+		if name == "asleep-fork" {
+			r.Must("suspend", name)
+		}
+		r.Must("restart", name)
+		inShell(r, name, "echo since >/since")
+		_, _, _ = d.Send(name, "/exit")
+		r.AwaitReason("actor/"+name, "ContainerExited")
+		r.Must("resume", name)
+		assert.Equal(t, contents[name].Files, contentOf(t, r, d, name).Files, name)
+		assert.Equal(t, want+"since\n", inShell(r, name, describe+" && cat /since"), name)
+	}
+	assert.Less(t, r.DiskBytes("snapshots/.packs"), int64(4<<20))
+
 	r.Must(append([]string{"delete", "--wait"}, strings.Fields(r.Must("get", "actors", "-o", "name"))...)...)
 	r.Must("delete", "--wait", "-f", r.File("all.yaml", rig.Manifest(manifests...)))
 	r.Eventually("no snapshot is left", func() bool {

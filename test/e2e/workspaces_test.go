@@ -251,7 +251,7 @@ func TestAnActorComesBackFromItsNewestBackupWhenItsMachineIsLost(t *testing.T) {
 	for _, dir := range []string{"workspaces", "snapshots", "sandboxes"} {
 		require.NoError(t, os.RemoveAll(filepath.Join(r.StateDir, dir)))
 	}
-	r.Serve(bucket.flags("20s")...)
+	r.Serve(bucket.flag("20s"))
 	var least, a, z int
 	_, err := fmt.Sscan(written+inShell(r, "a1", "test ! -e /before && cat /a /z"), &least, &a, &z)
 	require.NoError(t, err)

@@ -126,9 +126,12 @@ func (w *Workspace) StartedFrom(snap *snapshot.Snapshot) {
 	}
 }
 
-// dropBackups deletes an actor's backups from before a position, and the uploads that never finished. It needs their turn.
+// dropBackups deletes an actor's backups from before a position, and those that are unfinished or damaged. It needs their turn.
 func (s *Store) dropBackups(ctx context.Context, before snapshot.Position) error {
 	backups, err := s.snapshots.Backups(ctx, before.Actor)
+	if errors.Is(err, snapshot.ErrDamaged) {
+		err = nil
+	}
 	for _, b := range backups {
 		if b.Manifest == nil || b.Manifest.Position.Compare(before) < 0 {
 			err = errors.Join(err, s.snapshots.Delete(ctx, b.Name))
