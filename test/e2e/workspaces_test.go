@@ -92,8 +92,8 @@ func TestFilesOutliveWhateverEndsTheirSandbox(t *testing.T) {
 	for _, name := range []string{"a1", "twin"} {
 		s.count(name)
 		assert.Equal(t, want, inShell(s.Rig, name, listFiles), name)
-		assert.Equal(t, "1505\n", inShell(s.Rig, name, `cd /work; n=0; deep=$(printf 'level/%.0s' $(seq 300))
-			while mv deep/$deep/deep next 2>/dev/null; do rm -r deep; mv next deep; n=$((n+301)); done; echo $n`), name)
+		assert.Equal(t, "deep\n", inShell(s.Rig, name, `cd /work/deep && deep=$(printf 'level/%.0s' $(seq 300)) && ln -s $deep/deep /work/deep/hop &&
+			for round in 1 2 3; do ln -s $deep/deep $(printf 'hop/%.0s' $(seq $round))hop; done && ls hop/hop/hop/hop/$deep`), name)
 	}
 	assert.Equal(t, "untouched", readFile(t, filepath.Join(outside, "victim")))
 
