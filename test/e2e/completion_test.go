@@ -19,6 +19,7 @@ func serveNames(r *rig.Rig) {
 	}
 	r.Must("apply", "-f", r.File("names.yaml", rig.Manifest(
 		actor("name: alpha"), actor("name: beta"), actor("name: gamma, namespace: team"), rig.Policy("tickets", "https://tickets.test"),
+		"kind: Checkpoint\nmetadata: {name: before}\nspec: {actorRef: {name: alpha}}",
 		"kind: Agent\nmetadata: {name: helper}\nspec: {templateRef: {name: missing}}",
 	)))
 }
@@ -34,28 +35,31 @@ func TestCompletionAsksTheDaemon(t *testing.T) {
 
 	serveNames(r)
 	for line, want := range map[string]string{
-		"get actors ":                 "alpha beta",
-		"get Actors/a":                "Actors/alpha",
-		"get actors alpha ":           "",
-		"get nonsense/":               "",
-		"get actors -o ":              "json yaml name",
-		"describe eg":                 "egresspolicy/",
-		"describe egresspolicy/":      "egresspolicy/tickets",
-		"wait actor/alpha ":           "",
-		"delete actor/alpha actor/":   "actor/beta",
-		"delete actors beta ":         "alpha",
-		"create new --from ":          "sandboxtemplate/ agent/ checkpoint/",
-		"create new --from agent/":    "agent/helper",
-		"create new --from actor/":    "",
-		"resume -n team ":             "gamma",
-		"resume --state-dir /absent ": "",
-		"fork alpha ":                 "",
-		"exec -it b":                  "beta",
-		"logs ":                       "alpha beta",
-		"logs sandboxt":               "sandboxtemplate/",
-		"egress agent/h":              "agent/helper",
-		"cp al":                       "alpha:",
-		"cp alpha:/file b":            "",
+		"get actors ":                   "alpha beta",
+		"get Actors/a":                  "Actors/alpha",
+		"get actors alpha ":             "",
+		"get nonsense/":                 "",
+		"get actors -o ":                "json yaml name",
+		"describe eg":                   "egresspolicy/",
+		"describe egresspolicy/":        "egresspolicy/tickets",
+		"wait actor/alpha ":             "",
+		"delete actor/alpha actor/":     "actor/beta",
+		"delete actors beta ":           "alpha",
+		"create new --from ":            "sandboxtemplate/ agent/ checkpoint/",
+		"create new --from agent/":      "agent/helper",
+		"create new --from actor/":      "",
+		"resume -n team ":               "gamma",
+		"resume --state-dir /absent ":   "",
+		"revert ":                       "alpha beta",
+		"revert alpha ":                 "before",
+		"create new --from checkpoint/": "checkpoint/before",
+		"fork alpha ":                   "",
+		"exec -it b":                    "beta",
+		"logs ":                         "alpha beta",
+		"logs sandboxt":                 "sandboxtemplate/",
+		"egress agent/h":                "agent/helper",
+		"cp al":                         "alpha:",
+		"cp alpha:/file b":              "",
 	} {
 		assert.Equal(t, want, complete(line), "sluice %s", line)
 	}

@@ -171,7 +171,21 @@ func places() []place {
 		{container("afterRestore: {HOLE}"), "afterRestore", probes},
 		{template("port: HOLE"), "port", values{good: words("1 65535"), bad: words("-1 65536")}},
 		{template("spares: HOLE"), "spares", values{good: words("0 1000"), bad: words("-1 1001")}},
-		{template("idleTimeout: HOLE"), "idleTimeout", values{good: words("0s 5m 1h30m"), bad: words("-1s 1d soon 5 9999999h")}},
+		{template("idleTimeout: HOLE"), "idleTimeout", values{good: words("0s 5m 1h30m"), bad: words("-1s -1d soon 5 9999999h"), localOnly: {"7d"}}},
+		{template("backupInterval: HOLE"), "backupInterval", values{good: words("1s 5m"), bad: words("0s 999ms -1m soon 5"), localOnly: {"1d12h"}}},
+		{template("restartPolicy: HOLE"), "restartPolicy", values{good: words("Always Never"), bad: words("OnFailure always")}},
+		{document(v1alpha1.KindCheckpoint, hole, "actorRef: {name: a}"), "name", names},
+		{document(v1alpha1.KindCheckpoint, "x", hole), "spec", values{
+			good: {"actorRef: {name: a}, recoverFrom: s"}, bad: {"", "actorRef: {name: a.b}", "actorRef: {name: a}, recoverFrom: " + long(129)},
+		}},
+		{document(v1alpha1.KindActor, "x", hole), "fromCheckpoint", values{good: {"fromCheckpoint: a.b"}, bad: {"fromCheckpoint: A", "fromCheckpoint: c, forkFrom: p"}}},
+		{document(v1alpha1.KindActor, "x", "forkFrom: p, request: {HOLE}"), "request", values{
+			good: {"action: Upgrade, serial: 1, actorUID: u", "action: Revert, checkpoint: c, serial: 2, actorUID: u"},
+			bad: {
+				"action: Restart, actorUID: u", "action: Restart, serial: 1", "action: Reboot, serial: 1, actorUID: u",
+				"action: Restart, checkpoint: c, serial: 1, actorUID: u",
+			},
+		}},
 		{template("workerPoolRef: {name: HOLE}"), "workerPoolRef", names},
 		{template("egressPolicyRefs: [HOLE]"), "egressPolicyRefs", refs},
 		{template("imagePullSecrets: [HOLE]"), "imagePullSecrets", refs},
@@ -316,6 +330,7 @@ func TestGoAndTheAPIServerJudgeChangesAlike(t *testing.T) {
 		{plain, v1alpha1.ActorSpec{SourceRef: source, State: v1alpha1.StateSuspended, Params: map[string]string{"a": "b"}}, good},
 		{plain, v1alpha1.ActorSpec{SourceRef: v1alpha1.SourceRef{Kind: v1alpha1.KindAgent, Name: "b"}}, bad},
 		{plain, v1alpha1.ActorSpec{SourceRef: source, ForkFrom: "parent"}, bad},
+		{plain, v1alpha1.ActorSpec{SourceRef: source, FromCheckpoint: "c"}, bad},
 		{fork, v1alpha1.ActorSpec{ForkFrom: "other"}, bad},
 		{fork, v1alpha1.ActorSpec{SourceRef: source, ForkFrom: "parent"}, bad},
 	} {
