@@ -24,9 +24,11 @@ const (
 const (
 	CheckpointStored Point = "CheckpointStored"
 	CheckpointTaken  Point = "CheckpointTaken"
+	MemoryKept       Point = "MemoryKept"
 	RequestStored    Point = "RequestStored"
 	RequestStopped   Point = "RequestStopped"
 	FilesSaved       Point = "FilesSaved"
+	RequestUndone    Point = "RequestUndone"
 )
 
 // A start.

@@ -40,8 +40,11 @@ var (
 	}
 	checkpointPoints = points{crash.CheckpointStored, crash.CheckpointTaken}
 	revertPoints     = points{crash.RequestStored, crash.RequestStopped, crash.FilesSaved, crash.Recorded}
-	policyPoints     = points{crash.PolicyStored, crash.GrantsStored, crash.PolicyInstalled}
-	adoptionPoints   = points{crash.Reopened, crash.Adopted, crash.Resumed}
+	// An upgrade that fails, and the boot of a failed actor.
+	upgradePoints  = points{crash.SuspendedStored, crash.FilesKept, crash.RequestUndone}
+	bootPoints     = points{crash.MemoryKept, crash.FilesKept}
+	policyPoints   = points{crash.PolicyStored, crash.GrantsStored, crash.PolicyInstalled}
+	adoptionPoints = points{crash.Reopened, crash.Adopted, crash.Resumed}
 	// These are where spares make a difference.
 	refillPoints     = points{crash.DirectoryMade, crash.EmptyBooted, crash.Paused}
 	spareClaimPoints = points{crash.Prepared, crash.Resumed, crash.Recorded}
@@ -55,7 +58,7 @@ func TestEveryCrashPointHasATest(t *testing.T) {
 		declared = append(declared, crash.Point(match[1]))
 	}
 	visited := slices.Concat(runPoints, startPoints, suspendPoints, forkPoints, deletePoints, buildPoints, policyPoints,
-		checkpointPoints, revertPoints, adoptionPoints, refillPoints, spareClaimPoints, emptyClaimPoints)
+		checkpointPoints, revertPoints, upgradePoints, bootPoints, adoptionPoints, refillPoints, spareClaimPoints, emptyClaimPoints)
 	slices.Sort(visited)
 	assert.ElementsMatch(t, declared, slices.Compact(visited))
 }
@@ -148,6 +151,31 @@ func TestACheckpointOrARevertThatAKillInterruptedIsFinished(t *testing.T) {
 		s.counts["a1"] = count
 		s.assertWhole()
 	}
+}
+
+func TestAnUpgradeOrABootThatAKillInterruptedLosesNoFile(t *testing.T) {
+	s := newScene(t).begin(shellTemplate("true"))
+	inShell(s.Rig, "a1", "touch /broken")
+	s.Apply(shellTemplate(`echo -n spoilt >>/note; [ ! -e /broken ] || exit 7`))
+	s.Await("sandboxtemplate/coder", "Ready")
+	for _, point := range upgradePoints {
+		inShell(s.Rig, "a1", "echo -n "+string(point)+" >/note")
+		s.killAt(point, func() error { return errors.New(s.Try("restart", "a1", "--upgrade").Stderr) })
+		s.serve()
+		assert.Equal(t, v1alpha1.ReasonContainerExited, s.awaitRequest("a1").Reason)
+		assert.Equal(t, string(point), inShell(s.Rig, "a1", "cat /note"))
+		s.assertWhole()
+	}
+	for _, point := range bootPoints {
+		inShell(s.Rig, "a1", "echo -n booted at "+string(point)+" >/note")
+		s.exit("a1")
+		s.killAt(point, func() error { return s.resume("a1") })
+		s.serve()
+		assert.Equal(t, "booted at "+string(point), inShell(s.Rig, "a1", "cat /note"))
+	}
+	s.Must("revert", "a1", strings.TrimSpace(s.Must("get", "checkpoints", "-o", "name")))
+	s.counts["a1"]--
+	s.assertWhole()
 }
 
 // awaitRequest returns the outcome of an actor's latest restart, upgrade or revert.

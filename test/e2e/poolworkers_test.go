@@ -67,7 +67,8 @@ func newWorkerPool(t *testing.T) *workerPool {
 	}})
 	p.bucket.MakeBucket(t, "state")
 	images := registry.Start(t, registry.Options{})
-	p.image = images.Push(t, "app:1", ociimage.New(t, v1.Config{}, ociimage.Program(t, "workload", filepath.Join(rig.RootFS(), "workload"))))
+	p.image = images.Push(t, "app:1", ociimage.New(t, v1.Config{}, ociimage.Program(t, "workload", filepath.Join(rig.RootFS(), "workload")),
+		ociimage.Program(t, "bin/cat", filepath.Join(rig.RootFS(), "bin", "busybox")), ociimage.Symlink("bin/tee", "cat")))
 
 	var err error
 	p.ca, err = pki.NewCA()

@@ -209,6 +209,7 @@ func (c *Controller) undoRequest(ctx context.Context, actor *v1alpha1.Actor, cau
 	if err != nil {
 		return err
 	}
+	crash.At(crash.RequestUndone)
 	c.Store.Record(actor, corev1.EventTypeWarning, string(action)+"Failed", cause.Message)
 	c.queue.Add(store.KeyOf(actor))
 	return nil

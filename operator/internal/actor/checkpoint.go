@@ -159,6 +159,7 @@ func (c *Controller) keepMemory(ctx context.Context, actor *v1alpha1.Actor) erro
 	if checkpoint.Finished() || checkpoint.DeletionTimestamp != nil || checkpoint.Spec.ActorRef.Name != actor.Name {
 		return failure.New(codes.Aborted, "%s holds something else, or is being deleted", key).WithRemedy("delete it")
 	}
+	crash.At(crash.MemoryKept)
 	if err := c.shareSnapshot(ctx, actor, checkpoint); err != nil {
 		return err
 	}

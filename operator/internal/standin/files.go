@@ -154,7 +154,7 @@ func (w *Worker) SaveFiles(ctx context.Context, req *workerv1.SaveFilesRequest) 
 		return nil, status.Error(codes.AlreadyExists, "the snapshot exists")
 	}
 	newest, _ := w.newestFiles(a)
-	if from, exists := w.snapshots[req.GetFilesFrom()]; newest == nil || exists && maps.Equal(newest.files, from.files) {
+	if newest == nil {
 		return nil, status.Error(codes.NotFound, "no newer files")
 	}
 	w.snapshots[req.GetSnapshot()], w.local[req.GetSnapshot()] = saved{

@@ -129,6 +129,8 @@ func failedActorIsCopiedWithItsFiles(w *world) {
 	w.Len(w.checkpoints(), 2)
 	w.revert("a1", w.checkpoints()[0].Name)
 	w.has("a1", "old", 1)
+	// Its worker has no files of it after this.
+	w.worker.KeepFilesInMemory("a1")
 	w.crash("a1")
 	w.NoError(w.tryFork("a1", "unchanged", nil))
 	w.has("unchanged", "old", 1)
