@@ -101,7 +101,7 @@ func TestFilesOutliveWhateverEndsTheirSandbox(t *testing.T) {
 	require.NoError(t, errors.Join(os.Chmod(filepath.Dir(s.StateDir), 0o755), os.Chmod(s.StateDir, 0o755)))
 	find := exec.Command("find", s.StateDir, "-mindepth", "2", "!", "-path", "*/trust/*", "!", "-path", "*/gvisor-builds/*")
 	find.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 7, Gid: 8}}
-	find.Dir = "/"
+	find.Dir, find.Env = "/", []string{"LC_ALL=C"}
 	reached, _ := find.CombinedOutput()
 	assert.Contains(t, string(reached), "workspaces': Permission denied")
 	assert.NotRegexp(t, `(?m)^/`, string(reached))

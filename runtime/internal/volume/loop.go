@@ -6,7 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"sync"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -39,9 +39,6 @@ func (k *kernelFiles) attach(file *os.File) (device *os.File, fresh bool, err er
 	return nil, false, errors.New("another process has it locked")
 }
 
-// claiming keeps this process's callers from all being offered the same free device.
-var claiming sync.Mutex
-
 func (k *kernelFiles) newLoop(file *os.File) (*os.File, error) {
 	control, err := k.openDevice("loop-control", unix.S_IFCHR, miscMajor, loopControlMinor)
 	if err != nil {
@@ -50,8 +47,9 @@ func (k *kernelFiles) newLoop(file *os.File) (*os.File, error) {
 	defer control.Close()
 	// Direct I/O keeps the host from caching each page twice. The kernel does without it where the file cannot have it.
 	config := unix.LoopConfig{Fd: uint32(file.Fd()), Size: blockBytes, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR | unix.LO_FLAGS_DIRECT_IO}}
-	claiming.Lock()
-	defer claiming.Unlock()
+	// Without the lock, this process's callers would all be offered the same free device.
+	k.mu.Lock()
+	defer k.mu.Unlock()
 	for deadline := time.Now().Add(detachTimeout); ; time.Sleep(time.Millisecond) {
 		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
 		if err != nil {
@@ -83,24 +81,48 @@ func (k *kernelFiles) openLoop(name string) (*os.File, error) {
 	return k.openDevice(name, unix.S_IFBLK, major, minor)
 }
 
-// findLoop returns nil if no device has the file. It opens only devices whose file has the same name.
+// findLoop returns nil if no device has the file. It opens only the devices whose file's path ends in the same way.
 func (k *kernelFiles) findLoop(file *os.File) (*os.File, error) {
 	var wanted unix.Stat_t
 	if err := unix.Fstat(int(file.Fd()), &wanted); err != nil {
 		return nil, err
 	}
-	devices, err := os.ReadDir(pathIn(k.sys, "block"))
-	for _, entry := range devices {
-		backing, _ := os.ReadFile(pathIn(k.sys, "block/"+entry.Name()+"/loop/backing_file")) // Other devices have none.
-		if filepath.Base(string(backing)) != filepath.Base(file.Name())+"\n" {
-			continue
-		}
-		if device, err := k.openLoop(entry.Name()); err == nil {
-			if info, err := unix.IoctlLoopGetStatus64(int(device.Fd())); err == nil && info.Device == wanted.Dev && info.Inode == wanted.Ino {
-				return device, nil
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	// One listing serves all the volumes that a new process finds in use.
+	for listed := false; ; listed = true {
+		for _, name := range k.loops[pathEnd(file.Name())] {
+			if device, err := k.openLoop(name); err == nil {
+				if info, err := unix.IoctlLoopGetStatus64(int(device.Fd())); err == nil && info.Device == wanted.Dev && info.Inode == wanted.Ino {
+					return device, nil
+				}
+				device.Close()
 			}
-			device.Close()
+		}
+		if listed {
+			return nil, nil
+		}
+		if err := k.listLoops(); err != nil {
+			return nil, err
 		}
 	}
-	return nil, err
+}
+
+// pathEnd is the part of a path that is the same in every mount namespace.
+func pathEnd(path string) string {
+	return filepath.Join(filepath.Base(filepath.Dir(path)), filepath.Base(path))
+}
+
+// listLoops needs the lock.
+func (k *kernelFiles) listLoops() error {
+	devices, err := os.ReadDir(pathIn(k.sys, "block"))
+	k.loops = map[string][]string{}
+	for _, device := range devices {
+		// Other devices have no such file.
+		if backing, err := os.ReadFile(pathIn(k.sys, "block/"+device.Name()+"/loop/backing_file")); err == nil {
+			end := pathEnd(strings.TrimSuffix(string(backing), "\n"))
+			k.loops[end] = append(k.loops[end], device.Name())
+		}
+	}
+	return err
 }

@@ -51,7 +51,13 @@ func pathIn(dir *os.File, name string) string {
 
 // kernelFiles are this process's own device nodes and sysfs. A container's /dev lacks the loop devices that are made after
 // it has started, and its /sys may be read-only.
-type kernelFiles struct{ dev, sys *os.File }
+type kernelFiles struct {
+	dev, sys *os.File
+
+	// mu guards loops, which names the devices that had a file with some pathEnd when they were last listed.
+	mu    sync.Mutex
+	loops map[string][]string
+}
 
 var kernel struct {
 	sync.Mutex
@@ -71,7 +77,7 @@ func openKernelFiles() (*kernelFiles, error) {
 		sys.Close()
 		return nil, err
 	}
-	kernel.files = &kernelFiles{dev, sys}
+	kernel.files = &kernelFiles{dev: dev, sys: sys}
 	return kernel.files, nil
 }
 

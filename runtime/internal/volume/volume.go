@@ -22,6 +22,8 @@ type Volume struct {
 	// file is the volume's on the host, and root its top directory.
 	file, root *os.File
 	device     string
+	// errorsBefore is the count of errors that it had when it was opened.
+	errorsBefore string
 	// reserved is how many blocks Limit has last withheld, or -1.
 	reserved atomic.Int64
 }
@@ -60,9 +62,10 @@ func Open(path string, recovering func() error) (_ *Volume, err error) {
 	}
 	mount, err := v.mount()
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w; if it is damaged, e2fsck may repair it", err)
 	}
 	defer mount.Close()
+	v.errorsBefore = v.errorCount()
 	v.root, err = os.Open(pathIn(mount, "."))
 	return v, err
 }
@@ -142,9 +145,17 @@ func (v *Volume) setting(name string) string {
 	return pathIn(v.kernel.sys, "fs/ext4/"+v.device+"/"+name)
 }
 
-// Failed reports whether the volume has become read-only, as it does once the host has failed a write to its journal.
+func (v *Volume) errorCount() string {
+	count, _ := os.ReadFile(v.setting("errors_count")) // Without it, no error is reported.
+	return string(count)
+}
+
+// Failed reports whether a user has found the volume read-only, as it becomes once the host has failed a write to its journal.
 // It works again when it has been closed by all its users and is opened anew.
-func (v *Volume) Failed() bool {
+func (v *Volume) Failed() bool { return v.errorCount() != v.errorsBefore }
+
+// ReadOnly is Failed without waiting for a user to notice. It may wait for the disk.
+func (v *Volume) ReadOnly() bool {
 	err := unix.Fremovexattr(int(v.root.Fd()), "trusted.none")
 	return errors.Is(err, unix.EROFS) || errors.Is(err, unix.EIO)
 }

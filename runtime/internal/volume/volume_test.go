@@ -43,7 +43,7 @@ func TestAVolumeHasRoomForItsSizeAndStopsAtItsLimits(t *testing.T) {
 	used, err := v.Usage()
 	require.NoError(t, err)
 	assert.InDelta(t, 8<<20, used.Bytes, 128<<10)
-	assert.False(t, v.Failed())
+	assert.False(t, v.ReadOnly() || v.Failed())
 
 	require.NoError(t, os.Remove(v.Path("all")))
 	made := 0
@@ -112,6 +112,7 @@ func TestAVolumeWhoseHostFailsAWriteSaysSoAndRecovers(t *testing.T) {
 	host.Fill(0)
 	require.NoError(t, os.WriteFile(v.Path("during"), make([]byte, 1<<20), 0o600))
 	require.Error(t, v.Sync())
+	assert.True(t, v.ReadOnly())
 	assert.True(t, v.Failed())
 	require.NoError(t, v.Close())
 
@@ -121,5 +122,5 @@ func TestAVolumeWhoseHostFailsAWriteSaysSoAndRecovers(t *testing.T) {
 	content, err := os.ReadFile(v.Path("before"))
 	require.NoError(t, errors.Join(err, os.WriteFile(v.Path("after"), content, 0o600), v.Sync()))
 	assert.Equal(t, "synced", string(content))
-	assert.False(t, v.Failed())
+	assert.False(t, v.ReadOnly() || v.Failed())
 }

@@ -126,14 +126,19 @@ func (w *Workspace) StartedFrom(snap *snapshot.Snapshot) {
 	}
 }
 
-// dropBackups deletes an actor's backups from before a position, and those that are unfinished or damaged. It needs their turn.
+// dropBackups deletes an actor's backups from before a position, and those that are damaged. It needs their turn.
 func (s *Store) dropBackups(ctx context.Context, before snapshot.Position) error {
 	backups, err := s.snapshots.Backups(ctx, before.Actor)
 	if errors.Is(err, snapshot.ErrDamaged) {
 		err = nil
 	}
 	for _, b := range backups {
-		if b.Manifest == nil || b.Manifest.Position.Compare(before) < 0 {
+		m, unknown := b.Manifest, error(nil)
+		if m == nil {
+			// The upload may be that of a worker which has the actor now.
+			m, unknown = s.snapshots.Describe(ctx, b.Name)
+		}
+		if before.Generation == lastGeneration || errors.Is(unknown, snapshot.ErrDamaged) || unknown == nil && m.Position.Compare(before) < 0 {
 			err = errors.Join(err, s.snapshots.Delete(ctx, b.Name))
 		}
 	}
@@ -142,6 +147,9 @@ func (s *Store) dropBackups(ctx context.Context, before snapshot.Position) error
 	}
 	return nil
 }
+
+// lastGeneration comes after every backup.
+const lastGeneration = math.MaxUint64
 
 // dropBackupsSoon follows a suspend. What it misses goes with the actor's next backup, suspend or purge.
 func (s *Store) dropBackupsSoon(before snapshot.Position) {
@@ -153,13 +161,7 @@ func (s *Store) dropBackupsSoon(before snapshot.Position) {
 		defer leave()
 		u.turn.Lock()
 		defer u.turn.Unlock()
-		// The actor may be running on another worker by now, so an unfinished upload may be that one's.
-		backups, _ := s.snapshots.Backups(ctx, before.Actor)
-		for _, b := range backups {
-			if b.Manifest != nil && b.Manifest.Position.Compare(before) < 0 {
-				_ = s.snapshots.Delete(ctx, b.Name)
-			}
-		}
+		_ = s.dropBackups(ctx, before)
 	})
 }
 
@@ -170,7 +172,7 @@ func (s *Store) PurgeBackups(ctx context.Context, id string) error {
 	u.purge()
 	u.turn.Lock()
 	defer u.turn.Unlock()
-	return s.dropBackups(ctx, snapshot.Position{Actor: id, Generation: math.MaxUint64})
+	return s.dropBackups(ctx, snapshot.Position{Actor: id, Generation: lastGeneration})
 }
 
 const (

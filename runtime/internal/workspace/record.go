@@ -62,21 +62,24 @@ func savedAsOf(snap *snapshot.Snapshot) savedAs {
 func (s *Store) read(dir string) *Workspace {
 	w := &Workspace{store: s, dir: dir}
 	w.fault = readJSON(filepath.Join(dir, recordFile), &w.record)
+	newer := w.record.Version > formatVersion
 	switch {
-	case w.record.Version > formatVersion:
-		w.fault = fmt.Errorf("it has format version %d, and this release reads up to %d: upgrade Sluice", w.record.Version, formatVersion)
-	case w.fault == nil && (len(w.record.Containers) == 0 || slices.ContainsFunc(w.record.Containers, InMemory)):
-		w.fault = fmt.Errorf("%s lacks its containers", recordFile)
+	case newer:
+		w.fault = fmt.Errorf("they have format version %d, and this release reads up to %d: upgrade Sluice", w.record.Version, formatVersion)
+	case w.fault != nil:
+		w.fault = fmt.Errorf("%w: put that file back, or revert the actor", w.fault)
+	case len(w.record.Containers) == 0 || slices.ContainsFunc(w.record.Containers, InMemory):
+		w.fault = fmt.Errorf("%s lacks its containers: put that file back, or revert the actor", recordFile)
 	}
-	if w.fault != nil {
-		w.record, w.fault = record{}, fmt.Errorf("the actor's files in %s cannot be used, and are kept: %w", dir, w.fault)
-	}
-	// A state that is lost, as in a power cut just after the first start, leaves the files the newest that there are.
+	// A state that is lost, as in a power cut just after a start, leaves the files the newest that there are.
 	info, err := os.Stat(filepath.Join(dir, stateFile))
-	if err != nil || w.fault != nil || readJSON(filepath.Join(dir, stateFile), &w.state) != nil {
+	if err != nil || newer || readJSON(filepath.Join(dir, stateFile), &w.state) != nil {
 		w.state, w.unclaimed = state{}, true
 	} else {
 		w.used = info.ModTime()
+	}
+	if w.fault != nil {
+		w.record, w.state.Saved, w.fault = record{}, savedAs{}, fmt.Errorf("the actor's files in %s cannot be used, and are kept: %w", dir, w.fault)
 	}
 	return w
 }

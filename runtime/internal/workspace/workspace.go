@@ -206,7 +206,7 @@ func (w *Workspace) Release() {
 	_ = w.Recorded() // The next user must not race with it.
 	w.scanning.Lock()
 	defer w.scanning.Unlock()
-	if w.id == "" || slices.ContainsFunc(w.volumes, (*volume.Volume).Failed) {
+	if w.id == "" || slices.ContainsFunc(w.volumes, (*volume.Volume).ReadOnly) {
 		w.unmount()
 	}
 	w.change(func() {
