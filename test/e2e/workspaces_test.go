@@ -52,7 +52,10 @@ func TestFilesOutliveWhateverEndsTheirSandbox(t *testing.T) {
 	}{
 		{"an exit", "exited with code 3", func() { _, _, _ = s.d.Send("a1", "/exit?code=3") }},
 		{"the workload's memory", "out of memory", func() { _, _, _ = s.d.Send("a1", "/fill?mib=256") }},
-		{"the memory of an exec", "out of memory", func() { s.Try("exec", "a1", "--", "sh", "-c", "head -c 300m /dev/zero | tail") }},
+		{"the memory of an exec", "out of memory", func() {
+			// The kernel kills the largest of the sandbox's processes on the host, which here is gVisor's own.
+			assert.Contains(t, s.Try("exec", "a1", "--", "sh", "-c", "cat /dev/zero >/dev/shm/large").Stderr, "ran out of memory")
+		}},
 		{"a kill of gVisor", "signal 9", func() { killAll(t, s.Processes("runsc-sandbox")) }},
 		{"a kill of the gofer", "", func() { killAll(t, s.Processes("runsc-gofer")) }},
 		{"a reboot", "", func() {
@@ -118,7 +121,7 @@ func TestOpenFilesAndLinksWorkInClonesForksAndBoots(t *testing.T) {
 	r.Apply(fmt.Sprintf(`kind: SandboxTemplate
 metadata: {name: holder}
 spec:
-  containers: [{name: app, image: %q, command: [python3, -c, %s], readyz: {httpGet: {port: 8080}, timeoutSeconds: 60}}]`, rig.ClientsImage(t), script))
+  containers: [{name: app, image: %q, resources: {memory: 128Mi}, command: [python3, -c, %s], readyz: {httpGet: {port: 8080}, timeoutSeconds: 60}}]`, rig.ClientsImage(t), script))
 	assertAfter := func(path, name string, uses, sinceBoot int) {
 		t.Helper()
 		_, report := d.Get(name, path)
@@ -144,6 +147,10 @@ spec:
 	assert.Contains(t, r.Try("suspend", "a1").Stderr, "4194304 MiB of removed files")
 	holding.Stop(syscall.SIGINT)
 	assertAfter("/use", "a1", 6, 2)
+
+	// Node's process on the host is larger than gVisor's, so the kernel kills it alone.
+	assert.Contains(t, r.Try("exec", "a1", "--", "node", "-e", "for (held = []; ; ) held.push(Buffer.alloc(1e7, 1))").Stderr, "out of memory")
+	r.Eventually("the kill is shown", func() bool { return r.Status("actor/a1").Condition("LimitReached").Reason == "Memory" })
 }
 
 func TestAFullWorkspaceGivesENOSPCAndStillSuspendsAndBoots(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"path"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
@@ -129,6 +130,7 @@ func (s *sandbox) exec(ctx context.Context, index int, c Command) (*Process, err
 	if err != nil {
 		return nil, fmt.Errorf("open the process's streams: %w", err)
 	}
+	killsBefore := s.gvisor.OOMKills()
 	s.saving.RLock()
 	process, err := s.gvisor.Exec(runsc.Command{Container: index, Process: spec, Stdio: given, Program: c.Tool})
 	s.saving.RUnlock()
@@ -149,15 +151,32 @@ func (s *sandbox) exec(ctx context.Context, index int, c Command) (*Process, err
 		defer context.AfterFunc(ctx, process.Kill)()
 		if p.code, p.err = process.Wait(); p.err != nil {
 			p.err = fmt.Errorf("the actor was suspended or ended while %q ran", c.Args[0])
+			if s.endedOutOfMemory() {
+				p.err = fmt.Errorf("the actor ran out of memory at its limit of %d MiB while %q ran", s.memoryLimit()>>20, c.Args[0])
+			}
 		} else if p.code != 0 && errors.Is(context.Cause(ctx), errToolEnded) {
 			p.err = errToolEnded
 		}
 		close(exited)
 		relays.Wait()
+		// The process may be the one that was killed, or its parent, and the code alone does not say why.
+		if p.err == nil && p.code != 0 && s.gvisor.OOMKills() > killsBefore {
+			_, _ = fmt.Fprintln(c.Stderr, "sluice:", s.processKilled()) // A caller who has gone needs no reason.
+		}
 		ours.In.Close()
 		close(p.done)
 	}()
 	return p, nil
+}
+
+// endedOutOfMemory is for after a call to the sandbox has failed.
+func (s *sandbox) endedOutOfMemory() bool {
+	select {
+	case <-s.gvisor.Exited():
+		return s.gvisor.Exit().OutOfMemory
+	case <-time.After(exitGrace):
+		return s.gvisor.RanOutOfMemory()
+	}
 }
 
 // Write sends standard input.

@@ -129,7 +129,7 @@ func (a *Actor) exitFailure() *Failure {
 		failure.Message = fmt.Sprintf("the sandbox was killed by signal %d", exit.Code-128)
 	default:
 		failure.Message = fmt.Sprintf("container %q exited with code %d", c.Name, exit.Code)
-		if exit.Code != 0 {
+		if exit.Code != 0 || !a.opts.Job && a.sandbox.gvisor.RanOutOfMemory() {
 			failure.Limit = a.usage.limitsAtExit(a.sandbox)
 		}
 	}

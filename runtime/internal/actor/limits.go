@@ -139,6 +139,9 @@ func (u *usage) limitsReached(s *sandbox, tasks int, filledSince time.Time) *Lim
 	u.measureDisks(s)
 	var reasons, messages []string
 	add := func(reason, message string) { reasons, messages = append(reasons, reason), append(messages, message) }
+	if s.gvisor.RanOutOfMemory() {
+		add(LimitMemory, s.processKilled())
+	}
 	if full(int64(tasks), maxTasks) {
 		add(LimitProcesses, fmt.Sprintf("the actor reached its limit of %d processes and threads, past which a fork fails", maxTasks))
 	}
@@ -181,4 +184,8 @@ func diskLimit(used workspace.Usage, limit int64) string {
 		return "cannot add to its files, since the host's disk is nearly full"
 	}
 	return ""
+}
+
+func (s *sandbox) processKilled() string {
+	return fmt.Sprintf("a process was killed, out of memory at the sandbox's limit of %d MiB", s.memoryLimit()>>20)
 }

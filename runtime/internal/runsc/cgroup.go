@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -94,21 +93,6 @@ func swapLimited() bool {
 	}
 	found, _ := filepath.Glob(pattern)
 	return len(found) > 0
-}
-
-var oomKills = regexp.MustCompile(`(?m)^oom_kill [1-9]`)
-
-// ranOutOfMemory reports whether the kernel killed a process for exceeding the memory limit.
-func (c cgroup) ranOutOfMemory() bool {
-	for _, path := range []string{
-		c.file("memory.events"),
-		filepath.Join(cgroupRoot, "memory", string(c), "memory.oom_control"),
-	} {
-		if text, err := os.ReadFile(path); err == nil {
-			return oomKills.Match(text)
-		}
-	}
-	return false
 }
 
 // processes lists the cgroup's members.

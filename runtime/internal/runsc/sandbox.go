@@ -43,6 +43,8 @@ type Sandbox struct {
 	empty        *empty
 	scratchCount atomic.Uint64
 
+	oom oomKills
+
 	exitOnce sync.Once
 	exit     Exit
 	exited   chan struct{}
@@ -280,7 +282,7 @@ const (
 )
 
 func (s *Sandbox) end(exit Exit) {
-	exit.OutOfMemory = exit.Code != 0 && s.cgroup().ranOutOfMemory()
+	exit.OutOfMemory = s.RanOutOfMemory() && exit.Code != 0
 	s.exitOnce.Do(func() {
 		s.exit = exit
 		close(s.exited)

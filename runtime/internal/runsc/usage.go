@@ -38,9 +38,6 @@ func (s *Sandbox) WorkloadMemory() int64 {
 	return s.cgroup().memory().figure("memory.stat", "\nshmem ")
 }
 
-// RanOutOfMemory reports whether the kernel has killed one of the sandbox's processes for lack of memory.
-func (s *Sandbox) RanOutOfMemory() bool { return s.cgroup().ranOutOfMemory() }
-
 // HostTasks is how many tasks the sandbox has on the host, and the most that it has had, which is 0 before Linux 6.1.
 // Each of the workload's processes takes one, and gVisor a few dozen.
 func (s *Sandbox) HostTasks() (now, peak int) {
