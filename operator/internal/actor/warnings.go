@@ -5,6 +5,7 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
@@ -22,6 +23,10 @@ func (c *Controller) showLimits(ctx context.Context, actor *v1alpha1.Actor, reac
 func (c *Controller) showBackups(ctx context.Context, actor *v1alpha1.Actor, cause string) error {
 	reason, message := v1alpha1.ReasonUploaded, ""
 	if cause != "" {
+		// Each try has a message of its own, and an outage must not cost a write and an event for each try of each actor.
+		if meta.IsStatusConditionTrue(actor.Status.Conditions, v1alpha1.ConditionBackupFailed) {
+			return nil
+		}
 		reason, message = v1alpha1.ReasonUploadFailed, "the actor's newest files are only on its worker, which tries again to back them up: "+cause
 	}
 	return c.showWarning(ctx, actor, v1alpha1.ConditionBackupFailed, cause != "", reason, message)

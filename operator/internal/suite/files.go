@@ -212,6 +212,11 @@ func failingBackupIsShown(w *world) {
 	w.Contains(shown.Message, "is down")
 	w.NotContains(shown.Message, "\x1b")
 	w.awaitEvent("a1", v1alpha1.ConditionBackupFailed, "is down")
+	w.worker.Report("a1", func(s *workerv1.ActorStatus) {
+		s.Files.BackupError, s.Unready, s.Reason = "the next try has failed too", true, v1alpha1.ReasonReadyzTimeout
+	})
+	w.await("actor/a1", v1alpha1.ConditionReady, v1alpha1.ReasonReadyzTimeout)
+	w.Equal(shown, w.condition("actor/a1", v1alpha1.ConditionBackupFailed))
 	w.worker.Report("a1", func(s *workerv1.ActorStatus) { s.Files.BackupError = "" })
 	w.Equal(metav1.ConditionFalse, w.await("actor/a1", v1alpha1.ConditionBackupFailed, v1alpha1.ReasonUploaded).Status)
 }
