@@ -41,10 +41,11 @@ var (
 	checkpointPoints = points{crash.CheckpointStored, crash.CheckpointTaken}
 	revertPoints     = points{crash.RequestStored, crash.RequestStopped, crash.FilesSaved, crash.Recorded}
 	// An upgrade that fails, and the boot of a failed actor.
-	upgradePoints  = points{crash.SuspendedStored, crash.FilesKept, crash.RequestUndone}
-	bootPoints     = points{crash.MemoryKept, crash.FilesKept}
-	policyPoints   = points{crash.PolicyStored, crash.GrantsStored, crash.PolicyInstalled}
-	adoptionPoints = points{crash.Reopened, crash.Adopted, crash.Resumed}
+	upgradePoints = points{crash.SuspendedStored, crash.FilesKept, crash.RequestUndone}
+	bootPoints    = points{crash.MemoryKept, crash.FilesKept}
+	policyPoints  = points{crash.PolicyStored, crash.GrantsStored, crash.PolicyInstalled}
+	// The first two kills race the resume of a paused sandbox, so its suspend pauses it again for the last.
+	adoptionPoints = points{crash.Reopened, crash.Adopted, crash.Paused, crash.Resumed}
 	// These are where spares make a difference.
 	refillPoints     = points{crash.DirectoryMade, crash.EmptyBooted, crash.Paused}
 	spareClaimPoints = points{crash.Prepared, crash.Resumed, crash.Recorded}
