@@ -5,6 +5,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -63,24 +64,34 @@ func TestAnImageRunsAsUnderDockerFromEverySource(t *testing.T) {
 	assert.Contains(t, r.Try("run", layout, "--", "touch /data/x").Stderr, "Permission denied")
 }
 
-func TestAWriteToAFileOfASharedLayerStaysInItsSandbox(t *testing.T) {
+// gnuGzip returns this machine's gzip and its libraries. Unlike BusyBox's, it refuses a file that has other links.
+func gnuGzip(t *testing.T) []ociimage.File {
+	libraries, err := exec.Command("ldd", "/bin/gzip").Output()
+	require.NoError(t, err)
+	files := []ociimage.File{ociimage.Program(t, "gzip", "/bin/gzip")}
+	for word := range strings.FieldsSeq(string(libraries)) {
+		if filepath.IsAbs(word) {
+			files = append(files, ociimage.Program(t, word, word))
+		}
+	}
+	return files
+}
+
+func TestAFileOfASharedLayerHasOneLinkAndAWriteToItStaysInItsSandbox(t *testing.T) {
 	r := parallel(t)
-	base := ociimage.Tar(t, ociimage.Program(t, "sh", "/bin/busybox"), ociimage.File{Name: "shared", Content: "base\n"})
+	base := ociimage.Tar(t, append(gnuGzip(t), ociimage.Program(t, "sh", "/bin/busybox"), ociimage.File{Name: "shared", Content: "base\n"},
+		ociimage.File{Name: "data/x.gz", Content: string(ociimage.Gzip(t, []byte("unzipped\n")))})...)
 	run := func(name, script string) string {
 		image := ociimage.FromLayers(t, v1.Config{}, base, ociimage.Tar(t, ociimage.File{Name: name}))
-		return r.Must("run", ociimage.WriteLayout(t, t.TempDir(), "", image), "--", "/sh", "-c", script+"; read line < /shared; echo $line")
+		script += "; /gzip -d /data/x.gz && read x < /data/x && read line < /shared && echo $x $line"
+		return r.Must("run", ociimage.WriteLayout(t, t.TempDir(), "", image), "--", "/sh", "-c", script)
 	}
-	assert.Equal(t, "changed\n", run("writer", "echo changed > /shared"))
-	assert.Equal(t, "base\n", run("reader", ":"))
+	assert.Equal(t, "unzipped changed\n", run("writer", "echo changed > /shared"))
+	assert.Equal(t, "unzipped base\n", run("reader", ":"))
 
-	copies, err := filepath.Glob(filepath.Join(r.StateDir, "images", "roots", "*", "shared"))
+	copies, err := filepath.Glob(filepath.Join(r.StateDir, "images", "layers", "*", "files", "shared"))
 	require.NoError(t, err)
-	require.Len(t, copies, 2)
-	first, err := os.Stat(copies[0])
-	require.NoError(t, err)
-	second, err := os.Stat(copies[1])
-	require.NoError(t, err)
-	assert.True(t, os.SameFile(first, second))
+	assert.Len(t, copies, 1)
 
 	r.Must("prune")
 	left, err := filepath.Glob(filepath.Join(r.StateDir, "images", "*", "*"))

@@ -82,7 +82,12 @@ func (a *Actor) makeWorkspace(ctx context.Context, f *startFiles) error {
 			return &Failure{Reason: ImagePullFailed, Message: "the actor's files were made over another image: " + err.Error()}
 		}
 		defer img.Release()
-		parts[i].OldImage = img.RootFS
+		if parts[i].OldImage, err = img.View(); err != nil {
+			return err
+		}
+		if parts[i].Image, err = s.images[i].View(); err != nil {
+			return err
+		}
 		if err := a.noteConflicts(f.stored.Holder, parts[i]); err != nil {
 			return err
 		}
@@ -122,7 +127,7 @@ func (a *Actor) noteConflicts(holder string, part workspace.Part) error {
 func (s *sandbox) parts(snap *snapshot.Snapshot) []workspace.Part {
 	parts := make([]workspace.Part, len(s.containers))
 	for i, c := range s.containers {
-		if parts[i] = (workspace.Part{Container: c.Container, Image: s.images[i].RootFS}); snap != nil {
+		if parts[i] = (workspace.Part{Container: c.Container, Image: s.images[i].Layers[0]}); snap != nil {
 			parts[i].Files = *snap.Manifest.Containers[i].Workspace
 		}
 	}
@@ -155,7 +160,7 @@ func (s *sandbox) mountWorkspace() error {
 		if err := unix.Unmount(c.rootFS, unix.MNT_DETACH); err != nil {
 			return os.NewSyscallError("unmount", err)
 		}
-		err := s.workspace.MountRoot(i, c.rootFS, dir, filepath.Join(dir, addedLayer), s.images[i].RootFS)
+		err := s.workspace.MountRoot(i, c.rootFS, dir, append([]string{filepath.Join(dir, addedLayer)}, s.images[i].Layers...)...)
 		if err == nil && i == 0 && s.headStart == EmptySandbox {
 			// The gofer of a new sandbox does this itself. The workload may have renamed a directory above a mount point.
 			if err = makeMountPoints(c.rootFS, c.Spec); err == nil {

@@ -42,7 +42,7 @@ func (s *sandbox) mountContainers(from source) (err error) {
 			c.Workspace = &snapshot.Workspace{}
 		}
 		c.Spec.Mounts = withRoot(c.Spec.Mounts, from.root)
-		if c.rootFS, err = mountRootFS(s.dir.runtime("rootfs", strconv.Itoa(i)), img.RootFS, c.Spec.Process.Cwd); err != nil {
+		if c.rootFS, err = mountRootFS(s.dir.runtime("rootfs", strconv.Itoa(i)), img.Layers, c.Spec.Process.Cwd); err != nil {
 			return fmt.Errorf("container %q: %w", c.Name, err)
 		}
 		if err := s.addFiles(c); err != nil {

@@ -147,11 +147,16 @@ func (a *Actor) requireUnchanged(ctx context.Context, f *startFiles, name string
 		if err != nil {
 			return &Failure{Reason: ImagePullFailed, Message: err.Error()}
 		}
+		root, err := img.View()
+		if err != nil {
+			img.Release()
+			return &Failure{Reason: ImagePullFailed, Message: err.Error()}
+		}
 		var same bool
 		if f.reuse {
-			same, err = f.kept.Same(ctx, i, snap.Holder(), *c.Workspace, img.RootFS)
+			same, err = f.kept.Same(ctx, i, snap.Holder(), *c.Workspace, root)
 		} else {
-			same, err = a.host.Workspaces.SameStored(snap.Holder(), *c.Workspace, f.stored.Holder, *f.containers[i].Workspace, img.RootFS)
+			same, err = a.host.Workspaces.SameStored(snap.Holder(), *c.Workspace, f.stored.Holder, *f.containers[i].Workspace, root)
 		}
 		if img.Release(); err != nil {
 			a.logger().Warn("an actor's files cannot be compared with its snapshot's, and count as changed", "error", err)

@@ -21,12 +21,12 @@ const addedLayer = "added"
 
 // mountRootFS makes, under dir, a view of the image that can be changed without touching it, and returns its path.
 // Images are shared or the user's own. What the workload writes never gets here.
-func mountRootFS(dir, image, workingDir string) (string, error) {
+func mountRootFS(dir string, image []string, workingDir string) (string, error) {
 	root := filepath.Join(dir, "root")
 	if err := os.MkdirAll(root, 0o700); err != nil {
 		return "", err
 	}
-	if err := mountScratch(root, filepath.Join(dir, addedLayer), image); err != nil {
+	if err := mountScratch(root, filepath.Join(dir, addedLayer), image...); err != nil {
 		return "", err
 	}
 	return root, prepareRoot(root, workingDir)
@@ -48,12 +48,12 @@ func mountScratch(root, upper string, lower ...string) error {
 
 // mountStandIn replaces a view from mountRootFS by one like it, for a gofer that starts before it has a workspace. The kernel
 // does not let the upper layer of one overlay be a lower layer of another.
-func mountStandIn(root, image string) error {
+func mountStandIn(root string, image []string) error {
 	if err := unix.Unmount(root, unix.MNT_DETACH); err != nil {
 		return os.NewSyscallError("unmount", err)
 	}
 	dir := filepath.Dir(root)
-	return mountScratch(root, filepath.Join(dir, "stand-in"), filepath.Join(dir, addedLayer), image)
+	return mountScratch(root, filepath.Join(dir, "stand-in"), append([]string{filepath.Join(dir, addedLayer)}, image...)...)
 }
 
 // makeMountPoints makes the directories on which gVisor mounts something, and those for Sluice's own mounts.

@@ -21,7 +21,7 @@ func (s *sandbox) boot(ctx context.Context, from source, pull image.PullOptions,
 	if becoming == Spare {
 		err = s.attachCopy(ctx, from.snapshot)
 	} else {
-		err = mountStandIn(s.containers[0].rootFS, s.images[0].RootFS)
+		err = mountStandIn(s.containers[0].rootFS, s.images[0].Layers)
 	}
 	if err != nil {
 		return err

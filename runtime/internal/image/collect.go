@@ -143,9 +143,9 @@ func (c *claim) finish() error {
 			return err
 		}
 	}
-	// A root that is a link to an older one has no files of the layers.
+	// Only a root that is a list needs the layers.
 	info, err := os.Lstat(c.store.rootPath(c.id, Unpacker))
-	if errors.Is(err, fs.ErrNotExist) || err == nil && !info.IsDir() {
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !info.Mode().IsRegular() {
 		err = c.store.releaseLayers(c.id)
 	}
 	if err != nil {

@@ -56,12 +56,14 @@ func prefetch(ctx context.Context, remote []layer, dir string, disk diskspace.Di
 		result := make(chan error, 1)
 		queue <- func() { result <- download(ctx, l, path, disk, meter) }
 		wait := sync.OnceValue(func() error { return <-result })
-		local = append(local, layer{diffID: l.diffID, size: l.size, open: func(context.Context) (io.ReadCloser, error) {
+		copied := l
+		copied.open = func(context.Context) (io.ReadCloser, error) {
 			if err := wait(); err != nil {
 				return nil, err
 			}
 			return os.Open(path)
-		}})
+		}
+		local = append(local, copied)
 	}
 	close(queue)
 	var workers sync.WaitGroup

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 
@@ -13,19 +12,16 @@ import (
 )
 
 // PlainUnpack writes uncompressed layers into a new root one after the other, and shares nothing. It defines the tree
-// that a store must assemble.
+// that an image must show.
 func PlainUnpack(ctx context.Context, root string, layers [][]byte) error {
 	if err := errors.Join(os.Mkdir(root, 0o755), os.Chmod(root, 0o755)); err != nil {
 		return err
 	}
 	for _, layer := range layers {
-		err := applyRemovals(ctx, root, func(yield func(entry, error) bool) {
-			for headers := tar.NewReader(bytes.NewReader(layer)); ; {
-				if header, err := headers.Next(); errors.Is(err, io.EOF) || !yield(entry{Header: header}, err) {
-					return
-				}
-			}
-		})
+		scanned, err := scanLayer(bytes.NewReader(layer), &budget{limits: Limits{}.withDefaults()})
+		for _, r := range scanned.removals {
+			err = errors.Join(err, r.apply(root))
+		}
 		if err != nil {
 			return err
 		}
@@ -36,7 +32,10 @@ func PlainUnpack(ctx context.Context, root string, layers [][]byte) error {
 				marked = append(marked, filepath.Dir(name))
 				return false, nil
 			}
-			return true, errors.Join(err, applyRootEntry(root, header))
+			if header.Typeflag == tar.TypeDir && name == "/" {
+				err = errors.Join(os.Chown(root, header.Uid, header.Gid), os.Chmod(root, header.FileInfo().Mode()))
+			}
+			return true, err
 		}))
 		for _, dir := range marked {
 			err = errors.Join(err, makeMarkedDirectory(root, dir))

@@ -1,88 +1,85 @@
 package image
 
 import (
-	"archive/tar"
-	"bufio"
+	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/gob"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"iter"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
+	"syscall"
 
-	"github.com/containerd/containerd/v2/pkg/archive"
 	"golang.org/x/sys/unix"
-
-	"github.com/sluice-dev/sluice/runtime/internal/diskspace"
 )
 
 // The contents of a stored layer's directory.
 const (
-	// layerFiles holds each regular file, with its owner, mode, times and attributes, under the number of its entry. What
-	// an entry's name means depends on the layers below, so the names are only in layerHeaders.
+	// layerFiles is what the layer changes in those below it, as a lower layer of overlayfs.
 	layerFiles = "files"
-	// layerHeaders holds the header of every entry, in order. It is gob, since names need not be UTF-8.
-	layerHeaders = "headers"
 	// layerSummary holds a summary.
 	layerSummary = "summary"
 )
 
-const xattrPrefix = "SCHILY.xattr."
-
-// storedLayer is an extracted layer. Roots hold hard links to its files, so nothing may ever change one.
+// storedLayer is an unpacked layer. Sandboxes mount its files, so nothing may ever change one.
 type storedLayer struct {
 	dir string
 	summary
+	links []linkGroup
 }
 
 type summary struct {
-	// StreamBytes is the length of the uncompressed layer.
-	StreamBytes int64 `json:"streamBytes"`
-	// Checksum is what storedLayer.checksum returned after the extraction.
+	// Used is what the layer and those below it count towards an image's limits.
+	Used usage `json:"used"`
+	// Checksum is what inspect returned after the unpack.
 	Checksum string `json:"checksum"`
 }
 
-// entry is a header, and its place in its layer.
-type entry struct {
-	number int
-	*tar.Header
+// stack is the layers of an image, from the lowest up to some height.
+type stack struct {
+	// dirs are those of the layers, highest first.
+	dirs []string
+	used usage
+	// links are the groups that no higher layer covers.
+	links []linkGroup
 }
 
-// extractLayer stores a tar stream in dir, which it creates.
-func extractLayer(ctx context.Context, dir string, room *budget, stream io.Reader) (*storedLayer, error) {
-	l := &storedLayer{dir: dir}
-	if err := os.MkdirAll(filepath.Join(dir, layerFiles), 0o700); err != nil {
-		return nil, err
+func (s *stack) push(l *storedLayer) {
+	files := filepath.Join(l.dir, layerFiles)
+	s.links = slices.DeleteFunc(s.links, func(group linkGroup) bool { return covers(files, group[0]) })
+	s.dirs, s.used, s.links = slices.Insert(s.dirs, 0, l.dir), l.Used, append(s.links, l.links...)
+}
+
+// filesOf returns the layerFiles of each of these layers' directories.
+func filesOf(dirs []string) (files []string) {
+	for _, dir := range dirs {
+		files = append(files, filepath.Join(dir, layerFiles))
 	}
-	file, err := os.Create(filepath.Join(dir, layerHeaders))
+	return files
+}
+
+// unpackLayer stores the next layer of the stack in dir, which it creates.
+func (s *stack) unpackLayer(ctx context.Context, dir string, room *budget, scanned scan, stream io.Reader) (_ *storedLayer, err error) {
+	room.usage = s.used
+	files := filepath.Join(dir, layerFiles)
+	if len(s.dirs) > 0 {
+		if err = s.applyOver(ctx, dir, room, scanned, stream); err == nil {
+			err = replaceOpaque(ctx, room.disk, files, filesOf(s.dirs), false)
+		}
+	} else if err = makeRoot(files); err == nil {
+		err = (&layerWriter{root: files, room: room}).apply(ctx, scanned, stream)
+	}
 	if err != nil {
 		return nil, err
 	}
-	stream = observedReader{stream, func(n int) error {
-		l.StreamBytes += int64(n)
-		return nil
-	}}
-	headers := bufio.NewWriter(file)
-	err = l.extract(ctx, room, stream, gob.NewEncoder(headers))
-	if err == nil {
-		err = headers.Flush()
-	}
-	if err := errors.Join(err, file.Close()); err != nil {
-		return nil, err
-	}
-	if _, err := io.Copy(io.Discard, stream); err != nil { // What follows the archive counts towards the limit too.
-		return nil, err
-	}
-	if l.Checksum, err = l.checksum(ctx); err != nil {
+	l := &storedLayer{dir: dir, summary: summary{Used: room.usage}}
+	if l.Checksum, l.links, err = inspect(ctx, files); err != nil {
 		return nil, err
 	}
 	encoded, err := json.Marshal(l.summary)
@@ -92,112 +89,79 @@ func extractLayer(ctx context.Context, dir string, room *budget, stream io.Reade
 	return l, os.WriteFile(filepath.Join(dir, layerSummary), encoded, 0o600)
 }
 
-func (l *storedLayer) extract(ctx context.Context, room *budget, stream io.Reader, headers *gob.Encoder) error {
-	number, writing := -1, ""
-	_, err := archive.Apply(ctx, filepath.Join(l.dir, layerFiles), room.disk.Reader(stream), archive.WithFilter(func(header *tar.Header) (bool, error) {
-		number, writing = number+1, ""
-		if _, _, err := entryName(header); err != nil {
-			return false, err
-		}
-		if err := room.charge(header, 1); err != nil {
-			return false, err
-		}
-		header.ModTime, header.AccessTime, header.ChangeTime = header.ModTime.UTC(), header.AccessTime.UTC(), header.ChangeTime.UTC()
-		if err := headers.Encode(header); err != nil || !hasFile(header) {
-			return false, err
-		}
-		writing, header.Name = header.Name, strconv.Itoa(number)
-		return true, room.disk.Check(diskspace.Amount{Bytes: header.Size, Inodes: 1})
-	}))
-	if err != nil && writing != "" {
-		return fmt.Errorf("at or after %q: %w", writing, err)
+// applyOver applies a layer to a view of the stack, so that it means what it would in a plain directory, and overlayfs
+// records the changes in dir.
+func (s *stack) applyOver(ctx context.Context, dir string, room *budget, scanned scan, stream io.Reader) error {
+	v, err := mountView(dir, s.dirs)
+	if err != nil {
+		return err
 	}
-	return err
+	defer v.close()
+	// Even an empty layer has a root, since the highest gives the image's root its owner and mode.
+	if err := touch(v.root); err != nil {
+		return err
+	}
+	links := newLinkKeeper(v.root, filepath.Join(dir, layerFiles), room, s.links)
+	if err := (&layerWriter{root: v.root, room: room, beforeChange: links.copyUp}).apply(ctx, scanned, stream); err != nil {
+		return err
+	}
+	return links.copyUpRest(s.links)
 }
 
-// hasFile reports whether a stored layer keeps a file for an entry.
-func hasFile(header *tar.Header) bool {
-	return header.Typeflag == tar.TypeReg && !strings.HasPrefix(filepath.Base(header.Name), whiteoutPrefix)
-}
-
-// openLayer returns the layer in dir, or nil unless it is there and as it was extracted. A restored backup may lack
-// files, owners or attributes, and a new image must not inherit that.
+// openLayer returns the layer in dir, or nil unless it is there and as it was unpacked. A restored backup may lack files,
+// links, owners or attributes, and a new image must not inherit that.
 func openLayer(ctx context.Context, dir string) *storedLayer {
 	recorded, err := readRecord[summary](filepath.Join(dir, layerSummary))
 	if err != nil {
 		return nil
 	}
-	l := &storedLayer{dir: dir, summary: recorded}
-	if sum, err := l.checksum(ctx); err != nil || sum != l.Checksum {
+	checksum, links, err := inspect(ctx, filepath.Join(dir, layerFiles))
+	if err != nil || checksum != recorded.Checksum {
 		return nil
 	}
-	return l
+	return &storedLayer{dir: dir, summary: recorded, links: links}
 }
 
-func (l *storedLayer) filePath(e entry) string {
-	return filepath.Join(l.dir, layerFiles, strconv.Itoa(e.number))
-}
-
-// entries yields the layer's entries in order, and ends after the first error.
-func (l *storedLayer) entries() iter.Seq2[entry, error] {
-	return func(yield func(entry, error) bool) {
-		file, err := os.Open(filepath.Join(l.dir, layerHeaders))
-		if err != nil {
-			yield(entry{}, err)
-			return
+// inspect returns a checksum of the names and metadata in a layer, and its hard links. Reading the content would take as
+// long as unpacking it.
+func inspect(ctx context.Context, files string) (checksum string, _ []linkGroup, _ error) {
+	sum, groups := sha256.New(), map[uint64]linkGroup{}
+	buffer := make([]byte, 64<<10) // The most that Linux allows for an attribute, or for a list of them.
+	err := filepath.Walk(files, func(path string, info fs.FileInfo, err error) error {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return err
 		}
-		defer file.Close()
-		headers := gob.NewDecoder(file)
-		for number := 0; ; number++ {
-			e := entry{number, new(tar.Header)}
-			if err := headers.Decode(e.Header); errors.Is(err, io.EOF) || !yield(e, err) || err != nil {
-				return
-			}
+		name, stat := path[len(files):], info.Sys().(*syscall.Stat_t)
+		if isWhiteout(info) {
+			fmt.Fprintf(sum, "%q\n", name)
+			return nil
 		}
-	}
+		fmt.Fprintf(sum, "%q %d %d %d\n", name, stat.Mode, stat.Uid, stat.Gid)
+		if info.Mode().IsRegular() {
+			fmt.Fprintln(sum, stat.Size, stat.Nlink, stat.Mtim.Sec, stat.Mtim.Nsec)
+		}
+		if !info.IsDir() && stat.Nlink > 1 {
+			groups[stat.Ino] = append(groups[stat.Ino], name)
+		}
+		writeXattrs(sum, path, buffer)
+		return nil
+	})
+	return hex.EncodeToString(sum.Sum(nil)), slices.Collect(maps.Values(groups)), err
 }
 
-// checksum covers the headers, and the metadata of the files. Reading their content would take as long as extracting it.
-func (l *storedLayer) checksum(ctx context.Context) (string, error) {
-	sum := sha256.New()
-	headers, err := os.Open(filepath.Join(l.dir, layerHeaders))
+// writeXattrs leaves out the attributes of overlayfs and the host's labels, which no sandbox sees. What cannot be read
+// counts as absent.
+func writeXattrs(w io.Writer, path string, buffer []byte) {
+	n, err := unix.Llistxattr(path, buffer)
 	if err != nil {
-		return "", err
+		return
 	}
-	defer headers.Close()
-	if _, err := io.Copy(sum, headers); err != nil {
-		return "", err
-	}
-	value := make([]byte, 64<<10) // The most that Linux allows.
-	for e, err := range l.entries() {
-		if err := errors.Join(err, ctx.Err()); err != nil {
-			return "", err
-		}
-		if !hasFile(e.Header) {
+	for _, name := range slices.Sorted(strings.SplitSeq(string(buffer[:n]), "\x00")) {
+		if !strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "system.posix_acl_") && name != "security.capability" {
 			continue
 		}
-		var stat unix.Stat_t
-		path := l.filePath(e)
-		if err := unix.Lstat(path, &stat); err != nil {
-			return "", &os.PathError{Op: "lstat", Path: path, Err: err}
-		}
-		fmt.Fprintln(sum, stat.Mode, stat.Uid, stat.Gid, stat.Size, stat.Mtim.Sec, stat.Mtim.Nsec)
-		for _, name := range xattrNames(e.Header) {
-			// An attribute that the file system refused is absent every time.
-			if n, err := unix.Lgetxattr(path, name, value); err == nil {
-				fmt.Fprintf(sum, "%q %q\n", name, value[:n])
-			}
+		if n, err := unix.Lgetxattr(path, name, buffer); err == nil {
+			fmt.Fprintf(w, "%q %q\n", name, buffer[:n])
 		}
 	}
-	return hex.EncodeToString(sum.Sum(nil)), nil
-}
-
-// xattrNames returns the sorted names of a header's extended attributes.
-func xattrNames(header *tar.Header) (names []string) {
-	for _, key := range slices.Sorted(maps.Keys(header.PAXRecords)) {
-		if name, ok := strings.CutPrefix(key, xattrPrefix); ok {
-			names = append(names, name)
-		}
-	}
-	return names
 }

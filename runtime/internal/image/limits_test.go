@@ -52,3 +52,9 @@ func TestAStoredLayerCountsTowardsTheLimits(t *testing.T) {
 		assert.ErrorContains(t, store.pullError(t, ref, image.PullOptions{}), says)
 	}
 }
+
+func TestAFileThatIsCopiedForALinkCountsTowardsTheLimits(t *testing.T) {
+	ref := layout(t, zeros(1, 600<<10), []file{{Name: "link", Type: tar.TypeLink, Link: "0"}})
+	store := newStore(t, image.Options{Limits: image.Limits{Bytes: 1 << 20}})
+	assert.ErrorContains(t, store.pullError(t, ref, image.PullOptions{}), "limit of 1048576 bytes")
+}

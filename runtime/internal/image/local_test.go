@@ -87,7 +87,7 @@ func TestADirectoryIsUsedInPlace(t *testing.T) {
 	pinned, err := store.Resolve(t.Context(), "dir:.", image.Auth{})
 	require.NoError(t, err)
 	assert.Equal(t, "dir:"+dir, pinned)
-	assert.Equal(t, &image.Image{Pinned: pinned, RootFS: dir}, store.mustPull(t, "dir:."))
+	assert.Equal(t, &image.Image{Pinned: pinned, Layers: []string{dir}}, store.mustPull(t, "dir:."))
 	require.NoError(t, store.Remove(pinned))
 	assert.DirExists(t, dir)
 	assert.Empty(t, store.contents(t))

@@ -118,9 +118,23 @@ func versioned(t *testing.T, version string) v1.Image {
 	return ociimage.New(t, v1.Config{}, file{Name: "version", Content: version})
 }
 
+func view(t *testing.T, pulled *image.Image) string {
+	t.Helper()
+	root, err := pulled.View()
+	require.NoError(t, err)
+	return root
+}
+
+// sameFile reports whether two images keep a file of their lowest layers in one place.
+func sameFile(t *testing.T, a, b *image.Image, name string) bool {
+	t.Helper()
+	lowest := func(of *image.Image) *image.Image { return &image.Image{Layers: of.Layers[len(of.Layers)-1:]} }
+	return os.SameFile(lstat(t, lowest(a), name), lstat(t, lowest(b), name))
+}
+
 func read(t *testing.T, pulled *image.Image, name string) string {
 	t.Helper()
-	content, err := os.ReadFile(filepath.Join(pulled.RootFS, name))
+	content, err := os.ReadFile(filepath.Join(view(t, pulled), name))
 	require.NoError(t, err)
 	return string(content)
 }

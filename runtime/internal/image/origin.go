@@ -20,12 +20,15 @@ type origin struct {
 // originPath names an empty file, which says that a host or a repository sent a blob that held this layer.
 func (s *Store) originPath(l layer, sender string) string {
 	sum := sha256.Sum256([]byte(sender + "@" + l.blob.String()))
-	return filepath.Join(s.layerPath(layerName(l)), "from-"+hex.EncodeToString(sum[:]))
+	return filepath.Join(s.layerPath(l.chain), "from-"+hex.EncodeToString(sum[:]))
 }
 
-// recordOrigin notes that a layer was downloaded and verified, if it can. Without that, the next image only downloads it too.
-func (s *Store) recordOrigin(c *content, l layer) {
-	if c.remote() {
+// recordOrigins notes that layers were downloaded and verified, if it can. Without that, the next image only downloads them too.
+func (s *Store) recordOrigins(c *content, layers []layer) {
+	if !c.remote() {
+		return
+	}
+	for _, l := range layers {
 		_ = os.WriteFile(s.originPath(l, c.origin.host), nil, 0o600)
 		_ = os.WriteFile(s.originPath(l, c.origin.repository), nil, 0o600)
 	}

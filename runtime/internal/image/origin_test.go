@@ -2,7 +2,6 @@ package image_test
 
 import (
 	"net/http"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -47,7 +46,7 @@ func TestALayerIsDownloadedOnceFromEachRegistry(t *testing.T) {
 	} {
 		ref := reg.Push(t, c.name, c.content)
 		requests.Store(1)
-		assert.True(t, os.SameFile(lstat(t, first, "private"), lstat(t, store.mustPull(t, ref), "private")), c.name)
+		assert.True(t, sameFile(t, first, store.mustPull(t, ref), "private"), c.name)
 		assert.Equal(t, c.requests, requests.Load()-1, c.name)
 	}
 }

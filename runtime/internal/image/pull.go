@@ -120,7 +120,7 @@ func (s *Store) install(ctx context.Context, source source, pinned reference.Ref
 	err = s.withClaim(ctx, content.id, func(scratch string) error {
 		path := s.recordPath(pinsDir, pinned)
 		hasPin := exists(path)
-		if !hasPin || !exists(s.rootPath(content.id, Unpacker)) {
+		if !hasPin || !s.hasRoot(content.id) {
 			if err := s.tryUnpack(ctx, pinned.String(), content, scratch, meter); err != nil {
 				return err
 			}
@@ -199,7 +199,7 @@ func openDirectory(ref reference.Reference) (*Image, error) {
 	if !info.IsDir() {
 		return nil, fmt.Errorf("%s is not a directory; use docker-archive: for the output of docker save", ref.Location)
 	}
-	return &Image{Pinned: ref.String(), RootFS: ref.Location}, nil
+	return &Image{Pinned: ref.String(), Layers: []string{ref.Location}}, nil
 }
 
 // parse reads a reference and makes its path absolute.

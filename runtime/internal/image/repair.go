@@ -35,18 +35,39 @@ func (s *Store) failedRepairPath(id string) string {
 	return filepath.Join(s.dir, rootsDir, id+".failed")
 }
 
+// readRoot returns the Image.Layers of a root, or an error that matches fs.ErrNotExist if any of them is missing.
+func (s *Store) readRoot(id string, unpacker int) ([]string, error) {
+	path := s.rootPath(id, unpacker)
+	if info, err := os.Stat(path); err != nil || info.IsDir() {
+		return []string{path}, err
+	}
+	record, err := readRecord[uses](path)
+	layers := s.filesOfLayers(record)
+	for _, dir := range layers {
+		if err == nil {
+			_, err = os.Stat(dir)
+		}
+	}
+	return layers, err
+}
+
+func (s *Store) hasRoot(id string) bool {
+	_, err := s.readRoot(id, Unpacker)
+	return err == nil
+}
+
 // findRoot returns an image's oldest root file system that is no older than minUnpacker, or else an older one.
-func (s *Store) findRoot(id string, minUnpacker int) (root string, unpacker int, err error) {
+func (s *Store) findRoot(id string, minUnpacker int) (layers []string, unpacker int, err error) {
 	order := []int{0, Unpacker}
 	if minUnpacker > 0 {
 		order = []int{Unpacker, 0}
 	}
 	for _, unpacker = range order {
-		if _, err = os.Stat(s.rootPath(id, unpacker)); !errors.Is(err, fs.ErrNotExist) {
+		if layers, err = s.readRoot(id, unpacker); !errors.Is(err, fs.ErrNotExist) {
 			break
 		}
 	}
-	return s.rootPath(id, unpacker), unpacker, err
+	return layers, unpacker, err
 }
 
 // repair replaces a leased image that is older than opts allow. If it cannot be unpacked again it serves as it is, since
@@ -74,13 +95,20 @@ func (s *Store) repair(ctx context.Context, old *Image, pinned reference.Referen
 	return old, nil
 }
 
-// keepRoot moves a finished root file system into the store. Most come out as the older unpacker made them, and then
-// take no room a second time.
-func (s *Store) keepRoot(root, id string) error {
+// keepRoot moves a finished root, which shows these layers, into the store. Most come out as the older unpacker made them,
+// and then take no room a second time.
+func (s *Store) keepRoot(id, root string, layers []string) error {
 	older, path := s.rootPath(id, 0), s.rootPath(id, Unpacker)
 	_ = os.Remove(s.failedRepairPath(id))
+	_ = os.Remove(path) // It may list layers that were lost.
 	if before, err := describeTree(older); err == nil {
-		if after, err := describeTree(root); err == nil && maps.Equal(before, after) {
+		image := &Image{Layers: layers}
+		defer image.Release()
+		merged, err := image.View()
+		if err != nil {
+			return err
+		}
+		if after, err := describeTree(merged); err == nil && maps.Equal(before, after) {
 			return os.Symlink(filepath.Base(older), path)
 		}
 	}

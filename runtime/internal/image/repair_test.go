@@ -2,6 +2,7 @@ package image_test
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -24,10 +25,12 @@ func lateMarker(t *testing.T) v1.Image {
 // cacheAsTheFirstReleaseDid leaves an image under its bare ID, without the files that are named.
 func (s testStore) cacheAsTheFirstReleaseDid(t *testing.T, ref string, lost ...string) (root string) {
 	pulled := s.mustPull(t, ref)
+	list := s.glob(t, "roots/*")[0]
+	root = strings.TrimSuffix(list, filepath.Ext(list))
+	output, err := exec.Command("cp", "-a", mountAsASandbox(t, pulled), root).CombinedOutput()
+	require.NoError(t, err, "%s", output)
 	pulled.Release()
-	root = strings.TrimSuffix(pulled.RootFS, filepath.Ext(pulled.RootFS))
-	require.NoError(t, os.Rename(pulled.RootFS, root))
-	for _, pattern := range []string{"layers/*", "uses/*"} {
+	for _, pattern := range []string{"roots/*.v1", "layers/*", "uses/*"} {
 		for _, path := range s.glob(t, pattern) {
 			require.NoError(t, os.RemoveAll(path))
 		}
@@ -56,13 +59,13 @@ func TestACachedImageThatLostAFileIsUnpackedAgainBesideTheOldOne(t *testing.T) {
 	assert.Len(t, reg.Requests(), requests, "the restore of an old snapshot needs no network")
 
 	repaired := store.pullCurrent(t, tag)
-	assert.Equal(t, map[string]string{"version": "1", "d/sub/new": ""}, ociimage.Unpacked(t, repaired.RootFS))
+	assert.Equal(t, map[string]string{"version": "1", "d/sub/new": ""}, ociimage.Unpacked(t, view(t, repaired)))
 	assert.Equal(t, image.Unpacker, repaired.Unpacker)
 
 	reg.Stop()
-	assert.Equal(t, repaired.RootFS, store.pullCurrent(t, pinned).RootFS)
+	assert.Equal(t, repaired.Layers, store.pullCurrent(t, pinned).Layers)
 	for _, restored := range []*image.Image{running, store.mustPull(t, pinned)} {
-		assert.Equal(t, old, restored.RootFS)
+		assert.Equal(t, []string{old}, restored.Layers)
 		assert.Zero(t, restored.Unpacker)
 	}
 	assert.Equal(t, map[string]string{"version": "1"}, ociimage.Unpacked(t, old))
@@ -74,7 +77,7 @@ func TestACachedImageThatLostNothingIsKeptOnceAndRemovedWhole(t *testing.T) {
 		old := store.cacheAsTheFirstReleaseDid(t, ref, lost...)
 
 		pulled := store.pullCurrent(t, ref)
-		assert.Equal(t, lost == nil, os.SameFile(lstat(t, pulled, "version"), lstat(t, &image.Image{RootFS: old}, "version")), name)
+		assert.Equal(t, lost == nil, os.SameFile(lstat(t, pulled, "version"), lstat(t, &image.Image{Layers: []string{old}}, "version")), name)
 		assert.Equal(t, lost == nil, len(store.glob(t, "layers/*")) == 0, name)
 		require.ErrorIs(t, store.Remove(pulled.Pinned), image.ErrInUse)
 		pulled.Release()
@@ -91,12 +94,23 @@ func TestACachedImageServesAsItIsWhileItsSourceIsGone(t *testing.T) {
 	require.NoError(t, os.Rename(dir, dir+"-away"))
 
 	pulled := store.pullCurrent(t, pinned)
-	assert.Equal(t, old, pulled.RootFS)
+	assert.Equal(t, old, view(t, pulled))
 	assert.ErrorContains(t, pulled.RepairErr, dir)
 
 	require.NoError(t, os.Rename(dir+"-away", dir))
-	assert.Equal(t, old, store.pullCurrent(t, pinned).RootFS, "the source was asked again at once")
+	assert.Equal(t, []string{old}, store.pullCurrent(t, pinned).Layers, "the source was asked again at once")
 	earlier := time.Now().Add(-2 * time.Hour)
 	require.NoError(t, os.Chtimes(old+".failed", earlier, earlier))
-	assert.FileExists(t, filepath.Join(store.pullCurrent(t, pinned).RootFS, "d/sub/new"))
+	assert.FileExists(t, filepath.Join(view(t, store.pullCurrent(t, pinned)), "d/sub/new"))
+}
+
+func TestARootThatIsADirectoryServesAsItIs(t *testing.T) {
+	store, ref := newStoreInMemory(t), ociimage.WriteLayout(t, t.TempDir(), "", lateMarker(t))
+	old := store.cacheAsTheFirstReleaseDid(t, ref)
+	require.NoError(t, os.Rename(old, old+".v1"))
+
+	pulled := store.pullCurrent(t, ref)
+	assert.Equal(t, []string{old + ".v1"}, pulled.Layers)
+	store.mustRemove(t, pulled)
+	assert.Empty(t, store.contents(t))
 }

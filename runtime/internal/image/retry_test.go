@@ -68,13 +68,11 @@ func TestAnUnpackKeepsAReserveAndWaitsForRoom(t *testing.T) {
 func TestAnUnpackLeavesInodes(t *testing.T) {
 	store := newStoreInMemory(t)
 	require.NoError(t, unix.Mount("", store.dir, "", unix.MS_REMOUNT, "nr_inodes=1000"))
-	// tmpfs counts a link as an inode, so the smaller layer fits but its root does not.
-	for _, ref := range []string{layout(t, zeros(970, 0)), layout(t, zeros(600, 0))} {
-		for i := range 2 {
-			unpacked, err := store.attempt(t, ref)
-			assert.ErrorContains(t, err, "inodes")
-			assert.Equal(t, i == 0, unpacked)
-		}
+	ref := layout(t, zeros(970, 0))
+	for i := range 2 {
+		unpacked, err := store.attempt(t, ref)
+		assert.ErrorContains(t, err, "inodes")
+		assert.Equal(t, i == 0, unpacked)
 	}
 }
 

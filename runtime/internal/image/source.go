@@ -37,6 +37,11 @@ type content struct {
 func (c *content) remote() bool { return c.origin != origin{} }
 
 type layer struct {
+	// position counts from the lowest layer, which is 0.
+	position int
+	// chain is the layer's name in layersDir. What its entries mean depends on the layers below and on the unpacker, so it
+	// covers those too.
+	chain string
 	// diffID is the digest of the uncompressed layer.
 	diffID v1.Hash
 	// blob is the digest of what open returns, if a manifest gives it.
@@ -122,8 +127,11 @@ func parseConfig(raw []byte) (*content, error) {
 		WorkingDir: file.Config.WorkingDir,
 		StopSignal: file.Config.StopSignal,
 	}}
-	for _, diffID := range file.RootFS.DiffIDs {
-		c.layers = append(c.layers, layer{diffID: diffID})
+	chain := sha256.New()
+	fmt.Fprintln(chain, Unpacker)
+	for i, diffID := range file.RootFS.DiffIDs {
+		fmt.Fprintln(chain, diffID)
+		c.layers = append(c.layers, layer{position: i, chain: hex.EncodeToString(chain.Sum(nil)), diffID: diffID})
 	}
 	return c, nil
 }

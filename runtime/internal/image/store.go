@@ -25,9 +25,10 @@ import (
 
 // The directories of a store. An ID is the SHA-256 of an image's configuration, which covers the content of its layers.
 const (
-	// rootsDir holds each complete root file system under its ID and the version of its unpacker.
+	// rootsDir holds each complete root file system under its ID and the version of its unpacker. A root is a file
+	// that lists its layers, or a directory of its own.
 	rootsDir = "roots"
-	// layersDir holds each layer once, under its diffID. The regular files of a root are hard links to those of its layers.
+	// layersDir holds each layer once, under its chain.
 	layersDir = "layers"
 	// usesDir holds under an ID the layers that its root, or the pull that is making it, keeps in the store.
 	usesDir = "uses"
@@ -137,7 +138,7 @@ func (s *Store) lease(ctx context.Context, pinned reference.Reference, minUnpack
 	record, err := readRecord[pin](held.file.Name())
 	image := &Image{Pinned: pinned.String(), Config: record.Config, id: record.ID, lease: held}
 	if err == nil {
-		image.RootFS, image.Unpacker, err = s.findRoot(record.ID, minUnpacker)
+		image.Layers, image.Unpacker, err = s.findRoot(record.ID, minUnpacker)
 	}
 	if err != nil {
 		held.release()

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-dev/sluice/runtime/internal/decompress"
@@ -28,116 +27,128 @@ func (s *Store) tryUnpack(ctx context.Context, pinned string, c *content, scratc
 	return err
 }
 
+// maxLayers is Docker's limit. A sandbox's root names them all, and a few of its own, in one page of mount options.
+const maxLayers = 127
+
 // unpack builds an image's root file system in scratch and moves it into the store once it is verified and on disk.
 func (s *Store) unpack(ctx context.Context, c *content, scratch string, meter *meter) error {
-	if exists(s.rootPath(c.id, Unpacker)) {
-		return s.verifySource(ctx, c, scratch, meter)
+	switch {
+	case s.hasRoot(c.id):
+		// An ID only shows that the source of this new reference has a copy of the configuration.
+		read, err := s.readLayers(ctx, c, scratch, meter, func(layer) bool { return false }, nil)
+		s.recordOrigins(c, read)
+		return err
+	case len(c.layers) == 0 || len(c.layers) > maxLayers || !canHoldLayers(scratch):
+		return s.unpackFlat(ctx, c, scratch, meter)
 	}
-	if err := s.holdLayers(ctx, c, scratch); err != nil {
+	return s.unpackShared(ctx, c, scratch, meter)
+}
+
+// unpackFlat applies all the layers to one directory, which shares nothing.
+func (s *Store) unpackFlat(ctx context.Context, c *content, scratch string, meter *meter) error {
+	root := filepath.Join(scratch, "root")
+	if err := makeRoot(root); err != nil {
 		return err
 	}
-	stored := map[string]*storedLayer{}
-	for _, l := range c.layers {
-		if name := layerName(l); stored[name] == nil {
-			stored[name] = openLayer(ctx, s.layerPath(name))
-		}
+	_, err := s.readLayers(ctx, c, scratch, meter, func(layer) bool { return true }, func(_ layer, room *budget, scanned scan, stream io.Reader) error {
+		return (&layerWriter{root: root, room: room}).apply(ctx, scanned, stream)
+	})
+	if err == nil {
+		err = syncFileSystem(scratch)
 	}
-	var extracted []string
-	unread := s.unreadLayers(ctx, c, func(l layer) bool { return stored[layerName(l)] == nil })
-	err := s.readLayers(ctx, c, unread, scratch, meter, func(l layer, room *budget, stream io.Reader) (err error) {
-		if name := layerName(l); stored[name] == nil {
-			stored[name], err = extractLayer(ctx, filepath.Join(scratch, name), room, stream)
-			extracted = append(extracted, name)
+	if err != nil {
+		return err
+	}
+	return s.keepRoot(c.id, root, []string{root})
+}
+
+// unpackShared adds the layers that the store lacks, and records the root as a list of layers.
+func (s *Store) unpackShared(ctx context.Context, c *content, scratch string, meter *meter) error {
+	var record uses
+	for _, l := range slices.Backward(c.layers) {
+		record.Layers = append(record.Layers, l.chain)
+	}
+	if err := s.holdLayers(ctx, c.id, record, scratch); err != nil {
+		return err
+	}
+	stored, missing := make([]*storedLayer, len(c.layers)), make([]bool, len(c.layers))
+	for i, l := range c.layers {
+		stored[i] = openLayer(ctx, s.layerPath(l.chain))
+		missing[i] = stored[i] == nil
+	}
+	var below stack
+	isMissing := func(l layer) bool { return missing[l.position] }
+	read, err := s.readLayers(ctx, c, scratch, meter, isMissing, func(l layer, room *budget, scanned scan, stream io.Reader) (err error) {
+		for _, lower := range stored[len(below.dirs):l.position] {
+			below.push(lower)
 		}
+		stored[l.position], err = below.unpackLayer(ctx, filepath.Join(scratch, l.chain), room, scanned, stream)
 		return err
 	})
 	if err != nil {
 		return err
 	}
+	// A process with higher limits may have stored the layers.
+	if err := blameLayer(ctx, s.limits.check(stored[len(stored)-1].Used)); err != nil {
+		return err
+	}
+	if err := syncFileSystem(scratch); err != nil {
+		return err
+	}
+	for i, l := range c.layers {
+		if missing[i] {
+			if err := s.publishLayer(ctx, l.chain, stored[i].dir); err != nil {
+				return err
+			}
+		}
+	}
+	s.recordOrigins(c, read)
 	root := filepath.Join(scratch, "root")
-	if err := s.buildRoot(ctx, c, root, stored, extracted); err != nil {
+	if err := writeRecord(scratch, root, record); err != nil {
 		return err
 	}
-	for _, l := range unread {
-		s.recordOrigin(c, l)
-	}
-	return s.keepRoot(root, c.id)
+	return s.keepRoot(c.id, root, s.filesOfLayers(record))
 }
 
-// buildRoot assembles a root, puts it on disk, and publishes the layers that were extracted for it.
-func (s *Store) buildRoot(ctx context.Context, c *content, root string, stored map[string]*storedLayer, extracted []string) error {
-	var stack []*storedLayer
-	for _, l := range c.layers {
-		stack = append(stack, stored[layerName(l)])
-	}
-	if err := assemble(ctx, root, stack, s.limits, diskspace.Disk(s.dir)); err != nil {
-		return err
-	}
-	if err := syncFileSystem(root); err != nil {
-		return err
-	}
-	anyLost := false
-	for _, name := range extracted {
-		lost, err := s.publishLayer(ctx, name, stored[name])
-		if err != nil {
-			return err
-		}
-		anyLost = anyLost || lost
-	}
-	if anyLost { // The root's links would keep a second copy of that layer on disk.
-		return s.buildRoot(ctx, c, root, stored, nil)
-	}
-	return nil
-}
-
-// verifySource checks that the source of a new reference to a stored root holds its layers. An ID only shows that the
-// source has a copy of the configuration.
-func (s *Store) verifySource(ctx context.Context, c *content, scratch string, meter *meter) error {
-	unread := s.unreadLayers(ctx, c, func(layer) bool { return false })
-	if err := s.readLayers(ctx, c, unread, scratch, meter, func(layer, *budget, io.Reader) error { return nil }); err != nil {
-		return err
-	}
-	for _, l := range unread {
-		s.recordOrigin(c, l)
-	}
-	return nil
-}
-
-// unreadLayers returns, once each, the layers that are missing or that the source has yet to show that it holds.
-func (s *Store) unreadLayers(ctx context.Context, c *content, missing func(layer) bool) (unread []layer) {
-	seen := map[v1.Hash]bool{}
-	for _, l := range c.layers {
-		if !seen[l.diffID] && (missing(l) || !s.canSupply(ctx, c, l)) {
-			unread = append(unread, l)
-		}
-		seen[l.diffID] = true
-	}
-	return unread
-}
-
-// readLayers gives read the tar stream of each of these layers of c in turn, and verifies it.
-func (s *Store) readLayers(ctx context.Context, c *content, layers []layer, scratch string, meter *meter, read func(layer, *budget, io.Reader) error) error {
+// readLayers verifies, from the lowest up, the layers that are missing or that the source has yet to show that it holds,
+// and returns them. It gives write the tar stream of each that is missing.
+func (s *Store) readLayers(ctx context.Context, c *content, scratch string, meter *meter, missing func(layer) bool,
+	write func(layer, *budget, scan, io.Reader) error,
+) ([]layer, error) {
+	unread := slices.DeleteFunc(slices.Clone(c.layers), func(l layer) bool { return !missing(l) && s.canSupply(ctx, c, l) })
 	room := &budget{limits: s.limits, disk: diskspace.Disk(s.dir)}
-	meter.start(layers)
-	onRead := func(n int) { meter.add(int64(n), 0) }
+	meter.start(unread)
+	ctx, cancel := context.WithCancel(ctx)
+	layers, onRead := unread, func(n int) { meter.add(int64(n), 0) }
 	if c.remote() {
 		var stop func()
 		layers, stop = prefetch(ctx, layers, scratch, room.disk, meter)
 		defer stop()
 		onRead = func(int) {} // The download has counted these bytes.
 	}
+	nextScan, awaitScans := scanAhead(ctx, layers, missing, s.limits)
+	defer awaitScans()
+	defer cancel() // It also ends the download that a scan may be waiting for.
 	for i, l := range layers {
-		if err := readLayer(ctx, l, room, onRead, func(stream io.Reader) error { return read(l, room, stream) }); err != nil {
-			position := slices.IndexFunc(c.layers, func(other layer) bool { return other.diffID == l.diffID })
-			return fmt.Errorf("layer %d of %d: %w", position+1, len(c.layers), err)
+		scanned, err := nextScan()
+		if err == nil {
+			err = readLayer(ctx, l, room, onRead, func(stream io.Reader) error {
+				if !missing(l) {
+					return nil
+				}
+				return write(l, room, scanned, stream)
+			})
+		}
+		if err != nil {
+			return nil, fmt.Errorf("layer %d of %d: %w", l.position+1, len(c.layers), err)
 		}
 		// The download of a layer that fails stays, so that it counts towards the room that the image needs.
 		if err := os.RemoveAll(downloadPath(scratch, i)); err != nil {
-			return err
+			return nil, err
 		}
 		meter.add(0, 1)
 	}
-	return nil
+	return unread, nil
 }
 
 // readLayer gives read a layer's tar stream, and then checks that against its digest.

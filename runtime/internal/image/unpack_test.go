@@ -28,7 +28,7 @@ func layout(t *testing.T, layers ...[]file) string {
 
 func lstat(t *testing.T, pulled *image.Image, name string) fs.FileInfo {
 	t.Helper()
-	info, err := os.Lstat(filepath.Join(pulled.RootFS, name))
+	info, err := os.Lstat(filepath.Join(view(t, pulled), name))
 	require.NoError(t, err)
 	return info
 }
@@ -46,7 +46,7 @@ func TestLayersStackAsUnderDocker(t *testing.T) {
 	}))
 
 	var names []string
-	require.NoError(t, fs.WalkDir(os.DirFS(pulled.RootFS), ".", func(name string, _ fs.DirEntry, err error) error {
+	require.NoError(t, fs.WalkDir(os.DirFS(view(t, pulled)), ".", func(name string, _ fs.DirEntry, err error) error {
 		names = append(names, name)
 		return err
 	}))
@@ -57,7 +57,7 @@ func TestLayersStackAsUnderDocker(t *testing.T) {
 	assert.Equal(t, "upper", read(t, pulled, "replaced"))
 	assert.Equal(t, "file", read(t, pulled, "was-dir"))
 	assert.True(t, os.SameFile(lstat(t, pulled, "original"), lstat(t, pulled, "hard")))
-	target, err := os.Readlink(filepath.Join(pulled.RootFS, "lib"))
+	target, err := os.Readlink(filepath.Join(view(t, pulled), "lib"))
 	require.NoError(t, err)
 	assert.Equal(t, "/usr/lib", target)
 }
@@ -83,7 +83,7 @@ func TestOwnersModesAndAttributesAreKeptBehindAClosedDirectory(t *testing.T) {
 	owner := lstat(t, pulled, "bin/su").Sys().(*syscall.Stat_t)
 	assert.Equal(t, []uint32{12, 34}, []uint32{owner.Uid, owner.Gid})
 	value := make([]byte, 16)
-	n, err := unix.Getxattr(filepath.Join(pulled.RootFS, "bin/su"), "user.note", value)
+	n, err := unix.Getxattr(filepath.Join(view(t, pulled), "bin/su"), "user.note", value)
 	require.NoError(t, err)
 	assert.Equal(t, "kept", string(value[:n]))
 
@@ -127,7 +127,7 @@ func TestLayersCannotTouchWhatIsOutsideTheRoot(t *testing.T) {
 				assert.ErrorContains(t, err, "layer 1 of 1")
 			}
 
-			host := &image.Image{RootFS: outside}
+			host := &image.Image{Layers: []string{outside}}
 			assert.Equal(t, "intact", read(t, host, "victim"))
 			assert.Equal(t, fs.FileMode(0o600), lstat(t, host, "victim").Mode())
 			assert.EqualValues(t, 1, lstat(t, host, "victim").Sys().(*syscall.Stat_t).Nlink)

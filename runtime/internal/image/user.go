@@ -33,16 +33,20 @@ type User struct {
 // ResolveUser looks up a USER value (name, uid, name:group or uid:gid, and root if empty) in the image's own
 // /etc/passwd and /etc/group. Numbers need not be listed there.
 func (i *Image) ResolveUser(spec string) (User, error) {
-	resolved, err := resolveUser(i.RootFS, spec)
+	resolved, err := i.resolveUser(spec)
 	if err != nil {
 		return User{}, explained{printable.Line(fmt.Sprintf("image %s: user %q: %v", i.Pinned, spec, err)), err}
 	}
 	return resolved, nil
 }
 
-func resolveUser(root, spec string) (User, error) {
+func (i *Image) resolveUser(spec string) (User, error) {
 	if strings.Count(spec, ":") > 1 {
 		return User{}, errors.New("use USER or USER:GROUP")
+	}
+	root, err := i.View()
+	if err != nil {
+		return User{}, err
 	}
 	passwd, err := readAccountFile(root, "/etc/passwd")
 	if err != nil {

@@ -48,7 +48,7 @@ func TestResolveUserReadsTheImagesOwnAccounts(t *testing.T) {
 }
 
 func TestResolveUserNeedsNoAccountFilesForNumbers(t *testing.T) {
-	got, err := (&image.Image{RootFS: t.TempDir()}).ResolveUser("65532:65532")
+	got, err := (&image.Image{Layers: []string{t.TempDir()}}).ResolveUser("65532:65532")
 	require.NoError(t, err)
 	assert.Equal(t, image.User{UID: 65532, GID: 65532, Groups: []uint32{65532}, Home: "/"}, got)
 }
@@ -63,7 +63,7 @@ func TestResolveUserRefusesHostileAccountFiles(t *testing.T) {
 		require.NoError(t, os.Mkdir(filepath.Join(root, "etc"), 0o700))
 		require.NoError(t, create(filepath.Join(root, "etc/passwd")))
 
-		_, err := (&image.Image{RootFS: root}).ResolveUser("root")
+		_, err := (&image.Image{Layers: []string{root}}).ResolveUser("root")
 		assert.ErrorContains(t, err, want)
 	}
 }

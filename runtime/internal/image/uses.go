@@ -13,15 +13,16 @@ import (
 // trashInfix follows an image's ID in the name of a layer that the holder of its claim is deleting.
 const trashInfix = ".trash-"
 
-// uses lists the layers that an image keeps in the store. Link counts could not tell, since an upper layer may hide
-// every file of a lower one, and a backup may lose hard links.
+// uses lists the layers of an image by their names in layersDir, highest first.
 type uses struct {
 	Layers []string `json:"layers"`
 }
 
-// layerName is a layer's name in layersDir.
-func layerName(l layer) string {
-	return l.diffID.Algorithm + "-" + l.diffID.Hex
+func (s *Store) filesOfLayers(record uses) (files []string) {
+	for _, name := range record.Layers {
+		files = append(files, filepath.Join(s.layerPath(name), layerFiles))
+	}
+	return files
 }
 
 func (s *Store) layerPath(name string) string {
@@ -39,11 +40,7 @@ func (s *Store) lockLayers(ctx context.Context) (*lock, error) {
 
 // holdLayers keeps an image's layers in the store, whether they are there yet or not, until releaseLayers. The caller has
 // the image's claim.
-func (s *Store) holdLayers(ctx context.Context, c *content, scratch string) error {
-	var record uses
-	for _, l := range c.layers {
-		record.Layers = append(record.Layers, layerName(l))
-	}
+func (s *Store) holdLayers(ctx context.Context, id string, record uses, scratch string) error {
 	// Writing waits for the disk, so only the rename is under the lock.
 	draft := filepath.Join(scratch, usesDir)
 	if err := writeRecord(scratch, draft, record); err != nil {
@@ -54,33 +51,28 @@ func (s *Store) holdLayers(ctx context.Context, c *content, scratch string) erro
 		return err
 	}
 	defer held.release()
-	return os.Rename(draft, s.usesPath(c.id))
+	return os.Rename(draft, s.usesPath(id))
 }
 
-// publishLayer moves a held layer, which is on disk, from scratch into the store. If another pull was first, it points l
-// at that copy and reports the loss.
-func (s *Store) publishLayer(ctx context.Context, name string, l *storedLayer) (lost bool, _ error) {
+// publishLayer moves a held layer, which is on disk, from dir into the store, unless another pull was first.
+func (s *Store) publishLayer(ctx context.Context, name, dir string) error {
 	held, err := s.lockLayers(ctx)
 	if err != nil {
-		return false, err
+		return err
 	}
 	defer held.release()
 	path := s.layerPath(name)
-	if first := openLayer(ctx, path); first != nil {
-		*l = *first
-		return true, nil
+	if !exists(path) {
+		return os.Rename(dir, path)
 	}
-	if err := ctx.Err(); err != nil { // A check that was cut short does not show damage.
-		return false, err
+	if openLayer(ctx, path) != nil || ctx.Err() != nil { // A check that was cut short does not show damage.
+		return ctx.Err()
 	}
-	if err := os.Rename(path, l.dir+".damaged"); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return false, err
+	// Sandboxes may be running on the damaged copy, so it stays for as long as the layer does.
+	if err := unix.Renameat2(unix.AT_FDCWD, dir, unix.AT_FDCWD, path, unix.RENAME_EXCHANGE); err != nil {
+		return &fs.PathError{Op: "replace", Path: path, Err: err}
 	}
-	if err := os.Rename(l.dir, path); err != nil {
-		return false, err
-	}
-	l.dir = path
-	return false, nil
+	return os.Rename(dir, filepath.Join(path, "damaged"))
 }
 
 // releaseLayers deletes those of an image's layers that no other image holds. The caller has the image's claim. It

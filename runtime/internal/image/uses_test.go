@@ -1,6 +1,7 @@
 package image_test
 
 import (
+	"archive/tar"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/sluice-dev/sluice/runtime/internal/image"
 	"github.com/sluice-dev/sluice/test/fixture/disk"
+	"github.com/sluice-dev/sluice/test/fixture/ociimage"
 )
 
 const (
@@ -29,7 +31,10 @@ const (
 
 func baseLayer() []file {
 	third := strings.Repeat("x", baseBytes/3)
-	return []file{{Name: "kept", Content: third, Xattrs: map[string]string{"user.a": "1"}}, {Name: "replaced", Content: third}, {Name: "dir/deleted", Content: third}}
+	return []file{
+		{Name: "kept", Content: third, Xattrs: map[string]string{"user.a": "1"}}, {Name: "twin", Type: tar.TypeLink, Link: "kept"},
+		{Name: "replaced", Content: third}, {Name: "dir/deleted", Content: third},
+	}
 }
 
 func onBase(t *testing.T, name string) string {
@@ -72,26 +77,31 @@ func TestImagesOnOneBaseCostItOnceAndGiveItBack(t *testing.T) {
 	refs := []string{
 		onBase(t, "added"),
 		layout(t, baseLayer(), []file{{Name: "replaced", Content: "upper"}, {Name: "dir/" + opaque}}),
-		layout(t, []file{{Name: "below"}}, baseLayer()),
+		layout(t, baseLayer()),
 	}
-	for name, open := range map[string]func(*testing.T) testStore{"tmpfs": newStoreInMemory, "overlayfs": newStoreOnOverlay} {
-		t.Run(name, func(t *testing.T) {
-			store := open(t)
-			empty := store.usedBytes(t)
-			for first := range refs {
-				var pulled []*image.Image
-				for i := range refs {
-					pulled = append(pulled, store.mustPull(t, refs[(first+i)%len(refs)]))
-				}
-				for _, p := range pulled {
-					assert.InDelta(t, baseBytes, store.usedBytes(t)-empty, overhead)
-					assert.Len(t, read(t, p, "kept"), baseBytes/3)
-					store.mustRemove(t, p)
-				}
-				assert.Equal(t, empty, store.usedBytes(t))
-			}
-		})
+	store := newStoreInMemory(t)
+	empty := store.usedBytes(t)
+	for first := range refs {
+		var pulled []*image.Image
+		for i := range refs {
+			pulled = append(pulled, store.mustPull(t, refs[(first+i)%len(refs)]))
+		}
+		for _, p := range pulled {
+			assert.InDelta(t, baseBytes, store.usedBytes(t)-empty, overhead)
+			assert.Len(t, read(t, p, "kept"), baseBytes/3)
+			store.mustRemove(t, p)
+		}
+		assert.Equal(t, empty, store.usedBytes(t))
 	}
+}
+
+func TestAStoreOnOverlayfsKeepsFlatRoots(t *testing.T) {
+	store := newStoreOnOverlay(t)
+	pulled := store.mustPull(t, ociimage.WriteLayout(t, t.TempDir(), "", lateMarker(t)))
+	require.Len(t, pulled.Layers, 1)
+	assert.Equal(t, map[string]string{"version": "1", "d/sub/new": ""}, ociimage.Unpacked(t, mountAsASandbox(t, pulled)))
+	store.mustRemove(t, pulled)
+	assert.Empty(t, store.contents(t))
 }
 
 func TestRemovalFreesAnImagesOwnLayersEvenOnAFullDisk(t *testing.T) {
@@ -206,7 +216,7 @@ func TestACrashAtAnyStepLosesNeitherFilesNorSpace(t *testing.T) {
 			crash()
 			again := store.mustPull(t, victim)
 			assert.Equal(t, "123", read(t, again, "base")+read(t, again, "middle")+read(t, again, "top"))
-			assert.True(t, os.SameFile(lstat(t, kept, "base"), lstat(t, again, "base")))
+			assert.True(t, sameFile(t, kept, again, "base"))
 			store.mustRemove(t, again)
 			assert.Equal(t, before, store.contents(t))
 		})
@@ -217,29 +227,31 @@ func TestAStoreFromAnImperfectBackupWorks(t *testing.T) {
 	original := newStoreInMemory(t)
 	firstRef, secondRef, thirdRef := onBase(t, "first"), onBase(t, "second"), onBase(t, "third")
 	kept := func(pulled *image.Image) node {
-		n := describe(t, pulled.RootFS)["/kept"]
+		n := describe(t, view(t, pulled))["/kept"]
 		n.Accessed = 0 // The backup reads the file.
 		return n
 	}
 	want := kept(original.mustPull(t, firstRef))
 	for lost, script := range map[string]string{
-		"only hard links": "true",
-		"a layer's file":  "rm layers/*/files/0",
-		"content":         "truncate -s 1 layers/*/files/0",
-		"headers":         "truncate -s 0 layers/*/headers",
-		"owners":          "chown 7 layers/*/files/*",
-		"attributes":      "cp -a --no-preserve=xattr layers new && rm -r layers && mv new layers",
+		"nothing":        "true",
+		"a layer's file": "rm layers/*/files/kept",
+		"content":        "truncate -c -s 1 layers/*/files/kept",
+		"summaries":      "truncate -s 0 layers/*/summary",
+		"owners":         "chown 7 layers/*/files/*",
+		"attributes":     "cp -a --no-preserve=xattr layers new && rm -r layers && mv new layers",
+		"hard links":     "cp -a --no-preserve=links layers new && rm -r layers && mv new layers",
+		"layers":         "rm -r layers/*",
 	} {
 		t.Run(lost, func(t *testing.T) {
 			store := newStoreInMemory(t)
-			restore := exec.Command("sh", "-c", `cp -a --no-preserve=links "$0"/. . && `+script, original.dir)
+			restore := exec.Command("sh", "-c", `cp -a "$0"/. . && `+script, original.dir)
 			restore.Dir = store.dir
 			output, err := restore.CombinedOutput()
 			require.NoError(t, err, "%s", output)
 
 			second, third := store.mustPull(t, secondRef), store.mustPull(t, thirdRef)
 			assert.Equal(t, want, kept(second))
-			assert.True(t, os.SameFile(lstat(t, second, "kept"), lstat(t, third, "kept")))
+			assert.True(t, sameFile(t, second, third, "kept"))
 			store.mustRemove(t, second)
 			store.mustRemove(t, third)
 			first := store.mustPull(t, firstRef)
@@ -250,10 +262,20 @@ func TestAStoreFromAnImperfectBackupWorks(t *testing.T) {
 	}
 }
 
+func TestASandboxKeepsADamagedLayerThatAPullReplaces(t *testing.T) {
+	store := newStoreInMemory(t)
+	first := store.mustPull(t, onBase(t, "first"))
+	require.NoError(t, os.Remove(filepath.Join(first.Layers[1], "replaced")))
+	running := mountAsASandbox(t, first)
+
+	assert.Len(t, read(t, store.mustPull(t, onBase(t, "second")), "replaced"), baseBytes/3)
+	assert.FileExists(t, filepath.Join(running, "dir/deleted"))
+}
+
 func TestPruneFreesTheLayersOfARootThatIsGone(t *testing.T) {
 	store := newStoreInMemory(t)
-	pulled := store.mustPull(t, onBase(t, "a"))
-	for _, path := range append(store.glob(t, "pins/*"), pulled.RootFS) {
+	store.mustPull(t, onBase(t, "a"))
+	for _, path := range append(store.glob(t, "pins/*"), store.glob(t, "roots/*")...) {
 		require.NoError(t, os.RemoveAll(path))
 	}
 	store.pruneAll(t)

@@ -6,19 +6,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
-	"iter"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
 	continuityfs "github.com/containerd/continuity/fs"
 )
 
 // A marker is an entry that hides what lower layers put down, and nothing of its own layer, wherever it comes in that.
-// So a layer's headers are read twice: once for what it hides, which is removed, and then for its files.
+// So a layer is read twice: once for what it hides, which is removed, and then for its files.
 const (
 	whiteoutPrefix = ".wh."
 	opaqueMarker   = ".wh..wh..opq"
@@ -42,38 +43,67 @@ func entryName(header *tar.Header) (name string, marker bool, err error) {
 	return name, marker, nil
 }
 
-// applyRemovals takes away from root what a layer's entries hide.
-func applyRemovals(ctx context.Context, root string, entries iter.Seq2[entry, error]) error {
-	removals, err := findRemovals(entries)
-	if err != nil {
-		return err
-	}
-	for _, r := range removals {
-		if err := cmp.Or(ctx.Err(), r.apply(root)); err != nil {
-			return err
-		}
-	}
-	return nil
+// scan is what the first reading of a layer finds.
+type scan struct {
+	// removals go from the top down, so that none follows a link that another removes.
+	removals []removal
+	entries  int
 }
 
-// findRemovals returns a layer's removals from the top down, so that none follows a link that another removes.
-func findRemovals(entries iter.Seq2[entry, error]) ([]removal, error) {
-	var removals []removal
-	files := map[string]bool{}
-	for e, err := range entries {
-		if err != nil {
-			return nil, err
+// scanAhead scans the missing layers while those below are being written. A call of next returns the scan of the next of
+// layers. Before it deletes the layers, the caller must end ctx and call wait.
+func scanAhead(ctx context.Context, layers []layer, missing func(layer) bool, limits Limits) (next func() (scan, error), wait func()) {
+	type result struct {
+		scan
+		err error
+	}
+	results := make(chan result, len(layers))
+	var scanner sync.WaitGroup
+	scanner.Go(func() {
+		room := &budget{limits: limits}
+		var err error
+		for _, l := range layers {
+			var scanned scan
+			if err == nil && missing(l) && l.position > 0 { // The lowest layer has nothing to hide.
+				err = readLayer(ctx, l, room, func(int) {}, func(stream io.Reader) (err error) {
+					scanned, err = scanLayer(stream, room)
+					return err
+				})
+			}
+			results <- result{scanned, err}
 		}
-		name, marker, err := entryName(e.Header)
+	})
+	next = func() (scan, error) {
+		r := <-results
+		return r.scan, r.err
+	}
+	return next, scanner.Wait
+}
+
+func scanLayer(stream io.Reader, room *budget) (scan, error) {
+	var removals []removal
+	files, entries := map[string]bool{}, 0
+	for headers := tar.NewReader(stream); ; entries++ {
+		header, err := headers.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err == nil {
+			err = room.charge(header, 1)
+		}
+		if err != nil {
+			return scan{}, err
+		}
+		name, marker, err := entryName(header)
 		dir, base := filepath.Dir(name), filepath.Base(name)
 		switch {
 		case err != nil:
-			return nil, err
+			return scan{}, err
 		case base == opaqueMarker:
 			removals = append(removals, removal{name: dir, keepDirectory: true}, removal{name: name})
 		case marker:
 			removals = append(removals, removal{name: filepath.Join(dir, strings.TrimPrefix(base, whiteoutPrefix))})
-		case e.Typeflag == tar.TypeDir:
+		case header.Typeflag == tar.TypeDir:
 			removals = append(removals, removal{name: name, keepDirectory: true})
 		default:
 			files[name] = true
@@ -91,7 +121,7 @@ func findRemovals(entries iter.Seq2[entry, error]) ([]removal, error) {
 	slices.SortFunc(removals, func(a, b removal) int {
 		return cmp.Or(cmp.Compare(strings.Count(a.name, "/"), strings.Count(b.name, "/")), strings.Compare(a.name, b.name))
 	})
-	return removals, nil
+	return scan{removals, entries}, nil
 }
 
 // apply follows links in the name's directories, as the layer's files do, but never out of root.

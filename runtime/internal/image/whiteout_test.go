@@ -47,7 +47,7 @@ func TestMarkersHideOnlyLowerLayers(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			assert.Equal(t, c.want, ociimage.Unpacked(t, store.mustPull(t, layout(t, c.lower, c.upper)).RootFS))
+			assert.Equal(t, c.want, ociimage.Unpacked(t, view(t, store.mustPull(t, layout(t, c.lower, c.upper)))))
 		})
 	}
 }
@@ -68,14 +68,14 @@ func TestAWhiteoutMustNameAFile(t *testing.T) {
 }
 
 func TestTheOrderOfALayersEntriesDoesNotMatter(t *testing.T) {
-	store := newStore(t, image.Options{})
+	store := newStoreInMemory(t)
 	for seed := range uint64(20) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		stack := ociimage.NewStack(random)
 		for range 2 {
 			pulled, err := store.Pull(t.Context(), ociimage.WriteLayout(t, t.TempDir(), "", stack.Shuffled(t, random)), image.PullOptions{})
 			require.NoError(t, err, "seed %d", seed)
-			require.Equal(t, stack.Want, ociimage.Unpacked(t, pulled.RootFS), "seed %d", seed)
+			require.Equal(t, stack.Want, ociimage.Unpacked(t, view(t, pulled)), "seed %d", seed)
 			pulled.Release()
 		}
 	}

@@ -28,7 +28,7 @@ type Source struct {
 // Part is one container of a new workspace.
 type Part struct {
 	Container snapshot.Container
-	// Image is the directory of its image.
+	// Image is the directory of its image. Unless OldImage is set, only its owner and mode count, so the highest layer will do.
 	Image string
 	// Files are those that it starts with. OldImage is set if they were made over another image.
 	Files    snapshot.Workspace

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path"
 	"path/filepath"
 	"slices"
@@ -26,6 +27,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-dev/sluice/runtime/internal/image"
+	"github.com/sluice-dev/sluice/runtime/internal/overlay"
 	"github.com/sluice-dev/sluice/test/fixture/disk"
 	"github.com/sluice-dev/sluice/test/fixture/ociimage"
 )
@@ -48,6 +50,8 @@ type node struct {
 	Xattrs             []string
 	// FirstName is the first name in the tree of the same inode.
 	FirstName string
+	// Links is 0 for a directory, since overlayfs gives 1 for any that it merges.
+	Links uint64
 }
 
 func describe(t *testing.T, root string) map[string]node {
@@ -62,6 +66,9 @@ func describe(t *testing.T, root string) map[string]node {
 		n := node{Mode: info.Mode(), UID: stat.Uid, GID: stat.Gid, FirstName: firstNames[stat.Ino], Xattrs: xattrs(t, path)}
 		if info.ModTime().Year() < 2000 { // A later time is that of the unpack.
 			n.Modified = info.ModTime().UnixNano()
+		}
+		if !info.IsDir() {
+			n.Links = uint64(stat.Nlink) //nolint:unconvert // It has 32 bits on arm64.
 		}
 		switch info.Mode().Type() {
 		case 0:
@@ -107,6 +114,21 @@ func archiveOf(t *testing.T, headers ...tar.Header) []byte {
 	return out.Bytes()
 }
 
+// mountAsASandbox mounts an image's layers under an empty one that is like its root, and under others if there are any.
+func mountAsASandbox(t *testing.T, pulled *image.Image, others ...string) (root string) {
+	t.Helper()
+	dir := t.TempDir()
+	disk.Mount(t, dir, 1<<20)
+	root, upper, work := filepath.Join(dir, "root"), filepath.Join(dir, "upper"), filepath.Join(dir, "work")
+	top, err := os.Stat(pulled.Layers[0])
+	require.NoError(t, err)
+	owner := top.Sys().(*syscall.Stat_t)
+	require.NoError(t, errors.Join(os.Mkdir(root, 0o700), os.Mkdir(work, 0o700), os.Mkdir(upper, 0o700),
+		os.Chown(upper, int(owner.Uid), int(owner.Gid)), os.Chmod(upper, top.Mode()), os.Chtimes(upper, time.Time{}, top.ModTime())))
+	require.NoError(t, overlay.Mount(root, upper, work, append(others, pulled.Layers...)...))
+	return root
+}
+
 // family pulls images into one store, and compares each with a plain unpack.
 type family struct {
 	t       *testing.T
@@ -145,7 +167,8 @@ func (f *family) pull(layers ...[]byte) *image.Image {
 func (f *family) check() {
 	require.NotEmpty(f.t, f.want)
 	for pulled, want := range f.want {
-		require.Equal(f.t, want, describe(f.t, pulled.RootFS))
+		require.Equal(f.t, want, describe(f.t, mountAsASandbox(f.t, pulled)))
+		require.Equal(f.t, want, describe(f.t, view(f.t, pulled)))
 	}
 }
 
@@ -231,84 +254,100 @@ func TestRandomImagesOnSharedLayersEqualAPlainUnpack(t *testing.T) {
 	}
 }
 
-func TestAFileIsCopiedOnlyWhereALinkWouldDiffer(t *testing.T) {
-	header := func(kind byte, name, link string) tar.Header {
+func TestHardLinksAcrossLayersEqualAPlainUnpack(t *testing.T) {
+	entry := func(kind byte, name, link string) tar.Header {
 		return tar.Header{Typeflag: kind, Name: name, Linkname: link, Mode: 0o755, ModTime: time.Unix(1, 0)}
 	}
-	link := func(change func(*tar.Header)) []byte {
-		h := header(tar.TypeLink, "link", "to-d/twin")
-		change(&h)
-		return archiveOf(t, h)
-	}
-	later, withACL, withGroup := header(tar.TypeDir, "x", ""), header(tar.TypeDir, "d", ""), header(tar.TypeDir, "d", "")
-	later.ModTime = time.Unix(2, 0)
-	withACL.PAXRecords = map[string]string{"SCHILY.xattr.system.posix_acl_default": acl}
-	withGroup.Mode, withGroup.Gid = 0o2755, 7
-	noGroup := header(tar.TypeReg, "d/file", "")
-	noGroup.Gid = 1<<32 - 1
-	other := archiveOf(t, header(tar.TypeReg, "other", ""))
-	base := archiveOf(t, header(tar.TypeReg, "d/file", ""), header(tar.TypeLink, "d/twin", "d/file"), header(tar.TypeSymlink, "to-d", "d"))
-	var conflicts [][]byte
-	for i := range 4 {
-		name := strconv.Itoa(i)
-		later.Name = name
-		conflicts = append(conflicts, archiveOf(t, later, header(tar.TypeReg, name, "")))
-	}
+	regular := func(name string) tar.Header { return entry(tar.TypeReg, name, "") }
+	link, later := entry(tar.TypeLink, "link", "to-d/twin"), entry(tar.TypeDir, "x", "")
+	link.Mode, link.Uid, later.ModTime = 0o4777, 7, time.Unix(2, 0)
+	base := archiveOf(t, entry(tar.TypeDir, "d", ""), entry(tar.TypeDir, "e", ""), regular("d/file"), entry(tar.TypeLink, "d/twin", "d/file"),
+		entry(tar.TypeLink, "e/third", "d/file"), entry(tar.TypeSymlink, "to-d", "d"), entry(tar.TypeLink, "also-to-d", "to-d"))
 
-	for name, c := range map[string]struct {
-		layers [][]byte
-		// shared names those of d/file and other that are links to the layers' files.
-		shared []string
-	}{
-		"a link that changes nothing": {[][]byte{base, link(func(*tar.Header) {})}, []string{"d/file", "other"}},
-		"a link with another mode":    {[][]byte{base, link(func(h *tar.Header) { h.Mode = 0o4777 })}, []string{"other"}},
-		"a link with another owner":   {[][]byte{base, link(func(h *tar.Header) { h.Uid = 7 })}, []string{"other"}},
-		"a link with another group":   {[][]byte{base, link(func(h *tar.Header) { h.Gid = 7 })}, []string{"other"}},
-		"a link with another time":    {[][]byte{base, link(func(h *tar.Header) { h.ModTime = time.Unix(2, 0) })}, []string{"other"}},
-		"a link with an attribute": {
-			[][]byte{base, link(func(h *tar.Header) { h.PAXRecords = map[string]string{"SCHILY.xattr.security.capability": capability} })},
-			[]string{"other"},
-		},
-		"a directory's time through a link": {
-			[][]byte{base, archiveOf(t, later, header(tar.TypeSymlink, later.Name, "d/file"))}, []string{"other"},
-		},
-		"a default ACL below":      {[][]byte{archiveOf(t, withACL), base}, []string{"other"}},
-		"an inherited group":       {[][]byte{archiveOf(t, withGroup, noGroup)}, []string{"other"}},
-		"a layer that comes twice": {[][]byte{base, link(func(*tar.Header) {}), base}, []string{"other"}},
-		"a conflict in each layer": {append(conflicts, base), nil},
+	for name, upper := range map[string][]tar.Header{
+		"nothing":                           nil,
+		"a whiteout":                        {regular("d/.wh.twin")},
+		"a whiteout of a symbolic link":     {regular(".wh.to-d")},
+		"a replaced name":                   {regular("d/file")},
+		"a replaced directory":              {regular(".wh.d"), regular("d/new")},
+		"an opaque directory":               {regular("d/" + opaque)},
+		"a link with other metadata":        {link},
+		"a link whose target then goes":     {link, regular("d/twin")},
+		"a directory's time through a link": {later, entry(tar.TypeSymlink, "x", "d/file")},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFamily(t)
-			first, second := f.pull(other, base), f.pull(append(c.layers, other)...)
+			require.NotNil(t, f.pull(base, archiveOf(t, upper...)))
+			require.NotNil(t, f.pull(base, archiveOf(t, upper...), archiveOf(t, regular("e/.wh.third"))))
 			f.check()
-			var shared []string
-			for _, name := range []string{"d/file", "other"} {
-				if os.SameFile(lstat(t, first, name), lstat(t, second, name)) {
-					shared = append(shared, name)
-				}
-			}
-			assert.Equal(t, c.shared, shared)
 		})
 	}
 }
 
-func TestAFileWithTooManyLinksIsCopied(t *testing.T) {
-	store, links := newStore(t, image.Options{}), t.TempDir()
-	base := []file{{Name: "a", Content: "base"}, {Name: "b", Type: tar.TypeLink, Link: "a"}}
-	first := store.mustPull(t, layout(t, base))
-	// ext4 allows 65,000 links and btrfs 65,535. Where there is no such limit, the file must stay shared.
-	var err error
-	for i := 0; i < 1<<16 && err == nil; i++ {
-		err = os.Link(filepath.Join(first.RootFS, "a"), filepath.Join(links, strconv.Itoa(i)))
-	}
-	limited := errors.Is(err, syscall.EMLINK)
-	require.True(t, limited || err == nil, err)
+func TestALayerThatLeavesHardLinksAloneCopiesNone(t *testing.T) {
+	pulled := newStoreInMemory(t).mustPull(t, layout(t, []file{{Name: "d/a"}, {Name: "d/b", Type: tar.TypeLink, Link: "d/a"}}, []file{{Name: "d/c"}}))
+	assert.Equal(t, map[string]string{"d/c": ""}, ociimage.Unpacked(t, pulled.Layers[0]))
+}
 
-	for _, room := range []string{"for no link", "for one link"} {
-		pulled := store.mustPull(t, layout(t, base, []file{{Name: room}}))
-		assert.Equal(t, "base", read(t, pulled, "b"), room)
-		assert.True(t, os.SameFile(lstat(t, pulled, "a"), lstat(t, pulled, "b")), room)
-		assert.Equal(t, !limited, os.SameFile(lstat(t, first, "a"), lstat(t, pulled, "a")), room)
-		require.NoError(t, os.RemoveAll(filepath.Join(links, "0")))
+func TestAnImageMayHaveAnyNumberOfLayers(t *testing.T) {
+	for count, dirs := range map[int]int{0: 1, 1: 1, 127: 127, 128: 1} {
+		layers, want := make([][]file, count), map[string]string{}
+		for i := range layers {
+			layers[i], want[strconv.Itoa(i)] = []file{{Name: strconv.Itoa(i)}}, ""
+		}
+		pulled := newStoreInMemory(t).mustPull(t, layout(t, layers...))
+		require.Len(t, pulled.Layers, dirs)
+		var others []string
+		for range 10 {
+			others = append(others, t.TempDir())
+		}
+		assert.Equal(t, want, ociimage.Unpacked(t, mountAsASandbox(t, pulled, others...)))
+		assert.Equal(t, want, ociimage.Unpacked(t, view(t, pulled)))
 	}
+}
+
+func TestAnEntryCannotForgeOverlayMetadata(t *testing.T) {
+	forged := func(kind byte, name, attribute, value string) tar.Header {
+		return tar.Header{Typeflag: kind, Name: name, Mode: 0o755, PAXRecords: map[string]string{
+			"SCHILY.xattr.trusted.overlay." + attribute: value, "SCHILY.xattr.user.overlay." + attribute: value,
+		}}
+	}
+	forgeries := archiveOf(t,
+		forged(tar.TypeDir, "d", "opaque", "y"), forged(tar.TypeDir, "moved", "redirect", "/d"), forged(tar.TypeReg, "file", "metacopy", "y"),
+		tar.Header{Typeflag: tar.TypeChar, Name: "devices/zero"}, tar.Header{Typeflag: tar.TypeChar, Name: "devices/wrapped", Devmajor: 1 << 12},
+		tar.Header{Typeflag: tar.TypeLink, Name: "devices/link", Linkname: "devices/zero"})
+	store := newStoreInMemory(t)
+	pull := func(layers ...[]byte) map[string]string {
+		ref := ociimage.WriteLayout(t, t.TempDir(), "", ociimage.FromLayers(t, v1.Config{}, layers...))
+		return ociimage.Unpacked(t, mountAsASandbox(t, store.mustPull(t, ref)))
+	}
+	assert.Equal(t, map[string]string{"file": ""}, pull(forgeries))
+	lower := ociimage.Tar(t, file{Name: "d/kept"}, file{Name: "file", Content: "lower"}, file{Name: "devices/zero"})
+	assert.Equal(t, map[string]string{"file": "", "d/kept": ""}, pull(lower, forgeries))
+}
+
+func TestABackupWithoutAttributesBringsBackNoDeletedFile(t *testing.T) {
+	original, restored := newStoreInMemory(t), newStoreInMemory(t)
+	ref := layout(t, []file{{Name: "d/old"}, {Name: "d/sub/old"}}, []file{{Name: ".wh.d"}, {Name: "d/sub/new"}})
+	original.mustPull(t, ref)
+	output, err := exec.Command("cp", "-a", "--no-preserve=xattr", original.dir+"/.", restored.dir).CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	assert.Equal(t, map[string]string{"d/sub/new": ""}, ociimage.Unpacked(t, view(t, restored.mustPull(t, ref))))
+}
+
+func TestAViewIsReadOnlyAndInNoMountTableAndEndsWithItsImage(t *testing.T) {
+	store := newStoreInMemory(t)
+	// A mount below a shared one would reach this namespace from any copy of it.
+	require.NoError(t, unix.Mount("", store.dir, "", unix.MS_SHARED, ""))
+	pulled := store.mustPull(t, onBase(t, "a"))
+	root := view(t, pulled)
+	assert.ErrorIs(t, os.Remove(filepath.Join(root, "a")), syscall.EROFS)
+	mounts, err := os.ReadFile("/proc/self/mountinfo")
+	require.NoError(t, err)
+	assert.NotContains(t, string(mounts), store.dir+"/")
+
+	pulled.Release()
+	assert.NoDirExists(t, root)
+	_, err = pulled.View()
+	assert.ErrorContains(t, err, "released")
 }
