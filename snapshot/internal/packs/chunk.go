@@ -15,6 +15,9 @@ import (
 // MaxChunkBytes bounds a chunk before its compression.
 const MaxChunkBytes = 4 << 20
 
+// windowBytes is the size of the longest chunks that files are cut into. An encoder allocates all of it.
+const windowBytes = 256 << 10
+
 // The first byte of a stored chunk says how the rest is encoded.
 const (
 	encodingRaw byte = iota
@@ -22,12 +25,9 @@ const (
 )
 
 var (
-	// The fastest level passes over incompressible data quickly. A chunk's ID makes zstd's own checksum redundant.
-	encoder = sync.OnceValues(func() (*zstd.Encoder, error) {
-		return zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
-			zstd.WithWindowSize(MaxChunkBytes), zstd.WithLowerEncoderMem(true))
-	})
-	decoder = sync.OnceValues(func() (*zstd.Decoder, error) {
+	// encoders are pooled so that an idle worker keeps none. One that all callers shared would keep a window for each processor.
+	encoders sync.Pool
+	decoder  = sync.OnceValues(func() (*zstd.Decoder, error) {
 		return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(MaxChunkBytes))
 	})
 	// buffers are for chunks in their stored form.
@@ -43,12 +43,22 @@ func chunkID(scope string, data []byte) (id format.ChunkID) {
 	return id
 }
 
+func takeEncoder() (*zstd.Encoder, error) {
+	if pooled, ok := encoders.Get().(*zstd.Encoder); ok {
+		return pooled, nil
+	}
+	// The fastest level passes over incompressible data quickly. A chunk's ID makes zstd's own checksum redundant.
+	return zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
+		zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(windowBytes), zstd.WithLowerEncoderMem(true))
+}
+
 // encode returns the stored form of data, in buf if that is large enough.
 func encode(data, buf []byte) ([]byte, error) {
-	compressor, err := encoder()
+	compressor, err := takeEncoder()
 	if err != nil {
 		return nil, err
 	}
+	defer encoders.Put(compressor)
 	if buf = compressor.EncodeAll(data, append(buf[:0], encodingZstd)); len(buf) <= len(data) {
 		return buf, nil
 	}
