@@ -39,11 +39,14 @@ func (f footprint) beyond(before footprint) (grown []string) {
 	return grown
 }
 
-// rest checks every actor for the last time and deletes it, and measures the daemon with only its templates and stock.
+// rest checks every actor for the last time and deletes it and the checkpoints, and measures the daemon with only its templates and stock.
 func (s *soak) rest() footprint {
 	for _, a := range *s.actors.Load() {
-		require.NoError(s.t, s.count(a))
-		require.NoError(s.t, s.remove(a).do(s.t.Context(), false))
+		s.complete(s.resume(a))
+		s.complete(s.remove(a))
+	}
+	for len(s.checkpoints) > 0 {
+		s.complete(s.removeCheckpoint(s.checkpoints[0]))
 	}
 	for _, template := range templates {
 		s.r.Await("sandboxtemplate/"+template, "Ready")
@@ -55,7 +58,13 @@ func (s *soak) rest() footprint {
 		return len(revisions) == len(templates) && d.Stock() == rig.StockOfOneSpare
 	})
 	s.r.AwaitNoOrphans(d)
+	s.r.Eventually("no actor's files are left", func() bool { return len(s.inStateDir("workspaces/actors/*")) == 0 })
 	return s.measure()
+}
+
+func (s *soak) inStateDir(pattern string) []string {
+	paths, _ := filepath.Glob(filepath.Join(s.r.StateDir, pattern))
+	return paths
 }
 
 func (s *soak) measure() footprint {
@@ -89,6 +98,8 @@ func (s *soak) measure() footprint {
 		{"holds on namespaces", len(namespaces) + len(pins), 0},
 		{"mounts", len(s.r.Mounts()), 0},
 		{"cgroups", len(s.r.Cgroups()), 0},
+		{"shared layers", len(s.inStateDir("workspaces/layers/*")), 0},
+		{"staged workspaces", len(s.inStateDir("workspaces/staging/*")), 0},
 		// Each template's build has two.
 		{"log files", len(records), 2 * len(templates)},
 		// The next collection is due at twice what the last one kept.

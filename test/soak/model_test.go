@@ -2,63 +2,147 @@ package soak_test
 
 import (
 	"fmt"
-	"net/http"
-	"path"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
-	"github.com/sluice-dev/sluice/test/fixture/front"
 	"github.com/sluice-dev/sluice/test/fixture/rig"
 )
 
-// actor is the model of an actor's memory: a counter, and a token from its golden boot.
+// process stands for one boot of the workload, and for every clone of it.
+type process struct {
+	// bootedIn is the actor, or empty for a golden build.
+	bootedIn string
+	// token is what the workload drew as it booted. It is empty until an answer has shown it.
+	token string
+}
+
+// tokens knows the process of each token that has been seen. Its lock also guards process.token.
+type tokens struct {
+	sync.Mutex
+	owners map[string]*process
+}
+
+// match reports whether a token is that of a process. A process that has not answered yet must have a new one.
+func (t *tokens) match(p *process, token string) bool {
+	t.Lock()
+	defer t.Unlock()
+	if p.token == "" && t.owners[token] == nil {
+		p.token, t.owners[token] = token, p
+	}
+	return p.token == token
+}
+
+// memory is a process and its counter. The zero value is no memory.
+type memory struct {
+	process *process
+	// acknowledged is the last count that was answered. sent also has the increments with no answer, which may have happened.
+	acknowledged, sent int
+}
+
+// snapshot never changes.
+type snapshot struct {
+	takenOn *edition
+	files   files
+	memory  memory
+}
+
+// savedState is what an actor starts from. It has the snapshot's memory only on the edition that this was taken on.
+type savedState struct {
+	*snapshot
+	edition *edition
+}
+
+func savedOn(e *edition, f files, m memory) savedState { return savedState{&snapshot{e, f, m}, e} }
+
+func (s savedState) hasMemory() bool { return s.memory.process != nil && s.takenOn == s.edition }
+
+func (s savedState) isGolden() bool { return s.snapshot == s.takenOn.golden.snapshot }
+
+// checkpoint is the model of one.
+type checkpoint struct {
+	name string
+	savedState
+	// keptFor is the actor that an automatic one is deleted with.
+	keptFor *actor
+}
+
+// actor is the model of one. The traffic uses only name, awake and memory.
 type actor struct {
 	name string
-	// awake actors get the background traffic.
+	// awake actors get the traffic. The others are suspended or failed, or their memory is about to be replaced.
 	awake atomic.Bool
-	// sent counts the increments that were asked for, of which those with no answer may or may not have happened.
-	sent atomic.Int64
-	// acknowledged is the last count that was answered.
-	acknowledged atomic.Int64
-
-	// asking lets one increment at a time be under way, and guards boot.
+	// asking lets one increment at a time be under way, and guards memory.
 	asking sync.Mutex
-	boot   string
+	memory memory
+
+	failed bool
+	files  files
+	// saved is its last snapshot, and the edition that it runs on.
+	saved savedState
 }
 
-// judge takes the answer to an increment.
-func (a *actor) judge(state rig.State) error {
-	count, last := int64(state.Count), a.acknowledged.Swap(int64(state.Count))
-	switch {
-	case count <= last:
-		return fmt.Errorf("lost state: %s counts %d after it had acknowledged %d", a.name, count, last)
-	case count > a.sent.Load():
-		return fmt.Errorf("foreign state: %s counts %d after %d requests", a.name, count, a.sent.Load())
-	case state.Name != a.name || a.boot != "" && state.Boot != a.boot:
-		return fmt.Errorf("foreign state: %s of boot %s answers as %s of boot %s", a.name, a.boot, state.Name, state.Boot)
+// pause returns once the traffic leaves the counter alone.
+func (a *actor) pause() {
+	a.awake.Store(false)
+	a.remembered()
+}
+
+func (a *actor) remembered() memory {
+	a.asking.Lock()
+	defer a.asking.Unlock()
+	return a.memory
+}
+
+func (a *actor) run(m memory) {
+	a.asking.Lock()
+	defer a.asking.Unlock()
+	a.memory, a.failed = m, false
+}
+
+// boot gives the actor new processes on the files that it has.
+func (a *actor) boot() { a.run(memory{process: &process{bootedIn: a.name}}) }
+
+// startFrom discards all that the actor had.
+func (a *actor) startFrom(state savedState) {
+	if a.saved, a.files = state, state.files; state.hasMemory() {
+		a.run(state.memory)
+	} else {
+		a.boot()
 	}
-	a.boot = state.Boot
-	return nil
 }
 
-// origin is a server, and the model of its grant.
-type origin struct {
-	*front.Server
-	// rule is its destination in the policy, and granted says whether the policy has it.
-	rule    string
-	granted bool
-	// era grows when a revocation is acknowledged, which makes it odd, and again before the next grant is sent.
-	era atomic.Int64
+// beginSnapshot precedes a snapshot of an actor that has not failed, and what it returns follows it. The traffic counts on
+// in between, so the snapshot may have any count from the first moment to the second.
+func (a *actor) beginSnapshot() func() savedState {
+	before := a.remembered()
+	return func() savedState {
+		before.sent = a.remembered().sent
+		return savedOn(a.saved.edition, a.files, before)
+	}
 }
 
-// target is a URL that carries the era in which its request began.
-func (o *origin) target() string { return o.URL + "/" + strconv.FormatInt(o.era.Load(), 10) }
+// beginCopy is beginSnapshot for an actor in any phase. A failed one has only its files.
+func (a *actor) beginCopy() func() savedState {
+	if a.failed {
+		return func() savedState { return savedOn(a.saved.edition, a.files, memory{}) }
+	}
+	return a.beginSnapshot()
+}
 
-// judge takes a request that has arrived. One that began before the revocation was acknowledged may still be on its way.
-func (o *origin) judge(r *http.Request) error {
-	if era, _ := strconv.ParseInt(path.Base(r.URL.Path), 10, 64); era%2 == 1 && era == o.era.Load() {
-		return fmt.Errorf("a request reached %s after its revocation was acknowledged", o.URL)
+// judge takes the answer to an increment. It needs the lock.
+func (a *actor) judge(state rig.State, known *tokens) error {
+	m := a.memory
+	a.memory.acknowledged = state.Count
+	switch {
+	case !known.match(m.process, state.Boot):
+		return fmt.Errorf("wrong memory: %s answers from boot %s, and should have that of %+v", a.name, state.Boot, *m.process)
+	case state.Count <= m.acknowledged:
+		return fmt.Errorf("lost state: %s counts %d after it had acknowledged %d", a.name, state.Count, m.acknowledged)
+	case state.Count > m.sent:
+		return fmt.Errorf("foreign state: %s counts %d after %d requests", a.name, state.Count, m.sent)
+	// The workload learns its name only after a restore.
+	case state.Name != a.name && (state.Name != "" || m.process.bootedIn != a.name):
+		return fmt.Errorf("foreign state: %s answers as %q", a.name, state.Name)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@
 package soak_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -25,7 +27,7 @@ import (
 )
 
 var (
-	operations = flag.Int("operations", 60, "how many operations to make")
+	operations = flag.Int("operations", 32, "how many operations to make")
 	seed       = flag.Uint64("seed", 1, "what decides the operations, and which are interrupted; 0 draws one")
 )
 
@@ -39,21 +41,33 @@ type soak struct {
 	daemon atomic.Pointer[rig.Daemon]
 	actors atomic.Pointer[[]*actor]
 
-	origins []*origin
-	random  *rand.Rand
-	deck    []string
-	serial  int
+	checkpoints []*checkpoint
+	origins     []*origin
+	images      []*image
+	// editions are by name, and newest has the last of each template.
+	editions map[string]*edition
+	newest   map[int]*edition
+	tokens   tokens
+
+	// random deals the deck, and seeds details anew for each operation.
+	random, details *rand.Rand
+	deck            []string
+	serial          int
+	// took is how long each kind of operation last ran for.
+	took map[string]time.Duration
 	// step numbers the operations, and tally counts them by kind.
 	step  int
 	tally map[string]int
+	// history is shown if the test fails.
+	history []string
 
 	answered, unanswered, allowed, refused atomic.Int64
 }
 
 const (
 	// killEvery is how many operations there are for each kill, in the half of the soak that has kills.
-	killEvery = 6
-	// killWithin is about as long as the slower operations take.
+	killEvery = 4
+	// killWithin stands for the length of a kind of operation that has not run yet.
 	killWithin = 150 * time.Millisecond
 	callers    = 2
 )
@@ -88,8 +102,18 @@ func TestSoak(t *testing.T) {
 func newSoak(t *testing.T) *soak {
 	r := rig.New(t)
 	r.SweepOnFailure()
-	s := &soak{t: t, r: r, api: r.Control(), random: rand.New(rand.NewPCG(*seed, 0)), tally: map[string]int{}}
+	s := &soak{
+		t: t, r: r, api: r.Control(), random: rand.New(rand.NewPCG(*seed, 0)), details: rand.New(rand.NewPCG(*seed, 1)),
+		editions: map[string]*edition{}, newest: map[int]*edition{}, tokens: tokens{owners: map[string]*process{}},
+		took: map[string]time.Duration{}, tally: map[string]int{},
+	}
+	s.images = []*image{s.newImage("first"), s.newImage("second")}
 	s.actors.Store(new([]*actor))
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log("the operations were:\n" + strings.Join(s.history, "\n"))
+		}
+	})
 	// One each for plain HTTP, relayed TLS and intercepted TLS.
 	for i, rule := range []string{"{origin: %q}", "{origin: %q}", "{origin: %q, methods: [GET]}"} {
 		o, start := &origin{granted: true}, r.HTTPS
@@ -100,7 +124,7 @@ func newSoak(t *testing.T) *soak {
 		o.rule, s.origins = fmt.Sprintf(rule, o.URL), append(s.origins, o)
 	}
 	s.daemon.Store(r.Serve())
-	r.Apply(s.policy(), s.template(0), s.template(1))
+	r.Apply(s.policy(), s.newEdition(0).manifest, s.newEdition(1).manifest)
 	return s
 }
 
@@ -123,11 +147,14 @@ func (s *soak) perform(op operation, kill bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
 	defer cancel()
 	s.tally[op.kind]++
+	s.history = append(s.history, fmt.Sprintf("%4d %s %s (with a kill: %t)", s.step, op.kind, op.object, kill))
 	var err error
 	if kill {
 		err = s.interrupt(ctx, op)
 	} else {
+		began := time.Now()
 		err = op.do(ctx, false)
+		s.took[op.kind] = time.Since(began)
 	}
 	if err == nil {
 		err = op.check()
@@ -136,14 +163,20 @@ func (s *soak) perform(op operation, kill bool) {
 	require.False(s.t, s.t.Failed(), "the model was contradicted by operation %d, %s %s", s.step, op.kind, op.object)
 }
 
+// complete makes an operation that is part of another, or of a check.
+func (s *soak) complete(op operation) {
+	require.NoError(s.t, op.do(s.t.Context(), false), "%s %s", op.kind, op.object)
+	require.NoError(s.t, op.check(), "%s %s", op.kind, op.object)
+}
+
 // interrupt ends the daemon during an operation, or just after. What was acknowledged is not sent again.
 func (s *soak) interrupt(ctx context.Context, op operation) error {
 	d, signal := s.daemon.Load(), syscall.SIGKILL
 	if s.random.IntN(4) == 0 {
 		signal = syscall.SIGTERM
 	}
-	// Most operations are over in a few milliseconds, so short delays are the likelier.
-	delay := time.Duration(s.random.Float64() * s.random.Float64() * float64(killWithin))
+	// Work goes on after the acknowledgement, so the kill may come a little later than that.
+	delay := time.Duration(s.random.Float64() * 1.25 * float64(cmp.Or(s.took[op.kind], killWithin)))
 	time.AfterFunc(delay, func() { _ = d.Cmd.Process.Signal(signal) }) // Wait notices a daemon that lives on.
 	err := op.do(ctx, false)
 	d.Wait()
@@ -167,7 +200,7 @@ func (s *soak) call(ctx context.Context, kills bool) {
 		if a := actors[rand.IntN(len(actors))]; a.awake.Load() {
 			_, err := s.fetch(a, s.origins[rand.IntN(len(s.origins))])
 			// The model judges the answers that come. On a slow machine a suspend may cut a request, as it says it will.
-			if err = errors.Join(err, s.count(a)); err != nil && !kills && slices.Contains(*s.actors.Load(), a) {
+			if err = errors.Join(err, s.countIfAwake(a)); err != nil && !kills && a.awake.Load() && slices.Contains(*s.actors.Load(), a) {
 				s.t.Log("with no kill or delete to blame:", err)
 			}
 		}
@@ -178,7 +211,21 @@ func (s *soak) call(ctx context.Context, kills bool) {
 func (s *soak) count(a *actor) error {
 	a.asking.Lock()
 	defer a.asking.Unlock()
-	a.sent.Add(1)
+	return s.increment(a)
+}
+
+func (s *soak) countIfAwake(a *actor) error {
+	a.asking.Lock()
+	defer a.asking.Unlock()
+	if !a.awake.Load() {
+		return nil
+	}
+	return s.increment(a)
+}
+
+// increment needs the actor's lock.
+func (s *soak) increment(a *actor) error {
+	a.memory.sent++
 	status, body, err := s.daemon.Load().Send(a.name, "/count")
 	var state rig.State
 	if err != nil || status != http.StatusOK || json.Unmarshal([]byte(body), &state) != nil {
@@ -186,7 +233,7 @@ func (s *soak) count(a *actor) error {
 		return fmt.Errorf("%s did not count: %d %s %w", a.name, status, body, err)
 	}
 	s.answered.Add(1)
-	assert.NoError(s.t, a.judge(state))
+	assert.NoError(s.t, a.judge(state, &s.tokens))
 	return nil
 }
 
