@@ -18,7 +18,7 @@ if [ ! -d "$image" ]; then
   unshare --mount mmdebstrap --quiet --mode=root --variant=extract --architectures="$arch" \
     --aptopt="$(apt-config dump Acquire | grep -i proxy || echo '// no proxy')" \
     --hook-dir=/usr/share/mmdebstrap/hooks/merged-usr --include='?essential' \
-    --include="systemd,systemd-sysv,dbus,kmod,iptables,iproute2,runc,curl,busybox-static,procps,dnsmasq-base,linux-image-cloud-$arch" \
+    --include="systemd,systemd-sysv,dbus,kmod,e2fsprogs,iptables,iproute2,runc,curl,busybox-static,procps,dnsmasq-base,linux-image-cloud-$arch" \
     bookworm "$root" >/dev/null
 
   # What the packages' own scripts would have done.

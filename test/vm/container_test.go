@@ -10,6 +10,8 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/sluice-dev/sluice/test/fixture/filetree"
 )
 
 const (
@@ -75,12 +77,14 @@ func TestActorsInAContainerCountAgainstItsLimits(t *testing.T) {
 			assert.Equal(t, 1, g.count("a1"))
 			assert.Regexp(t, "^"+containerCgroup+`/sluice-\w+/\w+$`, g.sandbox().cgroup)
 			assert.Equal(t, before, g.settings(container))
+			note := g.writeNote("a1")
 
 			// The next daemon, and a command from outside, begin in the cgroup to which the first has moved the shell.
 			g.sh(`daemon=$(pgrep -fx 'sluice serve'); kill $daemon; while [ -d /proc/$daemon ]; do sleep 0.2; done`)
 			g.await("the daemon answers", "sluice get actors")
 			g.sh("runc --systemd-cgroup exec worker sluice suspend a1\n" + reload)
 			assert.Equal(t, 2, g.count("a1"))
+			assert.Equal(t, note, g.list("a1"))
 			assert.Regexp(t, "^"+containerCgroup+`/sluice-\w+/\w+$`, g.sandbox().cgroup)
 
 			// The workload's memory is not in gVisor's size, so size alone would often condemn the daemon.
@@ -88,11 +92,13 @@ func TestActorsInAContainerCountAgainstItsLimits(t *testing.T) {
 			held := g.figure(containerCgroup+"/memory.stat", "shmem")
 			g.sh(request("a1", "/fill?mib=100"))
 			assert.Greater(t, g.figure(containerCgroup+"/memory.stat", "shmem"), held+90<<20)
+			g.change("a1", filetree.Change{Action: filetree.Rename, Path: workDir + "/renamed", From: workDir + "/note"})
 			// That is within the actor's own limit of 2Gi.
 			g.try(request("a1", "/fill?mib=800"))
 			g.awaitOutOfMemory("a1")
 			assert.Positive(t, g.figure(containerCgroup+"/memory.events.local", "oom"))
 			assert.Zero(t, g.figure(containerCgroup+"/memory.events", "oom_group_kill"), "the daemon and other actors go on")
+			g.assertBootsOn("a1", strings.Replace(note, "/note", "/renamed", 1))
 		})
 	}
 }

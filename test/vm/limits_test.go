@@ -33,9 +33,11 @@ func TestTheLimitsOfServeHoldAfterAReload(t *testing.T) {
 	g.assertHostLimits(s)
 	assert.InDelta(t, 2048, g.number("sluice exec a1 -- /forks"), 32)
 
+	note := g.writeNote("a1")
 	g.sh(request("a1", "/fill?mib=16"))
 	g.try(request("a1", "/fill?mib=500"))
 	g.awaitOutOfMemory("a1")
+	g.assertBootsOn("a1", note)
 }
 
 // assertHostLimits checks a sandbox with 384 MiB and half a processor.

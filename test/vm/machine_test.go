@@ -118,14 +118,9 @@ func (m *machine) boot() error {
 	return port.SetReadDeadline(time.Time{})
 }
 
-// reboot shuts the machine down in order, and boots it again.
-func (m *machine) reboot() error {
-	m.agent.Go(protocol.Run, protocol.Request{Script: "systemctl reboot", Timeout: patience}, &protocol.Reply{}, nil)
-	select {
-	case <-m.ended:
-	case <-time.After(patience):
-		return errors.New("the machine did not shut down")
-	}
+// cutPower loses all that the machine has not written to its disk, and boots it again.
+func (m *machine) cutPower() error {
+	m.powerOff()
 	m.agent.Close()
 	return m.boot()
 }

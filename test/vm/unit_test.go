@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 )
 
 func TestTheShippedUnitStartsAndActorsLiveThroughARestart(t *testing.T) {
@@ -28,22 +27,6 @@ func TestTheShippedUnitStartsAndActorsLiveThroughARestart(t *testing.T) {
 	g.sh(create("a2"))
 	assert.Equal(t, 1, g.count("a2"))
 	assert.Equal(t, "1", g.sh("systemctl list-units --no-legend 'sluice-*.scope' | wc -l"), "the new daemon has joined the old scope")
-}
-
-func TestActorsKeepTheirMemoryThroughAStopAndAReboot(t *testing.T) {
-	g := use(t)
-	t.Cleanup(func() { g.sh("systemctl disable sluice") })
-	g.sh("systemctl enable --now sluice\n" + template() + create("a1"))
-	assert.Equal(t, 1, g.count("a1"))
-
-	g.sh("systemctl stop sluice")
-	g.await("the scope has gone", `[ -z "$(find /sys/fs/cgroup -name 'sluice-*')" ]`)
-	g.sh("systemctl start sluice")
-	assert.Equal(t, 2, g.count("a1"))
-
-	require.NoError(t, vm.reboot())
-	g.await("the daemon has started", "systemctl is-active sluice")
-	assert.Equal(t, 3, g.count("a1"))
 }
 
 func TestTheDaemonGoesOnAfterItsScopeIsStopped(t *testing.T) {
