@@ -119,6 +119,34 @@ func TestTheModelSpendGuide(t *testing.T) {
 	assert.Contains(t, string(model.Requests()[0].Body), `"max_completion_tokens":4096`)
 }
 
+func TestTheWorkspaceGuide(t *testing.T) {
+	r := parallel(t)
+	layout := filepath.Join(t.TempDir(), "dev")
+	for _, version := range []string{"1", "2"} {
+		files := []ociimage.File{
+			ociimage.Program(t, "bin/busybox", "/bin/busybox"), ociimage.Dir("work"),
+			{Name: "etc/version", Content: version + "\n"}, {Name: "etc/gitconfig", Content: "# version " + version + "\n"},
+		}
+		for _, command := range []string{"sh", "sleep", "tail", "cat", "rm"} {
+			files = append(files, ociimage.Symlink("bin/"+command, "busybox"))
+		}
+		ociimage.WriteLayout(t, layout, version, ociimage.New(t, v1.Config{}, files...))
+	}
+	r.Serve()
+
+	g := guide.On(t, "docs/guides/workspace.md", r)
+	g.Replace("registry.example.com/dev", "oci:"+layout)
+	g.Fails("sluice exec w1 -- tail")
+	g.RunTo("## Checkpoint and revert")
+	starts := r.Status("actor/w1").Activations
+	assert.NotZero(t, r.Try("exec", "w1", "--", "tail", "/dev/zero").Code)
+	r.Eventually("restartPolicy has started the actor again", func() bool { return r.Status("actor/w1").Activations > starts })
+	g.RunTo("## Survive the loss")
+	assert.Equal(t, "2\n# version 1\n[user] name = Agent\n", r.Must("exec", "w1", "--", "cat", "/etc/version", "/etc/gitconfig"))
+	assert.Equal(t, "1\n", r.Must("exec", "w2", "--", "cat", "/etc/version"))
+	g.Run()
+}
+
 func TestTheBackupAndUpgradeGuide(t *testing.T) {
 	r, prefix := parallel(t), t.TempDir()
 	r.SweepOnFailure()
