@@ -43,12 +43,13 @@ func (c *Client) Holders(ctx context.Context, status Status) ([]Holder, error) {
 		return nil, nil
 	}
 	actors, actorsErr := c.Control.List(ctx, v1alpha1.KindActor, "")
+	checkpoints, checkpointsErr := c.Control.List(ctx, v1alpha1.KindCheckpoint, "")
 	jobs, jobsErr := c.Control.List(ctx, v1alpha1.KindAgentSandbox, "")
 	pods, podsErr := c.Pods(ctx)
-	if err := cmp.Or(actorsErr, jobsErr, podsErr); err != nil {
+	if err := cmp.Or(actorsErr, checkpointsErr, jobsErr, podsErr); err != nil {
 		return nil, fmt.Errorf("cannot tell what still trusts an old root: %w", err)
 	}
-	return status.Holders(slices.Concat(actors, jobs), pods), nil
+	return status.Holders(slices.Concat(actors, checkpoints, jobs), pods), nil
 }
 
 // Rotate replaces the current root of a kind, or finishes the rotation that is under way. It returns the root that it

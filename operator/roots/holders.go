@@ -7,7 +7,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 )
 
-// Holder is an actor, a job or a pod that trusts a gateway root which has been replaced, or that may do so.
+// Holder is an actor, a checkpoint, a job or a pod that trusts a gateway root which has been replaced, or that may do so.
 type Holder struct {
 	Kind      string `json:"kind"`
 	Namespace string `json:"namespace"`
@@ -19,7 +19,7 @@ type Holder struct {
 // Needs reports whether the holder may stop working if a root is retired.
 func (h Holder) Needs(root trust.RootID) bool { return h.Root == "" || h.Root == root }
 
-// Holders returns those among actors and jobs. pods are the unfinished ones under the RuntimeClass.
+// Holders returns those among actors, checkpoints and jobs. pods are the unfinished ones under the RuntimeClass.
 func (s Status) Holders(objects []v1alpha1.Object, pods []metav1.ObjectMeta) (holders []Holder) {
 	_, anyPrevious := trust.Find(s.Gateway, trust.Previous)
 	// An object's time is rounded down, which can only add a holder.
@@ -34,8 +34,12 @@ func (s Status) Holders(objects []v1alpha1.Object, pods []metav1.ObjectMeta) (ho
 		case *v1alpha1.Actor:
 			if hasProcesses(obj) {
 				// A fork and a recovered actor have processes that are older than they are.
-				inherits := obj.Spec.ForkFrom != "" || obj.Spec.RecoverFrom != ""
+				inherits := obj.Spec.ForkFrom != "" || obj.Spec.FromCheckpoint != "" || obj.Spec.RecoverFrom != ""
 				add(v1alpha1.KindActor.Singular(), obj, trust.RootID(obj.Status.TrustedRoot), inherits || early(obj))
+			}
+		case *v1alpha1.Checkpoint:
+			if obj.Status.Snapshot != "" && !obj.Status.SnapshotInfo.FilesOnly {
+				add(v1alpha1.KindCheckpoint.Singular(), obj, trust.RootID(obj.Status.TrustedRoot), true)
 			}
 		case *v1alpha1.AgentSandbox:
 			if obj.Status.Launched && obj.Status.CompletionTime == nil {

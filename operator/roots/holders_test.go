@@ -21,6 +21,11 @@ func TestHoldersAreWhatMayHaveBootedBeforeTheRotationEnded(t *testing.T) {
 		return metav1.ObjectMeta{Name: name, CreationTimestamp: metav1.NewTime(since.Add(time.Second))}
 	}
 	running := v1alpha1.ActorStatus{Phase: v1alpha1.ActorRunning}
+	checkpoint := func(name, root string, filesOnly bool) *v1alpha1.Checkpoint {
+		saved := &v1alpha1.Checkpoint{ObjectMeta: after(name)}
+		saved.Status.Snapshot, saved.Status.TrustedRoot, saved.Status.SnapshotInfo.FilesOnly = "s", root, filesOnly
+		return saved
+	}
 	objects := []v1alpha1.Object{
 		&v1alpha1.Actor{ObjectMeta: before("running"), Status: running},
 		&v1alpha1.Actor{ObjectMeta: before("suspended"), Status: v1alpha1.ActorStatus{Phase: v1alpha1.ActorSuspended, Snapshot: "s"}},
@@ -30,6 +35,9 @@ func TestHoldersAreWhatMayHaveBootedBeforeTheRotationEnded(t *testing.T) {
 		&v1alpha1.Actor{ObjectMeta: after("recovered"), Spec: v1alpha1.ActorSpec{RecoverFrom: "s"}, Status: running},
 		&v1alpha1.Actor{ObjectMeta: before("started-late"), Status: v1alpha1.ActorStatus{Phase: v1alpha1.ActorRunning, TrustedRoot: "new"}},
 		&v1alpha1.Actor{ObjectMeta: after("recorded"), Status: v1alpha1.ActorStatus{Phase: v1alpha1.ActorRunning, TrustedRoot: "old"}},
+		checkpoint("old-memory", "old", false),
+		checkpoint("new-memory", "new", false),
+		checkpoint("no-memory", "old", true),
 		&v1alpha1.AgentSandbox{ObjectMeta: before("job"), Status: v1alpha1.AgentSandboxStatus{Launched: true}},
 		&v1alpha1.AgentSandbox{ObjectMeta: before("done"), Status: v1alpha1.AgentSandboxStatus{Launched: true, CompletionTime: &metav1.MicroTime{}}},
 		&v1alpha1.AgentSandbox{ObjectMeta: after("new-job"), Status: v1alpha1.AgentSandboxStatus{Launched: true}},
@@ -40,9 +48,9 @@ func TestHoldersAreWhatMayHaveBootedBeforeTheRotationEnded(t *testing.T) {
 		}
 		return names
 	}
-	assert.Equal(t, []string{"running", "suspended", "fork", "recovered", "recorded", "job", "pod"}, names())
+	assert.Equal(t, []string{"running", "suspended", "fork", "recovered", "recorded", "old-memory", "job", "pod"}, names())
 	status.Since = time.Time{}
 	assert.Subset(t, names(), []string{"new", "new-job", "new-pod"}, "some worker may still give out the old root")
 	status.Gateway[0].State = trust.Retired
-	assert.Equal(t, []string{"recorded"}, names())
+	assert.Equal(t, []string{"recorded", "old-memory"}, names())
 }

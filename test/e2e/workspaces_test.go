@@ -181,7 +181,7 @@ func TestAFullWorkspaceGivesENOSPCAndStillSuspendsAndBoots(t *testing.T) {
 
 func TestAWorkloadGetsENOSPCBeforeTheHostsDiskIsFull(t *testing.T) {
 	s := newScene(t)
-	disk.Mount(t, s.StateDir, 400<<20)
+	small := disk.Mount(t, s.StateDir, 400<<20)
 	s.begin(rig.Template("coder", ""))
 	assert.Contains(t, inShell(s.Rig, "a1", "cat /dev/zero 2>&1 >/large; sync; true"), "No space left on device")
 	s.Eventually("the cause is shown", func() bool {
@@ -191,6 +191,14 @@ func TestAWorkloadGetsENOSPCBeforeTheHostsDiskIsFull(t *testing.T) {
 	s.Eventually("the host has its room back", func() bool { return s.DiskBytes("workspaces") < 32<<20 })
 	require.NoError(t, s.suspend("a1"))
 	assert.Equal(t, "kept\n", inShell(s.Rig, "a1", "cat /small"))
+
+	// Something else takes all the room while a write has yet to reach the disk.
+	digest := inShell(s.Rig, "a1", "head -c 1m /dev/urandom | tee /unsynced | sha256sum")
+	small.Fill(0)
+	s.Must("restart", "a1")
+	assert.Equal(t, digest, inShell(s.Rig, "a1", "sha256sum </unsynced"))
+	small.Free()
+	s.Eventually("it can write again", func() bool { return s.Try("exec", "a1", "--", "sh", "-c", "echo more >/more && sync").Code == 0 })
 }
 
 func TestForksShareTheirParentsFilesAndSnapshotsStoreOnlyChanges(t *testing.T) {

@@ -154,7 +154,7 @@ func (w *Worker) SaveFiles(ctx context.Context, req *workerv1.SaveFilesRequest) 
 		return nil, status.Error(codes.AlreadyExists, "the snapshot exists")
 	}
 	newest, _ := w.newestFiles(a)
-	if newest == nil {
+	if last, stored := w.snapshots[req.GetFilesFrom()]; newest == nil || stored && maps.Equal(newest.files, last.files) {
 		return nil, status.Error(codes.NotFound, "no newer files")
 	}
 	w.snapshots[req.GetSnapshot()], w.local[req.GetSnapshot()] = saved{

@@ -49,7 +49,8 @@ func (a *Actor) SaveFiles(ctx context.Context, last, name string) (_ Checkpointe
 	if err := a.findNewer(ctx, &f, last); err != nil {
 		return Checkpointed{}, err
 	}
-	if !f.newer {
+	// Files that cannot be compared are saved.
+	if !f.newer || a.requireUnchanged(ctx, &f, last) == nil {
 		return Checkpointed{}, ErrNoNewerFiles
 	}
 	writer, err := a.host.Snapshots.Begin(name, nil)

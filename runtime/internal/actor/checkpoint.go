@@ -192,6 +192,7 @@ const leastRemovedBytes = 1 << 30
 func (s *sandbox) checkRoom() error {
 	var removed uint64
 	if s.workspace != nil {
+		s.workspace.Flush()
 		removed = s.gvisor.RemovedBytes()
 	}
 	if most := max(s.memoryLimit(), leastRemovedBytes); removed > uint64(most) {

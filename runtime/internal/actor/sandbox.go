@@ -84,6 +84,9 @@ func (s *sandbox) takeUndo() (steps undo.Stack) {
 func (s *sandbox) ownDir(dir *sandboxDir) {
 	s.dir = dir
 	s.undo.Push(func() error {
+		if s.workspace != nil {
+			s.workspace.Flush()
+		}
 		// The directory is how a later process finds a sandbox that would not die, so it goes only once that has.
 		if s.gvisor != nil {
 			if err := s.gvisor.Destroy(); err != nil {

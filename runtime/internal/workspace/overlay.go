@@ -40,9 +40,9 @@ func (w *Workspace) MountRoot(container int, target, scratch string, below ...st
 	err := withRoom(own, func() error {
 		return overlay.Mount(target, dirs[0], filepath.Join(filepath.Dir(dirs[0]), workDir), slices.Concat(dirs[1:], below)...)
 	})
-	w.store.mu.Lock()
-	defer w.store.mu.Unlock()
-	return errors.Join(err, w.limit(container))
+	w.Flush()
+	w.change(func() { err = errors.Join(err, w.limit(container)) })
+	return err
 }
 
 // heldInodes is how many empty files a volume has beside its layer, to give up when overlayfs needs their inodes.

@@ -90,8 +90,9 @@ func (s *Store) MakeRoom(bytes int64) error {
 // tend keeps the limits and the cache current.
 func (s *Store) tend() {
 	reviewed := time.Now()
-	for due := true; ; {
+	for due, full := true, false; ; {
 		headroom := s.ration()
+		full = s.guardDisk(full)
 		if _, reserve := s.disk(); headroom < reserve {
 			s.evict(func() bool {
 				free, _ := s.disk()

@@ -35,6 +35,7 @@ type Store struct {
 	snapshots *snapshot.Store
 	log       *slog.Logger
 	templates volume.Templates
+	emergency emergencyRoom
 
 	// life ends the background work, which background counts. wake asks for a round of it.
 	life       context.Context
@@ -68,6 +69,12 @@ func Open(dir string, snapshots *snapshot.Store, log *slog.Logger) (*Store, erro
 	}
 	if err == nil {
 		err = errors.Join(s.emptyStaging(), s.readLayers(), s.readKept())
+	}
+	if err == nil {
+		// A daemon must start on a disk that has no room even for this.
+		if failed := s.openEmergencyRoom(); failed != nil {
+			log.Warn("no room is held back for a full disk", "error", failed)
+		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open the workspaces: %w", err)
@@ -123,6 +130,7 @@ func (s *Store) Close() {
 		w.Release()
 	}
 	s.unmountLayers()
+	s.emergency.file.Close()
 }
 
 // Take returns the workspace that is kept for an actor, or nil, once nobody else is using it. The caller releases it.

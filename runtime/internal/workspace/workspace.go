@@ -95,10 +95,13 @@ func (w *Workspace) Mount() (err error) {
 			_, missing := w.store.mountedLayer(tree)
 			err = errors.Join(err, missing)
 		}
-		v, failed := volume.Open(w.path(i, volumeSuffix), func() error { return w.distrust(i) })
-		if err = errors.Join(err, failed); failed == nil {
-			volumes = append(volumes, v)
-		}
+		err = errors.Join(err, w.store.withEmergencyRoom(func() error {
+			v, err := volume.Open(w.path(i, volumeSuffix), func() error { return w.distrust(i) })
+			if err == nil {
+				volumes = append(volumes, v)
+			}
+			return err
+		}))
 	}
 	if w.change(func() { w.volumes = volumes }); err != nil {
 		w.unmount()
@@ -133,13 +136,14 @@ func (w *Workspace) Keep(claim Claim, containers []snapshot.Container, old *Work
 	for i := range next.Containers {
 		next.Containers[i].Workspace = w.record.Containers[i].Workspace
 	}
-	var err error
-	if !reflect.DeepEqual(next, w.record) {
-		err = writeJSON(filepath.Join(built, recordFile), next, true)
-	}
-	if err == nil {
-		err = writeJSON(filepath.Join(built, stateFile), state{Claim: claim}, false)
-	}
+	err := s.withEmergencyRoom(func() error {
+		if !reflect.DeepEqual(next, w.record) {
+			if err := writeJSON(filepath.Join(built, recordFile), next, true); err != nil {
+				return err
+			}
+		}
+		return writeJSON(filepath.Join(built, stateFile), state{Claim: claim}, false)
+	})
 	if err == nil && old != w {
 		err = s.replace(id, built, old)
 	} else if old != w && old != nil {

@@ -8,6 +8,7 @@ package workerv1
 
 import (
 	context "context"
+
 	grpc "google.golang.org/grpc"
 	codes "google.golang.org/grpc/codes"
 	status "google.golang.org/grpc/status"
@@ -66,8 +67,8 @@ type WorkerClient interface {
 	// ALREADY_EXISTS: the snapshot's name is taken.
 	Checkpoint(ctx context.Context, in *CheckpointRequest, opts ...grpc.CallOption) (*CheckpointResponse, error)
 	// SaveFiles writes a snapshot with no memory, of the newest files of an actor that has no sandbox. The actor's
-	// workspace stays as it is. FAILED_PRECONDITION: it has a sandbox. NOT_FOUND: it has no files that are newer than its
-	// last snapshot. ALREADY_EXISTS: the snapshot's name is taken.
+	// workspace stays as it is. FAILED_PRECONDITION: it has a sandbox. NOT_FOUND: its last snapshot has its
+	// newest files. ALREADY_EXISTS: the snapshot's name is taken.
 	SaveFiles(ctx context.Context, in *SaveFilesRequest, opts ...grpc.CallOption) (*CheckpointResponse, error)
 	// Terminate ends an actor, interrupting its start if need be, and forgets its status. Ending what is gone succeeds.
 	Terminate(ctx context.Context, in *TerminateRequest, opts ...grpc.CallOption) (*TerminateResponse, error)
@@ -385,8 +386,8 @@ type WorkerServer interface {
 	// ALREADY_EXISTS: the snapshot's name is taken.
 	Checkpoint(context.Context, *CheckpointRequest) (*CheckpointResponse, error)
 	// SaveFiles writes a snapshot with no memory, of the newest files of an actor that has no sandbox. The actor's
-	// workspace stays as it is. FAILED_PRECONDITION: it has a sandbox. NOT_FOUND: it has no files that are newer than its
-	// last snapshot. ALREADY_EXISTS: the snapshot's name is taken.
+	// workspace stays as it is. FAILED_PRECONDITION: it has a sandbox. NOT_FOUND: its last snapshot has its
+	// newest files. ALREADY_EXISTS: the snapshot's name is taken.
 	SaveFiles(context.Context, *SaveFilesRequest) (*CheckpointResponse, error)
 	// Terminate ends an actor, interrupting its start if need be, and forgets its status. Ending what is gone succeeds.
 	Terminate(context.Context, *TerminateRequest) (*TerminateResponse, error)
