@@ -106,7 +106,7 @@ func (a *Actor) findNewer(ctx context.Context, f *startFiles, last string) error
 	if !t.keepsFiles() {
 		return nil
 	}
-	found, err := a.host.Workspaces.Find(ctx, workspace.Query{Actor: t.ID, Generation: t.Files.Generation, Last: last, Elsewhere: t.Files.Elsewhere})
+	found, err := a.host.Workspaces.Find(ctx, workspace.Query{Actor: t.ID, Generation: t.Files.Generation, Epoch: t.Epoch, Last: last, Elsewhere: t.Files.Elsewhere})
 	if err != nil {
 		return err
 	}

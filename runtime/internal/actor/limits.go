@@ -175,7 +175,7 @@ func (u *usage) limitsReached(s *sandbox, tasks int, filledSince time.Time) *Lim
 func diskLimit(used workspace.Usage, limit int64) string {
 	switch {
 	case used.Failed:
-		return "can no longer write files, since the host's disk failed a write: make room on that, and restart the actor"
+		return "has lost writes and may be read-only, since the host's disk failed a write: make room on that, and restart the actor"
 	case full(used.Bytes, limit):
 		return fmt.Sprintf("filled its %d MiB of ephemeral-storage, past which a write fails", limit>>20)
 	case used.MaxInodes > 0 && full(used.Inodes, used.MaxInodes):

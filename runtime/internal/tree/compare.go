@@ -27,11 +27,17 @@ func (i image) entry(name string) (*unix.Stat_t, image) {
 // Same reports whether two layers show the same files over an image. Times of access do not count, nor do the times of
 // directories, which a file that came and went has changed. Without content, neither do the files' bytes.
 func Same(a, b *Node, imageDir string, content bool) bool {
-	return sameDirectory(a, b, image(imageDir), false, content)
+	return comparer{content, map[[2]uint64]bool{}}.sameDirectory(a, b, image(imageDir), false)
+}
+
+type comparer struct {
+	content bool
+	// seen has the pairs of files with several names whose content has been compared.
+	seen map[[2]uint64]bool
 }
 
 // sameDirectory is told by empty that the layers under a and b show nothing here.
-func sameDirectory(a, b *Node, under image, empty, content bool) bool {
+func (c comparer) sameDirectory(a, b *Node, under image, empty bool) bool {
 	if a.Mode != b.Mode || a.UID != b.UID || a.GID != b.GID || a.Target != b.Target || !slices.Equal(a.Xattrs, b.Xattrs) {
 		return false
 	}
@@ -43,9 +49,11 @@ func sameDirectory(a, b *Node, under image, empty, content bool) bool {
 	}
 	for left, right := range pairs(a, b) {
 		if left != nil && right != nil && !(left.isDir() && right.isDir()) {
-			if !sameFile(left, right, content) {
+			links := [2]uint64{left.Link, right.Link}
+			if !sameFile(left, right, c.content && !c.seen[links]) {
 				return false
 			}
+			c.seen[links] = left.Link != 0 && right.Link != 0
 			continue
 		}
 		one := cmp.Or(left, right)
@@ -60,7 +68,7 @@ func sameDirectory(a, b *Node, under image, empty, content bool) bool {
 			}
 			left, right = one, &Node{Metadata: metadataOf(lower), Content: Content{Xattrs: one.Xattrs}}
 		}
-		if !sameDirectory(left, right, below, absent && left.Target == "", content) {
+		if !c.sameDirectory(left, right, below, absent && left.Target == "") {
 			return false
 		}
 	}

@@ -27,8 +27,8 @@ func Store(sink Sink, root *Node) (listing []snapshot.ChunkID, _ error) {
 
 // KeepContent has a sink keep the chunks of a tree's files.
 func KeepContent(sink Sink, root *Node) error {
-	for node := range root.All() {
-		if slices.ContainsFunc(node.Chunks, func(c Chunk) bool { return !sink.Keep(c.ID) }) {
+	for node, first := range root.names() {
+		if first && slices.ContainsFunc(node.Chunks, func(c Chunk) bool { return !sink.Keep(c.ID) }) {
 			return fmt.Errorf("%w: the content of %q is missing", snapshot.ErrDamaged, node.Name)
 		}
 	}
@@ -64,7 +64,8 @@ func UnmarshalIndex(text []byte) *Node {
 	return root
 }
 
-// encode writes each node as signed varints and counted strings, with a directory's entries after it.
+// encode writes each node as signed varints and counted strings, with a directory's entries after it. Only the first name of
+// a file has its chunks.
 func encode(root *Node, stamps bool) (text []byte) {
 	numbers := func(values ...int64) {
 		for _, value := range values {
@@ -72,7 +73,11 @@ func encode(root *Node, stamps bool) (text []byte) {
 		}
 	}
 	str := func(s string) { text = append(binary.AppendVarint(text, int64(len(s))), s...) }
-	for n := range root.All() {
+	for n, first := range root.names() {
+		var chunks []Chunk
+		if first {
+			chunks = n.Chunks
+		}
 		var opaque int64
 		if n.Opaque {
 			opaque = 1
@@ -80,7 +85,7 @@ func encode(root *Node, stamps bool) (text []byte) {
 		str(n.Name)
 		str(n.Target)
 		numbers(int64(n.Mode), int64(n.UID), int64(n.GID), n.Modified.Sec, n.Modified.Nsec, n.Accessed.Sec, n.Accessed.Nsec)
-		numbers(int64(n.Link), n.Size, opaque, int64(len(n.Xattrs)), int64(len(n.Chunks)), int64(len(n.Children)))
+		numbers(int64(n.Link), n.Size, opaque, int64(len(n.Xattrs)), int64(len(chunks)), int64(len(n.Children)))
 		if stamps {
 			numbers(int64(n.stamp.inode), n.stamp.changed)
 		}
@@ -89,7 +94,7 @@ func encode(root *Node, stamps bool) (text []byte) {
 			str(x.Value)
 		}
 		var end int64
-		for _, chunk := range n.Chunks {
+		for _, chunk := range chunks {
 			numbers(chunk.Offset-end, chunk.Size)
 			text, end = append(text, chunk.ID[:]...), chunk.Offset+chunk.Size
 		}
@@ -98,7 +103,7 @@ func encode(root *Node, stamps bool) (text []byte) {
 }
 
 func decode(text []byte, stamps bool) (*Node, error) {
-	d := &decoder{rest: text, stamps: stamps}
+	d := &decoder{rest: text, stamps: stamps, links: map[uint64]*Node{}}
 	root := d.node(0)
 	if d.require(len(d.rest) == 0 && root.isDir()); d.err != nil {
 		return nil, fmt.Errorf("%w: the list of its files: %w", snapshot.ErrDamaged, d.err)
@@ -112,6 +117,7 @@ var errMalformed = errors.New("it is malformed")
 type decoder struct {
 	rest   []byte
 	stamps bool
+	links  map[uint64]*Node
 	budget budget
 	err    error
 }
@@ -166,6 +172,11 @@ func (d *decoder) node(depth int) *Node {
 		chunk.Size = d.number(1, n.Size-chunk.Offset)
 		copy(chunk.ID[:], d.bytes(len(chunk.ID)))
 		n.Chunks, end = append(n.Chunks, chunk), chunk.Offset+chunk.Size
+	}
+	if first := d.links[n.Link]; first != nil {
+		n.Chunks = first.Chunks
+	} else if n.Link != 0 {
+		d.links[n.Link] = n
 	}
 	d.require(storable(n.kind()) || n.isWhiteout())
 	d.require(n.isDir() && n.Link == 0 || children == 0 && !n.Opaque && !n.isDir())

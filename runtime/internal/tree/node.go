@@ -131,6 +131,18 @@ func (n *Node) All() iter.Seq[*Node] {
 	return func(yield func(*Node) bool) { n.visit(yield) }
 }
 
+// names is All, and also says whether a node is the first name of its file.
+func (n *Node) names() iter.Seq2[*Node, bool] {
+	return func(yield func(*Node, bool) bool) {
+		seen := map[uint64]bool{}
+		n.visit(func(node *Node) bool {
+			first := !seen[node.Link]
+			seen[node.Link] = node.Link != 0
+			return yield(node, first)
+		})
+	}
+}
+
 func (n *Node) visit(yield func(*Node) bool) bool {
 	return yield(n) && !slices.ContainsFunc(n.Children, func(c *Node) bool { return !c.visit(yield) })
 }
@@ -158,13 +170,11 @@ const blockBytes = 4096
 
 // Usage is about the room that a tree takes on a disk, and no less.
 func (n *Node) Usage() (bytes, inodes int64) {
-	seen := map[uint64]bool{}
-	for node := range n.All() {
+	for node, first := range n.names() {
 		bytes += int64(2*len(node.Name)) + 24
-		if node.isWhiteout() || node.Link != 0 && seen[node.Link] {
+		if node.isWhiteout() || !first {
 			continue
 		}
-		seen[node.Link] = true
 		inodes++
 		var data int64
 		for _, chunk := range node.Chunks {

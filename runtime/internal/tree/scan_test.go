@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -176,4 +177,21 @@ func TestATreePastALimitIsRefusedByName(t *testing.T) {
 	require.NoError(t, err)
 	_, err = tree.Load(d, listing)
 	assert.ErrorContains(t, err, "nested more than 100000 deep")
+}
+
+func TestTheNamesOfAFileShareItsChunksAndMayBeAsManyAsTheDiskAllows(t *testing.T) {
+	const mostNames = 65_000
+	d := newDisk(t)
+	dir := d.newDir()
+	d.put(dir+"/first", string(noise(3, 8<<20)))
+	for i := 1; i < mostNames; i++ {
+		require.NoError(t, os.Link(dir+"/first", dir+"/"+strconv.Itoa(i)))
+	}
+	root := d.scan(dir, nil)
+	assert.Less(t, len(tree.MarshalIndex(root)), 100*mostNames)
+	copied := d.write(root)
+	var st unix.Stat_t
+	require.NoError(t, unix.Stat(copied+"/first", &st))
+	assert.EqualValues(t, mostNames, st.Nlink)
+	assert.True(t, tree.Same(root, d.scan(copied, nil), "", true))
 }

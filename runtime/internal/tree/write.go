@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -20,7 +21,10 @@ import (
 // Write makes a directory with a layer in it, and returns the tree as a Scan's Earlier. It uses a second directory beside
 // that one, for hard links. source may be nil for a tree that has no chunks.
 func Write(ctx context.Context, dir string, root *Node, source Source) (*Node, error) {
-	w := &writer{source: source, links: dir + ".links", linked: map[uint64]bool{}}
+	w := &writer{source: source, links: dir + ".links", linked: map[uint64]bool{}, namesLeft: map[uint64]int{}}
+	for n := range root.All() {
+		w.namesLeft[n.Link]++
+	}
 	defer os.RemoveAll(w.links)
 	var err error
 	if w.at, err = openCursor(filepath.Dir(dir) + "/."); err != nil {
@@ -47,24 +51,43 @@ type writer struct {
 	at     *cursor
 	source Source
 	// links is a directory with one more name for each file in linked, since its first may be too deep to name.
-	links  string
-	linked map[uint64]bool
-	writes *errgroup.Group
+	links     string
+	linked    map[uint64]bool
+	namesLeft map[uint64]int
+	whiteouts uint64
+	writes    *errgroup.Group
+}
+
+// whiteoutsPerInode is below ext4's limit on the names of a file.
+const whiteoutsPerInode = 60_000
+
+// linkOf has whiteouts share their inodes, as overlayfs does, so that a layer needs no more of those than it had.
+func (w *writer) linkOf(n *Node) uint64 {
+	if !n.isWhiteout() {
+		return n.Link
+	}
+	w.whiteouts++
+	return math.MaxUint64 - w.whiteouts/whiteoutsPerInode
 }
 
 func (w *writer) entry(n *Node) error {
 	if err := context.Cause(w.ctx); err != nil {
 		return err
 	}
-	where, extra := w.at.at(n.Name), filepath.Join(w.links, strconv.FormatUint(n.Link, 10))
-	if w.linked[n.Link] {
+	link := w.linkOf(n)
+	where, extra := w.at.at(n.Name), filepath.Join(w.links, strconv.FormatUint(link, 10))
+	switch w.namesLeft[link]--; {
+	case w.linked[link] && w.namesLeft[link] == 0:
+		// The file may have as many names as it can.
+		return where.fail("link", unix.Renameat(unix.AT_FDCWD, extra, w.at.fd, n.Name))
+	case w.linked[link]:
 		return where.fail("link", unix.Linkat(unix.AT_FDCWD, extra, w.at.fd, n.Name, 0))
 	}
 	if err := w.create(n); err != nil {
 		return where.fail("make", err)
 	}
-	if n.Link != 0 {
-		w.linked[n.Link] = true
+	if link != 0 {
+		w.linked[link] = true
 		if err := errors.Join(os.MkdirAll(w.links, 0o700), unix.Linkat(w.at.fd, n.Name, unix.AT_FDCWD, extra, 0)); err != nil {
 			return where.fail("link", err)
 		}

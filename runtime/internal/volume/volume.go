@@ -24,6 +24,8 @@ type Volume struct {
 	device     string
 	// errorsBefore is the count of errors that it had when it was opened.
 	errorsBefore string
+	// lost is set by a Sync that fails, since the kernel reports that only once.
+	lost atomic.Bool
 	// reserved is how many blocks Limit has last withheld, or -1.
 	reserved atomic.Int64
 }
@@ -100,6 +102,7 @@ func (v *Volume) MountAt(dir string) error {
 // Sync makes all that has been written durable.
 func (v *Volume) Sync() error {
 	if err := unix.Syncfs(int(v.root.Fd())); err != nil {
+		v.lost.Store(true)
 		return fmt.Errorf("write the files to the host's disk: %w", err)
 	}
 	return nil
@@ -150,11 +153,11 @@ func (v *Volume) errorCount() string {
 	return string(count)
 }
 
-// Failed reports whether a user has found the volume read-only, as it becomes once the host has failed a write to its journal.
-// It works again when it has been closed by all its users and is opened anew.
-func (v *Volume) Failed() bool { return v.errorCount() != v.errorsBefore }
+// Failed reports whether the host is known to have failed a write. The volume may then show data that it does not have on
+// the disk, and is read-only if the write was to its journal. That lasts until all its users have closed it.
+func (v *Volume) Failed() bool { return v.lost.Load() || v.errorCount() != v.errorsBefore }
 
-// ReadOnly is Failed without waiting for a user to notice. It may wait for the disk.
+// ReadOnly does not wait for a user to notice, as Failed does. It may wait for the disk.
 func (v *Volume) ReadOnly() bool {
 	err := unix.Fremovexattr(int(v.root.Fd()), "trusted.none")
 	return errors.Is(err, unix.EROFS) || errors.Is(err, unix.EIO)

@@ -68,7 +68,10 @@ func (s *Store) Create(ctx context.Context, dir, scope string, from Source, part
 			return nil, fmt.Errorf("container %q: %w", part.Container.Name, err)
 		}
 	}
-	return w, writeJSON(filepath.Join(dir, recordFile), w.record, true)
+	if err := writeJSON(filepath.Join(dir, recordFile), w.record, true); err != nil {
+		return nil, err
+	}
+	return w, nil
 }
 
 // builder has what the making of one workspace needs until it is done.
@@ -163,11 +166,7 @@ func (s *Store) makeVolume(ctx context.Context, path string, root *tree.Node, co
 	defer source.close()
 	written, err := tree.Write(ctx, v.Path(upperDir), root, source)
 	if err == nil {
-		err = errors.Join(os.Mkdir(v.Path(workDir), 0o700), holdInodes(v))
-	}
-	// An empty one is as good as durable, since a sync by its workload commits all that came before.
-	if err == nil && len(root.Children) > 0 {
-		err = v.Sync()
+		err = errors.Join(os.Mkdir(v.Path(workDir), 0o700), holdInodes(v), v.Sync())
 	}
 	if err != nil {
 		return nil, nil, errors.Join(err, v.Close())

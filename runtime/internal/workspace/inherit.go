@@ -82,12 +82,13 @@ func (b *builder) rebase(trees []stored, oldImage string) ([]stored, error) {
 		if i > 0 {
 			between = tree.Compose(under...)
 		}
-		if changed := tree.Unhide(root, between, oldImage); changed != root {
+		changed := tree.Unhide(root, between, oldImage)
+		if changed != root {
 			if trees[i], err = b.restate(changed, t.Scope); err != nil {
 				return nil, err
 			}
 		}
-		under = append(under, root)
+		under = append(under, changed)
 	}
 	return trees, nil
 }

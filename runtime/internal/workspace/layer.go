@@ -115,7 +115,7 @@ func (s *Store) build(ctx context.Context, l *layer, t stored) error {
 	s.mu.Lock()
 	l.Tree = t.Tree
 	s.mu.Unlock()
-	err = errors.Join(v.Sync(), s.snapshots.HoldPacks(t.holder, dir, t.Tree), writeJSON(filepath.Join(dir, layerRecordFile), l.layerRecord, true), syncFile(dir))
+	err = errors.Join(s.snapshots.HoldPacks(t.holder, dir, t.Tree), writeJSON(filepath.Join(dir, layerRecordFile), l.layerRecord, true), syncFile(dir))
 	if err == nil {
 		err = errors.Join(s.removeStaged(l.dir), os.Rename(dir, l.dir), syncFile(filepath.Dir(l.dir)))
 	}

@@ -14,6 +14,8 @@ type Query struct {
 	Actor string
 	// Generation is the lowest that counts.
 	Generation uint64
+	// Epoch is that of the placement which asks.
+	Epoch uint64
 	// Last is the actor's last snapshot, or empty.
 	Last string
 	// Elsewhere means that it may have run on another machine since.
@@ -31,8 +33,7 @@ type Found struct {
 	Generation uint64
 }
 
-// bucketPatience is how long a bucket may delay an actor whose workspace is here. Its backups matter then only if the
-// control plane has moved it away and back, and lost a worker in between.
+// bucketPatience is how long a bucket may delay an actor whose workspace is here, and which has had no other placement since.
 const bucketPatience = 3 * time.Second
 
 // Find takes an actor's workspace, and says where its newest files are.
@@ -50,14 +51,15 @@ func (s *Store) Find(ctx context.Context, q Query) (found Found, err error) {
 	if !found.Unsaved && !(q.Elsewhere && s.snapshots.Shared()) {
 		return found, nil
 	}
-	if found.Unsaved {
+	stayed := found.Unsaved && (w.unclaimed || q.Epoch <= here.Epoch+1)
+	if stayed {
 		var cancel func()
 		ctx, cancel = context.WithTimeout(ctx, bucketPatience)
 		defer cancel()
 	}
 	newest, backup, err := s.newestStored(ctx, q)
 	switch {
-	case found.Unsaved && here.Compare(newest) >= 0:
+	case found.Unsaved && here.Compare(newest) >= 0 && (stayed || err == nil):
 		found.Generation = here.Generation
 	case err != nil:
 		if w != nil {

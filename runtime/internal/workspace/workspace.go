@@ -109,7 +109,7 @@ func (w *Workspace) Mount() (err error) {
 	return err
 }
 
-// distrust forgets what was known of a volume that was mounted when the machine stopped.
+// distrust forgets what was known of a volume that may have lost writes.
 func (w *Workspace) distrust(container int) error {
 	err := os.RemoveAll(w.path(container, indexSuffix))
 	if err == nil && !w.state.unsaved() {
@@ -153,7 +153,7 @@ func (w *Workspace) Keep(claim Claim, containers []snapshot.Container, old *Work
 		return fmt.Errorf("keep the actor's files: %w", err)
 	}
 	w.change(func() {
-		w.id, w.dir, w.record, w.state, w.unclaimed, w.backedUp = id, s.keptDir(id), next, state{Claim: claim}, false, false
+		w.id, w.dir, w.record, w.state, w.unclaimed = id, s.keptDir(id), next, state{Claim: claim}, false
 		s.kept[id] = w
 	})
 	w.recorded = sync.OnceValue(func() error {
@@ -199,7 +199,7 @@ func (w *Workspace) MarkSaved(snap *snapshot.Snapshot) {
 	}
 	saved := state{w.state.Claim, savedAsOf(snap)}
 	// If this fails, the workspace is only kept for longer than it need be.
-	if writeJSON(filepath.Join(w.dir, stateFile), saved, false) == nil {
+	if writeJSON(filepath.Join(w.dir, stateFile), saved, true) == nil {
 		w.change(func() { w.state = saved })
 	}
 	w.store.dropBackupsSoon(snap.Manifest.Position)
@@ -210,7 +210,16 @@ func (w *Workspace) Release() {
 	_ = w.Recorded() // The next user must not race with it.
 	w.scanning.Lock()
 	defer w.scanning.Unlock()
-	if w.id == "" || slices.ContainsFunc(w.volumes, (*volume.Volume).ReadOnly) {
+	sound := w.id != ""
+	for i, v := range w.volumes {
+		if w.id != "" && (v.ReadOnly() || v.Failed()) {
+			sound = false
+			if err := w.store.withEmergencyRoom(func() error { return w.distrust(i) }); err != nil {
+				w.store.log.Error("an actor's files have lost writes, which cannot be recorded", "actor", w.id, "error", err)
+			}
+		}
+	}
+	if !sound {
 		w.unmount()
 	}
 	w.change(func() {
@@ -221,7 +230,7 @@ func (w *Workspace) Release() {
 
 // Stopped is Release for a workspace that a sandbox may have run on.
 func (w *Workspace) Stopped() {
-	w.change(func() { w.used = time.Now() })
+	w.change(func() { w.used, w.backedUp = time.Now(), false })
 	w.Release()
 	w.store.Review()
 }
@@ -248,7 +257,7 @@ type Usage struct {
 	volume.Usage
 	// Room is the most that it may hold now. That is less than its limit while the host's disk is nearly full.
 	Room int64
-	// Failed means that its volume is read-only until the next start.
+	// Failed means that its volume has lost writes, and may be read-only until the next start.
 	Failed bool
 }
 
