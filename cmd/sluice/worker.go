@@ -29,6 +29,9 @@ operator to suspend its actors.`,
 			if cluster.LogUploadInterval <= 0 {
 				return errors.New("--log-upload-interval is a duration above zero, such as 1m")
 			}
+			if free := f.worker.DiskFreePercent; free < 0 || free > 90 {
+				return errors.New("--disk-free-percent is a number from 0 to 90")
+			}
 			return f.run(g, func(ctx context.Context, p *process.Process, config workerserver.Config) error {
 				server, err := workerserver.New(p, config)
 				if err != nil {
@@ -44,6 +47,7 @@ operator to suspend its actors.`,
 	set.IntVar(&cluster.MaxActors, "max-actors", 0, "how many sandboxes it takes (default: no limit)")
 	durationVar(set, &cluster.DrainTimeout, "drain-timeout", 10*time.Minute, "how long to wait, on SIGTERM, for its actors to be suspended")
 	durationVar(set, &cluster.LogUploadInterval, "log-upload-interval", time.Minute, "with --snapshot-store, how often to copy the logs that have changed there")
+	set.IntVar(&f.worker.DiskFreePercent, "disk-free-percent", 0, "the `PERCENT` of the disk that actors' files and the caches leave free, so that the kubelet evicts nothing")
 	set.BoolVar(&cluster.Pods, "pods", false, "serve this node's pods under the RuntimeClass")
 	f.register(set)
 	return command

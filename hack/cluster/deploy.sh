@@ -15,6 +15,7 @@ digest=$(SSL_CERT_FILE=$STATE/pki/origin-ca.crt "$HERE/cluster.sh" run "$STATE/p
 cat >"$STATE/values.yaml" <<EOF
 image: {repository: "$REGISTRY/sluice", digest: "$digest"}
 node: {containerd: {configure: true, restart: signal}}
+worker: {diskFreePercent: 0} # These kubelets evict nothing for disk.
 snapshotStore:
   url: s3://snapshots/sluice?endpoint=http://s3.test:$S3_PORT&region=us-east-1
   credentialsSecret: snapshot-store

@@ -44,6 +44,8 @@ type Config struct {
 	RestoreCacheBytes int64
 	// WorkspaceCacheBytes bounds the files of suspended actors that are kept ready to mount.
 	WorkspaceCacheBytes int64
+	// DiskFreePercent is how much of the disk actors' files and the caches leave free.
+	DiskFreePercent int
 }
 
 // DefaultRunscTimeout suits a machine that is not overloaded.
@@ -122,6 +124,7 @@ func (s *Server) newWorker(authority *trust.Authority, config worker.Config) (_ 
 		return nil, err
 	}
 	config.Host.Workspaces.Cache(s.config.WorkspaceCacheBytes)
+	config.Host.Workspaces.LeaveFree(s.config.DiskFreePercent)
 	if err := config.Host.Open(); err != nil {
 		return nil, err
 	}

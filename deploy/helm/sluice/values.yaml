@@ -85,6 +85,9 @@ modelGateway:
 worker:
   # How long a worker that is told to stop has to suspend its actors.
   terminationGracePeriodSeconds: 300
+  # How much of a node's disk actors' files and the caches leave free. Below its own threshold, which is 15% by
+  # default, the kubelet evicts a worker without a drain.
+  diskFreePercent: 15
   # For a pool that sets no resources. A pod that requests nothing is the first to be starved or evicted.
   resources:
     requests: {cpu: 50m, memory: 256Mi}

@@ -1,7 +1,9 @@
 package actor
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +20,7 @@ import (
 // maxConflictBytes keeps an actor's status small, whatever its files are called.
 const maxConflictBytes = 64 << 10
 
-// upgrading reports whether a request changes the revision under an actor's files.
+// upgrading reports whether a request changes the revision or the runsc build under an actor's files.
 func upgrading(request *v1alpha1.RequestStatus) bool {
 	return request != nil && request.Action == v1alpha1.ActionUpgrade && request.Target.Revision != ""
 }
@@ -99,7 +101,7 @@ func (c *Controller) stopForRequest(ctx context.Context, actor *v1alpha1.Actor) 
 	if actor.Status.Phase == v1alpha1.ActorRunning {
 		last, err := c.Workers.Lookup(ctx, id)
 		if err != nil {
-			return err
+			return c.delayRequest(ctx, actor, err)
 		}
 		// An upgrade may need the memory back, and files that are in memory outlast it only in a snapshot. A worker of
 		// the first release has them all there, and says nothing of them.
@@ -111,7 +113,7 @@ func (c *Controller) stopForRequest(ctx context.Context, actor *v1alpha1.Actor) 
 	}
 	err := c.Workers.Terminate(ctx, id)
 	if err != nil {
-		return err
+		return c.delayRequest(ctx, actor, err)
 	}
 	crash.At(crash.RequestStopped)
 	if actor.Status.Files.Unsaved && (reverting || upgrading(request)) {
@@ -123,7 +125,7 @@ func (c *Controller) stopForRequest(ctx context.Context, actor *v1alpha1.Actor) 
 	}
 	_, err = c.move(ctx, actor, Requested, func(status *v1alpha1.ActorStatus) {
 		request := status.LastRequest
-		request.Phase, status.PendingSnapshot = v1alpha1.RequestStarting, nil
+		request.Phase, request.Reason, status.PendingSnapshot = v1alpha1.RequestStarting, "", nil
 		enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing(describeRequest(request)))
 		if status.Files.Boot = request.Target.Revision == ""; status.Files.Boot {
 			return
@@ -134,7 +136,7 @@ func (c *Controller) stopForRequest(ctx context.Context, actor *v1alpha1.Actor) 
 		if reverting {
 			status.SetSavedState(request.Target)
 		} else {
-			status.SetSavedState(onRevision(status.SavedState(), request.Target.Revision))
+			upgradeTo(status, request.Target.Revision)
 		}
 		nextGeneration(status)
 	})
@@ -142,6 +144,20 @@ func (c *Controller) stopForRequest(ctx context.Context, actor *v1alpha1.Actor) 
 		c.queue.Add(store.KeyOf(actor))
 	}
 	return err
+}
+
+// upgradeTo keeps the last snapshot's files. Its memory is left to a revert, also on the same revision, where it has the old runsc.
+func upgradeTo(status *v1alpha1.ActorStatus, name string) {
+	if status.Snapshot != "" {
+		status.SnapshotInfo.Revision = cmp.Or(status.SnapshotInfo.Revision, status.Revision)
+	}
+	status.Files.Boot, status.Revision = status.Revision == name, name
+}
+
+// delayRequest tells those who wait that the actor's sandbox cannot be ended yet.
+func (c *Controller) delayRequest(ctx context.Context, actor *v1alpha1.Actor, cause error) error {
+	_, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) { status.LastRequest.Reason = v1alpha1.ReasonWorkerUnavailable })
+	return errors.Join(cause, err)
 }
 
 func (c *Controller) suspendForRequest(ctx context.Context, actor *v1alpha1.Actor) error {
@@ -168,9 +184,9 @@ func (c *Controller) abandonRequest(ctx context.Context, actor *v1alpha1.Actor, 
 	return err
 }
 
-// failStart records a start that has failed. After an upgrade, or a revert to an unusable snapshot, the actor goes back.
+// failStart records a start that has failed. After an upgrade or a revert, the actor goes back.
 func (c *Controller) failStart(ctx context.Context, actor *v1alpha1.Actor, end ending) error {
-	if request := actor.Status.LastRequest; request.In(v1alpha1.RequestStarting) && request.Before.Revision != "" && (upgrading(request) || end.unusable) {
+	if request := actor.Status.LastRequest; request.In(v1alpha1.RequestStarting) && request.Before.Revision != "" {
 		return c.undoRequest(ctx, actor, end.Readiness)
 	}
 	if end.unusable && actor.Status.Snapshot != "" && !boots(actor) {

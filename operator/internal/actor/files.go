@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"google.golang.org/protobuf/types/known/durationpb"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice-dev/sluice/internal/crash"
@@ -53,6 +54,10 @@ func (c *Controller) saveFilesAs(ctx context.Context, actor *v1alpha1.Actor, sna
 	bound := revision.Of(c.Store, actor)
 	if bound == nil {
 		return false, store.NotFound(revisionKey(actor))
+	}
+	if c.filesLost(actor) {
+		c.Store.Record(actor, corev1.EventTypeWarning, v1alpha1.ConditionWorkerLost,
+			"worker "+actor.Status.Files.Worker+" was lost, so the actor's files are those of its newest backup or snapshot")
 	}
 	activation := c.activation(actor, bound)
 	owner.FilesOnly = true

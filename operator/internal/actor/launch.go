@@ -48,7 +48,7 @@ func (c *Controller) bootRequest(actor *v1alpha1.Actor, bound *v1alpha1.Revision
 		request, _ = revision.Workload(c.Store, bound)
 	}
 	request.Activation, request.FilesFrom = c.activation(actor, bound), startingSnapshot(actor, bound)
-	request.SameArtifacts = actor.Status.SnapshotInfo.Revision == ""
+	request.SameArtifacts = cmp.Or(actor.Status.SnapshotInfo.Revision, bound.Name) == bound.Name
 	return request
 }
 

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
@@ -42,8 +43,13 @@ func (c *Controller) place(ctx context.Context, actor *v1alpha1.Actor, bound *v1
 		// There is nothing to store.
 		return true, nil
 	}
+	// An earlier try may have run, and made backups, without the operator hearing of it.
+	lost := c.gone(actor.Status.Worker, actor.Status.WorkerUID) || c.filesLost(actor)
+	lost = lost && condition.Get(actor.Status.Conditions, v1alpha1.ConditionWorkerLost).Reason != v1alpha1.ReasonRecovering
 	_, err = c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
-		rememberWorker(status)
+		if rememberWorker(status); lost {
+			noteLoss(status, actor.Generation, "worker "+status.Files.Worker+" was lost")
+		}
 		status.Worker, status.WorkerUID, status.Epoch = placement.Worker, placement.WorkerUID, max(status.Epoch, placement.Epoch)
 		rememberWorker(status)
 		readiness.Write(&status.Conditions, actor.Generation)
@@ -55,7 +61,29 @@ func (c *Controller) place(ctx context.Context, actor *v1alpha1.Actor, bound *v1
 	if readiness.Reason != v1alpha1.ReasonPreparing && readiness != condition.Of(actor.Status.Conditions) {
 		c.Store.Record(actor, corev1.EventTypeWarning, readiness.Reason, readiness.Message)
 	}
-	return refusal == nil, nil
+	if lost && refusal == nil {
+		// The start must see what has just been stored.
+		c.queue.Add(store.KeyOf(actor))
+	}
+	return refusal == nil && !lost, nil
+}
+
+// gone reports whether a pool's worker no longer has a pod.
+func (c *Controller) gone(worker string, uid types.UID) bool {
+	return uid != "" && c.Workers.UIDOf(worker) != uid
+}
+
+// filesLost reports whether the worker that had an actor's unsaved files is gone, which leaves those of its newest backup.
+func (c *Controller) filesLost(actor *v1alpha1.Actor) bool {
+	files := actor.Status.Files
+	return files.Unsaved && c.gone(files.Worker, files.WorkerUID)
+}
+
+// noteLoss has the next start look for backups, and say what it found.
+func noteLoss(status *v1alpha1.ActorStatus, generation int64, cause string) {
+	markUnsaved(status)
+	meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionWorkerLost)
+	condition.Set(&status.Conditions, generation, v1alpha1.ConditionWorkerLost, true, v1alpha1.ReasonRecovering, cause)
 }
 
 // moveFiles frees a starting actor from a worker that has its newest files and cannot run it.
@@ -106,11 +134,9 @@ func (c *Controller) startAfterLoss(ctx context.Context, actor *v1alpha1.Actor) 
 		cause = fmt.Sprintf("worker %s was lost or restarted", actor.Status.Worker)
 	}
 	_, err := c.move(ctx, actor, SandboxLost, func(status *v1alpha1.ActorStatus) {
-		markUnsaved(status)
+		noteLoss(status, actor.Generation, cause)
 		status.Worker, status.WorkerUID, status.PendingSnapshot = "", "", nil
 		enter(status, actor.Generation, v1alpha1.ActorStarting, condition.Preparing("restoring"))
-		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionWorkerLost)
-		condition.Set(&status.Conditions, actor.Generation, v1alpha1.ConditionWorkerLost, true, v1alpha1.ReasonRecovering, cause)
 	})
 	if err == nil {
 		c.Store.Record(actor, corev1.EventTypeWarning, v1alpha1.ConditionWorkerLost, cause)

@@ -56,7 +56,7 @@ func planUpgrade(r store.Reader, bound *v1alpha1.Revision) plan {
 	case ready.Name == bound.Name && newest.Reason != v1alpha1.ReasonReady:
 		return refused(newest.Reason, "%s", unready)
 	case ready.Name == bound.Name:
-		return plan{note: "it was on the ready revision already"}
+		return plan{target: v1alpha1.SavedState{Revision: ready.Name}, note: "it was on the ready revision already"}
 	}
 	if _, obstacle := revision.Workload(r, ready); obstacle != nil {
 		return plan{refusal: obstacle}

@@ -159,6 +159,9 @@ func (r Requester) Request(ctx context.Context, key store.Key, action v1alpha1.A
 			return false, store.NotFound(key)
 		case last.Serial > asked.Serial || last.Serial < asked.Serial && actor.NewRequest() == nil:
 			return false, failure.New(codes.Aborted, "%s was given another request or spec meanwhile", key).WithRemedy("see `sluice describe %s`", key)
+		case last.Serial == asked.Serial && last.In(v1alpha1.RequestStopping) && last.Reason != "":
+			return false, failure.NotReady(last.Reason, fmt.Sprintf("%s %s: its worker has not ended its sandbox, and the request goes on once it has",
+				strings.ToLower(string(action)), key))
 		case last.Serial < asked.Serial || last.In(v1alpha1.RequestStopping):
 			return false, nil
 		case last.In(v1alpha1.RequestFailed):

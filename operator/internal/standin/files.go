@@ -13,8 +13,8 @@ import (
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-// SaveFiles is a point at the start of that call.
-const SaveFiles = "SaveFiles"
+// SaveFiles and Terminate are points at the start of those calls.
+const SaveFiles, Terminate = "SaveFiles", "Terminate"
 
 // Files are the contents of the files that an actor has written, by path.
 type Files map[string]string

@@ -342,6 +342,9 @@ func (w *Worker) Checkpoint(ctx context.Context, req *workerv1.CheckpointRequest
 // Terminate implements workerv1.WorkerServer.
 func (w *Worker) Terminate(ctx context.Context, req *workerv1.TerminateRequest) (*workerv1.TerminateResponse, error) {
 	id, purge := req.GetId(), req.GetPurge()
+	if err := w.reach(ctx, Terminate, id); err != nil {
+		return nil, err
+	}
 	w.locked(func() {
 		if last := w.statuses[id]; last != nil && last.GetPhase() != workerv1.ActorStatus_GONE {
 			if req.GetBelowEpoch() != 0 && last.GetEpoch() >= req.GetBelowEpoch() {

@@ -2,6 +2,7 @@ package suite
 
 import (
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
@@ -26,6 +27,7 @@ var checkpointTests = []func(*world){
 	revertBringsBackNoPinnedAccess,
 	refusedRevertLosesNothing,
 	revertToDamagedMemoryKeepsTheFiles,
+	revertThatCannotStartKeepsTheFiles,
 }
 
 func (w *world) tryCheckpoint(actor, name string) (*v1alpha1.Checkpoint, error) {
@@ -271,6 +273,15 @@ func revertToDamagedMemoryKeepsTheFiles(w *world) {
 	w.withWorkIn(v1alpha1.ActorRunning)
 	w.worker.DamageMemory(w.takeCheckpoint("a1", "c").Status.Snapshot)
 	w.worker.Write("a1", work, "newest")
+	w.Contains(w.notReady(w.tryRevert("a1", "c"), v1alpha1.ReasonRestoreFailed), "keeps the files")
+	w.has("a1", "newest", 0)
+}
+
+func revertThatCannotStartKeepsTheFiles(w *world) {
+	w.withWorkIn(v1alpha1.ActorRunning)
+	w.takeCheckpoint("a1", "c")
+	w.worker.Write("a1", work, "newest")
+	w.refuse(standin.Restore, status.Error(codes.InvalidArgument, "its image is gone"))
 	w.Contains(w.notReady(w.tryRevert("a1", "c"), v1alpha1.ReasonRestoreFailed), "keeps the files")
 	w.has("a1", "newest", 0)
 }

@@ -60,6 +60,30 @@ func TestAnActorWhoseWorkerIsGoneStartsFromItsBackup(t *testing.T) {
 	c.hasFileOn("second", "backed up")
 }
 
+func TestAFailedActorWhoseWorkerIsGoneSaysSoWhenItStarts(t *testing.T) {
+	c := newCluster(t)
+	c.failedPair()
+	c.removeWorker("first")
+	c.resume("a")
+	c.Contains(c.await("actor/a", v1alpha1.ConditionWorkerLost, v1alpha1.ReasonRolledBack).Message, "worker first was lost")
+	c.hasFileOn("second", "backed up")
+}
+
+func TestTheBackupOfAStartWhoseAnswerWasLostCounts(t *testing.T) {
+	c := newCluster(t)
+	first, _ := c.pair()
+	c.suspend("a")
+	first.Inject(standin.Boot, func(context.Context, string) error {
+		first.Write("a", work, "unheard of")
+		first.BackUp("a")
+		first.Cut(true)
+		return nil
+	})
+	c.notReady(c.tryResume("a"), v1alpha1.ReasonWorkerUnavailable)
+	c.removeWorker("first")
+	c.hasFileOn("second", "unheard of")
+}
+
 func TestFilesMoveFromAWorkerThatCannotRunTheirActor(t *testing.T) {
 	for name, obstruct := range map[string]func(*cluster) (to string){
 		"full": func(c *cluster) string {

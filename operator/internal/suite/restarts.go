@@ -15,6 +15,8 @@ var restartTests = []func(*world){
 	restartOvertakesAStartThatHangs,
 	restartCarriesOverFilesThatAreInMemory,
 	upgradeKeepsTheFilesAndListsConflicts,
+	upgradeOnTheSameRevisionCanBeUndone,
+	requestSaysThatItsSandboxCannotBeEnded,
 	upgradeOfAFailedActorKeepsItsMemory,
 	failedUpgradePutsARunningActorBack,
 	failedUpgradePutsASuspendedActorBack,
@@ -124,6 +126,29 @@ func upgradeKeepsTheFilesAndListsConflicts(w *world) {
 	w.eventually("the old revision goes", func() bool { return len(w.store.List(v1alpha1.KindRevision, ns)) == 1 })
 	w.Contains(w.upgrade("a1").Status.LastRequest.Message, "already")
 	w.True(w.sandbox("a1").Workload.GetSameArtifacts())
+}
+
+func upgradeOnTheSameRevisionCanBeUndone(w *world) {
+	w.withWorkIn(v1alpha1.ActorRunning)
+	w.count("a1", 2)
+	w.upgrade("a1")
+	w.has("a1", "new", 0)
+	// The old memory has the old runsc, so only a revert returns to it.
+	w.crash("a1")
+	w.resume("a1")
+	w.has("a1", "new", 0)
+	w.revert("a1", "")
+	w.has("a1", "new", 2)
+}
+
+func requestSaysThatItsSandboxCannotBeEnded(w *world) {
+	w.withWorkIn(v1alpha1.ActorRunning)
+	w.refuse(standin.Terminate, errDiskFull)
+	w.notReady(w.tryRestart("a1", false), v1alpha1.ReasonWorkerUnavailable)
+	w.worker.Inject(standin.Terminate, nil)
+	w.Equal(v1alpha1.RequestSucceeded, w.awaitRequest(1).Phase)
+	w.Empty(w.actor("a1").Status.LastRequest.Reason)
+	w.has("a1", "new", 0)
 }
 
 func upgradeOfAFailedActorKeepsItsMemory(w *world) {

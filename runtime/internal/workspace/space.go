@@ -31,10 +31,23 @@ func (s *Store) disk() (free, reserve int64) {
 	return int64(st.Bavail) * st.Frsize, min(int64(st.Blocks)*st.Frsize/reserveShare, maxReserve)
 }
 
+// LeaveFree has workloads get ENOSPC, and caches give way, before less than a share of the disk is free. A snapshot may still
+// use that room. It must be called before Start.
+func (s *Store) LeaveFree(percent int) { s.freePercent = int64(percent) }
+
+// floor is the bytes that LeaveFree asks for.
+func (s *Store) floor() int64 {
+	var st unix.Statfs_t
+	if s.freePercent == 0 || unix.Statfs(s.dir, &st) != nil {
+		return 0
+	}
+	return int64(st.Blocks) * st.Frsize / 100 * s.freePercent
+}
+
 // roomOf is the most that a container may hold now. It needs the lock.
 func (s *Store) roomOf(c snapshot.Container, used volume.Usage) int64 {
 	free, reserve := s.disk()
-	return min(c.DiskBytes, used.Bytes+max(free-reserve-s.unwritten, 0))
+	return min(c.DiskBytes, used.Bytes+max(free-s.floor()-reserve-s.unwritten, 0))
 }
 
 // limit needs the store's lock.
@@ -65,7 +78,7 @@ func (s *Store) ration() (headroom int64) {
 		}
 	}
 	free, reserve := s.disk()
-	return free - reserve - s.unwritten
+	return free - s.floor() - reserve - s.unwritten
 }
 
 // smallWrite is as much as is tried on any disk, however full.
@@ -94,9 +107,11 @@ func (s *Store) tend() {
 		headroom := s.ration()
 		full = s.guardDisk(full)
 		if _, reserve := s.disk(); headroom < reserve {
+			wanted := s.floor() + 2*reserve
+			s.snapshots.FreeDisk(wanted - reserve)
 			s.evict(func() bool {
 				free, _ := s.disk()
-				return free < 2*reserve
+				return free < wanted
 			})
 		}
 		if due || time.Since(reviewed) >= time.Minute {

@@ -36,6 +36,8 @@ type Store struct {
 	log       *slog.Logger
 	templates volume.Templates
 	emergency emergencyRoom
+	// freePercent is how much of the disk is left to others.
+	freePercent int64
 
 	// life ends the background work, which background counts. wake asks for a round of it.
 	life       context.Context

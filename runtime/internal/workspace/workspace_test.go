@@ -46,6 +46,25 @@ func TestOnlyASavedWorkspaceIsEvicted(t *testing.T) {
 	assert.DirExists(t, filepath.Join(s.dir, "workspaces", "actors", "a1"))
 }
 
+func TestAShareOfTheDiskCanBeLeftFree(t *testing.T) {
+	dir := t.TempDir()
+	host := disk.Mount(t, dir, 256<<20)
+	s := open(t, dir)
+	s.LeaveFree(50)
+	running, saved := s.keep(s.create("", false), 0), s.create("", false)
+	defer running.Release()
+	require.NoError(t, saved.Keep(workspace.Claim{Position: snapshot.Position{Actor: "a2"}}, saved.Containers(), nil))
+	saved.MarkSaved(s.publish(saved, "state"))
+	saved.Stopped()
+	host.Fill(120 << 20)
+	s.Start()
+	assert.Contains(t, s.run(running, "head -c 500000 /dev/zero 2>&1 >file || true"), "No space left")
+	assert.Eventually(t, func() bool {
+		_, err := os.Stat(filepath.Join(dir, "workspaces", "actors", "a2"))
+		return err != nil
+	}, time.Minute, 10*time.Millisecond)
+}
+
 func TestRemovingManySharedFilesTakesNoInodesFromTheNextLayer(t *testing.T) {
 	s := open(t, t.TempDir())
 	from := ""

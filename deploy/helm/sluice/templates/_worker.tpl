@@ -92,6 +92,7 @@ spec:
       {{- include "sluice.image" . | nindent 6 }}
       args:
         {{- include "sluice.workerArgs" . | nindent 8 }}
+        - --disk-free-percent={{ int .Values.worker.diskFreePercent }}
         {{- with .Values.snapshotStore.url }}
         - {{ include "sluice.literal" (print "--snapshot-store=" .) }}
         {{- end }}
