@@ -54,6 +54,7 @@ const (
 	Published     Point = "Published"
 	RecordRemoved Point = "RecordRemoved"
 	Destroyed     Point = "Destroyed"
+	TornDown      Point = "TornDown"
 )
 
 // A change of policy.

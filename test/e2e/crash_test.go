@@ -43,6 +43,7 @@ var (
 	// An upgrade that fails, and the boot of a failed actor.
 	upgradePoints = points{crash.SuspendedStored, crash.FilesKept, crash.RequestUndone}
 	bootPoints    = points{crash.MemoryKept, crash.FilesKept}
+	failurePoints = points{crash.TornDown}
 	policyPoints  = points{crash.PolicyStored, crash.GrantsStored, crash.PolicyInstalled}
 	// The first two kills race the resume of a paused sandbox, so its suspend pauses it again for the last.
 	adoptionPoints = points{crash.Reopened, crash.Adopted, crash.Paused, crash.Resumed}
@@ -59,7 +60,7 @@ func TestEveryCrashPointHasATest(t *testing.T) {
 		declared = append(declared, crash.Point(match[1]))
 	}
 	visited := slices.Concat(runPoints, startPoints, suspendPoints, forkPoints, deletePoints, buildPoints, policyPoints,
-		checkpointPoints, revertPoints, upgradePoints, bootPoints, adoptionPoints, refillPoints, spareClaimPoints, emptyClaimPoints)
+		checkpointPoints, revertPoints, upgradePoints, bootPoints, failurePoints, adoptionPoints, refillPoints, spareClaimPoints, emptyClaimPoints)
 	slices.Sort(visited)
 	assert.ElementsMatch(t, declared, slices.Compact(visited))
 }
@@ -118,6 +119,27 @@ func TestASuspendOrAResumeThatAKillInterruptedIsFinished(t *testing.T) {
 			s.awaitPhase("a1", "Running")
 		}
 		s.assertWhole()
+	}
+}
+
+func TestAFailureIsStillNamedWhenAKillComesBeforeItIsStored(t *testing.T) {
+	s := newScene(t).begin(withResources(rig.Template("coder", ""), "memory: 128Mi"))
+	for _, point := range failurePoints {
+		s.killAt(point, func() error {
+			_, _, err := s.d.Send("a1", "/fill?mib=256")
+			return err
+		})
+		s.serve()
+		message := s.awaitPhase("a1", "Failed").Condition("Ready").Message
+		assert.Contains(t, message, "out of memory")
+		assert.Contains(t, message, "on its files")
+
+		// The failure must not be taken for that of the next sandbox.
+		require.NoError(t, s.resume("a1"))
+		s.d.Stop(syscall.SIGKILL)
+		s.Reboot()
+		s.serve()
+		s.Eventually("the actor has started by itself", func() bool { return s.Status("actor/a1").Condition("WorkerLost").Reason == "RolledBack" })
 	}
 }
 

@@ -123,6 +123,9 @@ func (a *Actor) Terminate() error {
 	a.endLife(ErrTerminated)
 	a.operation.Lock()
 	defer a.operation.Unlock()
+	if err := a.forgetEnding(); err != nil {
+		a.logger().Warn("the next process will report the end of an actor again", "error", err)
+	}
 	if a.leftover != nil {
 		return a.leftover.remove()
 	}
@@ -189,7 +192,7 @@ func (a *Actor) supervise() {
 		a.operation.Lock()
 		defer a.operation.Unlock()
 		if !a.status.phase.final() {
-			_ = a.teardown(a.endFailure()) // Logged there, and retried.
+			a.fail(a.endFailure())
 		}
 	}
 }

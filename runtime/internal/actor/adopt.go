@@ -55,6 +55,7 @@ func (h *Host) Adopt(unknownPrefix string, options func(Tenancy) Options) (actor
 		adoptions.Go(func() { a.adopt(found) })
 	}
 	adoptions.Wait()
+	actors = append(actors, h.failedEarlier(taken, options)...)
 	h.found = nil
 	h.Workspaces.Start()
 	return actors
@@ -124,7 +125,7 @@ func (a *Actor) adopt(found foundSandbox) {
 	a.sandbox.undo.Push(a.sandbox.dir.removeRecord)
 	a.sandbox.streams.startRelays(a.opts, nil)
 	if gone {
-		_ = a.teardown(a.exitFailure()) // Logged there, and retried by Terminate.
+		a.fail(a.exitFailure())
 		return
 	}
 	// A sandbox that an earlier release started has no tenant file.

@@ -54,7 +54,7 @@ type Files struct {
 // Files may be called once the actor has started or been adopted.
 func (a *Actor) Files() Files {
 	files := a.files
-	if files.InMemory = a.sandbox.workspace == nil; a.opts.Tenancy.keepsFiles() {
+	if files.InMemory = a.sandbox.workspace == nil && files.Source != FromWorkspace; a.opts.Tenancy.keepsFiles() {
 		files.Generation = a.opts.Tenancy.Files.Generation
 	}
 	return files

@@ -25,7 +25,7 @@ type move struct{ from, to phase }
 var moves = []move{
 	{phaseNew, phaseStarting}, // Run or Restore
 	{phaseNew, phaseAdopting}, // Adopt
-	{phaseNew, phaseEnded},    // Terminate or Detach
+	{phaseNew, phaseEnded},    // Terminate or Detach, or it failed under an earlier process.
 
 	{phaseStarting, phaseRunning}, // The five steps have passed.
 	{phaseStarting, phaseEnded},   // A step failed, or the start was cancelled or terminated.

@@ -156,6 +156,7 @@ func (w *Worker) recordEnd(e *entry) *workerv1.ActorStatus {
 		}
 		failure = &actor.Failure{Reason: actor.SandboxFailed, Message: err.Error()}
 	}
+	crash.At(crash.TornDown)
 	if e.actor.IsJob() && failure.ExitCode != nil {
 		// The message quotes the job's last output, which may be a prompt or an answer.
 		w.log.Info("job ended", "actor", e.id, "code", *failure.ExitCode)

@@ -137,6 +137,9 @@ func (w *Workspace) Keep(claim Claim, containers []snapshot.Container, old *Work
 		next.Containers[i].Workspace = w.record.Containers[i].Workspace
 	}
 	err := s.withEmergencyRoom(func() error {
+		if err := removeEnding(built); err != nil {
+			return err
+		}
 		if !reflect.DeepEqual(next, w.record) {
 			if err := writeJSON(filepath.Join(built, recordFile), next, true); err != nil {
 				return err
