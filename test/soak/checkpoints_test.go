@@ -23,7 +23,7 @@ func (s *soak) checkpoint(a *actor) operation {
 		return err
 	}, func() error {
 		state := copied()
-		if a.failed {
+		if !state.hasMemory() {
 			s.requireKept(a, last)
 		}
 		a.saved, s.checkpoints = state, append(s.checkpoints, &checkpoint{name: name, savedState: state})

@@ -63,16 +63,17 @@ type edition struct {
 	// template is an index of templates.
 	template int
 	image    *image
+	diskGiB  int
 	manifest string
 	golden   savedState
 }
 
 // newEdition returns the next of a template, which the caller applies. Its image and its disk may be those of the last.
 func (s *soak) newEdition(template int) *edition {
-	e := &edition{name: s.newName("edition-"), template: template, image: s.images[s.details.IntN(len(s.images))]}
+	e := &edition{name: s.newName("edition-"), template: template, image: s.images[s.details.IntN(len(s.images))], diskGiB: 1 + s.details.IntN(2)}
 	e.golden = savedOn(e, files{builtFile: {mode: filetree.FileMode, content: e.name}}, memory{process: &process{}})
 	container := fmt.Sprintf("command: [sh, -c, %q]\n      resources: {limits: {memory: %dMi, ephemeral-storage: %dGi}}",
-		bootScript, memoryMiB, 1+s.details.IntN(2))
+		bootScript, memoryMiB, e.diskGiB)
 	e.manifest = strings.NewReplacer(rig.Image(), e.image.reference, "command: [/workload]", container).Replace(
 		rig.Template(templates[template], e.name, fmt.Sprint("spares: ", template), "egressPolicyRefs: [{name: origins}]"))
 	s.editions[e.name], s.newest[template] = e, e

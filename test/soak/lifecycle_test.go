@@ -132,7 +132,7 @@ func (s *soak) resume(a *actor) operation {
 	}, func() error {
 		switch {
 		case !a.failed:
-		case a.saved.hasMemory() && a.files.same(a.saved.files):
+		case a.leftBehind().hasMemory():
 			s.tally["memory restored after a failure"]++
 			a.startFrom(a.saved)
 		default:

@@ -46,15 +46,19 @@ type snapshot struct {
 	memory  memory
 }
 
-// savedState is what an actor starts from. It has the snapshot's memory only on the edition that this was taken on.
+// savedState is what an actor starts from.
 type savedState struct {
 	*snapshot
 	edition *edition
+	// upgraded means that the snapshot is from before an upgrade, so only a revert brings its memory back.
+	upgraded bool
 }
 
-func savedOn(e *edition, f files, m memory) savedState { return savedState{&snapshot{e, f, m}, e} }
+func savedOn(e *edition, f files, m memory) savedState {
+	return savedState{snapshot: &snapshot{e, f, m}, edition: e}
+}
 
-func (s savedState) hasMemory() bool { return s.memory.process != nil && s.takenOn == s.edition }
+func (s savedState) hasMemory() bool { return s.memory.process != nil && !s.upgraded }
 
 func (s savedState) isGolden() bool { return s.snapshot == s.takenOn.golden.snapshot }
 
@@ -121,10 +125,18 @@ func (a *actor) beginSnapshot() func() savedState {
 	}
 }
 
-// beginCopy is beginSnapshot for an actor in any phase. A failed one has only its files.
+// leftBehind is what a failed actor has: its last snapshot if that has its files, image and disk, and otherwise the files alone.
+func (a *actor) leftBehind() savedState {
+	if then, now := a.saved.takenOn, a.saved.edition; a.files.same(a.saved.files) && then.image == now.image && then.diskGiB == now.diskGiB {
+		return a.saved
+	}
+	return savedOn(a.saved.edition, a.files, memory{})
+}
+
+// beginCopy is beginSnapshot for an actor in any phase.
 func (a *actor) beginCopy() func() savedState {
 	if a.failed {
-		return func() savedState { return savedOn(a.saved.edition, a.files, memory{}) }
+		return a.leftBehind
 	}
 	return a.beginSnapshot()
 }

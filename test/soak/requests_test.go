@@ -57,7 +57,7 @@ func (s *soak) restart(a *actor) operation {
 // revert draws among the actor's last snapshot and the checkpoints of its template, whichever actor they are of.
 func (s *soak) revert(a *actor) operation {
 	// After an upgrade, the last snapshot is still that of the edition before.
-	last := &checkpoint{savedState: savedState{a.saved.snapshot, a.saved.takenOn}}
+	last := &checkpoint{savedState: savedState{snapshot: a.saved.snapshot, edition: a.saved.takenOn}}
 	choices := slices.DeleteFunc(append([]*checkpoint{last}, s.checkpoints...), func(c *checkpoint) bool {
 		return c.edition.template != a.saved.edition.template
 	})
@@ -81,14 +81,19 @@ func (s *soak) upgrade(a *actor) operation {
 	before, last := a.beginCopy(), s.stored(a).Status.Snapshot
 	return operation{inPhase("upgrade", a), a.name + " " + to.name, s.requestUpgrade(a, v1alpha1.RequestSucceeded), func() error {
 		assert.Equal(s.t, a.files.conflicts(from.image, to.image), s.stored(a).Status.LastRequest.Conflicts, "the conflicts of %s", a.name)
-		if to == from {
-			a.boot()
-			return s.use(a)
-		}
-		if a.failed {
+		state := before()
+		if !state.hasMemory() {
 			s.requireKept(a, last)
 		}
-		a.startFrom(savedState{before().snapshot, to})
+		switch {
+		case !state.isGolden():
+			a.startFrom(savedState{snapshot: state.snapshot, edition: to, upgraded: true})
+		case to == from:
+			a.boot()
+		default:
+			// It had failed with nothing of its own, and is as good as new.
+			a.startFrom(to.golden)
+		}
 		return s.use(a)
 	}}
 }
