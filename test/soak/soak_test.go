@@ -172,7 +172,8 @@ func (s *soak) complete(op operation) {
 // interrupt ends the daemon during an operation, or just after. What was acknowledged is not sent again.
 func (s *soak) interrupt(ctx context.Context, op operation) error {
 	d, signal := s.daemon.Load(), syscall.SIGKILL
-	if s.random.IntN(4) == 0 {
+	// One in four, and not by chance, so that even a short soak has both signals.
+	if s.step/killEvery%4 == 3 {
 		signal = syscall.SIGTERM
 	}
 	// Work goes on after the acknowledgement, so the kill may come a little later than that.
