@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/test/fixture/rig"
@@ -84,10 +85,9 @@ func (s *soak) measure() footprint {
 	proc := fmt.Sprint("/proc/", d.Cmd.Process.Pid)
 	descriptors := links(proc + "/fd/*")
 	// A namespace lives on while a descriptor, a thread or a mount has it.
-	namespaces := slices.DeleteFunc(append(links(proc+"/task/*/ns/net"), descriptors...), func(link string) bool {
-		return !strings.HasPrefix(link, "net:") && !strings.Contains(link, ".netns") && link != "/"
+	namespaces := slices.DeleteFunc(append(links(proc+"/task/*/ns/net"), namespaceLinks(proc+"/fd/*")...), func(link string) bool {
+		return slices.Contains(links("/proc/self/ns/net"), link)
 	})
-	namespaces = slices.DeleteFunc(namespaces, func(link string) bool { return slices.Contains(links("/proc/self/ns/net"), link) })
 	pins := slices.DeleteFunc(s.r.Mounts(), func(line string) bool { return !strings.HasPrefix(line, "nsfs ") })
 	records, _ := os.ReadDir(filepath.Join(s.r.StateDir, "records"))
 	resident := int(d.Metric("process_resident_memory_bytes")) >> 10
@@ -113,6 +113,18 @@ func links(pattern string) (targets []string) {
 	for _, path := range paths {
 		if target, err := os.Readlink(path); err == nil {
 			targets = append(targets, target)
+		}
+	}
+	return targets
+}
+
+// namespaceLinks asks for each descriptor's file system, since a volume and a namespace whose pin is gone both show as "/".
+func namespaceLinks(pattern string) (targets []string) {
+	paths, _ := filepath.Glob(pattern)
+	for _, path := range paths {
+		var fs unix.Statfs_t
+		if unix.Statfs(path, &fs) == nil && fs.Type == unix.NSFS_MAGIC {
+			targets = append(targets, links(path)...)
 		}
 	}
 	return targets
