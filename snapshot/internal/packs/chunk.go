@@ -25,11 +25,8 @@ const (
 )
 
 var (
-	// encoders are pooled so that an idle worker keeps none. One that all callers shared would keep a window for each processor.
-	encoders sync.Pool
-	decoder  = sync.OnceValues(func() (*zstd.Decoder, error) {
-		return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(MaxChunkBytes))
-	})
+	// These are pooled so that an idle worker keeps none. An encoder holds a window, and a decoder its last caller's buffer.
+	encoders, decoders sync.Pool
 	// buffers are for chunks in their stored form.
 	buffers = sync.Pool{New: func() any { return new([]byte) }}
 )
@@ -52,6 +49,13 @@ func takeEncoder() (*zstd.Encoder, error) {
 		zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(windowBytes), zstd.WithLowerEncoderMem(true))
 }
 
+func takeDecoder() (*zstd.Decoder, error) {
+	if pooled, ok := decoders.Get().(*zstd.Decoder); ok {
+		return pooled, nil
+	}
+	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(MaxChunkBytes))
+}
+
 // encode returns the stored form of data, in buf if that is large enough.
 func encode(data, buf []byte) ([]byte, error) {
 	compressor, err := takeEncoder()
@@ -67,10 +71,11 @@ func encode(data, buf []byte) ([]byte, error) {
 
 // decode reverses encode, and verifies the result against its ID.
 func decode(scope string, id format.ChunkID, stored, buf []byte) ([]byte, error) {
-	decompressor, err := decoder()
+	decompressor, err := takeDecoder()
 	if err != nil {
 		return nil, err
 	}
+	defer decoders.Put(decompressor)
 	switch stored[0] {
 	case encodingRaw:
 		buf = append(buf[:0], stored[1:]...)
