@@ -120,7 +120,7 @@ func (a *Actor) exitFailure() *Failure {
 	switch {
 	case exit.OutOfMemory:
 		failure.Message = fmt.Sprintf("container %q exited with code %d", c.Name, exit.Code)
-		a.sandbox.outOfMemory(failure)
+		return a.sandbox.outOfMemory(failure)
 	case exit.Unseen:
 		failure.Reason, failure.ExitCode = SandboxFailed, nil
 		failure.Message = "the sandbox ended while no daemon was running, or was killed since, so its exit code is unknown"

@@ -48,7 +48,7 @@ func (s *Store) Find(ctx context.Context, q Query) (found Found, err error) {
 		here.Generation, here.Epoch = w.state.Position.Generation, w.state.Position.Epoch
 	}
 	found.Unsaved = w != nil && w.state.unsaved() && here.Generation >= q.Generation
-	if !found.Unsaved && !(q.Elsewhere && s.snapshots.Shared()) {
+	if !found.Unsaved && (!q.Elsewhere || !s.snapshots.Shared()) {
 		return found, nil
 	}
 	stayed := found.Unsaved && (w.unclaimed || q.Epoch <= here.Epoch+1)
