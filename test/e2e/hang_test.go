@@ -152,7 +152,7 @@ func TestASandboxThatHangsIsKilledAndHoldsUpNoOther(t *testing.T) {
 	require.NoError(t, s.remove("deleted"))
 
 	assert.ErrorContains(t, suspend(), "gVisor did not answer Pause within 3s")
-	assert.ErrorContains(t, fork(), "since it hung")
+	assert.NoError(t, fork(), "it is the fork of a failed actor")
 	for _, name := range []string{"suspended", "forked"} {
 		ready := s.awaitPhase(name, "Failed").Condition("Ready")
 		assert.Equal(t, "SandboxFailed", ready.Reason)

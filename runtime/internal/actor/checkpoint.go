@@ -152,6 +152,9 @@ func (a *Actor) save(ctx context.Context, writer *snapshot.Writer, opts Checkpoi
 // write stores the sandbox's memory and files, adds its containers to m, and counts the processes from Exec that end with
 // the actor. An actor that is to end stays paused, so that it does nothing which the snapshot would lack.
 func (s *sandbox) write(ctx context.Context, log *slog.Logger, to *snapshot.Writer, m *snapshot.Manifest, keepRunning bool) (execs int, err error) {
+	if s.workspace != nil {
+		defer s.workspace.ReadAhead()()
+	}
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	if err := s.gvisor.PauseToSave(); err != nil {

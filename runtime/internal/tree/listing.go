@@ -67,6 +67,15 @@ func UnmarshalIndex(text []byte) *Node {
 // encode writes each node as signed varints and counted strings, with a directory's entries after it. Only the first name of
 // a file has its chunks.
 func encode(root *Node, stamps bool) (text []byte) {
+	// Growing the text would take as long as writing it.
+	const usualNodeBytes, usualChunkBytes = 56, 38
+	size := 0
+	for n, first := range root.names() {
+		if size += usualNodeBytes + len(n.Name); first {
+			size += usualChunkBytes * len(n.Chunks)
+		}
+	}
+	text = make([]byte, 0, size)
 	numbers := func(values ...int64) {
 		for _, value := range values {
 			text = binary.AppendVarint(text, value)

@@ -136,8 +136,10 @@ func (n *Node) names() iter.Seq2[*Node, bool] {
 	return func(yield func(*Node, bool) bool) {
 		seen := map[uint64]bool{}
 		n.visit(func(node *Node) bool {
-			first := !seen[node.Link]
-			seen[node.Link] = node.Link != 0
+			first := node.Link == 0 || !seen[node.Link]
+			if node.Link != 0 {
+				seen[node.Link] = true
+			}
 			return yield(node, first)
 		})
 	}

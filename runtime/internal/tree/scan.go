@@ -45,9 +45,14 @@ func Scan(ctx context.Context, dir string, opts ScanOptions) (*Node, error) {
 	defer at.close()
 	s := &scanner{
 		at: at, sink: opts.Sink, trustedBefore: opts.Synced.Add(-clockTick).UnixNano(),
-		earlier: map[stamp]*Node{}, links: map[uint64][]*Node{}, buf: make([]byte, 64<<10),
+		links: map[uint64][]*Node{}, buf: make([]byte, 64<<10),
 	}
 	if opts.Earlier != nil {
+		count := 0
+		for range opts.Earlier.All() {
+			count++
+		}
+		s.earlier = make(map[stamp]*Node, count)
 		for node := range opts.Earlier.All() {
 			s.earlier[node.stamp] = node
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -63,16 +64,19 @@ func (w *Workspace) storeOwn(ctx context.Context, holder string) (trees []snapsh
 	if err := context.Cause(ctx); err != nil {
 		return nil, err
 	}
+	var indexes sync.WaitGroup
+	defer indexes.Wait()
 	for i, c := range w.record.Containers {
-		var root *tree.Node
-		t, err := w.store.storeTree(holder, w.record.Scope, func(sink tree.Sink) (_ *tree.Node, err error) {
-			root, err = w.scan(ctx, i, sink)
+		t, err := w.store.storeTree(holder, w.record.Scope, func(sink tree.Sink) (*tree.Node, error) {
+			root, err := w.scan(ctx, i, sink)
+			if err == nil {
+				indexes.Go(func() { w.writeIndex(i, root) })
+			}
 			return root, err
 		})
 		if err != nil {
 			return nil, fmt.Errorf("store the files of container %q: %w", c.Name, err)
 		}
-		w.writeIndex(i, root)
 		trees = append(trees, t)
 	}
 	return trees, nil
@@ -82,12 +86,41 @@ func (w *Workspace) scan(ctx context.Context, container int, sink tree.Sink) (*t
 	v, synced := w.volumes[container], make(chan error, 1)
 	opts := tree.ScanOptions{Sink: sink, Synced: time.Now()}
 	go func() { synced <- v.Sync() }()
-	index, _ := os.ReadFile(w.path(container, indexSuffix)) // Without it, every file is read.
-	opts.Earlier = tree.UnmarshalIndex(index)
+	if w.indexes != nil {
+		opts.Earlier = w.indexes()[container]
+	} else {
+		opts.Earlier = w.readIndex(container)
+	}
 	if err := <-synced; err != nil {
 		return nil, err
 	}
 	return tree.Scan(ctx, v.Path(upperDir), opts)
+}
+
+// ReadAhead begins the part of a Save that need not wait for the workload to be paused. Call done after that Save.
+func (w *Workspace) ReadAhead() (done func()) {
+	indexes := sync.OnceValue(func() (roots []*tree.Node) {
+		for i := range w.record.Containers {
+			roots = append(roots, w.readIndex(i))
+		}
+		return roots
+	})
+	set := func(indexes func() []*tree.Node) {
+		w.scanning.Lock()
+		defer w.scanning.Unlock()
+		w.indexes = indexes
+	}
+	set(indexes)
+	go indexes()
+	return func() {
+		indexes()
+		set(nil)
+	}
+}
+
+func (w *Workspace) readIndex(container int) *tree.Node {
+	index, _ := os.ReadFile(w.path(container, indexSuffix)) // Without it, every file is read.
+	return tree.UnmarshalIndex(index)
 }
 
 // writeIndex need not succeed, nor be durable. An older index is as sound, and a damaged one is ignored.

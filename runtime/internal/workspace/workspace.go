@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice-dev/sluice/runtime/internal/tree"
 	"github.com/sluice-dev/sluice/runtime/internal/volume"
 	"github.com/sluice-dev/sluice/snapshot"
 )
@@ -49,6 +50,8 @@ type Workspace struct {
 	scanning sync.Mutex
 	// uploaded are the trees of the latest backup, or of the snapshot that it started from.
 	uploaded []snapshot.Tree
+	// indexes is set during a ReadAhead.
+	indexes func() []*tree.Node
 }
 
 // Adopt returns the workspace in a running sandbox's directory.
