@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 )
 
@@ -24,6 +25,9 @@ type stamp struct {
 
 // clockTick is more than the step of the clock that the kernel stamps files with.
 const clockTick = 20 * time.Millisecond
+
+// readAhead is how many files the disk is asked for at once, since each small one that is not in memory is a request of its own.
+const readAhead = 128
 
 // ScanOptions say how much a Scan reads.
 type ScanOptions struct {
@@ -58,7 +62,8 @@ func Scan(ctx context.Context, dir string, opts ScanOptions) (*Node, error) {
 		}
 	}
 	s.reads, s.ctx = errgroup.WithContext(ctx)
-	s.reads.SetLimit(runtime.GOMAXPROCS(0))
+	s.reads.SetLimit(readAhead)
+	s.readers = semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0)))
 	root, err := s.entry(".")
 	if err == nil {
 		root.Name = ""
@@ -85,8 +90,10 @@ type scanner struct {
 	// links has the names of each file that has several. Only the first is read.
 	links  map[uint64][]*Node
 	budget budget
-	reads  *errgroup.Group
-	buf    []byte
+	// reads are the files that are open, and readers bounds those of them that are being read.
+	reads   *errgroup.Group
+	readers *semaphore.Weighted
+	buf     []byte
 }
 
 func (s *scanner) directory(dir *Node) error {
@@ -195,10 +202,15 @@ func (s *scanner) describe(n *Node) error {
 	if err != nil {
 		return err
 	}
+	_ = unix.Fadvise(fd, 0, maxChunk, unix.FADV_WILLNEED) // It only saves time.
 	where := s.at.at(n.Name)
 	s.reads.Go(func() error {
 		file := os.NewFile(uintptr(fd), "")
 		defer file.Close()
+		if err := s.readers.Acquire(s.ctx, 1); err != nil {
+			return context.Cause(s.ctx)
+		}
+		defer s.readers.Release(1)
 		return where.fail("store", s.read(n, file))
 	})
 	return context.Cause(s.ctx)
