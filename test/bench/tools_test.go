@@ -18,7 +18,7 @@ import (
 // C project that includes the C library's headers.
 const toolInputs = `set -e; mkdir /in; cd /in
 cp -rL /usr/share/nodejs repo; cp -rL /usr/include /usr/lib/python3* repo/
-git -C repo init -q; git -C repo add .; git -C repo -c user.name=bench -c user.email=bench@example.com commit -qm files; git -C repo gc -q
+git -C repo init -q; git -C repo add .; git -C repo -c gc.auto=0 -c user.name=bench -c user.email=bench@example.com commit -qm files; git -C repo gc -q
 mkdir app packages; cd packages
 for dir in /usr/share/nodejs/[a-z]*/; do
   name=$(basename "$dir"); cp -rL "$dir" package; echo "{\"name\": \"p-$name\", \"version\": \"1.0.0\"}" >package/package.json
@@ -51,7 +51,8 @@ func BenchmarkTools(b *testing.B) {
 		r.Serve()
 		r.Apply(fmt.Sprintf("kind: SandboxTemplate\nmetadata: {name: tools}\nspec: {spares: 0, containers: [{name: app, image: %q, command: [sleep, infinity]}]}", "dir:"+image))
 		r.Must("create", "a1", "--from", "sandboxtemplate/tools")
-		require.NoError(b, r.Command("exec", "a1", "--", "sh", "-c", toolInputs).Run())
+		output, err := r.Command("exec", "a1", "--", "sh", "-c", toolInputs).CombinedOutput()
+		require.NoError(b, err, "%s", output)
 		return r
 	}
 	now, released := start(rig.Sluice()), start(scriptOutput(b, "build-release.sh"))

@@ -202,11 +202,11 @@ func (s *scanner) describe(n *Node) error {
 	if err != nil {
 		return err
 	}
-	_ = unix.Fadvise(fd, 0, maxChunk, unix.FADV_WILLNEED) // It only saves time.
 	where := s.at.at(n.Name)
 	s.reads.Go(func() error {
 		file := os.NewFile(uintptr(fd), "")
 		defer file.Close()
+		_ = unix.Fadvise(fd, 0, maxChunk, unix.FADV_WILLNEED) // It only saves time.
 		if err := s.readers.Acquire(s.ctx, 1); err != nil {
 			return context.Cause(s.ctx)
 		}
