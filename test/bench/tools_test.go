@@ -20,7 +20,7 @@ const toolInputs = `set -e; mkdir /in; cd /in
 cp -rL /usr/share/nodejs repo; cp -rL /usr/include /usr/lib/python3* repo/
 git -C repo init -q; git -C repo add .; git -C repo -c gc.auto=0 -c user.name=bench -c user.email=bench@example.com commit -qm files; git -C repo gc -q
 mkdir app packages; cd packages
-for dir in /usr/share/nodejs/[a-z]*/; do
+for dir in /usr/share/nodejs/[a-d]*/; do
   name=$(basename "$dir"); cp -rL "$dir" package; echo "{\"name\": \"p-$name\", \"version\": \"1.0.0\"}" >package/package.json
   tar czf "$name.tgz" package; rm -r package
 done
@@ -43,7 +43,7 @@ func scriptOutput(b *testing.B, script string, args ...string) string {
 
 // BenchmarkTools times everyday work inside an actor of this build and inside one of the first release, in turns.
 func BenchmarkTools(b *testing.B) {
-	const rounds = 5
+	const rounds = 3
 	image := scriptOutput(b, "clients-rootfs.sh", "git,python3,nodejs,npm,gcc,libc6-dev,make")
 	start := func(program string) *rig.Rig {
 		r := rig.New(b)

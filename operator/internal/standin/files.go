@@ -14,7 +14,10 @@ import (
 )
 
 // SaveFiles and Terminate are points at the start of those calls.
-const SaveFiles, Terminate = "SaveFiles", "Terminate"
+const (
+	SaveFiles = "SaveFiles"
+	Terminate = "Terminate"
+)
 
 // Files are the contents of the files that an actor has written, by path.
 type Files map[string]string

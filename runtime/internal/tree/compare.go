@@ -48,7 +48,7 @@ func (c comparer) sameDirectory(a, b *Node, under image, empty bool) bool {
 		under, empty = "", a.Opaque
 	}
 	for left, right := range pairs(a, b) {
-		if left != nil && right != nil && !(left.isDir() && right.isDir()) {
+		if left != nil && right != nil && (!left.isDir() || !right.isDir()) {
 			links := [2]uint64{left.Link, right.Link}
 			if !sameFile(left, right, c.content && !c.seen[links]) {
 				return false

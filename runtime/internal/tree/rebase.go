@@ -84,8 +84,14 @@ func differs(before, after image, name string) bool {
 
 func sameBytes(left, right string) bool {
 	a, aErr := os.Open(left)
+	if aErr != nil {
+		return false
+	}
 	defer a.Close()
 	b, bErr := os.Open(right)
+	if bErr != nil {
+		return false
+	}
 	defer b.Close()
 	buf := buffers.Get().(*buffer)
 	defer buffers.Put(buf)
