@@ -36,7 +36,8 @@ func TestAnUpgradeOfRunscLosesNoActor(t *testing.T) {
 	d := r.Serve(flags...)
 	r.Apply(rig.Template("coder", "", "spares: 1"))
 	for _, name := range []string{"running", "asleep"} {
-		awaitSpares(r, d, 1)
+		// A build that Sluice does not know gets no empty sandboxes.
+		r.Eventually("there is a spare", func() bool { return d.Stock().Spares == 1 })
 		r.Must("create", name, "--from", "sandboxtemplate/coder")
 		d.State(name, "/count")
 	}
