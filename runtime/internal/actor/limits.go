@@ -36,6 +36,8 @@ const (
 	countTimeout = 2 * time.Second
 	// fullPercent of a limit counts as all of it, since a workload that keeps trying hovers just below.
 	fullPercent = 98
+	// largestFolio is how much ext4 may refuse at once, which leaves a full volume that far below its limit.
+	largestFolio = 2 << 20
 )
 
 // usage is what was last seen of a sandbox.
@@ -176,7 +178,7 @@ func diskLimit(used workspace.Usage, limit int64) string {
 	switch {
 	case used.Failed:
 		return "has lost writes and may be read-only, since the host's disk failed a write: make room on that, and restart the actor"
-	case full(used.Bytes, limit):
+	case full(used.Bytes+min(largestFolio, limit/4), limit):
 		return fmt.Sprintf("filled its %d MiB of ephemeral-storage, past which a write fails", limit>>20)
 	case used.MaxInodes > 0 && full(used.Inodes, used.MaxInodes):
 		return fmt.Sprintf("has the %d files and directories that its ephemeral-storage allows, past which it can make none", used.MaxInodes)
