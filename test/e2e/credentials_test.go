@@ -33,7 +33,7 @@ func stateFilesWith(t *testing.T, r *rig.Rig, values ...string) (names []string)
 		if err != nil || !entry.Type().IsRegular() {
 			return err
 		}
-		content, err := os.ReadFile(filepath.Join(r.StateDir, name))
+		content, err := readSkippingHoles(filepath.Join(r.StateDir, name))
 		if slices.ContainsFunc(values, func(value string) bool { return holds(content, value) }) {
 			names = append(names, name)
 		}

@@ -3,7 +3,6 @@ package e2e_test
 import (
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -23,7 +22,7 @@ func filesHolding(t *testing.T, dir, text string) (paths []string) {
 	require.DirExists(t, dir)
 	require.NoError(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, _ error) error {
 		if entry.Type().IsRegular() {
-			if content, _ := os.ReadFile(path); strings.Contains(string(content), text) {
+			if content, _ := readSkippingHoles(path); strings.Contains(string(content), text) {
 				paths = append(paths, path)
 			}
 		}

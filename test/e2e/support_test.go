@@ -1,6 +1,9 @@
 package e2e_test
 
 import (
+	"bytes"
+	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"strconv"
@@ -10,6 +13,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/sluice-dev/sluice/test/fixture/rig"
 )
@@ -42,4 +46,29 @@ func writeExecutable(t *testing.T, path, content string) {
 	install := exec.Command("install", "-m", "755", "/dev/stdin", path)
 	install.Stdin = strings.NewReader(content)
 	require.NoError(t, install.Run())
+}
+
+// readSkippingHoles returns the bytes that a file stores. A workspace's volume is gigabytes of holes.
+func readSkippingHoles(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	var content bytes.Buffer
+	for end := int64(0); ; {
+		start, err := file.Seek(end, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
+			return content.Bytes(), nil
+		}
+		if err == nil {
+			end, err = file.Seek(start, unix.SEEK_HOLE)
+		}
+		if err == nil {
+			_, err = content.ReadFrom(io.NewSectionReader(file, start, end-start))
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 }

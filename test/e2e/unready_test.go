@@ -75,7 +75,7 @@ func TestAnActorThatResumesBusyKeepsItsWorkWithinReach(t *testing.T) {
 
 func TestAFailedHookIsCalledAgainUntilItPasses(t *testing.T) {
 	s := newScene(t).begin(probedTemplate(
-		`{httpGet: {port: 8080, path: /readyz}}`, `{exec: {command: [sh, -c, "! cat /broken 2>&- && echo passed >> /hook"]}}`))
+		`{httpGet: {port: 8080, path: /readyz}}`, `{exec: {command: [sh, -c, "[ -e /broken ] && { cat /broken; exit 1; }; echo passed >> /hook"]}}`))
 	inShell(s.Rig, "a1", "echo no database > /broken")
 	require.NoError(t, s.suspend("a1"))
 	require.NoError(t, s.resume("a1"))
