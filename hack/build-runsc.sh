@@ -6,12 +6,19 @@ set -euo pipefail
 dest=${1:?usage: build-runsc.sh DIRECTORY}
 arch=$(go env GOARCH)
 # The last part counts the changes that this script makes to gVisor's source.
-cached=$TOOL_CACHE/gvisor-$GVISOR_VERSION-$arch-3
+cached=$TOOL_CACHE/gvisor-$GVISOR_VERSION-$arch-4
 
-# These two changes are for a root file system on the host. Neither changes the format of a checkpoint, so the version stamp
-# stays the same.
-change_gofer_client() {
-  cd "$1/pkg/sentry/fsimpl/gofer"
+# These changes are for a root file system on the host. None changes the format of a checkpoint, so the version stamp stays
+# the same.
+change_for_workspaces() {
+  cd "$1/pkg/sentry"
+
+  # A thread polls for the result of its system call for twice this long, and then sleeps. Making a file on the host takes
+  # longer than gVisor's 40 µs, so each new file would also cost a wake-up.
+  sed -i 's/deepSleepTimeoutNS = uint64(20000)$/deepSleepTimeoutNS = uint64(50000)/' platform/systrap/shared_context.go
+  grep -qF 'deepSleepTimeoutNS = uint64(50000)' platform/systrap/shared_context.go
+
+  cd fsimpl/gofer
 
   # gVisor keeps a FIFO or a Unix socket in its own memory, and refuses a checkpoint once one that is still open has been
   # removed. Such a file needs nothing from the host, so it is exempt from that check.
@@ -92,7 +99,7 @@ if [ ! -d "$cached" ]; then
   # Go lets no overlay replace a file in the module cache.
   (cd "$work" && go mod download "$module")
   cp --recursive --no-preserve=mode "$modules/$module" "$work/go"
-  (change_gofer_client "$work/go")
+  (change_for_workspaces "$work/go")
   [ "$arch" = amd64 ] || own_filters >"$work/go/pkg/sentry/platform/systrap/stubfilter_precompiled.go"
   CGO_ENABLED=0 go build -C "$work/go" -mod=mod -trimpath -buildvcs=false -ldflags "$stamp" -o "$work/" ./runsc ./runsc/cmd/sentry
   rm -rf "$work/go"
