@@ -20,7 +20,7 @@ type Process struct {
 	sending sync.Mutex
 }
 
-// Exec starts a process, and returns once the actor is awake. The end of ctx kills it. Wait reports a failure to start.
+// Exec starts a process, and returns once it runs. The end of ctx kills it. Wait reports a failure to start.
 func (c *Client) Exec(ctx context.Context, namespace, name string, start *workerv1.ExecRequest_Start) (*Process, error) {
 	first := &servicev1.ExecRequest{Request: &servicev1.ExecRequest_Start_{Start: &servicev1.ExecRequest_Start{Namespace: namespace, Name: name, Process: start}}}
 	call, cancel := context.WithCancel(withRoute(ctx, first))
@@ -35,7 +35,7 @@ func (c *Client) Exec(ctx context.Context, namespace, name string, start *worker
 	}
 	// HTTP/2 does not notice the end of a context while it waits for more of the request.
 	context.AfterFunc(call, func() { _ = stream.CloseResponse() })
-	stream.ResponseHeader() // It comes once the actor is awake, or the call has failed.
+	stream.ResponseHeader() // It comes once the process runs, or the call has failed.
 	return &Process{stream: stream, cancel: cancel, explain: func(err error) error { return c.explain(ctx, err) }}, nil
 }
 

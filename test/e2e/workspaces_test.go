@@ -267,12 +267,12 @@ func TestAnActorComesBackFromItsNewestBackupWhenItsMachineIsLost(t *testing.T) {
 		require.NoError(t, os.RemoveAll(filepath.Join(r.StateDir, dir)))
 	}
 	r.Serve(bucket.flag("20s"))
-	r.Eventually("it has booted on its backup", func() bool { return r.Status("actor/a1").Condition("MemoryRestored").Reason == "BootedOnBackup" })
 	var least, a, z int
 	_, err := fmt.Sscan(written+inShell(r, "a1", "test ! -e /before && cat /a /z"), &least, &a, &z)
 	require.NoError(t, err)
 	assert.GreaterOrEqual(t, z, least)
 	assert.Contains(t, []int{z, z + 1}, a)
+	assert.Equal(t, "BootedOnBackup", r.Status("actor/a1").Condition("MemoryRestored").Reason)
 
 	r.Must("delete", "--wait", "actor/a1", "sandboxtemplate/coder")
 	r.Eventually("nothing is left in the bucket", func() bool { return bucket.empty(t) })

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"connectrpc.com/connect"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
+	"github.com/sluice-dev/sluice/internal/backoff"
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
@@ -21,6 +24,12 @@ type execStream = connect.BidiStream[servicev1.ExecRequest, workerv1.ExecRespons
 
 var errExecOrder = failure.New(codes.InvalidArgument, "the first request of Exec must be start, with a process, and every later one input")
 
+// staleStatusLimit is how long an Exec is repeated while the store has an actor as running and its worker does not. An
+// idle suspend is such a time, and may take this long.
+const staleStatusLimit = 10 * time.Minute
+
+var execRetry = backoff.Policy{First: 5 * time.Millisecond, Max: 250 * time.Millisecond}
+
 func (s *service) Exec(ctx context.Context, caller *execStream) error {
 	first, err := caller.Receive()
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -30,23 +39,19 @@ func (s *service) Exec(ctx context.Context, caller *execStream) error {
 	if start.GetProcess() == nil {
 		return errExecOrder
 	}
-	client, done, err := s.reach(ctx, ActorKey(start), start.Process)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	worker, done, err := s.startProcess(ctx, ActorKey(start), start.Process)
 	if err != nil {
 		return err
 	}
 	defer done()
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	worker, err := client.Exec(ctx)
-	if err != nil {
-		return records.WorkerError(err)
-	}
-	// The headers tell the caller that the actor is awake.
+	// The headers tell the caller that the process runs.
 	if err := caller.Send(nil); err != nil {
 		return err
 	}
 	go func() {
-		if err := relayInput(caller, worker, start.Process); err != nil {
+		if err := relayInput(caller, worker); err != nil {
 			cancel(err)
 		}
 	}()
@@ -64,6 +69,44 @@ func (s *service) Exec(ctx context.Context, caller *execStream) error {
 			return err
 		}
 	}
+}
+
+// startProcess returns the call of a process that runs. done must follow its end.
+func (s *service) startProcess(ctx context.Context, key store.Key, start *workerv1.ExecRequest_Start) (_ workerv1.Worker_ExecClient, done func(), _ error) {
+	for waits, deadline := execRetry.Start(), time.Now().Add(staleStatusLimit); ; {
+		client, done, err := s.reach(ctx, key, start)
+		if err != nil {
+			return nil, nil, err
+		}
+		worker, err := callExec(ctx, client, start)
+		if err == nil {
+			return worker, done, nil
+		}
+		done()
+		// The worker knows before the store that a sandbox has ended or is being suspended. It has run nothing.
+		stale := start.Rescue == nil && (status.Code(err) == codes.NotFound || status.Code(err) == codes.FailedPrecondition)
+		if !stale || time.Now().After(deadline) {
+			return nil, nil, records.WorkerError(err)
+		}
+		select {
+		case <-time.After(waits.NextBackOff()):
+		case <-ctx.Done():
+			return nil, nil, ctx.Err()
+		}
+	}
+}
+
+// callExec returns once the worker has started the process, or has refused to.
+func callExec(ctx context.Context, client workerv1.WorkerClient, start *workerv1.ExecRequest_Start) (workerv1.Worker_ExecClient, error) {
+	worker, err := client.Exec(ctx)
+	if err != nil {
+		return nil, err
+	}
+	_ = worker.Send(&workerv1.ExecRequest{Request: &workerv1.ExecRequest_Start_{Start: start}}) // Recv has the cause of a failure.
+	if headers, _ := worker.Header(); headers == nil {
+		_, err = worker.Recv()
+	}
+	return worker, err
 }
 
 // reach wakes an actor, or begins a rescue if it has failed, and makes start name the sandbox. done ends that rescue.
@@ -96,17 +139,19 @@ func (s *service) reach(ctx context.Context, key store.Key, start *workerv1.Exec
 }
 
 // relayInput returns an error only if the caller is at fault. When the worker ends the call, its Recv has the reason.
-func relayInput(caller *execStream, worker workerv1.Worker_ExecClient, start *workerv1.ExecRequest_Start) error {
-	for input := (&workerv1.ExecRequest{Request: &workerv1.ExecRequest_Start_{Start: start}}); worker.Send(input) == nil; {
+func relayInput(caller *execStream, worker workerv1.Worker_ExecClient) error {
+	for open := true; open; {
 		request, err := caller.Receive()
 		if errors.Is(err, io.EOF) {
 			return worker.CloseSend()
 		} else if err != nil {
 			return err
 		}
-		if input = request.GetInput(); input == nil || input.GetStart() != nil {
+		input := request.GetInput()
+		if input == nil || input.GetStart() != nil {
 			return errExecOrder
 		}
+		open = worker.Send(input) == nil
 	}
 	return nil
 }

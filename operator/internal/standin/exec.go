@@ -19,11 +19,17 @@ func (w *Worker) Exec(stream workerv1.Worker_ExecServer) error {
 	if err != nil {
 		return err
 	}
+	if err := w.reach(stream.Context(), Exec, first.GetStart().GetId()); err != nil {
+		return err
+	}
 	sandbox, done, err := w.enter(first.GetStart())
 	if err != nil {
 		return err
 	}
 	defer done()
+	if err := stream.SendHeader(nil); err != nil {
+		return err
+	}
 	var output []byte
 	var code int32
 	switch command := first.GetStart().GetCommand(); {

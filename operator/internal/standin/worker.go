@@ -40,6 +40,7 @@ const (
 	Checkpoint  = "Checkpoint"
 	ApplyPolicy = "ApplyPolicy"
 	Connect     = "Connect"
+	Exec        = "Exec"
 	// Purge follows a Terminate that purges, once the worker's own records are gone.
 	Purge = "Purge"
 )

@@ -1,9 +1,11 @@
 package suite
 
 import (
+	"context"
 	"io"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -27,6 +29,7 @@ var fileTests = []func(*world){
 	restartPolicyBootsAFailedActor,
 	nothingButItsUserCutsABackOffShort,
 	execReachesTheFilesOfAFailedActor,
+	execOutlastsTheSandboxThatItFound,
 	automaticRestartWaitsForARescue,
 	resumeEndsARescue,
 	callerCannotChooseWhatARescueBoots,
@@ -283,6 +286,18 @@ func execReachesTheFilesOfAFailedActor(w *world) {
 	w.True(w.actor("a1").Status.Files.Unsaved)
 	w.Equal(v1alpha1.ActorFailed, w.actor("a1").Status.Phase)
 	w.resume("a1")
+}
+
+func execOutlastsTheSandboxThatItFound(w *world) {
+	w.withCoder("a1")
+	var once sync.Once
+	w.worker.Inject(standin.Exec, func(_ context.Context, name string) error {
+		once.Do(func() { w.worker.Crash(name) })
+		return nil
+	})
+	w.Equal("kept", w.finish(w.exec("a1", "tee", work), "kept"))
+	w.resume("a1")
+	w.Equal("kept", w.worker.Read("a1", work))
 }
 
 // beginRescue returns a process that is waiting for the content of a1's file.

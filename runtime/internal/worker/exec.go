@@ -50,6 +50,9 @@ func (w *Worker) Exec(stream execStream) error {
 	if err != nil {
 		return rpcError(err, codes.InvalidArgument)
 	}
+	sending.Lock()
+	_ = stream.SendHeader(nil) // The process's output may have brought them already.
+	sending.Unlock()
 	go steer(process, stream)
 	code, err := process.Wait()
 	if err != nil {
