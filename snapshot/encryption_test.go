@@ -130,16 +130,16 @@ func TestTheFirstReleasesSnapshotIsReadAndItsSuccessorNeedsNothingPlain(t *testi
 	assertIsFixtureActor(t, store)
 	suspend(t, store, "actor", "next.e1")
 
-	strict := open(t, t.TempDir())
-	strict.RefusePlain()
-	strict.Share(blob.Encrypt(bucket.Dir, keys), 1<<20)
-	_, err := strict.Load(t.Context(), "actor")
-	require.ErrorIs(t, err, blob.ErrPlain)
+	for name, forgeable := range map[string]bool{"actor": true, "next.e1": false} {
+		m, err := store.Describe(t.Context(), name)
+		require.NoError(t, err)
+		assert.Equal(t, forgeable, store.Forgeable(m), name)
+	}
 
 	for key := range plain {
 		require.NoError(t, bucket.Delete(t.Context(), key))
 	}
-	assertHolds(t, strict, "next.e1", "abX")
+	assertHolds(t, bucket.worker(keys), "next.e1", "abX")
 }
 
 func TestAPlainForgeryIsNeverUsed(t *testing.T) {

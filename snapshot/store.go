@@ -62,10 +62,10 @@ type Store struct {
 	loads, fileLoads, baseDownloads singleflight.Group
 
 	// blobs and bucket are nil unless the store is shared.
-	blobs       *blob.Encrypted
-	bucket      *bucket.Bucket
-	copyLimit   int64
-	refusePlain bool
+	blobs      *blob.Encrypted
+	bucket     *bucket.Bucket
+	copyLimit  int64
+	trustPlain bool
 }
 
 // Open opens the store in dir, and discards what an earlier process had not published or not finished deleting. It
@@ -106,14 +106,19 @@ func OpenBucket(location string, extraRoots []byte, keys snapshotkey.Ring) (*blo
 	return blob.Encrypt(s3, keys), nil
 }
 
-// RefusePlain has the store take the first release's snapshots in the bucket for damaged, since they could be forged. Call
-// it before Share.
-func (s *Store) RefusePlain() { s.refusePlain = true }
+// TrustPlain vouches for everyone who can write to the bucket. Call it before the store is first used.
+func (s *Store) TrustPlain() { s.trustPlain = true }
+
+// Forgeable reports whether anyone who can write to the bucket could have made a snapshot. That holds for all of the first
+// release's, which are not encrypted.
+func (s *Store) Forgeable(m *Manifest) bool {
+	return s.Shared() && !s.trustPlain && m.FormatVersion == OldestFormatVersion
+}
 
 // Share keeps the snapshots in blobs, which other workers may use too. Call it before the store is first used. The
 // directory then holds copies, and the least recently used are deleted once they take more than cacheBytes.
 func (s *Store) Share(blobs *blob.Encrypted, cacheBytes int64) {
-	plain := bucket.PlainRule{RefuseAll: s.refusePlain, Dir: filepath.Join(s.dir, encryptedDir)}
+	plain := bucket.PlainRule{Dir: filepath.Join(s.dir, encryptedDir)}
 	s.blobs, s.bucket, s.copyLimit = blobs, bucket.New(blobs, plain, s.staging), cacheBytes
 }
 

@@ -47,7 +47,7 @@ type workerFlags struct {
 func (f *workerFlags) register(set *pflag.FlagSet) {
 	set.StringVar(&f.worker.SnapshotStore, "snapshot-store", "", "keep snapshots at `s3://BUCKET/PREFIX`[?endpoint=URL][&region=R][&timeout=20s] (default: the state directory)")
 	set.StringVar(&f.snapshotCache, "snapshot-cache", "20Gi", "with --snapshot-store, the `SIZE` of the local copies to keep")
-	set.BoolVar(&f.worker.RefusePlainSnapshots, "refuse-plain-snapshots", false, "with --snapshot-store, do not read the first release's unencrypted snapshots, which could be forged")
+	set.BoolVar(&f.worker.RecoverPlainSnapshots, "recover-plain-snapshots", false, "with --snapshot-store, allow the recovery of the first release's unencrypted snapshots, which could be forged")
 	durationVar(set, &f.worker.RunscTimeout, "runsc-timeout", workerserver.DefaultRunscTimeout, "kill a call of runsc after this long, or a checkpoint or restore after ten times that")
 	set.StringVar(&f.restoreCache, "restore-cache", "10Gi", "the `SIZE` of the suspended actors' images to keep ready to restore; 0 keeps none")
 	set.StringVar(&f.workspaceCache, "workspace-cache", "50Gi", "the `SIZE` of the suspended actors' files to keep ready to mount; 0 keeps none")

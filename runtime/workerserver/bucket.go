@@ -26,8 +26,8 @@ func (s *Server) shareSnapshots(store *snapshot.Store) (err error) {
 	if err != nil {
 		return fmt.Errorf("--snapshot-store: %w", err)
 	}
-	if s.config.RefusePlainSnapshots {
-		store.RefusePlain()
+	if s.config.RecoverPlainSnapshots {
+		store.TrustPlain()
 	}
 	store.Share(bucket, s.config.SnapshotCacheBytes)
 	s.process.Log.Info("the snapshot store is encrypted, and cannot be read without its key: keep a backup of that",

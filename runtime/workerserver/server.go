@@ -38,8 +38,8 @@ type Config struct {
 	SnapshotCacheBytes int64
 	// SnapshotKeyFile has one machine's keys for the bucket, in place of those in the state directory.
 	SnapshotKeyFile string
-	// RefusePlainSnapshots gives up the first release's snapshots in the bucket, which cannot be authenticated.
-	RefusePlainSnapshots bool
+	// RecoverPlainSnapshots allows the recovery of the first release's orphans in the bucket, which cannot be authenticated.
+	RecoverPlainSnapshots bool
 	// RestoreCacheBytes bounds the images that are kept ready to restore.
 	RestoreCacheBytes int64
 	// WorkspaceCacheBytes bounds the files of suspended actors that are kept ready to mount.

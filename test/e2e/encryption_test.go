@@ -113,9 +113,40 @@ func TestAnActorOfTheLastReleaseResumesFromItsBucketAndIsEncryptedFromThenOn(t *
 	}
 	assertEncrypted(t, added)
 
-	d = r.Serve(bucket.flag("20s"), "--refuse-plain-snapshots")
+	d = r.Serve(bucket.flag("20s"))
 	r.Must("resume", "a1")
 	assert.Equal(t, want, contentOf(t, r, d, "a1"))
 	r.Must("restart", "a1")
 	assert.Equal(t, want.Files, contentOf(t, r, d, "a1").Files)
+}
+
+func TestAPlainSnapshotThatAppearsInTheBucketIsRecoveredOnlyWithConsent(t *testing.T) {
+	r := parallel(t)
+	current := r.Program
+	r.Program = releasedSluice(t)
+	d, bucket := serveWithBucket(t, r, "20s")
+	r.Apply(rig.Template("coder", ""))
+	r.Must("create", "a1", "--from", "sandboxtemplate/coder")
+	inShell(r, "a1", "echo planted >/notes")
+	r.Must("suspend", "a1")
+	planted := r.Status("actor/a1").Snapshot
+	d.Stop(syscall.SIGUSR1)
+	dropLocalCopies(t, r)
+	require.NoError(t, os.Remove(filepath.Join(r.StateDir, "store.db")))
+
+	r.Program = current
+	d = r.Serve(bucket.flag("20s"))
+	assert.Contains(t, r.Try("recover").Stderr, "--recover-plain-snapshots")
+	assert.Empty(t, r.Must("get", "actors", "-o", "name"))
+	r.Must("apply", "-f", r.File("claim.yaml", rig.Manifest("kind: Actor\nmetadata: {name: claim}\nspec: {sourceRef: {kind: SandboxTemplate, name: coder}, recoverFrom: "+planted+"}")))
+	r.Eventually("the claim is refused", func() bool {
+		return strings.Contains(r.Status("actor/claim").Condition("Ready").Message, "is no readable orphan")
+	})
+	r.Must("delete", "--wait", "actor/claim")
+	d.Stop(syscall.SIGUSR1)
+
+	r.Serve(bucket.flag("20s"), "--recover-plain-snapshots")
+	r.Must("recover")
+	recovered := strings.TrimSpace(strings.TrimPrefix(r.Must("get", "actors", "-o", "name"), "actor/"))
+	assert.Equal(t, "planted\n", inShell(r, recovered, "cat /notes"))
 }

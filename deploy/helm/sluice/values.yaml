@@ -44,8 +44,8 @@ snapshotStore:
   # A Secret in the release's namespace whose entry snapshot.key has the keys that encrypt the store. Without one, the
   # operator makes the Secret sluice-snapshot-key. Back it up: the store cannot be read without it.
   keySecret: ""
-  # Do not read the first release's unencrypted snapshots, which anyone who can write to the bucket could forge.
-  refusePlain: false
+  # Let `sluice recover` take the first release's unencrypted snapshots, which anyone who can write to the bucket could forge.
+  recoverPlain: false
 
 operator:
   # One is elected, and the others stand by.

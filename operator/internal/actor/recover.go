@@ -131,7 +131,7 @@ func notAnOrphan(claimant v1alpha1.Object, name string) condition.Readiness {
 func claimable(r store.Reader, claimant v1alpha1.Object, orphan orphans.Orphan) bool {
 	namespace := claimant.GetNamespace()
 	switch {
-	case orphan.Unreadable != "" || cmp.Or(orphan.Namespace, namespace) != namespace || r.Count(store.Discarding(orphan.Name)) > 0:
+	case orphan.Refusal() != "" || cmp.Or(orphan.Namespace, namespace) != namespace || r.Count(store.Discarding(orphan.Name)) > 0:
 		return false
 	case workerid.IsState(orphan.Name):
 		holders := store.WithSnapshot(orphan.Name)

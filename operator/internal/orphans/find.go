@@ -44,6 +44,8 @@ type Orphan struct {
 	Worker string
 	// Unreadable says why it could not be described.
 	Unreadable string
+	// Forgeable means that nothing shows who made a snapshot.
+	Forgeable bool
 	// Running means that a snapshot's actor has a sandbox, and Resumed that this was restored from the snapshot.
 	Running, Resumed bool
 	// Returns means that a snapshot can go back to its stored actor, since that replaces no other work.
@@ -53,6 +55,15 @@ type Orphan struct {
 // Live reports whether the orphan is state that no snapshot has: a sandbox, or files.
 func (o Orphan) Live() bool {
 	return o.Kind == servicev1.Orphan_SANDBOX || o.Kind == servicev1.Orphan_FILES
+}
+
+// Refusal says why the orphan cannot be recovered. It is empty if it can.
+func (o Orphan) Refusal() string {
+	if o.Forgeable {
+		return "it is not encrypted, so anyone who can write to the bucket could have forged it. If the first release made it, and you " +
+			"trust those writers, allow it with `sluice serve --recover-plain-snapshots` or the chart's snapshotStore.recoverPlain"
+	}
+	return o.Unreadable
 }
 
 // Message returns what a client is told of the orphan.
@@ -286,7 +297,7 @@ func (o *Orphan) takeUnreadable(err error) {
 
 func (o *Orphan) take(f *Finder, d *workerv1.Description) {
 	o.Owner, o.Generation = ownerOf(f.Store, o.Name, d), int64(d.GetGeneration())
-	o.Namespace, o.Actor = o.Owner.Namespace, o.Owner.Name
+	o.Namespace, o.Actor, o.Forgeable = o.Owner.Namespace, o.Owner.Name, d.GetForgeable()
 	o.OtherInstallation = cmp.Or(o.Owner.Installation, f.Installation) != f.Installation
 	switch {
 	case o.Kind == servicev1.Orphan_FILES:

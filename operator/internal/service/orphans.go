@@ -86,8 +86,8 @@ func (s *service) recoverOne(ctx context.Context, orphan orphans.Orphan, claiman
 	outcome := &servicev1.OrphanOutcome{Orphan: orphan.Message()}
 	var err error
 	switch returning := orphans.ActorOf(s.Store, orphan); {
-	case orphan.Unreadable != "":
-		err = errors.New(orphan.Unreadable)
+	case orphan.Refusal() != "":
+		err = errors.New(orphan.Refusal())
 	case claimant != nil && claimant.Status.RecoveredFrom == orphan.Name && orphan.OtherInstallation:
 		// Its actor has moved on, and left it to the installation that made it.
 		outcome.Orphan.Actor, outcome.Note = claimant.Name, "it was recovered before"

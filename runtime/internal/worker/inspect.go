@@ -39,7 +39,7 @@ func (w *Worker) Inspect(ctx context.Context, req *workerv1.InspectRequest) (*wo
 	}
 	return &workerv1.Description{
 		Owner: m.Owner, Created: timestamppb.New(m.Created), Base: snapshot.BaseName(m.Base), Containers: describeContainers(m.Containers),
-		Generation: m.Position.Generation,
+		Generation: m.Position.Generation, Forgeable: w.host.Snapshots.Forgeable(m),
 	}, nil
 }
 

@@ -3938,7 +3938,9 @@ type Description struct {
 	// Each has only its name, its pinned image and its readyz.
 	Containers []*Container `protobuf:"bytes,6,rep,name=containers,proto3" json:"containers,omitempty"`
 	// That of the Workspace which the sandbox had.
-	Generation    uint64 `protobuf:"varint,8,opt,name=generation,proto3" json:"generation,omitempty"`
+	Generation uint64 `protobuf:"varint,8,opt,name=generation,proto3" json:"generation,omitempty"`
+	// Set for a snapshot that is not encrypted, and so could come from anyone who can write to the bucket.
+	Forgeable     bool `protobuf:"varint,9,opt,name=forgeable,proto3" json:"forgeable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4027,6 +4029,13 @@ func (x *Description) GetGeneration() uint64 {
 		return x.Generation
 	}
 	return 0
+}
+
+func (x *Description) GetForgeable() bool {
+	if x != nil {
+		return x.Forgeable
+	}
+	return false
 }
 
 type KeepSparesRequest struct {
@@ -5432,7 +5441,7 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\bsnapshot\x18\x01 \x01(\tH\x00R\bsnapshot\x12\x10\n" +
 	"\x02id\x18\x02 \x01(\tH\x00R\x02id\x12\x1a\n" +
 	"\aunsaved\x18\x03 \x01(\tH\x00R\aunsavedB\t\n" +
-	"\asubject\"\xfa\x02\n" +
+	"\asubject\"\x98\x03\n" +
 	"\vDescription\x12\x14\n" +
 	"\x05owner\x18\x01 \x01(\tR\x05owner\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -5445,7 +5454,8 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"containers\x12\x1e\n" +
 	"\n" +
 	"generation\x18\b \x01(\x04R\n" +
-	"generation\x1a9\n" +
+	"generation\x12\x1c\n" +
+	"\tforgeable\x18\t \x01(\bR\tforgeable\x1a9\n" +
 	"\vParamsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xba\x01\n" +

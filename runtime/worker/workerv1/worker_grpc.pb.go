@@ -8,7 +8,6 @@ package workerv1
 
 import (
 	context "context"
-
 	grpc "google.golang.org/grpc"
 	codes "google.golang.org/grpc/codes"
 	status "google.golang.org/grpc/status"
@@ -79,7 +78,8 @@ type WorkerClient interface {
 	// Watch sends the status of every actor, then `synced`, then each change. A slow reader skips to the latest status.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEvent], error)
 	// Exec runs a process in a running actor. The first message is `start`, and the last answer is `exit_code`. Closing
-	// the sending side closes standard input, and cancelling the call kills the process.
+	// the sending side closes standard input, and cancelling the call kills the process. The headers come once the
+	// process runs, so a call that ends without them has run nothing.
 	Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecResponse], error)
 	// Connect is a TCP connection to a port of a running actor. The first message is `open`, and the first answer is an
 	// empty one that confirms the connection. Closing the sending side half-closes it.
@@ -398,7 +398,8 @@ type WorkerServer interface {
 	// Watch sends the status of every actor, then `synced`, then each change. A slow reader skips to the latest status.
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchEvent]) error
 	// Exec runs a process in a running actor. The first message is `start`, and the last answer is `exit_code`. Closing
-	// the sending side closes standard input, and cancelling the call kills the process.
+	// the sending side closes standard input, and cancelling the call kills the process. The headers come once the
+	// process runs, so a call that ends without them has run nothing.
 	Exec(grpc.BidiStreamingServer[ExecRequest, ExecResponse]) error
 	// Connect is a TCP connection to a port of a running actor. The first message is `open`, and the first answer is an
 	// empty one that confirms the connection. Closing the sending side half-closes it.

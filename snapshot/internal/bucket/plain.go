@@ -21,8 +21,6 @@ import (
 // PlainRule says which snapshots may be the first release's, which wrote plain blobs. Anyone who can write to the bucket
 // can forge those, so the answer depends on nothing in the bucket.
 type PlainRule struct {
-	// RefuseAll is for an installation that has none of them left.
-	RefuseAll bool
 	// Dir has an empty file for each snapshot that this machine has encrypted under a name that does not say so.
 	Dir string
 }
@@ -33,7 +31,7 @@ func neverPlain(name string) bool {
 }
 
 func (r PlainRule) allows(name string) bool {
-	if r.RefuseAll || neverPlain(name) {
+	if neverPlain(name) {
 		return false
 	}
 	_, err := os.Lstat(filepath.Join(r.Dir, name))

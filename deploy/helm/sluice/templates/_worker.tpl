@@ -96,8 +96,8 @@ spec:
         {{- with .Values.snapshotStore.url }}
         - {{ include "sluice.literal" (print "--snapshot-store=" .) }}
         {{- end }}
-        {{- if .Values.snapshotStore.refusePlain }}
-        - --refuse-plain-snapshots
+        {{- if .Values.snapshotStore.recoverPlain }}
+        - --recover-plain-snapshots
         {{- end }}
       env:
         {{- include "sluice.workerEnv" . | nindent 8 }}
