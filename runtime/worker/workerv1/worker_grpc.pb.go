@@ -79,7 +79,7 @@ type WorkerClient interface {
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEvent], error)
 	// Exec runs a process in a running actor. The first message is `start`, and the last answer is `exit_code`. Closing
 	// the sending side closes standard input, and cancelling the call kills the process. The headers come once the
-	// process runs, so a call that ends without them has run nothing.
+	// process runs, so NOT_FOUND or FAILED_PRECONDITION without them means that nothing has run.
 	Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecResponse], error)
 	// Connect is a TCP connection to a port of a running actor. The first message is `open`, and the first answer is an
 	// empty one that confirms the connection. Closing the sending side half-closes it.
@@ -399,7 +399,7 @@ type WorkerServer interface {
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchEvent]) error
 	// Exec runs a process in a running actor. The first message is `start`, and the last answer is `exit_code`. Closing
 	// the sending side closes standard input, and cancelling the call kills the process. The headers come once the
-	// process runs, so a call that ends without them has run nothing.
+	// process runs, so NOT_FOUND or FAILED_PRECONDITION without them means that nothing has run.
 	Exec(grpc.BidiStreamingServer[ExecRequest, ExecResponse]) error
 	// Connect is a TCP connection to a port of a running actor. The first message is `open`, and the first answer is an
 	// empty one that confirms the connection. Closing the sending side half-closes it.
