@@ -1,9 +1,11 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"net/http"
 	"sync"
 
 	"connectrpc.com/connect"
@@ -78,4 +80,26 @@ func (p *Process) Wait(stdout, stderr io.Writer) (code int, err error) {
 		}
 	}
 	return 0, err
+}
+
+// execClient makes a cancelled Exec break its input off. Connect would end it in order, and the process could take what it
+// has read for the whole.
+type execClient struct{ *http.Client }
+
+func (c execClient) Do(request *http.Request) (*http.Response, error) {
+	if request.URL.Path == servicev1.SluiceExecProcedure {
+		request = request.WithContext(request.Context())
+		request.Body = execInput{request.Body, request.Context()}
+	}
+	return c.Client.Do(request)
+}
+
+type execInput struct {
+	io.ReadCloser
+	call context.Context
+}
+
+func (in execInput) Read(data []byte) (int, error) {
+	n, err := in.ReadCloser.Read(data)
+	return n, cmp.Or(in.call.Err(), err)
 }

@@ -65,7 +65,7 @@ func Over(server string, dial func(context.Context) (net.Conn, error)) *Client {
 func New(server string, transport http.RoundTripper) *Client {
 	c := &Client{server: server, http: &http.Client{Transport: transport}}
 	// Compression would cost more time than it saves on the paths that Sluice's calls take.
-	c.Service = servicev1.NewSluiceClient(c.http, "http://sluice", connect.WithAcceptCompression("gzip", nil, nil), connect.WithInterceptors(connect.UnaryInterceptorFunc(c.unary)))
+	c.Service = servicev1.NewSluiceClient(execClient{c.http}, "http://sluice", connect.WithAcceptCompression("gzip", nil, nil), connect.WithInterceptors(connect.UnaryInterceptorFunc(c.unary)))
 	return c
 }
 
