@@ -1,26 +1,28 @@
 #!/usr/bin/env bash
-# Rebuilds the libraries and the program that Sluice puts in sandboxes. They are committed, so that `go install` needs no C
+# Rebuilds the libraries and the init that Sluice puts in sandboxes. They are committed, so that `go install` needs no C
 # compiler. One compiler always gives the same bytes.
 set -euo pipefail
 . "$(dirname "$0")/versions.sh"
-cd "$(dirname "$0")/../runtime/internal/random/guest"
+cd "$(dirname "$0")/../runtime/internal"
 export LC_ALL=C
 
-# Each library carries the digest of its sources, which a test checks without a compiler.
-digest=$(cat ./*.c ./*.h | sha256sum | cut -d' ' -f1)
-flags=(
-  -std=gnu11 -Os -Wall -Wextra -Werror -Wno-unused-parameter -shared -fPIC -ffreestanding -nostdlib -fvisibility=hidden
-  -fno-stack-protector -fno-asynchronous-unwind-tables -fno-ident -s
-  '-Wl,--build-id=0x'"$digest"',--hash-style=both,-z,defs,-z,noexecstack,-z,noseparate-code,-z,norelro,-z,nodelete'
-)
-for arch in amd64 arm64; do
-  compiler=("$(cross_triplet "$arch")-gcc" "${flags[@]}")
-  [ "$arch" != arm64 ] || compiler+=(-mno-outline-atomics)
+# compile builds in the current directory. Each file carries the digest of its sources, which a test checks without a compiler.
+compile() {
+  local arch=$1 output=$1/$2 digest
+  shift 2
+  digest=$(cat ./*.c ./*.h | sha256sum | cut -d' ' -f1)
+  [ "$arch" != arm64 ] || set -- -mno-outline-atomics "$@"
   mkdir -p "$arch"
-  "${compiler[@]}" -o "$arch/random.so" java.c openssl.c
-  "${compiler[@]}" -o "$arch/preload.so" preload.c
-  idle=../../actor/guest/idle
-  "${compiler[0]}" -Os -Wall -Werror -static -nostdlib -fno-asynchronous-unwind-tables -fno-ident -s \
-    -Wl,--build-id=none,-z,noexecstack,-z,noseparate-code -o "$idle-$arch" "$idle.c"
-  chmod 644 "$arch"/*.so "$idle-$arch"
+  "$(cross_triplet "$arch")-gcc" -std=gnu11 -Os -Wall -Wextra -Werror -Wno-unused-parameter -ffreestanding -nostdlib \
+    -fno-stack-protector -fno-asynchronous-unwind-tables -fno-ident -s \
+    -Wl,--build-id=0x"$digest",-z,noexecstack,-z,noseparate-code,-z,norelro -o "$output" "$@"
+  chmod 644 "$output"
+}
+
+library=(-shared -fPIC -fvisibility=hidden '-Wl,--hash-style=both,-z,defs,-z,nodelete')
+program=(-static -fno-pie -no-pie -fno-strict-aliasing -fno-tree-loop-distribute-patterns -Wno-missing-field-initializers -Wno-sign-compare)
+for arch in amd64 arm64; do
+  (cd random/guest && compile "$arch" random.so "${library[@]}" java.c openssl.c)
+  (cd random/guest && compile "$arch" preload.so "${library[@]}" preload.c)
+  (cd guest/init && compile "$arch" init "${program[@]}" ./*.c)
 done

@@ -36,6 +36,9 @@ vm-amd64 | vm-arm64)
 generate)
   needs+=(protoc:protobuf-compiler /usr/include/google/protobuf/duration.proto:libprotobuf-dev)
   needs+=(x86_64-linux-gnu-gcc:gcc-x86-64-linux-gnu aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu)
+  for arch in amd64 arm64; do
+    [ "$arch" = "$(go env GOHOSTARCH)" ] || needs+=("/usr/$(cross_triplet "$arch")/include/asm/unistd.h:linux-libc-dev-$arch-cross")
+  done
   ;;
 *)
   echo "setup.sh: unknown purpose $purpose" >&2

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"net/netip"
 	"strings"
 	"sync"
 	"time"
@@ -24,6 +25,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/gateways"
 	"github.com/sluice-dev/sluice/operator/internal/grants"
 	"github.com/sluice-dev/sluice/operator/internal/jobs"
+	"github.com/sluice-dev/sluice/operator/internal/link"
 	"github.com/sluice-dev/sluice/operator/internal/orphans"
 	"github.com/sluice-dev/sluice/operator/internal/pods"
 	"github.com/sluice-dev/sluice/operator/internal/retain"
@@ -52,6 +54,12 @@ type Config struct {
 	Metrics prometheus.Registerer
 	// Domain ends the host names of actors: NAME.NAMESPACE.DOMAIN.
 	Domain string
+	// RouterURL is where callers reach the router, for signed links. Its host is Domain, and the default is https://DOMAIN.
+	RouterURL string
+	// TrustedProxies may tell the router who their callers are.
+	TrustedProxies []netip.Prefix
+	// Stopping, unless nil, reports whether this process has begun to stop, which ends calls that their callers have not given up.
+	Stopping func() bool
 	// RouterToken, unless empty, is a bearer token that the router's callers must send in Sluice-Authorization, or in
 	// Authorization when that header is absent. Actors never see it.
 	RouterToken string
@@ -105,6 +113,11 @@ func New(config Config) (*Operator, error) {
 	if len(validation.IsDNS1123Subdomain(domain)) > 0 {
 		return nil, fmt.Errorf("%q is not a domain: write one such as %s", config.Domain, DefaultDomain)
 	}
+	routerURL, err := link.ParseRouterURL(cmp.Or(config.RouterURL, "https://"+domain), domain)
+	if err != nil {
+		return nil, err
+	}
+	links := link.Signer{Key: link.KeyFrom(config.Models.Key), Router: routerURL}
 	s, log := config.Store, cmp.Or(config.Logger, slog.Default())
 	timeout, retry := cmp.Or(config.PolicyTimeout, 5*time.Second), cmp.Or(config.BuildRetry, time.Second)
 	if config.Metrics == nil {
@@ -120,7 +133,7 @@ func New(config Config) (*Operator, error) {
 	}
 	o.router, err = router.New(router.Config{
 		Actors: actor.Requester{Store: s, Hub: o.hub}, WorkerOf: o.workers.ClientOf, Log: log, Metrics: config.Metrics,
-		Domain: domain, Token: config.RouterToken,
+		Domain: domain, Token: config.RouterToken, LinkKey: links.Key, TrustedProxies: config.TrustedProxies,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("register the router's metrics: %w", err)
@@ -148,8 +161,9 @@ func New(config Config) (*Operator, error) {
 	o.spares = spares.NewController(s, o.workers, log)
 	o.gateways = gateways.NewController(s, config.Platform.Gateways(o), log)
 	o.service = service.Config{
-		Store: s, Hub: o.hub, Actors: o.router.Actors, Orphans: finder,
-		Workers: o.workers.Clients, WorkerOf: o.workers.WorkerOf, Platform: config.Platform.Service(o),
+		Store: s, Hub: o.hub, Actors: o.router.Actors, Orphans: finder, Links: links,
+		Stopping: func() bool { return o.hub.Life().Err() != nil || config.Stopping != nil && config.Stopping() },
+		Workers:  o.workers.Clients, WorkerOf: o.workers.WorkerOf, Platform: config.Platform.Service(o),
 	}
 	o.reconcilers = []reconciler{o.grants, revisions, o.actors, o.jobs, o.gateways, o.spares, o.collector, o.isolator, o.pods}
 	o.setHooks()

@@ -34,7 +34,7 @@ type Platform struct {
 
 // Models is what an operator needs for the ModelGateways that are not external. It stays the caller's to close.
 type Models struct {
-	// Key signs the identities of callers.
+	// Key signs the identities of callers. The key for signed links is derived from it.
 	Key ed25519.PrivateKey
 	// Server trusts Key, charges Ledger, and is served at Listener, which must be one of the worker's own. A cluster has
 	// none of the three.

@@ -55,6 +55,9 @@ type Target struct {
 // ErrNoConnection marks an attempt that never reached the workload.
 var ErrNoConnection = errors.New("no connection")
 
+// ErrLocalhostOnly is for a Dial that has found the server where a probe cannot reach it.
+var ErrLocalhostOnly = errors.New("the server listens only on 127.0.0.1 or ::1, and a probe comes from outside: have it listen on 0.0.0.0")
+
 // ErrNoAnswer stands for the outcome of an attempt that has not ended.
 var ErrNoAnswer = errors.New("no answer")
 
@@ -114,9 +117,10 @@ func (p Probe) attempt(ctx context.Context, target Target) error {
 
 func connect(ctx context.Context, target Target, port uint16) (net.Conn, error) {
 	conn, err := target.Dial(ctx, port)
-	if err != nil {
-		return nil, fmt.Errorf("%w to port %d: the workload must listen on 0.0.0.0, not on localhost alone",
-			ErrNoConnection, port)
+	if errors.Is(err, ErrLocalhostOnly) {
+		return nil, fmt.Errorf("%w to port %d: %w", ErrNoConnection, port, err)
+	} else if err != nil {
+		return nil, fmt.Errorf("%w to port %d: nothing listens there on 0.0.0.0", ErrNoConnection, port)
 	}
 	return conn, nil
 }

@@ -64,6 +64,8 @@ Actors and pods keep running when it stops.`,
 	f.StringVar(&egress.UpstreamProxy, "upstream-proxy", "", "the `URL` of the workers' proxy, whose port each job's NetworkPolicy admits")
 	f.StringVar(&config.RuntimeClass, "runtime-class", "sluice", "the `NAME` of Sluice's RuntimeClass")
 	f.StringVar(&config.SnapshotKeySecret, "snapshot-key-secret", "", "the `NAME` of your own Secret with the snapshot store's keys (default: make sluice-snapshot-key)")
+	f.StringVar(&config.Domain, "domain", operator.DefaultDomain, "the routers' `DOMAIN`")
+	f.StringVar(&config.RouterURL, "router-url", "", "the `URL` at which callers reach the routers, for signed links (default: https://DOMAIN)")
 	f.StringVar(&config.StreamsAddress, "streams-listen", ":10250", "the `ADDRESS` at which the leader serves the API server (empty: none)")
 	return inPod(command, ":7443", func(ctx context.Context, process cluster.Process) error {
 		config.Process = process
@@ -89,8 +91,8 @@ It sends HTTPS requests to actors on any worker, and wakes them, for callers who
 	f := command.Flags()
 	flags.Enrolment(f, &config.OperatorURL, &config.OperatorCAFile, &config.TokenFile)
 	f.StringVar(&config.Domain, "domain", operator.DefaultDomain, "actors answer at NAME.NAMESPACE.`DOMAIN`")
-	f.StringVar(&config.CertFile, "tls-cert", "", "a `FILE` with the certificate for actors' names (default: one from the operator)")
-	f.StringVar(&config.KeyFile, "tls-key", "", "a `FILE` with its key")
+	flags.RouterTLS(f, &config.CertFile, &config.KeyFile)
+	flags.TrustedProxies(f, &config.TrustedProxies)
 	return inPod(command, ":8443", func(ctx context.Context, process cluster.Process) error {
 		config.Process = process
 		return cluster.RunRouter(ctx, config)

@@ -1,14 +1,19 @@
 package main
 
 import (
+	"errors"
+	"fmt"
 	"io"
 	"math"
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sluice-dev/sluice/internal/printable"
 	"github.com/sluice-dev/sluice/internal/process"
 	"github.com/sluice-dev/sluice/internal/terminal"
 	"github.com/sluice-dev/sluice/operator/control"
@@ -22,12 +27,16 @@ func execCommand(g *globals) *cobra.Command {
 		start            workerv1.ExecRequest_Start
 		env              []string
 		interactive, tty bool
+		timeout          time.Duration
 	)
 	command := &cobra.Command{
-		Use:   "exec [-it] NAME -- COMMAND...",
+		Use:   "exec [-dit] [-u USER] [-w DIR] [-e K=V]... [--timeout D] NAME -- COMMAND...",
 		Short: "Run a command in an actor, waking it if need be",
-		Long: `Run a command in an actor, waking it if need be. The command's output and exit code pass through, and Sluice's
-own errors exit with 125. Processes started this way do not survive a suspend.`,
+		Long: `Run a command in an actor, waking it if need be. The command's output and exit code pass through. A time-out exits
+with 124, and Sluice's own errors with 125.
+
+The process lives through a suspend, a fork and a restart of the daemon. With -d it runs in the background, and its ID is
+printed for attach and kill.`,
 		Args: arguments(2, math.MaxInt), ValidArgsFunction: completer{g}.actor,
 		RunE: func(command *cobra.Command, args []string) error {
 			name, err := parseActor(args[0])
@@ -37,26 +46,60 @@ own errors exit with 125. Processes started this way do not survive a suspend.`,
 			if start.Env, err = parseEnv(env); err != nil {
 				return err
 			}
-			if start.Command = args[1:]; tty {
+			if start.Command, start.OpenStdin = args[1:], interactive; tty {
 				start.Terminal = windowOf(terminal.UserSize())
+			}
+			if timeout != 0 {
+				start.Timeout = durationpb.New(timeout)
 			}
 			p, err := g.client.Exec(command.Context(), g.namespace, name, &start)
 			if err != nil {
 				return err
 			}
-			code, err := attach(p, interactive, tty)
-			if err != nil {
+			if start.Detach {
+				_, err := fmt.Println(printable.Line(p.ID))
 				return err
 			}
-			return &exitStatus{code: code}
+			forwardSignal(p)
+			if !interactive && !tty {
+				p.CloseStdin()
+			}
+			return follow(p, interactive)
 		},
 	}
 	flags := command.Flags()
-	flags.BoolVarP(&interactive, "interactive", "i", false, "pass standard input to the command")
+	flags.BoolVarP(&start.Detach, "detach", "d", false, "run in the background, and print the process's ID")
+	flags.BoolVarP(&interactive, "interactive", "i", false, "pass standard input to the command; with -d, keep it open for attach -i")
 	flags.BoolVarP(&tty, "tty", "t", false, "give the command a terminal")
 	flags.StringVarP(&start.Container, "container", "c", "", containerUsage)
+	flags.StringVarP(&start.User, "user", "u", "", "run as `USER[:GROUP]` in place of the container's")
 	flags.StringArrayVarP(&env, "env", "e", nil, "set a variable, as `K=V` (repeatable)")
 	flags.StringVarP(&start.WorkingDir, "workdir", "w", "", "start in this `DIR`")
+	durationVar(flags, &timeout, "timeout", 0, "end the command after this long (default: never)")
+	return command
+}
+
+func attachCommand(g *globals) *cobra.Command {
+	var interactive bool
+	command := &cobra.Command{
+		Use:   "attach [-i] NAME ID",
+		Short: "Show the kept output of a process from exec, follow it, and exit with its code",
+		Long: `Show the kept output of a process from exec, follow it, and exit with its code, also if it has ended already. A
+time-out exits with 124. Interrupting this command leaves the process running.`,
+		Args: arguments(2, 2), ValidArgsFunction: completer{g}.actor,
+		RunE: func(command *cobra.Command, args []string) error {
+			name, err := parseActor(args[0])
+			if err != nil {
+				return err
+			}
+			p, err := g.client.Exec(command.Context(), g.namespace, name, &workerv1.ExecRequest_Start{Attach: &workerv1.ExecRequest_Attach{ProcessId: args[1]}})
+			if err != nil {
+				return err
+			}
+			return follow(p, interactive)
+		},
+	}
+	command.Flags().BoolVarP(&interactive, "interactive", "i", false, "pass standard input to the process")
 	return command
 }
 
@@ -64,28 +107,43 @@ func windowOf(size terminal.Size) *workerv1.ExecRequest_WindowSize {
 	return &workerv1.ExecRequest_WindowSize{Rows: uint32(size.Rows), Columns: uint32(size.Columns)}
 }
 
-// attach joins a process to this one's streams, terminal and signals, until it exits.
-func attach(p *control.Process, interactive, tty bool) (code int, err error) {
-	if tty {
-		defer terminal.Take(interactive, func(size terminal.Size) {
-			p.Send(&workerv1.ExecRequest{Request: &workerv1.ExecRequest_Resize{Resize: windowOf(size)}})
-		})()
-	}
+// forwardSignal passes the first signal on to a process. A second ends this one, and with it the call and the command.
+func forwardSignal(p *control.Process) {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, process.StopSignals(syscall.SIGQUIT)...)
 	go func() {
-		// A second signal ends this process, and with it the call and the command.
 		received, _ := (<-signals).(syscall.Signal)
 		signal.Stop(signals)
-		p.Send(&workerv1.ExecRequest{Request: &workerv1.ExecRequest_Signal{Signal: int32(received)}})
+		if !p.Send(&workerv1.ExecRequest{Request: &workerv1.ExecRequest_Signal{Signal: int32(received)}}) {
+			tell("the process cannot be reached at present, and is left as it is: " + p.WayBack())
+			_ = syscall.Kill(os.Getpid(), received)
+		}
 	}()
-	go func() {
+}
+
+// follow joins a process to this one's streams and terminal, and returns its exit as an *exitStatus.
+func follow(p *control.Process, interactive bool) error {
+	if p.Notify = tell; p.Terminal {
+		resize := func(size terminal.Size) {
+			p.Send(&workerv1.ExecRequest{Request: &workerv1.ExecRequest_Resize{Resize: windowOf(size)}})
+		}
 		if interactive {
+			resize(terminal.UserSize())
+		}
+		defer terminal.Take(interactive, resize)()
+	}
+	if interactive {
+		go func() {
 			_, _ = io.Copy(p, os.Stdin) // The command need not read its input.
-		}
-		if interactive || !tty {
 			p.CloseStdin()
-		}
-	}()
-	return p.Wait(os.Stdout, os.Stderr)
+		}()
+	}
+	exit, err := p.Wait(os.Stdout, os.Stderr)
+	switch {
+	case err != nil:
+		return err
+	case exit.TimedOut:
+		return &exitStatus{exitTimedOut, errors.New("the command has reached its time-out, and was ended")}
+	}
+	return &exitStatus{code: exit.Code}
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-dev/sluice/internal/failure"
-	"github.com/sluice-dev/sluice/internal/filecopy"
 )
 
 // Exit codes. run and exec pass a workload's code through, so their own errors need one that workloads seldom use.
@@ -18,6 +17,7 @@ const (
 	exitError       = 1
 	exitFetchFailed = 69
 	exitNotReady    = 70
+	exitTimedOut    = 124
 	exitOwnError    = 125
 )
 
@@ -38,9 +38,6 @@ func failUnless(ok bool) error {
 }
 
 func main() {
-	if os.Args[0] == filecopy.ToolName {
-		os.Exit(filecopy.RunTool(os.Args))
-	}
 	command, err := newRootCommand().ExecuteC()
 	if err == nil {
 		return
@@ -82,7 +79,8 @@ func newRootCommand() *cobra.Command {
 	group("Running:", runCommand(g), serveCommand(g))
 	group("Resources:", applyCommand(g), getCommand(g), describeCommand(g), waitCommand(g), deleteCommand(g), recoverCommand(g), pruneCommand(g))
 	group("Actors:", createCommand(g), suspendCommand(g), resumeCommand(g), restartCommand(g), forkCommand(g),
-		checkpointCommand(g), revertCommand(g), execCommand(g), copyCommand(g))
+		checkpointCommand(g), revertCommand(g))
+	group("In an actor:", execCommand(g), psCommand(g), attachCommand(g), killCommand(g), copyCommand(g), portForwardCommand(g), urlCommand(g))
 	group("Debugging:", logsCommand(g), egressCommand(g), explainCommand(g), usageCommand(g), doctorCommand(g))
 	group("Keys:", rootsCommand(g))
 	group("On a cluster:", workerCommand(g), nodeCommand())
@@ -106,7 +104,7 @@ func usageError(command *cobra.Command) error {
 
 // suggestFor has what other tools call each command.
 var suggestFor = map[string][]string{
-	"get": {"ps", "ls", "list", "status"}, "describe": {"inspect"}, "delete": {"rm", "kill"},
+	"get": {"ls", "list", "status"}, "describe": {"inspect"}, "delete": {"rm"},
 	"serve": {"start", "daemon", "up"}, "suspend": {"stop", "pause"}, "prune": {"rmi", "gc"},
 	"restart": {"upgrade", "reboot"}, "checkpoint": {"snapshot", "commit"}, "revert": {"rollback", "restore"},
 }

@@ -42,6 +42,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.disk, "disk", "10Gi", "how much the workload may write to its root file system")
 	flags.StringVar(&f.Workload.Entrypoint, "entrypoint", "", "run this `PROGRAM` in place of the image's ENTRYPOINT")
 	flags.StringVarP(&f.Workload.User, "user", "u", "", "run as `USER[:GROUP]` in place of the image's")
+	flags.BoolVar(&f.Workload.AllowPrivilegeEscalation, "allow-privilege-escalation", false, "let set-user-ID programs, such as sudo, work")
 	flags.StringVarP(&f.Workload.WorkingDir, "workdir", "w", "", "start in this `DIR` in place of the image's")
 	flags.StringVar(&f.LearnFile, "learn", "", "allow every public destination, and write those used as an EgressPolicy to `OUT.yaml`")
 	flags.StringVar(&f.ReportFile, "report", "", "write the conditions and the audit records to `OUT.json` at exit")

@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	shared "github.com/sluice-dev/sluice/cmd/internal/flags"
 	"github.com/sluice-dev/sluice/operator/daemon"
 )
 
@@ -22,6 +23,9 @@ suspends them first, and the next daemon resumes them.`,
 	flags.StringVar(&config.Ingress, "ingress", "127.0.0.1:8000", "the router's `ADDRESS`")
 	flags.StringVar(&config.Domain, "ingress-domain", "sluice.localhost", "actors answer at NAME.NAMESPACE.`DOMAIN`")
 	flags.StringVar(&config.TokenFile, "ingress-token-file", "", "a `FILE` with the bearer token that callers must send; needed off loopback")
+	flags.StringVar(&config.URL, "ingress-url", "", "the `URL` at which callers reach the router through a proxy, for signed links (default: the domain, at the port of --ingress)")
+	shared.RouterTLS(flags, &config.CertFile, &config.KeyFile)
+	shared.TrustedProxies(flags, &config.TrustedProxies)
 	flags.BoolVar(&config.SuspendOnExit, "suspend-on-exit", false, "suspend the running actors on SIGTERM too, as for a reboot or a drain")
 	flags.StringVar(&config.ModelGateway, "model-gateway", "127.0.0.1:0", "the loopback `ADDRESS` at which the egress gateway reaches the model gateways")
 	flags.StringVar(&f.worker.SnapshotKeyFile, "snapshot-key", "", "with --snapshot-store, a `FILE` with the keys that encrypt it (default: snapshot.key in the state directory)")

@@ -1,4 +1,4 @@
-// Package audit owns the record that every egress decision becomes.
+// Package audit owns the record that every egress decision becomes, and every call into an actor.
 package audit
 
 import "time"
@@ -12,6 +12,16 @@ const (
 	HTTP  Protocol = "http"
 	HTTPS Protocol = "https"
 	TCP   Protocol = "tcp"
+)
+
+// The protocols of a call into an actor, whose record has a Requester.
+const (
+	Exec        Protocol = "exec"
+	Attach      Protocol = "attach"
+	Kill        Protocol = "kill"
+	Copy        Protocol = "cp"
+	File        Protocol = "file"
+	PortForward Protocol = "port-forward"
 )
 
 // Verdict is what came of a request.
@@ -96,6 +106,14 @@ type Record struct {
 	Credential string `json:"credential,omitempty"`
 	// Artifact is the mount path of the artifact whose fetcher made the request. It is empty for the workload.
 	Artifact string `json:"artifact,omitempty"`
+	// Requester is who asked for a call into the actor. Container and User are the ones that the call named, if any.
+	Requester string `json:"requester,omitempty"`
+	Container string `json:"container,omitempty"`
+	User      string `json:"user,omitempty"`
+	// Command is that of an exec, with no variables, or what was done with Path.
+	Command string `json:"command,omitempty"`
+	// Process is the ID of the process that was started, attached to or signalled.
+	Process string `json:"process,omitempty"`
 	// Detail explains a cause in a sentence.
 	Detail string `json:"detail,omitempty"`
 	// Count is how many decisions a record stands for that were made between Since and Until. It is zero in the record

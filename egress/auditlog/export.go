@@ -50,8 +50,8 @@ func (s *Store) Export(ctx context.Context, stored Stored, each func(line []byte
 	return owner, created, l.Read(ctx, false, each)
 }
 
-// Condense returns, of the lines of an exported log, the gaps and those that firsts takes, and one more gap that counts
-// the rest. It reports false if it would drop nothing.
+// Condense returns, of the lines of an exported log, the gaps, the calls into the actor and those that firsts takes, and one
+// more gap that counts the rest. It reports false if it would drop nothing.
 func Condense(lines [][]byte, firsts *Firsts) (kept [][]byte, changed bool) {
 	var dropped span
 	var last time.Time
@@ -61,7 +61,7 @@ func Condense(lines [][]byte, firsts *Firsts) (kept [][]byte, changed bool) {
 			continue
 		}
 		last = r.Time
-		if r.Verdict == audit.Gap || firsts.Take(r) {
+		if r.Verdict == audit.Gap || r.Requester != "" || firsts.Take(r) {
 			kept = append(kept, line)
 			continue
 		}

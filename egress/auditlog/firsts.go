@@ -80,7 +80,7 @@ func (f *Firsts) Take(r audit.Record) bool {
 // eligible includes the denial of a request that a rule had allowed, and that was broken off once it had been sent.
 func eligible(r audit.Record) bool {
 	brokenOff := r.Method != "" && r.Rule != "" && (r.Cause == audit.Malformed || r.Cause == audit.Revoked)
-	return r.Verdict != audit.Denied || r.Credential != "" || brokenOff
+	return r.Requester == "" && (r.Verdict != audit.Denied || r.Credential != "" || brokenOff)
 }
 
 func (f *Firsts) find(r audit.Record) (p place, ok bool) {

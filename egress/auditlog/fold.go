@@ -87,7 +87,7 @@ func (f *folder) watch(r audit.Record) (due []audit.Record) {
 func (f *folder) summarize(r audit.Record, now time.Time) {
 	key := audit.Record{
 		Summary: true, Protocol: r.Protocol, Verdict: r.Verdict, Cause: r.Cause, Host: r.Host, Port: r.Port,
-		Rule: r.Rule, Wildcard: r.Wildcard, Credential: r.Credential, Artifact: r.Artifact,
+		Rule: r.Rule, Wildcard: r.Wildcard, Credential: r.Credential, Artifact: r.Artifact, Requester: r.Requester,
 	}
 	if f.summaries[key] == nil && len(f.summaries) >= maxSummaries {
 		key.Host, key.Port = "", 0

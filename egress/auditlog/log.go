@@ -23,6 +23,8 @@ const (
 	allowedPart part = iota
 	credentialPart
 	deniedPart
+	// accessPart holds the calls into an actor, which its workload cannot add to.
+	accessPart
 	// protectedPart holds what Firsts picks, and never rotates.
 	protectedPart
 	// flatPart is a log in the layout that has no directory. It is only read.
@@ -33,7 +35,7 @@ const (
 )
 
 var partFiles = [...]string{
-	allowedPart: "allowed", credentialPart: "credential", deniedPart: "denied", protectedPart: "protected", flatPart: "flat",
+	allowedPart: "allowed", credentialPart: "credential", deniedPart: "denied", accessPart: "access", protectedPart: "protected", flatPart: "flat",
 }
 
 const (
@@ -49,6 +51,8 @@ const (
 
 func partOf(r audit.Record) part {
 	switch {
+	case r.Requester != "":
+		return accessPart
 	case r.Credential != "":
 		return credentialPart
 	case r.Verdict == audit.Denied:
@@ -109,6 +113,10 @@ func (l *Log) Add(r audit.Record) {
 	defer l.mu.Unlock()
 	now := time.Now()
 	switch {
+	case r.Requester != "" && r.Protocol != audit.PortForward:
+		l.append(r)
+		l.flush()
+		return
 	case l.protect(r):
 		l.append(l.folder.watch(r)...)
 	case l.folder.repeat(r, now.UTC()):

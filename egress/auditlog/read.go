@@ -98,6 +98,7 @@ func (r *reader) news(follow bool) (sources []*source, wake <-chan struct{}, err
 var rotatedDetails = [rotating]string{
 	allowedPart:    "allowed requests made room for newer ones",
 	credentialPart: "requests with a credential made room for newer ones",
+	accessPart:     "calls into the actor made room for newer ones",
 	deniedPart:     "denials made room for newer ones",
 }
 

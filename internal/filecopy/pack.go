@@ -1,5 +1,5 @@
 // Package filecopy moves a file or a directory tree as a tar stream, whose first entry is the thing itself. The same
-// code runs on the host and inside a sandbox, and neither side trusts the other's stream.
+// code works on this machine's files and on an actor's, and neither side trusts the other's stream.
 package filecopy
 
 import (
@@ -7,14 +7,26 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
+	"iter"
 	"path"
-	"path/filepath"
+	"strings"
 )
+
+// MaxDepth bounds how deeply directories are nested in a copy.
+const MaxDepth = 512
+
+// Source is files that can be copied.
+type Source interface {
+	// Stat follows a link, and ReadDir follows none among the entries.
+	Stat(name string) (fs.FileInfo, error)
+	ReadDir(name string) iter.Seq2[fs.FileInfo, error]
+	Readlink(name string) (string, error)
+	Open(name string) (io.ReadCloser, error)
+}
 
 // Name is what source is called in a directory that it is copied into. It is "." for "dir/.", which copies the contents.
 func Name(source string) string {
-	if name := filepath.Base(source); name != "/" && name != ".." {
+	if name := path.Base(source); name != "/" && name != ".." {
 		return name
 	}
 	return "."
@@ -22,62 +34,80 @@ func Name(source string) string {
 
 // Pack writes source, which is followed if it is a link. Links below it stay links, and sockets, pipes and devices
 // are left out.
-func Pack(w io.Writer, source string) error {
-	resolved, err := filepath.EvalSymlinks(source)
+func Pack(w io.Writer, from Source, source string) error {
+	info, err := from.Stat(source)
 	if err != nil {
 		return err
 	}
-	archive := tar.NewWriter(w)
-	err = filepath.WalkDir(resolved, func(file string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		if entry.Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
-			if file == resolved {
-				return fmt.Errorf("%s is not a file or a directory", source)
-			}
-			return nil
-		}
-		below, err := filepath.Rel(resolved, file)
-		if err != nil {
-			return err
-		}
-		return packEntry(archive, file, path.Join(Name(source), below), entry)
-	})
-	if err != nil {
+	if !info.IsDir() && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a file or a directory", source)
+	}
+	p := packer{Source: from, archive: tar.NewWriter(w), buffer: make([]byte, ChunkBytes)}
+	if err := p.pack(source, Name(source), info, 0); err != nil {
 		return err
 	}
-	return archive.Close()
+	return p.archive.Close()
 }
 
-func packEntry(archive *tar.Writer, file, name string, entry fs.DirEntry) error {
-	info, err := entry.Info()
-	if err != nil {
-		return err
-	}
+// ChunkBytes is the size of the pieces in which large files move best.
+const ChunkBytes = 512 << 10
+
+type packer struct {
+	Source
+	archive *tar.Writer
+	buffer  []byte
+}
+
+func (p packer) pack(file, name string, info fs.FileInfo, depth int) (err error) {
 	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
-	switch {
-	case info.IsDir():
+	switch info.Mode().Type() {
+	case fs.ModeDir:
 		header.Typeflag = tar.TypeDir
-		return archive.WriteHeader(header)
-	case !info.Mode().IsRegular():
-		header.Typeflag = tar.TypeSymlink
-		if header.Linkname, err = os.Readlink(file); err != nil {
+		if err := p.archive.WriteHeader(header); err != nil {
 			return err
 		}
-		return archive.WriteHeader(header)
+		return p.packEntries(file, name, depth+1)
+	case fs.ModeSymlink:
+		header.Typeflag = tar.TypeSymlink
+		if header.Linkname, err = p.Readlink(file); err != nil {
+			return err
+		}
+		return p.archive.WriteHeader(header)
+	case 0:
+		header.Typeflag, header.Size = tar.TypeReg, info.Size()
+		return p.packFile(file, header)
 	}
-	content, err := os.Open(file)
+	return nil
+}
+
+func (p packer) packEntries(dir, name string, depth int) error {
+	if depth > MaxDepth {
+		return fmt.Errorf("directories are nested more than %d deep", MaxDepth)
+	}
+	for entry, err := range p.ReadDir(dir) {
+		// Joining would resolve a ".." in dir without regard to links.
+		if err == nil && !IsPartial(entry.Name()) {
+			err = p.pack(strings.TrimSuffix(dir, "/")+"/"+entry.Name(), path.Join(name, entry.Name()), entry, depth)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p packer) packFile(file string, header *tar.Header) error {
+	content, err := p.Open(file)
 	if err != nil {
 		return err
 	}
 	defer content.Close()
-	header.Typeflag, header.Size = tar.TypeReg, info.Size()
-	if err := archive.WriteHeader(header); err != nil {
+	if err := p.archive.WriteHeader(header); err != nil {
 		return err
 	}
-	if _, err := io.CopyN(archive, content, header.Size); err != nil {
-		return fmt.Errorf("copy %s: %w", file, err)
+	n, err := io.CopyBuffer(p.archive, io.LimitReader(content, header.Size), p.buffer)
+	if err == nil && n < header.Size {
+		return fmt.Errorf("%s became shorter while it was being copied", file)
 	}
-	return nil
+	return err
 }

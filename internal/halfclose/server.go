@@ -32,6 +32,14 @@ func ServeTLS(server *http.Server, l net.Listener) error {
 
 type connKey struct{}
 
+// Accepted returns the connection of a request that Serve has passed to its handler, and nil for any other context.
+func Accepted(ctx context.Context) net.Conn {
+	if conn, ok := ctx.Value(connKey{}).(*servedConn); ok {
+		return conn.original
+	}
+	return nil
+}
+
 type listener struct{ net.Listener }
 
 func (l listener) Accept() (net.Conn, error) {

@@ -20,6 +20,8 @@ type Credentials struct {
 	Gateway *trust.Authority
 	// SnapshotKeys are as they were at the first enrolment. Only a pool's worker that asked for them has any.
 	SnapshotKeys snapshotkey.Ring
+	// LinkKey verifies signed links. Only an enrolled router has it.
+	LinkKey []byte
 
 	// roots are read at each handshake, so that a rotation reaches servers and clients that were set up before it.
 	roots   atomic.Pointer[x509.CertPool]

@@ -43,7 +43,9 @@ type EnrollConfig struct {
 	CAFile, TokenFile string
 	// NeedsSnapshotKeys makes the first enrolment wait for the keys of the snapshot store. No renewal depends on them.
 	NeedsSnapshotKeys bool
-	Logger            *slog.Logger
+	// NeedsLinkKey does the same for a router.
+	NeedsLinkKey bool
+	Logger       *slog.Logger
 }
 
 // enrolment keeps one pod's credentials current. It learns whom to trust from the kubelet's files and never from the
@@ -164,6 +166,11 @@ func (e *enrolment) enroll(ctx context.Context) error {
 	if err == nil && ask.SnapshotKeys {
 		if e.SnapshotKeys, err = snapshotkey.Parse(answer.SnapshotKeys); err != nil {
 			err = errors.New("the operator's replica sent no snapshot key: it may be of an earlier release")
+		}
+	}
+	if err == nil && e.NeedsLinkKey && e.current.Load() == nil {
+		if e.LinkKey = answer.LinkKey; e.LinkKey == nil {
+			err = errors.New("the operator's replica sent no key for links: it may be of an earlier release")
 		}
 	}
 	switch {

@@ -2,6 +2,7 @@ package pki
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/x509"
 	"encoding/json"
 	"errors"
@@ -33,6 +34,7 @@ type response struct {
 	Generation uint64 `json:"generation,omitempty"`
 	// SnapshotKeys is the text of a snapshotkey.Ring.
 	SnapshotKeys []byte `json:"snapshotKeys,omitempty"`
+	LinkKey      []byte `json:"linkKey,omitempty"`
 }
 
 // confirmation says that a pod trusts the roots of a generation, and uses certificates that are no older.
@@ -62,6 +64,8 @@ type Issuer struct {
 	Confirm func(ctx context.Context, pod Identity, generation uint64) error
 	// SnapshotKeys returns the keys of the snapshot store.
 	SnapshotKeys func(ctx context.Context) (snapshotkey.Ring, error)
+	// LinkKey is given to routers.
+	LinkKey []byte
 }
 
 // Handler issues certificates at EnrollPath, and takes confirmations at ConfirmPath. A worker also gets intermediates
@@ -83,6 +87,7 @@ func Handler(ca *CA, gateway *trust.Authority, authenticate func(ctx context.Con
 		Authenticate: authenticate,
 		Confirm:      func(context.Context, Identity, uint64) error { return nil },
 		SnapshotKeys: func(context.Context) (snapshotkey.Ring, error) { return keys, nil },
+		LinkKey:      []byte(rand.Text()),
 	}.Handler()
 }
 
@@ -125,6 +130,9 @@ func (i Issuer) grant(ctx context.Context, id Identity, ask request) (answer res
 			return answer, err
 		}
 		answer.SnapshotKeys = keys.Text()
+	}
+	if id.Role == Router {
+		answer.LinkKey = i.LinkKey
 	}
 	roots := i.Roots(ctx)
 	answer.Generation = roots.Generation

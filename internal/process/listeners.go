@@ -2,6 +2,7 @@ package process
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"net"
@@ -54,6 +55,11 @@ const requestGrace = time.Second
 
 // Serve serves HTTP/1 and unencrypted HTTP/2 in the background, until the process stops.
 func (p *Process) Serve(listener net.Listener, handler http.Handler) {
+	p.ServeTLS(listener, handler, nil)
+}
+
+// ServeTLS is Serve under TLS, unless secure is nil.
+func (p *Process) ServeTLS(listener net.Listener, handler http.Handler, secure *tls.Config) {
 	server := &http.Server{
 		Handler:           handler,
 		ReadHeaderTimeout: 30 * time.Second,
@@ -64,7 +70,11 @@ func (p *Process) Serve(listener net.Listener, handler http.Handler) {
 	}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
-	p.Go(func() error { return halfclose.Serve(server, listener) })
+	serve := halfclose.Serve
+	if server.TLSConfig = secure; secure != nil {
+		server.Protocols, serve = nil, halfclose.ServeTLS
+	}
+	p.Go(func() error { return serve(server, listener) })
 	p.OnStop(func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), requestGrace)
 		defer cancel()

@@ -77,6 +77,7 @@ func (l *leader) lead(ctx context.Context) error {
 	op, err := operator.New(operator.Config{
 		Store: l.store, Platform: l.platform(objects, workers, term), Logger: l.Logger, Metrics: l.Metrics, PolicyTimeout: pushTimeout,
 		Deletions: deletions{objects, l.Namespace}, Root: l.root, Models: operator.Models{Key: l.callerKey},
+		Domain: l.Domain, RouterURL: l.RouterURL, Stopping: func() bool { return ctx.Err() != nil },
 	})
 	if err == nil {
 		err = op.Start(ctx)

@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/sluice-dev/sluice/internal/pki"
+	"github.com/sluice-dev/sluice/operator/internal/link"
 	"github.com/sluice-dev/sluice/operator/internal/relist"
 	"github.com/sluice-dev/sluice/operator/internal/store/kubernetes"
 )
@@ -56,6 +57,8 @@ type OperatorConfig struct {
 	RuntimeClass string
 	// SnapshotKeySecret names the user's Secret with the keys of the snapshot store. Without it the operator makes one.
 	SnapshotKeySecret string
+	// Domain and RouterURL are as in operator.Config.
+	Domain, RouterURL string
 }
 
 // RunOperator issues certificates and, once elected, reconciles, until ctx ends. It leaves every actor running. After
@@ -113,7 +116,7 @@ func (l *leader) run(ctx context.Context) error {
 	}
 
 	issuer := roots.issuer()
-	issuer.SnapshotKeys = keys.load
+	issuer.SnapshotKeys, issuer.LinkKey = keys.load, link.KeyFrom(callerKey)
 	server := config.server(issuer.Handler(), roots.identity.OpenTLS())
 	server.ReadTimeout = time.Minute
 	err = mgr.Add(&manager.Server{Name: "enrolment", Server: server, Listener: tls.NewListener(config.Listener, server.TLSConfig), ShutdownTimeout: new(time.Second)})

@@ -30,6 +30,10 @@ type servicePlatform struct {
 	nodes func() records.Workers
 }
 
+func (servicePlatform) Requester(ctx context.Context) string {
+	return rights.CallerOf(ctx).Subject.User
+}
+
 // Admit leaves it to the CRDs' rules.
 func (servicePlatform) Admit(v1alpha1.Object) error { return nil }
 

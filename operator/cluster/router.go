@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"net/netip"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -39,6 +40,8 @@ type RouterConfig struct {
 	Domain string
 	// CertFile and KeyFile, unless empty, are shown to callers who name an actor, and are read again when they change.
 	CertFile, KeyFile string
+	// TrustedProxies may say who their callers are.
+	TrustedProxies []netip.Prefix
 }
 
 // RunRouter sends requests to actors on any worker, for callers whom RBAC allows, until ctx ends.
@@ -60,7 +63,7 @@ func RunRouter(ctx context.Context, config RouterConfig) error {
 	// If every replica of the operator has crashed, only a router is left to withdraw its APIService. So this comes before
 	// enrolment, which waits for the operator.
 	defer config.keepAPIService(ctx, nil)()
-	identity, err := pki.Enroll(life, pki.EnrollConfig{URL: config.OperatorURL, CAFile: config.OperatorCAFile, TokenFile: config.TokenFile, Logger: config.Logger})
+	identity, err := pki.Enroll(life, pki.EnrollConfig{URL: config.OperatorURL, CAFile: config.OperatorCAFile, TokenFile: config.TokenFile, NeedsLinkKey: true, Logger: config.Logger})
 	if err != nil {
 		return err
 	}
@@ -84,7 +87,7 @@ func RunRouter(ctx context.Context, config RouterConfig) error {
 	ingress, err := router.New(router.Config{
 		Actors: actor.Requester{Store: objects, Hub: hub}, Log: config.Logger, Metrics: config.Metrics, Domain: config.Domain,
 		WorkerOf: func(id string) (workerv1.WorkerClient, error) { return workerOf(objects, workers, id) },
-		Admit:    newAccess(api).admit,
+		Admit:    newAccess(api).admit, LinkKey: identity.LinkKey, TrustedProxies: config.TrustedProxies,
 	})
 	if err != nil {
 		return err

@@ -170,6 +170,12 @@ func (c *Client) Usage(ctx context.Context, namespace string) (model.Report, err
 	return model.NewReport(entries), err
 }
 
+// ActorUsage returns what the actors of a namespace, or of all for "", have used.
+func (c *Client) ActorUsage(ctx context.Context, namespace string) ([]*servicev1.ActorUsage, error) {
+	response, err := c.Service.ListActorUsage(ctx, &servicev1.ListActorUsageRequest{Namespace: namespace})
+	return response.GetActors(), err
+}
+
 // decode returns the object of a call, unless that failed with callErr.
 func decode[T v1alpha1.Object](encoded *servicev1.Object, callErr error) (typed T, err error) {
 	if callErr != nil {

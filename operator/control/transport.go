@@ -1,8 +1,10 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"net"
 	"net/http"
@@ -65,7 +67,7 @@ func Over(server string, dial func(context.Context) (net.Conn, error)) *Client {
 func New(server string, transport http.RoundTripper) *Client {
 	c := &Client{server: server, http: &http.Client{Transport: transport}}
 	// Compression would cost more time than it saves on the paths that Sluice's calls take.
-	c.Service = servicev1.NewSluiceClient(execClient{c.http}, "http://sluice", connect.WithAcceptCompression("gzip", nil, nil), connect.WithInterceptors(connect.UnaryInterceptorFunc(c.unary)))
+	c.Service = servicev1.NewSluiceClient(streamClient{c.http}, "http://sluice", connect.WithAcceptCompression("gzip", nil, nil), connect.WithInterceptors(connect.UnaryInterceptorFunc(c.unary)))
 	return c
 }
 
@@ -122,4 +124,26 @@ func sentFailure(coded *connect.Error) *failure.Error {
 		}
 	}
 	return sent
+}
+
+// streamClient makes a cancelled stream break its input off. Connect would end it in order, and the other side could take what
+// it has read for the whole.
+type streamClient struct{ *http.Client }
+
+func (c streamClient) Do(request *http.Request) (*http.Response, error) {
+	if streams.HasInput(request.URL.Path) {
+		request = request.WithContext(request.Context())
+		request.Body = streamInput{request.Body, request.Context()}
+	}
+	return c.Client.Do(request)
+}
+
+type streamInput struct {
+	io.ReadCloser
+	call context.Context
+}
+
+func (in streamInput) Read(data []byte) (int, error) {
+	n, err := in.ReadCloser.Read(data)
+	return n, cmp.Or(in.call.Err(), err)
 }

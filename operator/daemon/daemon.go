@@ -3,12 +3,16 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
@@ -24,6 +28,11 @@ import (
 type Config struct {
 	// Ingress is the router's address. Off loopback it needs a TokenFile.
 	Ingress, Domain, TokenFile string
+	// URL is where callers reach the router, if that is not the Domain at the port of Ingress.
+	URL string
+	// CertFile and KeyFile, unless empty, make the router speak TLS.
+	CertFile, KeyFile string
+	TrustedProxies    []netip.Prefix
 	// ModelGateway is the loopback address of the model gateways.
 	ModelGateway string
 	// SuspendOnExit suspends the actors at every shutdown, and not only on SIGINT and SIGUSR1.
@@ -47,6 +56,10 @@ func (c Config) Start(_ context.Context, p *process.Process, workerConfig worker
 	}
 	p.OnStop(store.Close)
 
+	secure, err := c.routerTLS(p)
+	if err != nil {
+		return err
+	}
 	ingress, token, err := c.listenForIngress(p)
 	if err != nil {
 		return err
@@ -69,9 +82,11 @@ func (c Config) Start(_ context.Context, p *process.Process, workerConfig worker
 	}
 
 	name, _ := os.Hostname() // The name is only shown.
+	var stopping atomic.Bool
 	op, err := operator.New(operator.Config{
 		Store: store, Platform: operator.Machine(name, worker), Logger: p.Log, Metrics: p.Registry,
 		Domain: c.Domain, RouterToken: token, Models: models, Deletions: store, Root: worker.Authority.FirstPEM(),
+		RouterURL: c.routerURL(ingress), TrustedProxies: c.TrustedProxies, Stopping: stopping.Load,
 	})
 	if err != nil {
 		return err
@@ -89,7 +104,7 @@ func (c Config) Start(_ context.Context, p *process.Process, workerConfig worker
 		op.Stop()
 		return nil
 	})
-	p.Serve(ingress, op.Router())
+	p.ServeTLS(ingress, op.Router(), secure)
 
 	// The socket comes last, so that the daemon answers only once all its parts have started.
 	socket, err := p.ListenUnix(dir.Path(statedir.ControlSocket))
@@ -98,12 +113,32 @@ func (c Config) Start(_ context.Context, p *process.Process, workerConfig worker
 	}
 	p.SetReady(true)
 	p.Serve(socket, op.Control())
+	p.Defer(func() { stopping.Store(true) })
 	p.Log.Info("serving", "version", p.Version, "ingress", ingress.Addr().String(), "metrics", metrics, "modelGateway", models.Listener.String())
 	// With this, `systemctl start` returns only once the socket answers.
 	if _, err := systemd.SdNotify(true, systemd.SdNotifyReady); err != nil {
 		p.Log.Warn("cannot tell systemd that the daemon is ready", "error", err)
 	}
 	return nil
+}
+
+// routerTLS returns nil for a router without TLS.
+func (c Config) routerTLS(p *process.Process) (*tls.Config, error) {
+	switch {
+	case (c.CertFile == "") != (c.KeyFile == ""):
+		return nil, errors.New("give both --tls-cert and --tls-key, or neither")
+	case c.CertFile == "":
+		return nil, nil
+	}
+	return p.ServerTLS(c.CertFile, c.KeyFile)
+}
+
+func (c Config) routerURL(ingress net.Listener) string {
+	scheme := "http"
+	if c.CertFile != "" {
+		scheme = "https"
+	}
+	return cmp.Or(c.URL, fmt.Sprintf("%s://%s:%d", scheme, strings.Trim(cmp.Or(c.Domain, operator.DefaultDomain), "."), process.AddressOf(ingress).Port()))
 }
 
 // listenForIngress binds the router's address only once it is known that callers there can be trusted or checked.

@@ -14,6 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/sluice-dev/sluice/internal/document"
 	"github.com/sluice-dev/sluice/internal/timetext"
@@ -132,6 +133,10 @@ func (d *decoder) special(path string, node *yaml.Node, into reflect.Value) bool
 		want = "an amount: write one such as 2, 500m or 512Mi"
 		if err = resource.ErrNumeric; !hugeAmount.MatchString(node.Value) {
 			*target, err = resource.ParseQuantity(node.Value)
+		}
+	case *intstr.IntOrString:
+		if *target = intstr.Parse(node.Value); node.Kind != yaml.ScalarNode {
+			d.fail(path, node, "needs a name or a number, and has %s", describe(node))
 		}
 	case *metav1.Duration:
 		want = "a duration: write one with a unit, such as 30s, 5m, 24h or 7d"

@@ -37,6 +37,9 @@ func recordLine(r audit.Record) string {
 	if r.Verdict == audit.Gap {
 		return printable.Line(fmt.Sprintf("%s%d records are missing since %s  %s: %s", line, r.Omitted, since, r.Cause, r.Detail))
 	}
+	if r.Requester != "" {
+		return printable.Line(line + accessText(r))
+	}
 	if line += policy.DestinationOf(r); r.Summary && r.Host == "" {
 		line += "other hosts"
 	}
@@ -55,6 +58,26 @@ func recordLine(r audit.Record) string {
 	add(r.Summary, fmt.Sprintf("(%d since %s, too many different ones to list)", r.Count, since))
 	add(r.Omitted != 0, fmt.Sprintf("(%d records before this one are missing)", r.Omitted))
 	return printable.Line(line)
+}
+
+// accessText describes a call into an actor.
+func accessText(r audit.Record) string {
+	text := strings.Join(strings.Fields(string(r.Protocol)+" "+r.Process), " ")
+	add := func(present bool, format, value string) {
+		if present {
+			text += fmt.Sprintf(format, value)
+		}
+	}
+	add(r.Port != 0, " %s", strconv.Itoa(int(r.Port)))
+	// What the caller has chosen comes last, so that it cannot pass for any of this.
+	add(true, "  by %s", r.Requester)
+	add(r.Count != 0, "  (%s)", fmt.Sprintf("%d more since %s", r.Count, timeText(r.Since)))
+	add(r.Container != "", "  [container %s]", r.Container)
+	add(r.User != "", "  [user %s]", r.User)
+	add(r.Command != "", "  %s", r.Command)
+	add(r.Path != "", " %s", r.Path)
+	add(r.Detail != "", "  (%s)", r.Detail)
+	return text
 }
 
 // AuditLogs prints one line for each log.

@@ -2,17 +2,49 @@ package printer
 
 import (
 	"cmp"
+	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/sluice-dev/sluice/egress/model"
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
 )
 
-// Usage prints the tokens and cost of model calls, and their total.
-func (p *Printer) Usage(report model.Report) error {
-	if p.Format == JSON {
-		return encode(p, report)
+// actorUsage is a row of the actors' table, as JSON.
+type actorUsage struct {
+	Namespace      string  `json:"namespace"`
+	Name           string  `json:"name"`
+	UID            string  `json:"uid"`
+	CPUSeconds     float64 `json:"cpuSeconds"`
+	RunningSeconds float64 `json:"runningSeconds"`
+	StoredBytes    int64   `json:"storedBytes"`
+}
+
+// Usage prints the tokens and cost of model calls with their total, and then what each actor has used.
+func (p *Printer) Usage(report model.Report, actors []*servicev1.ActorUsage) error {
+	listed, rows := []actorUsage{}, [][]string{strings.Fields("NAMESPACE ACTOR CPU-SECONDS RUNNING STORED-BYTES")}
+	for _, a := range actors {
+		cpu, running := a.GetCpu().AsDuration(), a.GetRunning().AsDuration()
+		listed = append(listed, actorUsage{a.GetNamespace(), a.GetName(), a.GetUid(), cpu.Seconds(), running.Seconds(), a.GetStoredBytes()})
+		rows = append(rows, []string{
+			a.GetNamespace(), a.GetName(), fmt.Sprintf("%.2f", cpu.Seconds()), running.Round(time.Second).String(), fmt.Sprint(a.GetStoredBytes()),
+		})
 	}
+	if p.Format == JSON {
+		return encode(p, struct {
+			model.Report
+			Actors []actorUsage `json:"actors"`
+		}{report, listed})
+	}
+	if err := p.modelUsage(report); err != nil || len(actors) == 0 {
+		return err
+	}
+	p.widths = nil
+	return cmp.Or(p.line(""), p.table(rows))
+}
+
+func (p *Printer) modelUsage(report model.Report) error {
 	rows := [][]string{strings.Fields("NAMESPACE GATEWAY ROUTE CALLER REQUESTS ESTIMATED INPUT OUTPUT CACHE-READ CACHE-WRITE COST")}
 	add := func(t model.Totals, row ...string) {
 		for _, count := range []int64{t.Requests, t.EstimatedRequests, t.Input, t.Output, t.CacheRead, t.CacheWrite} {

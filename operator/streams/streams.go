@@ -25,7 +25,7 @@ const (
 // Stream is a subresource of the aggregated API.
 type Stream struct{ Resource, Subresource string }
 
-// The streams. ActorExec carries copies too.
+// The streams. ActorExec carries every call into an actor: on its processes, its files and its ports.
 var (
 	ActorExec      = Stream{"actors", "exec"}
 	ActorLog       = Stream{"actors", "log"}
@@ -73,8 +73,13 @@ func (r Route) Path() string {
 func RouteOf(request any) Route {
 	switch request := request.(type) {
 	case *servicev1.ExecRequest:
-		start := request.GetStart()
-		return Route{ActorExec, cmp.Or(start.GetNamespace(), v1alpha1.DefaultNamespace), start.GetName()}
+		return into(request.GetStart())
+	case *servicev1.WriteFileRequest:
+		return into(request.GetStart())
+	case *servicev1.PortForwardRequest:
+		return into(request.GetOpen())
+	case *servicev1.ListProcessesRequest, *servicev1.KillProcessRequest, *servicev1.ReadFileRequest, *servicev1.SignLinkRequest:
+		return into(request.(actorRequest))
 	case *servicev1.LogsRequest:
 		return routeOf(request.GetRef(), ActorLog, RevisionLog, JobLog, Stream{})
 	case *servicev1.EgressRequest:
@@ -84,6 +89,20 @@ func RouteOf(request any) Route {
 		return routeOf(request.GetRef(), ActorEgress, RevisionEgress, PodEgress, PodEgress)
 	}
 	return Route{}
+}
+
+type actorRequest interface {
+	GetNamespace() string
+	GetName() string
+}
+
+func into(actor actorRequest) Route {
+	return Route{ActorExec, cmp.Or(actor.GetNamespace(), v1alpha1.DefaultNamespace), actor.GetName()}
+}
+
+// HasInput reports whether a procedure's caller sends a stream, whose first message names the actor.
+func HasInput(procedure string) bool {
+	return procedure == servicev1.SluiceExecProcedure || procedure == servicev1.SluiceWriteFileProcedure || procedure == servicev1.SluicePortForwardProcedure
 }
 
 func routeOf(ref *servicev1.ObjectRef, actor, revision, job, pod Stream) Route {

@@ -3,13 +3,13 @@ package doctor
 
 import (
 	"context"
+	"debug/elf"
 	"fmt"
-	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice-dev/sluice/internal/filecopy"
 	"github.com/sluice-dev/sluice/netns"
 	"github.com/sluice-dev/sluice/runtime/internal/runsc"
 	"github.com/sluice-dev/sluice/runtime/internal/volume"
@@ -22,8 +22,6 @@ type Finding struct {
 	// Detail describes what was found, if Err is nil.
 	Detail string
 	Err    error
-	// Needed means that Err rules out running sandboxes.
-	Needed bool
 }
 
 // Check reports each finding as it is made, and returns whether sandboxes can run. The sandbox that it tries runs this
@@ -32,7 +30,7 @@ func Check(ctx context.Context, config machine.Config, report func(Finding)) (us
 	usable = true
 	need := func(subject, detail string, err error) {
 		usable = usable && err == nil
-		report(Finding{Subject: subject, Detail: detail, Err: err, Needed: true})
+		report(Finding{Subject: subject, Detail: detail, Err: err})
 	}
 	need("root", "yes", machine.CheckRoot())
 	release, err := checkKernel()
@@ -41,12 +39,9 @@ func Check(ctx context.Context, config machine.Config, report func(Finding)) (us
 	need("runsc", found, err)
 	need("iptables", "installed", netns.CheckIPTables())
 	need("mke2fs", "installed", volume.Check())
-	tool, staticErr := filecopy.OpenTool()
-	tool.Close()
-	report(Finding{Subject: "cp", Detail: "has a statically linked tool", Err: staticErr})
 	if usable {
 		begun := time.Now()
-		err := selfCheck(ctx, config, staticErr == nil && os.Getenv(filecopy.ToolVariable) == "")
+		err := selfCheck(ctx, config, isStatic())
 		need("sandbox", fmt.Sprintf("made and removed one under %s in %d ms", config.StateDir, time.Since(begun).Milliseconds()), err)
 	}
 	return usable
@@ -72,4 +67,14 @@ func checkRunsc(path string) (string, error) {
 	}
 	build, err := binary.Build()
 	return build.Version + " at " + binary.Path(), err
+}
+
+// isStatic reports whether this program can run in an image of itself alone.
+func isStatic() bool {
+	program, err := elf.Open("/proc/self/exe")
+	if err != nil {
+		return false
+	}
+	defer program.Close()
+	return !slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
 }

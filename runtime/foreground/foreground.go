@@ -41,7 +41,7 @@ type Config struct {
 type Workload struct {
 	Image, Entrypoint, User, WorkingDir string
 	Args, Env                           []string
-	Terminal                            bool
+	Terminal, AllowPrivilegeEscalation  bool
 	Volumes                             []Volume
 	// Probe may be nil.
 	Probe *readyz.Probe
@@ -55,7 +55,7 @@ type Volume = actor.Volume
 func (w Workload) container() actor.Container {
 	c := actor.Container{
 		Name: "main", Image: w.Image, Args: w.Args, Env: w.Env, User: w.User, WorkingDir: w.WorkingDir, Terminal: w.Terminal,
-		Volumes: w.Volumes, Readyz: w.Probe,
+		Volumes: w.Volumes, Readyz: w.Probe, AllowPrivilegeEscalation: w.AllowPrivilegeEscalation,
 		Resources: actor.Resources{CPUMillis: w.CPUMillis, MemoryBytes: w.MemoryBytes, DiskBytes: w.DiskBytes},
 	}
 	if w.Entrypoint != "" {

@@ -61,6 +61,10 @@ router:
   domain: sluice.localhost
   # A kubernetes.io/tls Secret in the release's namespace, for actors' names. Without one, Sluice's own CA signs.
   tlsSecret: ""
+  # Where callers reach the router, for signed links. Its host is the domain. The default is https://DOMAIN at the Service's port.
+  url: ""
+  # The addresses or ranges of the proxies whose X-Forwarded-* headers reach actors.
+  trustedProxies: []
   # The aggregated API through which the sluice command works on the cluster. The operator serves it. kubectl does not need it.
   streams: true
   # The port of the operator's pod to which the API server connects. The firewall of a private cluster admits this one.

@@ -62,3 +62,6 @@ func (r Applied_Result) Text() string { return strings.ToLower(r.String()) }
 
 // Text is the kind as the command line prints it: "golden snapshot".
 func (k Orphan_Kind) Text() string { return strings.ToLower(strings.ReplaceAll(k.String(), "_", " ")) }
+
+// ReasonFileError is the reason of a Failure whose code speaks of a file in an actor.
+const ReasonFileError = "FileError"

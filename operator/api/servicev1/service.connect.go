@@ -61,6 +61,18 @@ const (
 	SluiceRevertActorProcedure = "/sluice.service.v1.Sluice/RevertActor"
 	// SluiceExecProcedure is the fully-qualified name of the Sluice's Exec RPC.
 	SluiceExecProcedure = "/sluice.service.v1.Sluice/Exec"
+	// SluiceListProcessesProcedure is the fully-qualified name of the Sluice's ListProcesses RPC.
+	SluiceListProcessesProcedure = "/sluice.service.v1.Sluice/ListProcesses"
+	// SluiceKillProcessProcedure is the fully-qualified name of the Sluice's KillProcess RPC.
+	SluiceKillProcessProcedure = "/sluice.service.v1.Sluice/KillProcess"
+	// SluiceReadFileProcedure is the fully-qualified name of the Sluice's ReadFile RPC.
+	SluiceReadFileProcedure = "/sluice.service.v1.Sluice/ReadFile"
+	// SluiceWriteFileProcedure is the fully-qualified name of the Sluice's WriteFile RPC.
+	SluiceWriteFileProcedure = "/sluice.service.v1.Sluice/WriteFile"
+	// SluicePortForwardProcedure is the fully-qualified name of the Sluice's PortForward RPC.
+	SluicePortForwardProcedure = "/sluice.service.v1.Sluice/PortForward"
+	// SluiceSignLinkProcedure is the fully-qualified name of the Sluice's SignLink RPC.
+	SluiceSignLinkProcedure = "/sluice.service.v1.Sluice/SignLink"
 	// SluiceLogsProcedure is the fully-qualified name of the Sluice's Logs RPC.
 	SluiceLogsProcedure = "/sluice.service.v1.Sluice/Logs"
 	// SluiceEgressProcedure is the fully-qualified name of the Sluice's Egress RPC.
@@ -71,6 +83,8 @@ const (
 	SluiceExplainProcedure = "/sluice.service.v1.Sluice/Explain"
 	// SluiceGetUsageProcedure is the fully-qualified name of the Sluice's GetUsage RPC.
 	SluiceGetUsageProcedure = "/sluice.service.v1.Sluice/GetUsage"
+	// SluiceListActorUsageProcedure is the fully-qualified name of the Sluice's ListActorUsage RPC.
+	SluiceListActorUsageProcedure = "/sluice.service.v1.Sluice/ListActorUsage"
 	// SluiceListOrphansProcedure is the fully-qualified name of the Sluice's ListOrphans RPC.
 	SluiceListOrphansProcedure = "/sluice.service.v1.Sluice/ListOrphans"
 	// SluiceRecoverOrphansProcedure is the fully-qualified name of the Sluice's RecoverOrphans RPC.
@@ -113,6 +127,18 @@ type SluiceClient interface {
 	// is `exit_code`. Closing the sending side closes standard input, and cancelling the call kills the process. It needs HTTP/2.
 	// A failed actor stays so: the process runs on its files, without its workload and without egress.
 	Exec(context.Context) (*connect.BidiStreamForClientSimple[ExecRequest, workerv1.ExecResponse], error)
+	// ListProcesses describes what Exec has started in an actor, oldest first. It wakes the actor, as the next four do.
+	ListProcesses(context.Context, *ListProcessesRequest) (*workerv1.ListProcessesResponse, error)
+	// KillProcess sends a signal to the group of such a process, unless the process has ended.
+	KillProcess(context.Context, *KillProcessRequest) (*workerv1.KillProcessResponse, error)
+	// ReadFile and WriteFile are the worker's. Like Exec, they also work on a failed actor. WriteFile needs HTTP/2.
+	ReadFile(context.Context, *ReadFileRequest) (*connect.ServerStreamForClient[workerv1.ReadFileResponse], error)
+	WriteFile(context.Context) (*connect.ClientStreamForClientSimple[WriteFileRequest, workerv1.WriteFileResponse], error)
+	// PortForward is one TCP connection to a port of a ready actor. The first request is `open`, and the headers confirm the
+	// connection. Closing the sending side half-closes it, and an empty response says that the actor has. It needs HTTP/2.
+	PortForward(context.Context) (*connect.BidiStreamForClientSimple[PortForwardRequest, workerv1.ConnectResponse], error)
+	// SignLink returns a URL at which anyone can reach one port of one actor through the router, until it expires.
+	SignLink(context.Context, *SignLinkRequest) (*SignLinkResponse, error)
 	// Logs sends the output of an actor, a job, or the newest golden build of a source or a revision, oldest first.
 	Logs(context.Context, *LogsRequest) (*connect.ServerStreamForClient[workerv1.LogEntry], error)
 	// Egress sends the audit log of the same kinds, or of a pod.
@@ -124,6 +150,8 @@ type SluiceClient interface {
 	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
 	// GetUsage returns what the model gateways have metered.
 	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
+	// ListActorUsage returns what each actor has used of its workers.
+	ListActorUsage(context.Context, *ListActorUsageRequest) (*ListActorUsageResponse, error)
 	// ListOrphans names what the workers and the snapshot store hold, in any namespace, that no object accounts for.
 	ListOrphans(context.Context, *ListOrphansRequest) (*ListOrphansResponse, error)
 	// RecoverOrphans makes an actor or a checkpoint of each orphan that holds work. It can be interrupted and repeated.
@@ -227,6 +255,42 @@ func NewSluiceClient(httpClient connect.HTTPClient, baseURL string, opts ...conn
 			connect.WithSchema(sluiceMethods.ByName("Exec")),
 			connect.WithClientOptions(opts...),
 		),
+		listProcesses: connect.NewClient[ListProcessesRequest, workerv1.ListProcessesResponse](
+			httpClient,
+			baseURL+SluiceListProcessesProcedure,
+			connect.WithSchema(sluiceMethods.ByName("ListProcesses")),
+			connect.WithClientOptions(opts...),
+		),
+		killProcess: connect.NewClient[KillProcessRequest, workerv1.KillProcessResponse](
+			httpClient,
+			baseURL+SluiceKillProcessProcedure,
+			connect.WithSchema(sluiceMethods.ByName("KillProcess")),
+			connect.WithClientOptions(opts...),
+		),
+		readFile: connect.NewClient[ReadFileRequest, workerv1.ReadFileResponse](
+			httpClient,
+			baseURL+SluiceReadFileProcedure,
+			connect.WithSchema(sluiceMethods.ByName("ReadFile")),
+			connect.WithClientOptions(opts...),
+		),
+		writeFile: connect.NewClient[WriteFileRequest, workerv1.WriteFileResponse](
+			httpClient,
+			baseURL+SluiceWriteFileProcedure,
+			connect.WithSchema(sluiceMethods.ByName("WriteFile")),
+			connect.WithClientOptions(opts...),
+		),
+		portForward: connect.NewClient[PortForwardRequest, workerv1.ConnectResponse](
+			httpClient,
+			baseURL+SluicePortForwardProcedure,
+			connect.WithSchema(sluiceMethods.ByName("PortForward")),
+			connect.WithClientOptions(opts...),
+		),
+		signLink: connect.NewClient[SignLinkRequest, SignLinkResponse](
+			httpClient,
+			baseURL+SluiceSignLinkProcedure,
+			connect.WithSchema(sluiceMethods.ByName("SignLink")),
+			connect.WithClientOptions(opts...),
+		),
 		logs: connect.NewClient[LogsRequest, workerv1.LogEntry](
 			httpClient,
 			baseURL+SluiceLogsProcedure,
@@ -255,6 +319,12 @@ func NewSluiceClient(httpClient connect.HTTPClient, baseURL string, opts ...conn
 			httpClient,
 			baseURL+SluiceGetUsageProcedure,
 			connect.WithSchema(sluiceMethods.ByName("GetUsage")),
+			connect.WithClientOptions(opts...),
+		),
+		listActorUsage: connect.NewClient[ListActorUsageRequest, ListActorUsageResponse](
+			httpClient,
+			baseURL+SluiceListActorUsageProcedure,
+			connect.WithSchema(sluiceMethods.ByName("ListActorUsage")),
 			connect.WithClientOptions(opts...),
 		),
 		listOrphans: connect.NewClient[ListOrphansRequest, ListOrphansResponse](
@@ -294,11 +364,18 @@ type sluiceClient struct {
 	checkpointActor *connect.Client[CheckpointActorRequest, CheckpointActorResponse]
 	revertActor     *connect.Client[RevertActorRequest, RevertActorResponse]
 	exec            *connect.Client[ExecRequest, workerv1.ExecResponse]
+	listProcesses   *connect.Client[ListProcessesRequest, workerv1.ListProcessesResponse]
+	killProcess     *connect.Client[KillProcessRequest, workerv1.KillProcessResponse]
+	readFile        *connect.Client[ReadFileRequest, workerv1.ReadFileResponse]
+	writeFile       *connect.Client[WriteFileRequest, workerv1.WriteFileResponse]
+	portForward     *connect.Client[PortForwardRequest, workerv1.ConnectResponse]
+	signLink        *connect.Client[SignLinkRequest, SignLinkResponse]
 	logs            *connect.Client[LogsRequest, workerv1.LogEntry]
 	egress          *connect.Client[EgressRequest, EgressResponse]
 	listAuditLogs   *connect.Client[ListAuditLogsRequest, ListAuditLogsResponse]
 	explain         *connect.Client[ExplainRequest, ExplainResponse]
 	getUsage        *connect.Client[GetUsageRequest, GetUsageResponse]
+	listActorUsage  *connect.Client[ListActorUsageRequest, ListActorUsageResponse]
 	listOrphans     *connect.Client[ListOrphansRequest, ListOrphansResponse]
 	recoverOrphans  *connect.Client[RecoverOrphansRequest, RecoverOrphansResponse]
 	pruneOrphans    *connect.Client[PruneOrphansRequest, PruneOrphansResponse]
@@ -422,6 +499,48 @@ func (c *sluiceClient) Exec(ctx context.Context) (*connect.BidiStreamForClientSi
 	return c.exec.CallBidiStreamSimple(ctx)
 }
 
+// ListProcesses calls sluice.service.v1.Sluice.ListProcesses.
+func (c *sluiceClient) ListProcesses(ctx context.Context, req *ListProcessesRequest) (*workerv1.ListProcessesResponse, error) {
+	response, err := c.listProcesses.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// KillProcess calls sluice.service.v1.Sluice.KillProcess.
+func (c *sluiceClient) KillProcess(ctx context.Context, req *KillProcessRequest) (*workerv1.KillProcessResponse, error) {
+	response, err := c.killProcess.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ReadFile calls sluice.service.v1.Sluice.ReadFile.
+func (c *sluiceClient) ReadFile(ctx context.Context, req *ReadFileRequest) (*connect.ServerStreamForClient[workerv1.ReadFileResponse], error) {
+	return c.readFile.CallServerStream(ctx, connect.NewRequest(req))
+}
+
+// WriteFile calls sluice.service.v1.Sluice.WriteFile.
+func (c *sluiceClient) WriteFile(ctx context.Context) (*connect.ClientStreamForClientSimple[WriteFileRequest, workerv1.WriteFileResponse], error) {
+	return c.writeFile.CallClientStreamSimple(ctx)
+}
+
+// PortForward calls sluice.service.v1.Sluice.PortForward.
+func (c *sluiceClient) PortForward(ctx context.Context) (*connect.BidiStreamForClientSimple[PortForwardRequest, workerv1.ConnectResponse], error) {
+	return c.portForward.CallBidiStreamSimple(ctx)
+}
+
+// SignLink calls sluice.service.v1.Sluice.SignLink.
+func (c *sluiceClient) SignLink(ctx context.Context, req *SignLinkRequest) (*SignLinkResponse, error) {
+	response, err := c.signLink.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // Logs calls sluice.service.v1.Sluice.Logs.
 func (c *sluiceClient) Logs(ctx context.Context, req *LogsRequest) (*connect.ServerStreamForClient[workerv1.LogEntry], error) {
 	return c.logs.CallServerStream(ctx, connect.NewRequest(req))
@@ -453,6 +572,15 @@ func (c *sluiceClient) Explain(ctx context.Context, req *ExplainRequest) (*Expla
 // GetUsage calls sluice.service.v1.Sluice.GetUsage.
 func (c *sluiceClient) GetUsage(ctx context.Context, req *GetUsageRequest) (*GetUsageResponse, error) {
 	response, err := c.getUsage.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListActorUsage calls sluice.service.v1.Sluice.ListActorUsage.
+func (c *sluiceClient) ListActorUsage(ctx context.Context, req *ListActorUsageRequest) (*ListActorUsageResponse, error) {
+	response, err := c.listActorUsage.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -520,6 +648,18 @@ type SluiceHandler interface {
 	// is `exit_code`. Closing the sending side closes standard input, and cancelling the call kills the process. It needs HTTP/2.
 	// A failed actor stays so: the process runs on its files, without its workload and without egress.
 	Exec(context.Context, *connect.BidiStream[ExecRequest, workerv1.ExecResponse]) error
+	// ListProcesses describes what Exec has started in an actor, oldest first. It wakes the actor, as the next four do.
+	ListProcesses(context.Context, *ListProcessesRequest) (*workerv1.ListProcessesResponse, error)
+	// KillProcess sends a signal to the group of such a process, unless the process has ended.
+	KillProcess(context.Context, *KillProcessRequest) (*workerv1.KillProcessResponse, error)
+	// ReadFile and WriteFile are the worker's. Like Exec, they also work on a failed actor. WriteFile needs HTTP/2.
+	ReadFile(context.Context, *ReadFileRequest, *connect.ServerStream[workerv1.ReadFileResponse]) error
+	WriteFile(context.Context, *connect.ClientStream[WriteFileRequest]) (*workerv1.WriteFileResponse, error)
+	// PortForward is one TCP connection to a port of a ready actor. The first request is `open`, and the headers confirm the
+	// connection. Closing the sending side half-closes it, and an empty response says that the actor has. It needs HTTP/2.
+	PortForward(context.Context, *connect.BidiStream[PortForwardRequest, workerv1.ConnectResponse]) error
+	// SignLink returns a URL at which anyone can reach one port of one actor through the router, until it expires.
+	SignLink(context.Context, *SignLinkRequest) (*SignLinkResponse, error)
 	// Logs sends the output of an actor, a job, or the newest golden build of a source or a revision, oldest first.
 	Logs(context.Context, *LogsRequest, *connect.ServerStream[workerv1.LogEntry]) error
 	// Egress sends the audit log of the same kinds, or of a pod.
@@ -531,6 +671,8 @@ type SluiceHandler interface {
 	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
 	// GetUsage returns what the model gateways have metered.
 	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
+	// ListActorUsage returns what each actor has used of its workers.
+	ListActorUsage(context.Context, *ListActorUsageRequest) (*ListActorUsageResponse, error)
 	// ListOrphans names what the workers and the snapshot store hold, in any namespace, that no object accounts for.
 	ListOrphans(context.Context, *ListOrphansRequest) (*ListOrphansResponse, error)
 	// RecoverOrphans makes an actor or a checkpoint of each orphan that holds work. It can be interrupted and repeated.
@@ -630,6 +772,42 @@ func NewSluiceHandler(svc SluiceHandler, opts ...connect.HandlerOption) (string,
 		connect.WithSchema(sluiceMethods.ByName("Exec")),
 		connect.WithHandlerOptions(opts...),
 	)
+	sluiceListProcessesHandler := connect.NewUnaryHandlerSimple(
+		SluiceListProcessesProcedure,
+		svc.ListProcesses,
+		connect.WithSchema(sluiceMethods.ByName("ListProcesses")),
+		connect.WithHandlerOptions(opts...),
+	)
+	sluiceKillProcessHandler := connect.NewUnaryHandlerSimple(
+		SluiceKillProcessProcedure,
+		svc.KillProcess,
+		connect.WithSchema(sluiceMethods.ByName("KillProcess")),
+		connect.WithHandlerOptions(opts...),
+	)
+	sluiceReadFileHandler := connect.NewServerStreamHandlerSimple(
+		SluiceReadFileProcedure,
+		svc.ReadFile,
+		connect.WithSchema(sluiceMethods.ByName("ReadFile")),
+		connect.WithHandlerOptions(opts...),
+	)
+	sluiceWriteFileHandler := connect.NewClientStreamHandlerSimple(
+		SluiceWriteFileProcedure,
+		svc.WriteFile,
+		connect.WithSchema(sluiceMethods.ByName("WriteFile")),
+		connect.WithHandlerOptions(opts...),
+	)
+	sluicePortForwardHandler := connect.NewBidiStreamHandler(
+		SluicePortForwardProcedure,
+		svc.PortForward,
+		connect.WithSchema(sluiceMethods.ByName("PortForward")),
+		connect.WithHandlerOptions(opts...),
+	)
+	sluiceSignLinkHandler := connect.NewUnaryHandlerSimple(
+		SluiceSignLinkProcedure,
+		svc.SignLink,
+		connect.WithSchema(sluiceMethods.ByName("SignLink")),
+		connect.WithHandlerOptions(opts...),
+	)
 	sluiceLogsHandler := connect.NewServerStreamHandlerSimple(
 		SluiceLogsProcedure,
 		svc.Logs,
@@ -658,6 +836,12 @@ func NewSluiceHandler(svc SluiceHandler, opts ...connect.HandlerOption) (string,
 		SluiceGetUsageProcedure,
 		svc.GetUsage,
 		connect.WithSchema(sluiceMethods.ByName("GetUsage")),
+		connect.WithHandlerOptions(opts...),
+	)
+	sluiceListActorUsageHandler := connect.NewUnaryHandlerSimple(
+		SluiceListActorUsageProcedure,
+		svc.ListActorUsage,
+		connect.WithSchema(sluiceMethods.ByName("ListActorUsage")),
 		connect.WithHandlerOptions(opts...),
 	)
 	sluiceListOrphansHandler := connect.NewUnaryHandlerSimple(
@@ -708,6 +892,18 @@ func NewSluiceHandler(svc SluiceHandler, opts ...connect.HandlerOption) (string,
 			sluiceRevertActorHandler.ServeHTTP(w, r)
 		case SluiceExecProcedure:
 			sluiceExecHandler.ServeHTTP(w, r)
+		case SluiceListProcessesProcedure:
+			sluiceListProcessesHandler.ServeHTTP(w, r)
+		case SluiceKillProcessProcedure:
+			sluiceKillProcessHandler.ServeHTTP(w, r)
+		case SluiceReadFileProcedure:
+			sluiceReadFileHandler.ServeHTTP(w, r)
+		case SluiceWriteFileProcedure:
+			sluiceWriteFileHandler.ServeHTTP(w, r)
+		case SluicePortForwardProcedure:
+			sluicePortForwardHandler.ServeHTTP(w, r)
+		case SluiceSignLinkProcedure:
+			sluiceSignLinkHandler.ServeHTTP(w, r)
 		case SluiceLogsProcedure:
 			sluiceLogsHandler.ServeHTTP(w, r)
 		case SluiceEgressProcedure:
@@ -718,6 +914,8 @@ func NewSluiceHandler(svc SluiceHandler, opts ...connect.HandlerOption) (string,
 			sluiceExplainHandler.ServeHTTP(w, r)
 		case SluiceGetUsageProcedure:
 			sluiceGetUsageHandler.ServeHTTP(w, r)
+		case SluiceListActorUsageProcedure:
+			sluiceListActorUsageHandler.ServeHTTP(w, r)
 		case SluiceListOrphansProcedure:
 			sluiceListOrphansHandler.ServeHTTP(w, r)
 		case SluiceRecoverOrphansProcedure:
@@ -789,6 +987,30 @@ func (UnimplementedSluiceHandler) Exec(context.Context, *connect.BidiStream[Exec
 	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.service.v1.Sluice.Exec is not implemented"))
 }
 
+func (UnimplementedSluiceHandler) ListProcesses(context.Context, *ListProcessesRequest) (*workerv1.ListProcessesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.service.v1.Sluice.ListProcesses is not implemented"))
+}
+
+func (UnimplementedSluiceHandler) KillProcess(context.Context, *KillProcessRequest) (*workerv1.KillProcessResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.service.v1.Sluice.KillProcess is not implemented"))
+}
+
+func (UnimplementedSluiceHandler) ReadFile(context.Context, *ReadFileRequest, *connect.ServerStream[workerv1.ReadFileResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.service.v1.Sluice.ReadFile is not implemented"))
+}
+
+func (UnimplementedSluiceHandler) WriteFile(context.Context, *connect.ClientStream[WriteFileRequest]) (*workerv1.WriteFileResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.service.v1.Sluice.WriteFile is not implemented"))
+}
+
+func (UnimplementedSluiceHandler) PortForward(context.Context, *connect.BidiStream[PortForwardRequest, workerv1.ConnectResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.service.v1.Sluice.PortForward is not implemented"))
+}
+
+func (UnimplementedSluiceHandler) SignLink(context.Context, *SignLinkRequest) (*SignLinkResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.service.v1.Sluice.SignLink is not implemented"))
+}
+
 func (UnimplementedSluiceHandler) Logs(context.Context, *LogsRequest, *connect.ServerStream[workerv1.LogEntry]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.service.v1.Sluice.Logs is not implemented"))
 }
@@ -807,6 +1029,10 @@ func (UnimplementedSluiceHandler) Explain(context.Context, *ExplainRequest) (*Ex
 
 func (UnimplementedSluiceHandler) GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.service.v1.Sluice.GetUsage is not implemented"))
+}
+
+func (UnimplementedSluiceHandler) ListActorUsage(context.Context, *ListActorUsageRequest) (*ListActorUsageResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.service.v1.Sluice.ListActorUsage is not implemented"))
 }
 
 func (UnimplementedSluiceHandler) ListOrphans(context.Context, *ListOrphansRequest) (*ListOrphansResponse, error) {

@@ -10,6 +10,7 @@ import (
 	workerv1 "github.com/sluice-dev/sluice/runtime/worker/workerv1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -136,7 +137,7 @@ func (x Orphan_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Orphan_Kind.Descriptor instead.
 func (Orphan_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{43, 0}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{53, 0}
 }
 
 // Failure is the detail of an error.
@@ -1307,7 +1308,7 @@ func (x *SuspendActorRequest) GetName() string {
 type SuspendActorResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Actor *Object                `protobuf:"bytes,1,opt,name=actor,proto3" json:"actor,omitempty"`
-	// How many processes started by Exec the suspend ended.
+	// How many processes started by Exec the suspend ended. It ends them only in an actor that the first release booted.
 	ExecProcesses int32 `protobuf:"varint,2,opt,name=exec_processes,json=execProcesses,proto3" json:"exec_processes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1968,13 +1969,481 @@ type ExecRequest_Start_ struct {
 }
 
 type ExecRequest_Input struct {
-	// Standard input, a signal or a new window size. It cannot be another start.
+	// Standard input, a signal, a new window size or an acknowledgement. It cannot be another start.
 	Input *workerv1.ExecRequest `protobuf:"bytes,2,opt,name=input,proto3,oneof"`
 }
 
 func (*ExecRequest_Start_) isExecRequest_Request() {}
 
 func (*ExecRequest_Input) isExecRequest_Request() {}
+
+type ListProcessesRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The actor, here and in the next five requests.
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListProcessesRequest) Reset() {
+	*x = ListProcessesRequest{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListProcessesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListProcessesRequest) ProtoMessage() {}
+
+func (x *ListProcessesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListProcessesRequest.ProtoReflect.Descriptor instead.
+func (*ListProcessesRequest) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *ListProcessesRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ListProcessesRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type KillProcessRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	ProcessId string                 `protobuf:"bytes,3,opt,name=process_id,json=processId,proto3" json:"process_id,omitempty"`
+	// A Linux signal number. 0 means SIGTERM.
+	Signal        int32 `protobuf:"varint,4,opt,name=signal,proto3" json:"signal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KillProcessRequest) Reset() {
+	*x = KillProcessRequest{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KillProcessRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KillProcessRequest) ProtoMessage() {}
+
+func (x *KillProcessRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KillProcessRequest.ProtoReflect.Descriptor instead.
+func (*KillProcessRequest) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *KillProcessRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *KillProcessRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *KillProcessRequest) GetProcessId() string {
+	if x != nil {
+		return x.ProcessId
+	}
+	return ""
+}
+
+func (x *KillProcessRequest) GetSignal() int32 {
+	if x != nil {
+		return x.Signal
+	}
+	return 0
+}
+
+type ReadFileRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Its file's id, rescue and requester are ignored, here and for a write.
+	Read          *workerv1.ReadFileRequest `protobuf:"bytes,3,opt,name=read,proto3" json:"read,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadFileRequest) Reset() {
+	*x = ReadFileRequest{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadFileRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadFileRequest) ProtoMessage() {}
+
+func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadFileRequest.ProtoReflect.Descriptor instead.
+func (*ReadFileRequest) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *ReadFileRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ReadFileRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ReadFileRequest) GetRead() *workerv1.ReadFileRequest {
+	if x != nil {
+		return x.Read
+	}
+	return nil
+}
+
+type WriteFileRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Request:
+	//
+	//	*WriteFileRequest_Start_
+	//	*WriteFileRequest_Data
+	Request       isWriteFileRequest_Request `protobuf_oneof:"request"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteFileRequest) Reset() {
+	*x = WriteFileRequest{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteFileRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteFileRequest) ProtoMessage() {}
+
+func (x *WriteFileRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteFileRequest.ProtoReflect.Descriptor instead.
+func (*WriteFileRequest) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *WriteFileRequest) GetRequest() isWriteFileRequest_Request {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *WriteFileRequest) GetStart() *WriteFileRequest_Start {
+	if x != nil {
+		if x, ok := x.Request.(*WriteFileRequest_Start_); ok {
+			return x.Start
+		}
+	}
+	return nil
+}
+
+func (x *WriteFileRequest) GetData() []byte {
+	if x != nil {
+		if x, ok := x.Request.(*WriteFileRequest_Data); ok {
+			return x.Data
+		}
+	}
+	return nil
+}
+
+type isWriteFileRequest_Request interface {
+	isWriteFileRequest_Request()
+}
+
+type WriteFileRequest_Start_ struct {
+	Start *WriteFileRequest_Start `protobuf:"bytes,1,opt,name=start,proto3,oneof"`
+}
+
+type WriteFileRequest_Data struct {
+	Data []byte `protobuf:"bytes,2,opt,name=data,proto3,oneof"`
+}
+
+func (*WriteFileRequest_Start_) isWriteFileRequest_Request() {}
+
+func (*WriteFileRequest_Data) isWriteFileRequest_Request() {}
+
+type PortForwardRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Request:
+	//
+	//	*PortForwardRequest_Open_
+	//	*PortForwardRequest_Data
+	Request       isPortForwardRequest_Request `protobuf_oneof:"request"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PortForwardRequest) Reset() {
+	*x = PortForwardRequest{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PortForwardRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PortForwardRequest) ProtoMessage() {}
+
+func (x *PortForwardRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PortForwardRequest.ProtoReflect.Descriptor instead.
+func (*PortForwardRequest) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *PortForwardRequest) GetRequest() isPortForwardRequest_Request {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *PortForwardRequest) GetOpen() *PortForwardRequest_Open {
+	if x != nil {
+		if x, ok := x.Request.(*PortForwardRequest_Open_); ok {
+			return x.Open
+		}
+	}
+	return nil
+}
+
+func (x *PortForwardRequest) GetData() []byte {
+	if x != nil {
+		if x, ok := x.Request.(*PortForwardRequest_Data); ok {
+			return x.Data
+		}
+	}
+	return nil
+}
+
+type isPortForwardRequest_Request interface {
+	isPortForwardRequest_Request()
+}
+
+type PortForwardRequest_Open_ struct {
+	Open *PortForwardRequest_Open `protobuf:"bytes,1,opt,name=open,proto3,oneof"`
+}
+
+type PortForwardRequest_Data struct {
+	Data []byte `protobuf:"bytes,2,opt,name=data,proto3,oneof"`
+}
+
+func (*PortForwardRequest_Open_) isPortForwardRequest_Request() {}
+
+func (*PortForwardRequest_Data) isPortForwardRequest_Request() {}
+
+type SignLinkRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Port      uint32                 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	// Absent means an hour.
+	Lifetime      *durationpb.Duration `protobuf:"bytes,4,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignLinkRequest) Reset() {
+	*x = SignLinkRequest{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignLinkRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignLinkRequest) ProtoMessage() {}
+
+func (x *SignLinkRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignLinkRequest.ProtoReflect.Descriptor instead.
+func (*SignLinkRequest) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *SignLinkRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *SignLinkRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SignLinkRequest) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *SignLinkRequest) GetLifetime() *durationpb.Duration {
+	if x != nil {
+		return x.Lifetime
+	}
+	return nil
+}
+
+type SignLinkResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Url           string                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	Expires       *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=expires,proto3" json:"expires,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignLinkResponse) Reset() {
+	*x = SignLinkResponse{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignLinkResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignLinkResponse) ProtoMessage() {}
+
+func (x *SignLinkResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignLinkResponse.ProtoReflect.Descriptor instead.
+func (*SignLinkResponse) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *SignLinkResponse) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *SignLinkResponse) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
 
 type LogsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1989,7 +2458,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[33]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2001,7 +2470,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[33]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2014,7 +2483,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{33}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *LogsRequest) GetRef() *ObjectRef {
@@ -2052,7 +2521,7 @@ type EgressRequest struct {
 
 func (x *EgressRequest) Reset() {
 	*x = EgressRequest{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[34]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2064,7 +2533,7 @@ func (x *EgressRequest) String() string {
 func (*EgressRequest) ProtoMessage() {}
 
 func (x *EgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[34]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2077,7 +2546,7 @@ func (x *EgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressRequest.ProtoReflect.Descriptor instead.
 func (*EgressRequest) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{34}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *EgressRequest) GetRef() *ObjectRef {
@@ -2114,7 +2583,7 @@ type EgressResponse struct {
 
 func (x *EgressResponse) Reset() {
 	*x = EgressResponse{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[35]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2126,7 +2595,7 @@ func (x *EgressResponse) String() string {
 func (*EgressResponse) ProtoMessage() {}
 
 func (x *EgressResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[35]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2139,7 +2608,7 @@ func (x *EgressResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressResponse.ProtoReflect.Descriptor instead.
 func (*EgressResponse) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{35}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *EgressResponse) GetResponse() isEgressResponse_Response {
@@ -2197,7 +2666,7 @@ type ListAuditLogsRequest struct {
 
 func (x *ListAuditLogsRequest) Reset() {
 	*x = ListAuditLogsRequest{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[36]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2209,7 +2678,7 @@ func (x *ListAuditLogsRequest) String() string {
 func (*ListAuditLogsRequest) ProtoMessage() {}
 
 func (x *ListAuditLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[36]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2222,7 +2691,7 @@ func (x *ListAuditLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditLogsRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditLogsRequest) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{36}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListAuditLogsRequest) GetRef() *ObjectRef {
@@ -2249,7 +2718,7 @@ type ListAuditLogsResponse struct {
 
 func (x *ListAuditLogsResponse) Reset() {
 	*x = ListAuditLogsResponse{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[37]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2261,7 +2730,7 @@ func (x *ListAuditLogsResponse) String() string {
 func (*ListAuditLogsResponse) ProtoMessage() {}
 
 func (x *ListAuditLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[37]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2274,7 +2743,7 @@ func (x *ListAuditLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditLogsResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditLogsResponse) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{37}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ListAuditLogsResponse) GetLogs() []*workerv1.AuditLog {
@@ -2298,7 +2767,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[38]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2310,7 +2779,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[38]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2323,7 +2792,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{38}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ExplainRequest) GetRef() *ObjectRef {
@@ -2369,7 +2838,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[39]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2381,7 +2850,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[39]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2394,7 +2863,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{39}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ExplainResponse) GetAllowed() bool {
@@ -2463,7 +2932,7 @@ type GetUsageRequest struct {
 
 func (x *GetUsageRequest) Reset() {
 	*x = GetUsageRequest{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[40]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2475,7 +2944,7 @@ func (x *GetUsageRequest) String() string {
 func (*GetUsageRequest) ProtoMessage() {}
 
 func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[40]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2488,7 +2957,7 @@ func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageRequest.ProtoReflect.Descriptor instead.
 func (*GetUsageRequest) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{40}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *GetUsageRequest) GetNamespace() string {
@@ -2507,7 +2976,7 @@ type GetUsageResponse struct {
 
 func (x *GetUsageResponse) Reset() {
 	*x = GetUsageResponse{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[41]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2519,7 +2988,7 @@ func (x *GetUsageResponse) String() string {
 func (*GetUsageResponse) ProtoMessage() {}
 
 func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[41]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2532,7 +3001,7 @@ func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageResponse.ProtoReflect.Descriptor instead.
 func (*GetUsageResponse) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{41}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *GetUsageResponse) GetEntries() []*Usage {
@@ -2570,7 +3039,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[42]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2582,7 +3051,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[42]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2595,7 +3064,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{42}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Usage) GetNamespace() string {
@@ -2703,6 +3172,182 @@ func (x *Usage) GetLastCall() *timestamppb.Timestamp {
 	return nil
 }
 
+type ListActorUsageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty means all.
+	Namespace     string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListActorUsageRequest) Reset() {
+	*x = ListActorUsageRequest{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListActorUsageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListActorUsageRequest) ProtoMessage() {}
+
+func (x *ListActorUsageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListActorUsageRequest.ProtoReflect.Descriptor instead.
+func (*ListActorUsageRequest) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *ListActorUsageRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+type ListActorUsageResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Actors        []*ActorUsage          `protobuf:"bytes,1,rep,name=actors,proto3" json:"actors,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListActorUsageResponse) Reset() {
+	*x = ListActorUsageResponse{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListActorUsageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListActorUsageResponse) ProtoMessage() {}
+
+func (x *ListActorUsageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListActorUsageResponse.ProtoReflect.Descriptor instead.
+func (*ListActorUsageResponse) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *ListActorUsageResponse) GetActors() []*ActorUsage {
+	if x != nil {
+		return x.Actors
+	}
+	return nil
+}
+
+// ActorUsage is what one actor has used since it was created.
+type ActorUsage struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Uid       string                 `protobuf:"bytes,3,opt,name=uid,proto3" json:"uid,omitempty"`
+	// It includes gVisor's own.
+	Cpu     *durationpb.Duration `protobuf:"bytes,4,opt,name=cpu,proto3" json:"cpu,omitempty"`
+	Running *durationpb.Duration `protobuf:"bytes,5,opt,name=running,proto3" json:"running,omitempty"`
+	// What its last snapshot takes now, and unless it is suspended, its own files on its worker.
+	StoredBytes   int64 `protobuf:"varint,6,opt,name=stored_bytes,json=storedBytes,proto3" json:"stored_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ActorUsage) Reset() {
+	*x = ActorUsage{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ActorUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ActorUsage) ProtoMessage() {}
+
+func (x *ActorUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ActorUsage.ProtoReflect.Descriptor instead.
+func (*ActorUsage) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{52}
+}
+
+func (x *ActorUsage) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ActorUsage) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ActorUsage) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *ActorUsage) GetCpu() *durationpb.Duration {
+	if x != nil {
+		return x.Cpu
+	}
+	return nil
+}
+
+func (x *ActorUsage) GetRunning() *durationpb.Duration {
+	if x != nil {
+		return x.Running
+	}
+	return nil
+}
+
+func (x *ActorUsage) GetStoredBytes() int64 {
+	if x != nil {
+		return x.StoredBytes
+	}
+	return 0
+}
+
 type Orphan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Kind  Orphan_Kind            `protobuf:"varint,1,opt,name=kind,proto3,enum=sluice.service.v1.Orphan_Kind" json:"kind,omitempty"`
@@ -2723,7 +3368,7 @@ type Orphan struct {
 
 func (x *Orphan) Reset() {
 	*x = Orphan{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[43]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2735,7 +3380,7 @@ func (x *Orphan) String() string {
 func (*Orphan) ProtoMessage() {}
 
 func (x *Orphan) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[43]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2748,7 +3393,7 @@ func (x *Orphan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Orphan.ProtoReflect.Descriptor instead.
 func (*Orphan) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{43}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Orphan) GetKind() Orphan_Kind {
@@ -2822,7 +3467,7 @@ type OrphanOutcome struct {
 
 func (x *OrphanOutcome) Reset() {
 	*x = OrphanOutcome{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[44]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2834,7 +3479,7 @@ func (x *OrphanOutcome) String() string {
 func (*OrphanOutcome) ProtoMessage() {}
 
 func (x *OrphanOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[44]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2847,7 +3492,7 @@ func (x *OrphanOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OrphanOutcome.ProtoReflect.Descriptor instead.
 func (*OrphanOutcome) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{44}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *OrphanOutcome) GetOrphan() *Orphan {
@@ -2886,7 +3531,7 @@ type ListOrphansRequest struct {
 
 func (x *ListOrphansRequest) Reset() {
 	*x = ListOrphansRequest{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[45]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2898,7 +3543,7 @@ func (x *ListOrphansRequest) String() string {
 func (*ListOrphansRequest) ProtoMessage() {}
 
 func (x *ListOrphansRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[45]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2911,7 +3556,7 @@ func (x *ListOrphansRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListOrphansRequest.ProtoReflect.Descriptor instead.
 func (*ListOrphansRequest) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{45}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{55}
 }
 
 type ListOrphansResponse struct {
@@ -2923,7 +3568,7 @@ type ListOrphansResponse struct {
 
 func (x *ListOrphansResponse) Reset() {
 	*x = ListOrphansResponse{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[46]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2935,7 +3580,7 @@ func (x *ListOrphansResponse) String() string {
 func (*ListOrphansResponse) ProtoMessage() {}
 
 func (x *ListOrphansResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[46]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2948,7 +3593,7 @@ func (x *ListOrphansResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListOrphansResponse.ProtoReflect.Descriptor instead.
 func (*ListOrphansResponse) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{46}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ListOrphansResponse) GetOrphans() []*Orphan {
@@ -2968,7 +3613,7 @@ type RecoverOrphansRequest struct {
 
 func (x *RecoverOrphansRequest) Reset() {
 	*x = RecoverOrphansRequest{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[47]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2980,7 +3625,7 @@ func (x *RecoverOrphansRequest) String() string {
 func (*RecoverOrphansRequest) ProtoMessage() {}
 
 func (x *RecoverOrphansRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[47]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2993,7 +3638,7 @@ func (x *RecoverOrphansRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverOrphansRequest.ProtoReflect.Descriptor instead.
 func (*RecoverOrphansRequest) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{47}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *RecoverOrphansRequest) GetNamespace() string {
@@ -3012,7 +3657,7 @@ type RecoverOrphansResponse struct {
 
 func (x *RecoverOrphansResponse) Reset() {
 	*x = RecoverOrphansResponse{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[48]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3024,7 +3669,7 @@ func (x *RecoverOrphansResponse) String() string {
 func (*RecoverOrphansResponse) ProtoMessage() {}
 
 func (x *RecoverOrphansResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[48]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3037,7 +3682,7 @@ func (x *RecoverOrphansResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverOrphansResponse.ProtoReflect.Descriptor instead.
 func (*RecoverOrphansResponse) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{48}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *RecoverOrphansResponse) GetOutcomes() []*OrphanOutcome {
@@ -3057,7 +3702,7 @@ type PruneOrphansRequest struct {
 
 func (x *PruneOrphansRequest) Reset() {
 	*x = PruneOrphansRequest{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[49]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3069,7 +3714,7 @@ func (x *PruneOrphansRequest) String() string {
 func (*PruneOrphansRequest) ProtoMessage() {}
 
 func (x *PruneOrphansRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[49]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3082,7 +3727,7 @@ func (x *PruneOrphansRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneOrphansRequest.ProtoReflect.Descriptor instead.
 func (*PruneOrphansRequest) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{49}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *PruneOrphansRequest) GetOtherInstallations() bool {
@@ -3101,7 +3746,7 @@ type PruneOrphansResponse struct {
 
 func (x *PruneOrphansResponse) Reset() {
 	*x = PruneOrphansResponse{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[50]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3113,7 +3758,7 @@ func (x *PruneOrphansResponse) String() string {
 func (*PruneOrphansResponse) ProtoMessage() {}
 
 func (x *PruneOrphansResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[50]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3126,7 +3771,7 @@ func (x *PruneOrphansResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneOrphansResponse.ProtoReflect.Descriptor instead.
 func (*PruneOrphansResponse) Descriptor() ([]byte, []int) {
-	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{50}
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *PruneOrphansResponse) GetOutcomes() []*OrphanOutcome {
@@ -3141,15 +3786,17 @@ type ExecRequest_Start struct {
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The actor.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// Its id and its rescue are ignored.
-	Process       *workerv1.ExecRequest_Start `protobuf:"bytes,3,opt,name=process,proto3" json:"process,omitempty"`
+	// Its id, its rescue and its requester are ignored.
+	Process *workerv1.ExecRequest_Start `protobuf:"bytes,3,opt,name=process,proto3" json:"process,omitempty"`
+	// Leave a suspended actor so, and wait until something else wakes it.
+	AwaitWake     bool `protobuf:"varint,4,opt,name=await_wake,json=awaitWake,proto3" json:"await_wake,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExecRequest_Start) Reset() {
 	*x = ExecRequest_Start{}
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[55]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3161,7 +3808,7 @@ func (x *ExecRequest_Start) String() string {
 func (*ExecRequest_Start) ProtoMessage() {}
 
 func (x *ExecRequest_Start) ProtoReflect() protoreflect.Message {
-	mi := &file_operator_api_servicev1_service_proto_msgTypes[55]
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3198,11 +3845,138 @@ func (x *ExecRequest_Start) GetProcess() *workerv1.ExecRequest_Start {
 	return nil
 }
 
+func (x *ExecRequest_Start) GetAwaitWake() bool {
+	if x != nil {
+		return x.AwaitWake
+	}
+	return false
+}
+
+type WriteFileRequest_Start struct {
+	state         protoimpl.MessageState           `protogen:"open.v1"`
+	Namespace     string                           `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name          string                           `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Write         *workerv1.WriteFileRequest_Start `protobuf:"bytes,3,opt,name=write,proto3" json:"write,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteFileRequest_Start) Reset() {
+	*x = WriteFileRequest_Start{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[66]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteFileRequest_Start) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteFileRequest_Start) ProtoMessage() {}
+
+func (x *WriteFileRequest_Start) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[66]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteFileRequest_Start.ProtoReflect.Descriptor instead.
+func (*WriteFileRequest_Start) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{36, 0}
+}
+
+func (x *WriteFileRequest_Start) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *WriteFileRequest_Start) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *WriteFileRequest_Start) GetWrite() *workerv1.WriteFileRequest_Start {
+	if x != nil {
+		return x.Write
+	}
+	return nil
+}
+
+type PortForwardRequest_Open struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Port          uint32                 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PortForwardRequest_Open) Reset() {
+	*x = PortForwardRequest_Open{}
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[67]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PortForwardRequest_Open) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PortForwardRequest_Open) ProtoMessage() {}
+
+func (x *PortForwardRequest_Open) ProtoReflect() protoreflect.Message {
+	mi := &file_operator_api_servicev1_service_proto_msgTypes[67]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PortForwardRequest_Open.ProtoReflect.Descriptor instead.
+func (*PortForwardRequest_Open) Descriptor() ([]byte, []int) {
+	return file_operator_api_servicev1_service_proto_rawDescGZIP(), []int{37, 0}
+}
+
+func (x *PortForwardRequest_Open) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *PortForwardRequest_Open) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PortForwardRequest_Open) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
 var File_operator_api_servicev1_service_proto protoreflect.FileDescriptor
 
 const file_operator_api_servicev1_service_proto_rawDesc = "" +
 	"\n" +
-	"$operator/api/servicev1/service.proto\x12\x11sluice.service.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a$runtime/worker/workerv1/worker.proto\"i\n" +
+	"$operator/api/servicev1/service.proto\x12\x11sluice.service.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a$runtime/worker/workerv1/worker.proto\"i\n" +
 	"\aFailure\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x16\n" +
@@ -3332,15 +4106,54 @@ const file_operator_api_servicev1_service_proto_rawDesc = "" +
 	"checkpoint\x18\x03 \x01(\tR\n" +
 	"checkpoint\"F\n" +
 	"\x13RevertActorResponse\x12/\n" +
-	"\x05actor\x18\x01 \x01(\v2\x19.sluice.service.v1.ObjectR\x05actor\"\x87\x02\n" +
+	"\x05actor\x18\x01 \x01(\v2\x19.sluice.service.v1.ObjectR\x05actor\"\xa7\x02\n" +
 	"\vExecRequest\x12<\n" +
 	"\x05start\x18\x01 \x01(\v2$.sluice.service.v1.ExecRequest.StartH\x00R\x05start\x125\n" +
-	"\x05input\x18\x02 \x01(\v2\x1d.sluice.worker.v1.ExecRequestH\x00R\x05input\x1ax\n" +
+	"\x05input\x18\x02 \x01(\v2\x1d.sluice.worker.v1.ExecRequestH\x00R\x05input\x1a\x97\x01\n" +
 	"\x05Start\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12=\n" +
-	"\aprocess\x18\x03 \x01(\v2#.sluice.worker.v1.ExecRequest.StartR\aprocessB\t\n" +
-	"\arequest\"s\n" +
+	"\aprocess\x18\x03 \x01(\v2#.sluice.worker.v1.ExecRequest.StartR\aprocess\x12\x1d\n" +
+	"\n" +
+	"await_wake\x18\x04 \x01(\bR\tawaitWakeB\t\n" +
+	"\arequest\"H\n" +
+	"\x14ListProcessesRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"}\n" +
+	"\x12KillProcessRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"process_id\x18\x03 \x01(\tR\tprocessId\x12\x16\n" +
+	"\x06signal\x18\x04 \x01(\x05R\x06signal\"z\n" +
+	"\x0fReadFileRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x125\n" +
+	"\x04read\x18\x03 \x01(\v2!.sluice.worker.v1.ReadFileRequestR\x04read\"\xf1\x01\n" +
+	"\x10WriteFileRequest\x12A\n" +
+	"\x05start\x18\x01 \x01(\v2).sluice.service.v1.WriteFileRequest.StartH\x00R\x05start\x12\x14\n" +
+	"\x04data\x18\x02 \x01(\fH\x00R\x04data\x1ay\n" +
+	"\x05Start\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12>\n" +
+	"\x05write\x18\x03 \x01(\v2(.sluice.worker.v1.WriteFileRequest.StartR\x05writeB\t\n" +
+	"\arequest\"\xc5\x01\n" +
+	"\x12PortForwardRequest\x12@\n" +
+	"\x04open\x18\x01 \x01(\v2*.sluice.service.v1.PortForwardRequest.OpenH\x00R\x04open\x12\x14\n" +
+	"\x04data\x18\x02 \x01(\fH\x00R\x04data\x1aL\n" +
+	"\x04Open\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04port\x18\x03 \x01(\rR\x04portB\t\n" +
+	"\arequest\"\x8e\x01\n" +
+	"\x0fSignLinkRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04port\x18\x03 \x01(\rR\x04port\x125\n" +
+	"\blifetime\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\blifetime\"Z\n" +
+	"\x10SignLinkResponse\x12\x10\n" +
+	"\x03url\x18\x01 \x01(\tR\x03url\x124\n" +
+	"\aexpires\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"s\n" +
 	"\vLogsRequest\x12.\n" +
 	"\x03ref\x18\x01 \x01(\v2\x1c.sluice.service.v1.ObjectRefR\x03ref\x12\x16\n" +
 	"\x06follow\x18\x02 \x01(\bR\x06follow\x12\x1c\n" +
@@ -3394,7 +4207,19 @@ const file_operator_api_servicev1_service_proto_rawDesc = "" +
 	"\x11cache_read_tokens\x18\f \x01(\x03R\x0fcacheReadTokens\x12,\n" +
 	"\x12cache_write_tokens\x18\r \x01(\x03R\x10cacheWriteTokens\x12\x19\n" +
 	"\bcost_usd\x18\x0e \x01(\tR\acostUsd\x127\n" +
-	"\tlast_call\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\blastCall\"\x9d\x03\n" +
+	"\tlast_call\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\blastCall\"5\n" +
+	"\x15ListActorUsageRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\"O\n" +
+	"\x16ListActorUsageResponse\x125\n" +
+	"\x06actors\x18\x01 \x03(\v2\x1d.sluice.service.v1.ActorUsageR\x06actors\"\xd5\x01\n" +
+	"\n" +
+	"ActorUsage\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
+	"\x03uid\x18\x03 \x01(\tR\x03uid\x12+\n" +
+	"\x03cpu\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03cpu\x123\n" +
+	"\arunning\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\arunning\x12!\n" +
+	"\fstored_bytes\x18\x06 \x01(\x03R\vstoredBytes\"\x9d\x03\n" +
 	"\x06Orphan\x122\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1e.sluice.service.v1.Orphan.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -3429,7 +4254,7 @@ const file_operator_api_servicev1_service_proto_rawDesc = "" +
 	"\x13PruneOrphansRequest\x12/\n" +
 	"\x13other_installations\x18\x01 \x01(\bR\x12otherInstallations\"T\n" +
 	"\x14PruneOrphansResponse\x12<\n" +
-	"\boutcomes\x18\x01 \x03(\v2 .sluice.service.v1.OrphanOutcomeR\boutcomes2\x8d\x0f\n" +
+	"\boutcomes\x18\x01 \x03(\v2 .sluice.service.v1.OrphanOutcomeR\boutcomes2\x95\x14\n" +
 	"\x06Sluice\x12J\n" +
 	"\x05Apply\x12\x1f.sluice.service.v1.ApplyRequest\x1a .sluice.service.v1.ApplyResponse\x12D\n" +
 	"\x03Get\x12\x1d.sluice.service.v1.GetRequest\x1a\x1e.sluice.service.v1.GetResponse\x12G\n" +
@@ -3445,12 +4270,19 @@ const file_operator_api_servicev1_service_proto_rawDesc = "" +
 	"\fRestartActor\x12&.sluice.service.v1.RestartActorRequest\x1a'.sluice.service.v1.RestartActorResponse\x12h\n" +
 	"\x0fCheckpointActor\x12).sluice.service.v1.CheckpointActorRequest\x1a*.sluice.service.v1.CheckpointActorResponse\x12\\\n" +
 	"\vRevertActor\x12%.sluice.service.v1.RevertActorRequest\x1a&.sluice.service.v1.RevertActorResponse\x12J\n" +
-	"\x04Exec\x12\x1e.sluice.service.v1.ExecRequest\x1a\x1e.sluice.worker.v1.ExecResponse(\x010\x01\x12D\n" +
+	"\x04Exec\x12\x1e.sluice.service.v1.ExecRequest\x1a\x1e.sluice.worker.v1.ExecResponse(\x010\x01\x12a\n" +
+	"\rListProcesses\x12'.sluice.service.v1.ListProcessesRequest\x1a'.sluice.worker.v1.ListProcessesResponse\x12[\n" +
+	"\vKillProcess\x12%.sluice.service.v1.KillProcessRequest\x1a%.sluice.worker.v1.KillProcessResponse\x12T\n" +
+	"\bReadFile\x12\".sluice.service.v1.ReadFileRequest\x1a\".sluice.worker.v1.ReadFileResponse0\x01\x12W\n" +
+	"\tWriteFile\x12#.sluice.service.v1.WriteFileRequest\x1a#.sluice.worker.v1.WriteFileResponse(\x01\x12[\n" +
+	"\vPortForward\x12%.sluice.service.v1.PortForwardRequest\x1a!.sluice.worker.v1.ConnectResponse(\x010\x01\x12S\n" +
+	"\bSignLink\x12\".sluice.service.v1.SignLinkRequest\x1a#.sluice.service.v1.SignLinkResponse\x12D\n" +
 	"\x04Logs\x12\x1e.sluice.service.v1.LogsRequest\x1a\x1a.sluice.worker.v1.LogEntry0\x01\x12O\n" +
 	"\x06Egress\x12 .sluice.service.v1.EgressRequest\x1a!.sluice.service.v1.EgressResponse0\x01\x12b\n" +
 	"\rListAuditLogs\x12'.sluice.service.v1.ListAuditLogsRequest\x1a(.sluice.service.v1.ListAuditLogsResponse\x12P\n" +
 	"\aExplain\x12!.sluice.service.v1.ExplainRequest\x1a\".sluice.service.v1.ExplainResponse\x12S\n" +
-	"\bGetUsage\x12\".sluice.service.v1.GetUsageRequest\x1a#.sluice.service.v1.GetUsageResponse\x12\\\n" +
+	"\bGetUsage\x12\".sluice.service.v1.GetUsageRequest\x1a#.sluice.service.v1.GetUsageResponse\x12e\n" +
+	"\x0eListActorUsage\x12(.sluice.service.v1.ListActorUsageRequest\x1a).sluice.service.v1.ListActorUsageResponse\x12\\\n" +
 	"\vListOrphans\x12%.sluice.service.v1.ListOrphansRequest\x1a&.sluice.service.v1.ListOrphansResponse\x12e\n" +
 	"\x0eRecoverOrphans\x12(.sluice.service.v1.RecoverOrphansRequest\x1a).sluice.service.v1.RecoverOrphansResponse\x12_\n" +
 	"\fPruneOrphans\x12&.sluice.service.v1.PruneOrphansRequest\x1a'.sluice.service.v1.PruneOrphansResponseB5Z3github.com/sluice-dev/sluice/operator/api/servicev1b\x06proto3"
@@ -3468,72 +4300,92 @@ func file_operator_api_servicev1_service_proto_rawDescGZIP() []byte {
 }
 
 var file_operator_api_servicev1_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_operator_api_servicev1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
+var file_operator_api_servicev1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 68)
 var file_operator_api_servicev1_service_proto_goTypes = []any{
-	(Applied_Result)(0),                // 0: sluice.service.v1.Applied.Result
-	(Orphan_Kind)(0),                   // 1: sluice.service.v1.Orphan.Kind
-	(*Failure)(nil),                    // 2: sluice.service.v1.Failure
-	(*Object)(nil),                     // 3: sluice.service.v1.Object
-	(*ObjectRef)(nil),                  // 4: sluice.service.v1.ObjectRef
-	(*ApplyRequest)(nil),               // 5: sluice.service.v1.ApplyRequest
-	(*ApplyResponse)(nil),              // 6: sluice.service.v1.ApplyResponse
-	(*Applied)(nil),                    // 7: sluice.service.v1.Applied
-	(*GetRequest)(nil),                 // 8: sluice.service.v1.GetRequest
-	(*GetResponse)(nil),                // 9: sluice.service.v1.GetResponse
-	(*Filter)(nil),                     // 10: sluice.service.v1.Filter
-	(*ListRequest)(nil),                // 11: sluice.service.v1.ListRequest
-	(*ListResponse)(nil),               // 12: sluice.service.v1.ListResponse
-	(*WatchRequest)(nil),               // 13: sluice.service.v1.WatchRequest
-	(*WatchResponse)(nil),              // 14: sluice.service.v1.WatchResponse
-	(*DeleteRequest)(nil),              // 15: sluice.service.v1.DeleteRequest
-	(*DeleteResponse)(nil),             // 16: sluice.service.v1.DeleteResponse
-	(*ListEventsRequest)(nil),          // 17: sluice.service.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),         // 18: sluice.service.v1.ListEventsResponse
-	(*Event)(nil),                      // 19: sluice.service.v1.Event
-	(*CreateActorRequest)(nil),         // 20: sluice.service.v1.CreateActorRequest
-	(*CreateActorResponse)(nil),        // 21: sluice.service.v1.CreateActorResponse
-	(*SuspendActorRequest)(nil),        // 22: sluice.service.v1.SuspendActorRequest
-	(*SuspendActorResponse)(nil),       // 23: sluice.service.v1.SuspendActorResponse
-	(*ResumeActorRequest)(nil),         // 24: sluice.service.v1.ResumeActorRequest
-	(*ResumeActorResponse)(nil),        // 25: sluice.service.v1.ResumeActorResponse
-	(*ForkActorRequest)(nil),           // 26: sluice.service.v1.ForkActorRequest
-	(*ForkActorResponse)(nil),          // 27: sluice.service.v1.ForkActorResponse
-	(*RestartActorRequest)(nil),        // 28: sluice.service.v1.RestartActorRequest
-	(*RestartActorResponse)(nil),       // 29: sluice.service.v1.RestartActorResponse
-	(*CheckpointActorRequest)(nil),     // 30: sluice.service.v1.CheckpointActorRequest
-	(*CheckpointActorResponse)(nil),    // 31: sluice.service.v1.CheckpointActorResponse
-	(*RevertActorRequest)(nil),         // 32: sluice.service.v1.RevertActorRequest
-	(*RevertActorResponse)(nil),        // 33: sluice.service.v1.RevertActorResponse
-	(*ExecRequest)(nil),                // 34: sluice.service.v1.ExecRequest
-	(*LogsRequest)(nil),                // 35: sluice.service.v1.LogsRequest
-	(*EgressRequest)(nil),              // 36: sluice.service.v1.EgressRequest
-	(*EgressResponse)(nil),             // 37: sluice.service.v1.EgressResponse
-	(*ListAuditLogsRequest)(nil),       // 38: sluice.service.v1.ListAuditLogsRequest
-	(*ListAuditLogsResponse)(nil),      // 39: sluice.service.v1.ListAuditLogsResponse
-	(*ExplainRequest)(nil),             // 40: sluice.service.v1.ExplainRequest
-	(*ExplainResponse)(nil),            // 41: sluice.service.v1.ExplainResponse
-	(*GetUsageRequest)(nil),            // 42: sluice.service.v1.GetUsageRequest
-	(*GetUsageResponse)(nil),           // 43: sluice.service.v1.GetUsageResponse
-	(*Usage)(nil),                      // 44: sluice.service.v1.Usage
-	(*Orphan)(nil),                     // 45: sluice.service.v1.Orphan
-	(*OrphanOutcome)(nil),              // 46: sluice.service.v1.OrphanOutcome
-	(*ListOrphansRequest)(nil),         // 47: sluice.service.v1.ListOrphansRequest
-	(*ListOrphansResponse)(nil),        // 48: sluice.service.v1.ListOrphansResponse
-	(*RecoverOrphansRequest)(nil),      // 49: sluice.service.v1.RecoverOrphansRequest
-	(*RecoverOrphansResponse)(nil),     // 50: sluice.service.v1.RecoverOrphansResponse
-	(*PruneOrphansRequest)(nil),        // 51: sluice.service.v1.PruneOrphansRequest
-	(*PruneOrphansResponse)(nil),       // 52: sluice.service.v1.PruneOrphansResponse
-	nil,                                // 53: sluice.service.v1.CreateActorRequest.ParamsEntry
-	nil,                                // 54: sluice.service.v1.CreateActorRequest.LabelsEntry
-	nil,                                // 55: sluice.service.v1.ForkActorRequest.ParamsEntry
-	nil,                                // 56: sluice.service.v1.CheckpointActorRequest.LabelsEntry
-	(*ExecRequest_Start)(nil),          // 57: sluice.service.v1.ExecRequest.Start
-	(*timestamppb.Timestamp)(nil),      // 58: google.protobuf.Timestamp
-	(*workerv1.ExecRequest)(nil),       // 59: sluice.worker.v1.ExecRequest
-	(*workerv1.AuditLog)(nil),          // 60: sluice.worker.v1.AuditLog
-	(*workerv1.ExecRequest_Start)(nil), // 61: sluice.worker.v1.ExecRequest.Start
-	(*workerv1.ExecResponse)(nil),      // 62: sluice.worker.v1.ExecResponse
-	(*workerv1.LogEntry)(nil),          // 63: sluice.worker.v1.LogEntry
+	(Applied_Result)(0),                     // 0: sluice.service.v1.Applied.Result
+	(Orphan_Kind)(0),                        // 1: sluice.service.v1.Orphan.Kind
+	(*Failure)(nil),                         // 2: sluice.service.v1.Failure
+	(*Object)(nil),                          // 3: sluice.service.v1.Object
+	(*ObjectRef)(nil),                       // 4: sluice.service.v1.ObjectRef
+	(*ApplyRequest)(nil),                    // 5: sluice.service.v1.ApplyRequest
+	(*ApplyResponse)(nil),                   // 6: sluice.service.v1.ApplyResponse
+	(*Applied)(nil),                         // 7: sluice.service.v1.Applied
+	(*GetRequest)(nil),                      // 8: sluice.service.v1.GetRequest
+	(*GetResponse)(nil),                     // 9: sluice.service.v1.GetResponse
+	(*Filter)(nil),                          // 10: sluice.service.v1.Filter
+	(*ListRequest)(nil),                     // 11: sluice.service.v1.ListRequest
+	(*ListResponse)(nil),                    // 12: sluice.service.v1.ListResponse
+	(*WatchRequest)(nil),                    // 13: sluice.service.v1.WatchRequest
+	(*WatchResponse)(nil),                   // 14: sluice.service.v1.WatchResponse
+	(*DeleteRequest)(nil),                   // 15: sluice.service.v1.DeleteRequest
+	(*DeleteResponse)(nil),                  // 16: sluice.service.v1.DeleteResponse
+	(*ListEventsRequest)(nil),               // 17: sluice.service.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),              // 18: sluice.service.v1.ListEventsResponse
+	(*Event)(nil),                           // 19: sluice.service.v1.Event
+	(*CreateActorRequest)(nil),              // 20: sluice.service.v1.CreateActorRequest
+	(*CreateActorResponse)(nil),             // 21: sluice.service.v1.CreateActorResponse
+	(*SuspendActorRequest)(nil),             // 22: sluice.service.v1.SuspendActorRequest
+	(*SuspendActorResponse)(nil),            // 23: sluice.service.v1.SuspendActorResponse
+	(*ResumeActorRequest)(nil),              // 24: sluice.service.v1.ResumeActorRequest
+	(*ResumeActorResponse)(nil),             // 25: sluice.service.v1.ResumeActorResponse
+	(*ForkActorRequest)(nil),                // 26: sluice.service.v1.ForkActorRequest
+	(*ForkActorResponse)(nil),               // 27: sluice.service.v1.ForkActorResponse
+	(*RestartActorRequest)(nil),             // 28: sluice.service.v1.RestartActorRequest
+	(*RestartActorResponse)(nil),            // 29: sluice.service.v1.RestartActorResponse
+	(*CheckpointActorRequest)(nil),          // 30: sluice.service.v1.CheckpointActorRequest
+	(*CheckpointActorResponse)(nil),         // 31: sluice.service.v1.CheckpointActorResponse
+	(*RevertActorRequest)(nil),              // 32: sluice.service.v1.RevertActorRequest
+	(*RevertActorResponse)(nil),             // 33: sluice.service.v1.RevertActorResponse
+	(*ExecRequest)(nil),                     // 34: sluice.service.v1.ExecRequest
+	(*ListProcessesRequest)(nil),            // 35: sluice.service.v1.ListProcessesRequest
+	(*KillProcessRequest)(nil),              // 36: sluice.service.v1.KillProcessRequest
+	(*ReadFileRequest)(nil),                 // 37: sluice.service.v1.ReadFileRequest
+	(*WriteFileRequest)(nil),                // 38: sluice.service.v1.WriteFileRequest
+	(*PortForwardRequest)(nil),              // 39: sluice.service.v1.PortForwardRequest
+	(*SignLinkRequest)(nil),                 // 40: sluice.service.v1.SignLinkRequest
+	(*SignLinkResponse)(nil),                // 41: sluice.service.v1.SignLinkResponse
+	(*LogsRequest)(nil),                     // 42: sluice.service.v1.LogsRequest
+	(*EgressRequest)(nil),                   // 43: sluice.service.v1.EgressRequest
+	(*EgressResponse)(nil),                  // 44: sluice.service.v1.EgressResponse
+	(*ListAuditLogsRequest)(nil),            // 45: sluice.service.v1.ListAuditLogsRequest
+	(*ListAuditLogsResponse)(nil),           // 46: sluice.service.v1.ListAuditLogsResponse
+	(*ExplainRequest)(nil),                  // 47: sluice.service.v1.ExplainRequest
+	(*ExplainResponse)(nil),                 // 48: sluice.service.v1.ExplainResponse
+	(*GetUsageRequest)(nil),                 // 49: sluice.service.v1.GetUsageRequest
+	(*GetUsageResponse)(nil),                // 50: sluice.service.v1.GetUsageResponse
+	(*Usage)(nil),                           // 51: sluice.service.v1.Usage
+	(*ListActorUsageRequest)(nil),           // 52: sluice.service.v1.ListActorUsageRequest
+	(*ListActorUsageResponse)(nil),          // 53: sluice.service.v1.ListActorUsageResponse
+	(*ActorUsage)(nil),                      // 54: sluice.service.v1.ActorUsage
+	(*Orphan)(nil),                          // 55: sluice.service.v1.Orphan
+	(*OrphanOutcome)(nil),                   // 56: sluice.service.v1.OrphanOutcome
+	(*ListOrphansRequest)(nil),              // 57: sluice.service.v1.ListOrphansRequest
+	(*ListOrphansResponse)(nil),             // 58: sluice.service.v1.ListOrphansResponse
+	(*RecoverOrphansRequest)(nil),           // 59: sluice.service.v1.RecoverOrphansRequest
+	(*RecoverOrphansResponse)(nil),          // 60: sluice.service.v1.RecoverOrphansResponse
+	(*PruneOrphansRequest)(nil),             // 61: sluice.service.v1.PruneOrphansRequest
+	(*PruneOrphansResponse)(nil),            // 62: sluice.service.v1.PruneOrphansResponse
+	nil,                                     // 63: sluice.service.v1.CreateActorRequest.ParamsEntry
+	nil,                                     // 64: sluice.service.v1.CreateActorRequest.LabelsEntry
+	nil,                                     // 65: sluice.service.v1.ForkActorRequest.ParamsEntry
+	nil,                                     // 66: sluice.service.v1.CheckpointActorRequest.LabelsEntry
+	(*ExecRequest_Start)(nil),               // 67: sluice.service.v1.ExecRequest.Start
+	(*WriteFileRequest_Start)(nil),          // 68: sluice.service.v1.WriteFileRequest.Start
+	(*PortForwardRequest_Open)(nil),         // 69: sluice.service.v1.PortForwardRequest.Open
+	(*timestamppb.Timestamp)(nil),           // 70: google.protobuf.Timestamp
+	(*workerv1.ExecRequest)(nil),            // 71: sluice.worker.v1.ExecRequest
+	(*workerv1.ReadFileRequest)(nil),        // 72: sluice.worker.v1.ReadFileRequest
+	(*durationpb.Duration)(nil),             // 73: google.protobuf.Duration
+	(*workerv1.AuditLog)(nil),               // 74: sluice.worker.v1.AuditLog
+	(*workerv1.ExecRequest_Start)(nil),      // 75: sluice.worker.v1.ExecRequest.Start
+	(*workerv1.WriteFileRequest_Start)(nil), // 76: sluice.worker.v1.WriteFileRequest.Start
+	(*workerv1.ExecResponse)(nil),           // 77: sluice.worker.v1.ExecResponse
+	(*workerv1.ListProcessesResponse)(nil),  // 78: sluice.worker.v1.ListProcessesResponse
+	(*workerv1.KillProcessResponse)(nil),    // 79: sluice.worker.v1.KillProcessResponse
+	(*workerv1.ReadFileResponse)(nil),       // 80: sluice.worker.v1.ReadFileResponse
+	(*workerv1.WriteFileResponse)(nil),      // 81: sluice.worker.v1.WriteFileResponse
+	(*workerv1.ConnectResponse)(nil),        // 82: sluice.worker.v1.ConnectResponse
+	(*workerv1.LogEntry)(nil),               // 83: sluice.worker.v1.LogEntry
 }
 var file_operator_api_servicev1_service_proto_depIdxs = []int32{
 	3,  // 0: sluice.service.v1.ApplyRequest.objects:type_name -> sluice.service.v1.Object
@@ -3550,83 +4402,106 @@ var file_operator_api_servicev1_service_proto_depIdxs = []int32{
 	3,  // 11: sluice.service.v1.DeleteResponse.object:type_name -> sluice.service.v1.Object
 	4,  // 12: sluice.service.v1.ListEventsRequest.ref:type_name -> sluice.service.v1.ObjectRef
 	19, // 13: sluice.service.v1.ListEventsResponse.events:type_name -> sluice.service.v1.Event
-	58, // 14: sluice.service.v1.Event.time:type_name -> google.protobuf.Timestamp
-	53, // 15: sluice.service.v1.CreateActorRequest.params:type_name -> sluice.service.v1.CreateActorRequest.ParamsEntry
-	54, // 16: sluice.service.v1.CreateActorRequest.labels:type_name -> sluice.service.v1.CreateActorRequest.LabelsEntry
+	70, // 14: sluice.service.v1.Event.time:type_name -> google.protobuf.Timestamp
+	63, // 15: sluice.service.v1.CreateActorRequest.params:type_name -> sluice.service.v1.CreateActorRequest.ParamsEntry
+	64, // 16: sluice.service.v1.CreateActorRequest.labels:type_name -> sluice.service.v1.CreateActorRequest.LabelsEntry
 	3,  // 17: sluice.service.v1.CreateActorResponse.actor:type_name -> sluice.service.v1.Object
 	3,  // 18: sluice.service.v1.SuspendActorResponse.actor:type_name -> sluice.service.v1.Object
 	3,  // 19: sluice.service.v1.ResumeActorResponse.actor:type_name -> sluice.service.v1.Object
-	55, // 20: sluice.service.v1.ForkActorRequest.params:type_name -> sluice.service.v1.ForkActorRequest.ParamsEntry
+	65, // 20: sluice.service.v1.ForkActorRequest.params:type_name -> sluice.service.v1.ForkActorRequest.ParamsEntry
 	3,  // 21: sluice.service.v1.ForkActorResponse.actor:type_name -> sluice.service.v1.Object
 	3,  // 22: sluice.service.v1.RestartActorResponse.actor:type_name -> sluice.service.v1.Object
-	56, // 23: sluice.service.v1.CheckpointActorRequest.labels:type_name -> sluice.service.v1.CheckpointActorRequest.LabelsEntry
+	66, // 23: sluice.service.v1.CheckpointActorRequest.labels:type_name -> sluice.service.v1.CheckpointActorRequest.LabelsEntry
 	3,  // 24: sluice.service.v1.CheckpointActorResponse.checkpoint:type_name -> sluice.service.v1.Object
 	3,  // 25: sluice.service.v1.RevertActorResponse.actor:type_name -> sluice.service.v1.Object
-	57, // 26: sluice.service.v1.ExecRequest.start:type_name -> sluice.service.v1.ExecRequest.Start
-	59, // 27: sluice.service.v1.ExecRequest.input:type_name -> sluice.worker.v1.ExecRequest
-	4,  // 28: sluice.service.v1.LogsRequest.ref:type_name -> sluice.service.v1.ObjectRef
-	4,  // 29: sluice.service.v1.EgressRequest.ref:type_name -> sluice.service.v1.ObjectRef
-	4,  // 30: sluice.service.v1.ListAuditLogsRequest.ref:type_name -> sluice.service.v1.ObjectRef
-	60, // 31: sluice.service.v1.ListAuditLogsResponse.logs:type_name -> sluice.worker.v1.AuditLog
-	4,  // 32: sluice.service.v1.ExplainRequest.ref:type_name -> sluice.service.v1.ObjectRef
-	44, // 33: sluice.service.v1.GetUsageResponse.entries:type_name -> sluice.service.v1.Usage
-	58, // 34: sluice.service.v1.Usage.last_call:type_name -> google.protobuf.Timestamp
-	1,  // 35: sluice.service.v1.Orphan.kind:type_name -> sluice.service.v1.Orphan.Kind
-	58, // 36: sluice.service.v1.Orphan.created:type_name -> google.protobuf.Timestamp
-	45, // 37: sluice.service.v1.OrphanOutcome.orphan:type_name -> sluice.service.v1.Orphan
-	45, // 38: sluice.service.v1.ListOrphansResponse.orphans:type_name -> sluice.service.v1.Orphan
-	46, // 39: sluice.service.v1.RecoverOrphansResponse.outcomes:type_name -> sluice.service.v1.OrphanOutcome
-	46, // 40: sluice.service.v1.PruneOrphansResponse.outcomes:type_name -> sluice.service.v1.OrphanOutcome
-	61, // 41: sluice.service.v1.ExecRequest.Start.process:type_name -> sluice.worker.v1.ExecRequest.Start
-	5,  // 42: sluice.service.v1.Sluice.Apply:input_type -> sluice.service.v1.ApplyRequest
-	8,  // 43: sluice.service.v1.Sluice.Get:input_type -> sluice.service.v1.GetRequest
-	11, // 44: sluice.service.v1.Sluice.List:input_type -> sluice.service.v1.ListRequest
-	13, // 45: sluice.service.v1.Sluice.Watch:input_type -> sluice.service.v1.WatchRequest
-	15, // 46: sluice.service.v1.Sluice.Delete:input_type -> sluice.service.v1.DeleteRequest
-	17, // 47: sluice.service.v1.Sluice.ListEvents:input_type -> sluice.service.v1.ListEventsRequest
-	20, // 48: sluice.service.v1.Sluice.CreateActor:input_type -> sluice.service.v1.CreateActorRequest
-	22, // 49: sluice.service.v1.Sluice.SuspendActor:input_type -> sluice.service.v1.SuspendActorRequest
-	24, // 50: sluice.service.v1.Sluice.ResumeActor:input_type -> sluice.service.v1.ResumeActorRequest
-	26, // 51: sluice.service.v1.Sluice.ForkActor:input_type -> sluice.service.v1.ForkActorRequest
-	28, // 52: sluice.service.v1.Sluice.RestartActor:input_type -> sluice.service.v1.RestartActorRequest
-	30, // 53: sluice.service.v1.Sluice.CheckpointActor:input_type -> sluice.service.v1.CheckpointActorRequest
-	32, // 54: sluice.service.v1.Sluice.RevertActor:input_type -> sluice.service.v1.RevertActorRequest
-	34, // 55: sluice.service.v1.Sluice.Exec:input_type -> sluice.service.v1.ExecRequest
-	35, // 56: sluice.service.v1.Sluice.Logs:input_type -> sluice.service.v1.LogsRequest
-	36, // 57: sluice.service.v1.Sluice.Egress:input_type -> sluice.service.v1.EgressRequest
-	38, // 58: sluice.service.v1.Sluice.ListAuditLogs:input_type -> sluice.service.v1.ListAuditLogsRequest
-	40, // 59: sluice.service.v1.Sluice.Explain:input_type -> sluice.service.v1.ExplainRequest
-	42, // 60: sluice.service.v1.Sluice.GetUsage:input_type -> sluice.service.v1.GetUsageRequest
-	47, // 61: sluice.service.v1.Sluice.ListOrphans:input_type -> sluice.service.v1.ListOrphansRequest
-	49, // 62: sluice.service.v1.Sluice.RecoverOrphans:input_type -> sluice.service.v1.RecoverOrphansRequest
-	51, // 63: sluice.service.v1.Sluice.PruneOrphans:input_type -> sluice.service.v1.PruneOrphansRequest
-	6,  // 64: sluice.service.v1.Sluice.Apply:output_type -> sluice.service.v1.ApplyResponse
-	9,  // 65: sluice.service.v1.Sluice.Get:output_type -> sluice.service.v1.GetResponse
-	12, // 66: sluice.service.v1.Sluice.List:output_type -> sluice.service.v1.ListResponse
-	14, // 67: sluice.service.v1.Sluice.Watch:output_type -> sluice.service.v1.WatchResponse
-	16, // 68: sluice.service.v1.Sluice.Delete:output_type -> sluice.service.v1.DeleteResponse
-	18, // 69: sluice.service.v1.Sluice.ListEvents:output_type -> sluice.service.v1.ListEventsResponse
-	21, // 70: sluice.service.v1.Sluice.CreateActor:output_type -> sluice.service.v1.CreateActorResponse
-	23, // 71: sluice.service.v1.Sluice.SuspendActor:output_type -> sluice.service.v1.SuspendActorResponse
-	25, // 72: sluice.service.v1.Sluice.ResumeActor:output_type -> sluice.service.v1.ResumeActorResponse
-	27, // 73: sluice.service.v1.Sluice.ForkActor:output_type -> sluice.service.v1.ForkActorResponse
-	29, // 74: sluice.service.v1.Sluice.RestartActor:output_type -> sluice.service.v1.RestartActorResponse
-	31, // 75: sluice.service.v1.Sluice.CheckpointActor:output_type -> sluice.service.v1.CheckpointActorResponse
-	33, // 76: sluice.service.v1.Sluice.RevertActor:output_type -> sluice.service.v1.RevertActorResponse
-	62, // 77: sluice.service.v1.Sluice.Exec:output_type -> sluice.worker.v1.ExecResponse
-	63, // 78: sluice.service.v1.Sluice.Logs:output_type -> sluice.worker.v1.LogEntry
-	37, // 79: sluice.service.v1.Sluice.Egress:output_type -> sluice.service.v1.EgressResponse
-	39, // 80: sluice.service.v1.Sluice.ListAuditLogs:output_type -> sluice.service.v1.ListAuditLogsResponse
-	41, // 81: sluice.service.v1.Sluice.Explain:output_type -> sluice.service.v1.ExplainResponse
-	43, // 82: sluice.service.v1.Sluice.GetUsage:output_type -> sluice.service.v1.GetUsageResponse
-	48, // 83: sluice.service.v1.Sluice.ListOrphans:output_type -> sluice.service.v1.ListOrphansResponse
-	50, // 84: sluice.service.v1.Sluice.RecoverOrphans:output_type -> sluice.service.v1.RecoverOrphansResponse
-	52, // 85: sluice.service.v1.Sluice.PruneOrphans:output_type -> sluice.service.v1.PruneOrphansResponse
-	64, // [64:86] is the sub-list for method output_type
-	42, // [42:64] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	67, // 26: sluice.service.v1.ExecRequest.start:type_name -> sluice.service.v1.ExecRequest.Start
+	71, // 27: sluice.service.v1.ExecRequest.input:type_name -> sluice.worker.v1.ExecRequest
+	72, // 28: sluice.service.v1.ReadFileRequest.read:type_name -> sluice.worker.v1.ReadFileRequest
+	68, // 29: sluice.service.v1.WriteFileRequest.start:type_name -> sluice.service.v1.WriteFileRequest.Start
+	69, // 30: sluice.service.v1.PortForwardRequest.open:type_name -> sluice.service.v1.PortForwardRequest.Open
+	73, // 31: sluice.service.v1.SignLinkRequest.lifetime:type_name -> google.protobuf.Duration
+	70, // 32: sluice.service.v1.SignLinkResponse.expires:type_name -> google.protobuf.Timestamp
+	4,  // 33: sluice.service.v1.LogsRequest.ref:type_name -> sluice.service.v1.ObjectRef
+	4,  // 34: sluice.service.v1.EgressRequest.ref:type_name -> sluice.service.v1.ObjectRef
+	4,  // 35: sluice.service.v1.ListAuditLogsRequest.ref:type_name -> sluice.service.v1.ObjectRef
+	74, // 36: sluice.service.v1.ListAuditLogsResponse.logs:type_name -> sluice.worker.v1.AuditLog
+	4,  // 37: sluice.service.v1.ExplainRequest.ref:type_name -> sluice.service.v1.ObjectRef
+	51, // 38: sluice.service.v1.GetUsageResponse.entries:type_name -> sluice.service.v1.Usage
+	70, // 39: sluice.service.v1.Usage.last_call:type_name -> google.protobuf.Timestamp
+	54, // 40: sluice.service.v1.ListActorUsageResponse.actors:type_name -> sluice.service.v1.ActorUsage
+	73, // 41: sluice.service.v1.ActorUsage.cpu:type_name -> google.protobuf.Duration
+	73, // 42: sluice.service.v1.ActorUsage.running:type_name -> google.protobuf.Duration
+	1,  // 43: sluice.service.v1.Orphan.kind:type_name -> sluice.service.v1.Orphan.Kind
+	70, // 44: sluice.service.v1.Orphan.created:type_name -> google.protobuf.Timestamp
+	55, // 45: sluice.service.v1.OrphanOutcome.orphan:type_name -> sluice.service.v1.Orphan
+	55, // 46: sluice.service.v1.ListOrphansResponse.orphans:type_name -> sluice.service.v1.Orphan
+	56, // 47: sluice.service.v1.RecoverOrphansResponse.outcomes:type_name -> sluice.service.v1.OrphanOutcome
+	56, // 48: sluice.service.v1.PruneOrphansResponse.outcomes:type_name -> sluice.service.v1.OrphanOutcome
+	75, // 49: sluice.service.v1.ExecRequest.Start.process:type_name -> sluice.worker.v1.ExecRequest.Start
+	76, // 50: sluice.service.v1.WriteFileRequest.Start.write:type_name -> sluice.worker.v1.WriteFileRequest.Start
+	5,  // 51: sluice.service.v1.Sluice.Apply:input_type -> sluice.service.v1.ApplyRequest
+	8,  // 52: sluice.service.v1.Sluice.Get:input_type -> sluice.service.v1.GetRequest
+	11, // 53: sluice.service.v1.Sluice.List:input_type -> sluice.service.v1.ListRequest
+	13, // 54: sluice.service.v1.Sluice.Watch:input_type -> sluice.service.v1.WatchRequest
+	15, // 55: sluice.service.v1.Sluice.Delete:input_type -> sluice.service.v1.DeleteRequest
+	17, // 56: sluice.service.v1.Sluice.ListEvents:input_type -> sluice.service.v1.ListEventsRequest
+	20, // 57: sluice.service.v1.Sluice.CreateActor:input_type -> sluice.service.v1.CreateActorRequest
+	22, // 58: sluice.service.v1.Sluice.SuspendActor:input_type -> sluice.service.v1.SuspendActorRequest
+	24, // 59: sluice.service.v1.Sluice.ResumeActor:input_type -> sluice.service.v1.ResumeActorRequest
+	26, // 60: sluice.service.v1.Sluice.ForkActor:input_type -> sluice.service.v1.ForkActorRequest
+	28, // 61: sluice.service.v1.Sluice.RestartActor:input_type -> sluice.service.v1.RestartActorRequest
+	30, // 62: sluice.service.v1.Sluice.CheckpointActor:input_type -> sluice.service.v1.CheckpointActorRequest
+	32, // 63: sluice.service.v1.Sluice.RevertActor:input_type -> sluice.service.v1.RevertActorRequest
+	34, // 64: sluice.service.v1.Sluice.Exec:input_type -> sluice.service.v1.ExecRequest
+	35, // 65: sluice.service.v1.Sluice.ListProcesses:input_type -> sluice.service.v1.ListProcessesRequest
+	36, // 66: sluice.service.v1.Sluice.KillProcess:input_type -> sluice.service.v1.KillProcessRequest
+	37, // 67: sluice.service.v1.Sluice.ReadFile:input_type -> sluice.service.v1.ReadFileRequest
+	38, // 68: sluice.service.v1.Sluice.WriteFile:input_type -> sluice.service.v1.WriteFileRequest
+	39, // 69: sluice.service.v1.Sluice.PortForward:input_type -> sluice.service.v1.PortForwardRequest
+	40, // 70: sluice.service.v1.Sluice.SignLink:input_type -> sluice.service.v1.SignLinkRequest
+	42, // 71: sluice.service.v1.Sluice.Logs:input_type -> sluice.service.v1.LogsRequest
+	43, // 72: sluice.service.v1.Sluice.Egress:input_type -> sluice.service.v1.EgressRequest
+	45, // 73: sluice.service.v1.Sluice.ListAuditLogs:input_type -> sluice.service.v1.ListAuditLogsRequest
+	47, // 74: sluice.service.v1.Sluice.Explain:input_type -> sluice.service.v1.ExplainRequest
+	49, // 75: sluice.service.v1.Sluice.GetUsage:input_type -> sluice.service.v1.GetUsageRequest
+	52, // 76: sluice.service.v1.Sluice.ListActorUsage:input_type -> sluice.service.v1.ListActorUsageRequest
+	57, // 77: sluice.service.v1.Sluice.ListOrphans:input_type -> sluice.service.v1.ListOrphansRequest
+	59, // 78: sluice.service.v1.Sluice.RecoverOrphans:input_type -> sluice.service.v1.RecoverOrphansRequest
+	61, // 79: sluice.service.v1.Sluice.PruneOrphans:input_type -> sluice.service.v1.PruneOrphansRequest
+	6,  // 80: sluice.service.v1.Sluice.Apply:output_type -> sluice.service.v1.ApplyResponse
+	9,  // 81: sluice.service.v1.Sluice.Get:output_type -> sluice.service.v1.GetResponse
+	12, // 82: sluice.service.v1.Sluice.List:output_type -> sluice.service.v1.ListResponse
+	14, // 83: sluice.service.v1.Sluice.Watch:output_type -> sluice.service.v1.WatchResponse
+	16, // 84: sluice.service.v1.Sluice.Delete:output_type -> sluice.service.v1.DeleteResponse
+	18, // 85: sluice.service.v1.Sluice.ListEvents:output_type -> sluice.service.v1.ListEventsResponse
+	21, // 86: sluice.service.v1.Sluice.CreateActor:output_type -> sluice.service.v1.CreateActorResponse
+	23, // 87: sluice.service.v1.Sluice.SuspendActor:output_type -> sluice.service.v1.SuspendActorResponse
+	25, // 88: sluice.service.v1.Sluice.ResumeActor:output_type -> sluice.service.v1.ResumeActorResponse
+	27, // 89: sluice.service.v1.Sluice.ForkActor:output_type -> sluice.service.v1.ForkActorResponse
+	29, // 90: sluice.service.v1.Sluice.RestartActor:output_type -> sluice.service.v1.RestartActorResponse
+	31, // 91: sluice.service.v1.Sluice.CheckpointActor:output_type -> sluice.service.v1.CheckpointActorResponse
+	33, // 92: sluice.service.v1.Sluice.RevertActor:output_type -> sluice.service.v1.RevertActorResponse
+	77, // 93: sluice.service.v1.Sluice.Exec:output_type -> sluice.worker.v1.ExecResponse
+	78, // 94: sluice.service.v1.Sluice.ListProcesses:output_type -> sluice.worker.v1.ListProcessesResponse
+	79, // 95: sluice.service.v1.Sluice.KillProcess:output_type -> sluice.worker.v1.KillProcessResponse
+	80, // 96: sluice.service.v1.Sluice.ReadFile:output_type -> sluice.worker.v1.ReadFileResponse
+	81, // 97: sluice.service.v1.Sluice.WriteFile:output_type -> sluice.worker.v1.WriteFileResponse
+	82, // 98: sluice.service.v1.Sluice.PortForward:output_type -> sluice.worker.v1.ConnectResponse
+	41, // 99: sluice.service.v1.Sluice.SignLink:output_type -> sluice.service.v1.SignLinkResponse
+	83, // 100: sluice.service.v1.Sluice.Logs:output_type -> sluice.worker.v1.LogEntry
+	44, // 101: sluice.service.v1.Sluice.Egress:output_type -> sluice.service.v1.EgressResponse
+	46, // 102: sluice.service.v1.Sluice.ListAuditLogs:output_type -> sluice.service.v1.ListAuditLogsResponse
+	48, // 103: sluice.service.v1.Sluice.Explain:output_type -> sluice.service.v1.ExplainResponse
+	50, // 104: sluice.service.v1.Sluice.GetUsage:output_type -> sluice.service.v1.GetUsageResponse
+	53, // 105: sluice.service.v1.Sluice.ListActorUsage:output_type -> sluice.service.v1.ListActorUsageResponse
+	58, // 106: sluice.service.v1.Sluice.ListOrphans:output_type -> sluice.service.v1.ListOrphansResponse
+	60, // 107: sluice.service.v1.Sluice.RecoverOrphans:output_type -> sluice.service.v1.RecoverOrphansResponse
+	62, // 108: sluice.service.v1.Sluice.PruneOrphans:output_type -> sluice.service.v1.PruneOrphansResponse
+	80, // [80:109] is the sub-list for method output_type
+	51, // [51:80] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_operator_api_servicev1_service_proto_init() }
@@ -3638,7 +4513,15 @@ func file_operator_api_servicev1_service_proto_init() {
 		(*ExecRequest_Start_)(nil),
 		(*ExecRequest_Input)(nil),
 	}
-	file_operator_api_servicev1_service_proto_msgTypes[35].OneofWrappers = []any{
+	file_operator_api_servicev1_service_proto_msgTypes[36].OneofWrappers = []any{
+		(*WriteFileRequest_Start_)(nil),
+		(*WriteFileRequest_Data)(nil),
+	}
+	file_operator_api_servicev1_service_proto_msgTypes[37].OneofWrappers = []any{
+		(*PortForwardRequest_Open_)(nil),
+		(*PortForwardRequest_Data)(nil),
+	}
+	file_operator_api_servicev1_service_proto_msgTypes[42].OneofWrappers = []any{
 		(*EgressResponse_RecordJson)(nil),
 		(*EgressResponse_DeletedUid)(nil),
 	}
@@ -3648,7 +4531,7 @@ func file_operator_api_servicev1_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_operator_api_servicev1_service_proto_rawDesc), len(file_operator_api_servicev1_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   56,
+			NumMessages:   68,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

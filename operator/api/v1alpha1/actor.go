@@ -116,6 +116,8 @@ type ActorStatus struct {
 	Files ActorFiles `json:"files,omitzero"`
 	// +optional
 	Backoff RestartBackoff `json:"backoff,omitzero"`
+	// +optional
+	Usage ActorUsage `json:"usage,omitzero"`
 	// LastRequest is the latest spec.request that was taken up.
 	LastRequest *RequestStatus `json:"lastRequest,omitempty"`
 	// PendingSnapshot is recorded before a snapshot is taken, so that an interruption can be finished or undone.
@@ -148,6 +150,17 @@ type ActorFiles struct {
 	// Worker and WorkerUID name the worker of a pool that last had the files. Unsaved files tie the actor to that pod.
 	Worker    string    `json:"worker,omitempty"`
 	WorkerUID types.UID `json:"workerUID,omitempty"`
+}
+
+// ActorUsage is what an actor has used. While it runs, this is up to five minutes old.
+type ActorUsage struct {
+	CPUMilliseconds     int64 `json:"cpuMilliseconds,omitempty"`
+	RunningMilliseconds int64 `json:"runningMilliseconds,omitempty"`
+	// WorkspaceBytes is what its own files take on its worker, or took when its last sandbox ended.
+	WorkspaceBytes int64 `json:"workspaceBytes,omitempty"`
+	// SnapshotBytes is what the snapshot of its last suspend takes, and Snapshot names that one.
+	SnapshotBytes int64  `json:"snapshotBytes,omitempty"`
+	Snapshot      string `json:"snapshot,omitempty"`
 }
 
 // RestartBackoff spaces the restarts of restartPolicy: Always.
@@ -184,7 +197,7 @@ type PendingSnapshot struct {
 // SuspendOutcome tells whoever asked for a suspend how it went, even if the actor has been woken since.
 type SuspendOutcome struct {
 	Generation int64 `json:"generation"`
-	// ExecProcesses counts the processes started by exec that the suspend ended.
+	// ExecProcesses counts the processes started by exec that the suspend ended, in an actor that the first release booted.
 	ExecProcesses int32 `json:"execProcesses,omitempty"`
 	// Error is set if no snapshot could be taken.
 	Error string `json:"error,omitempty"`

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
 // SandboxTemplate describes a workload. Its actors are clones of one golden snapshot.
@@ -49,7 +50,7 @@ type SandboxTemplateSpec struct {
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=1000
 	Spares *int32 `json:"spares,omitempty"`
-	// IdleTimeout suspends an actor that has had no request, exec or egress for this long. The default is never.
+	// IdleTimeout suspends an actor that has had no request, attached exec, busy process from exec or egress for this long. The default is never.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=64
 	// +kubebuilder:validation:XValidation:rule=`duration(self) >= duration('0s')`,message="write a duration such as 5m, or leave it out for never"
@@ -97,6 +98,12 @@ type Workload struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=65535
 	Port int32 `json:"port,omitempty"`
+	// Ports are open through the router like Port, each under a host name of its own. Any other needs a signed link.
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:Minimum=1
+	// +kubebuilder:validation:items:Maximum=65535
+	// +listType=set
+	Ports []int32 `json:"ports,omitempty"`
 }
 
 // IngressPort returns the port that the router uses, or 0 if there is none.
@@ -128,6 +135,13 @@ type Container struct {
 	// +kubebuilder:validation:Pattern=`^(/[^\x00]*)?$`
 	WorkingDir string   `json:"workingDir,omitempty"`
 	Env        []EnvVar `json:"env,omitempty"`
+	// User is a name or a UID, and perhaps :GROUP. The default is the image's USER.
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=129
+	// +kubebuilder:validation:XValidation:rule=`type(self) == int ? self >= 0 && self <= 2147483647 : self.matches(r'^[\w.@$][\w.@$-]*(:[\w.@$][\w.@$-]*)?$')`,message="is not a user: write a name or a UID, and perhaps :GROUP"
+	User *intstr.IntOrString `json:"user,omitempty"`
+	// AllowPrivilegeEscalation lets set-user-ID programs, such as sudo, gain their rights inside the sandbox.
+	AllowPrivilegeEscalation bool `json:"allowPrivilegeEscalation,omitempty"`
 	// +optional
 	Resources Resources `json:"resources,omitzero"`
 	// Readyz must pass before the actor is ready. Without it the container is ready once started.

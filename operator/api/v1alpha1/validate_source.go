@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -49,6 +50,14 @@ func (f *faults) template(spec *field.Path, t *SandboxTemplateSpec) {
 	f.refs(spec.Child("imagePullSecrets"), t.ImagePullSecrets, maxPullSecrets)
 	f.refs(spec.Child("egressPolicyRefs"), t.EgressPolicyRefs, MaxPolicyRefs)
 	f.ref(spec.Child("workerPoolRef"), t.WorkerPoolRef)
+	if len(t.Ports) > maxPorts {
+		f.add(spec.Child("ports"), "has %d ports: list up to %d, and open others with a signed link", len(t.Ports), maxPorts)
+	}
+	for i, port := range t.Ports[:min(len(t.Ports), maxPorts)] {
+		if f.port(spec.Child("ports").Index(i), port); slices.Contains(t.Ports[:i], port) {
+			f.add(spec.Child("ports").Index(i), "%d is listed twice: remove one", port)
+		}
+	}
 	if t.Port != 0 {
 		f.port(spec.Child("port"), t.Port)
 	}
@@ -72,6 +81,13 @@ func (f *faults) port(at *field.Path, port int32) {
 	}
 }
 
+const (
+	maxPorts      = 64
+	maxUserLength = 129
+)
+
+var userPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w.@$][\w.@$-]*(:[\w.@$][\w.@$-]*)?$`) })
+
 func (f *faults) container(at *field.Path, c *Container) {
 	f.label(at.Child("name"), c.Name)
 	if c.Image == "" {
@@ -84,6 +100,9 @@ func (f *faults) container(at *field.Path, c *Container) {
 	f.arguments(at.Child("args"), c.Args)
 	if c.WorkingDir != "" && (!path.IsAbs(c.WorkingDir) || strings.Contains(c.WorkingDir, "\x00")) {
 		f.add(at.Child("workingDir"), "%q is not an absolute path: begin it with /", c.WorkingDir)
+	}
+	if c.User != nil && (!userPattern().MatchString(c.User.String()) || len(c.User.String()) > maxUserLength) {
+		f.add(at.Child("user"), "%q is not a user: write a name or a UID, and perhaps :GROUP", c.User)
 	}
 	for i, env := range c.Env {
 		if len(validation.IsRelaxedEnvVarName(env.Name)) > 0 {

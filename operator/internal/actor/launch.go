@@ -36,7 +36,7 @@ func (c *Controller) activation(actor *v1alpha1.Actor, bound *v1alpha1.Revision)
 	activation := revision.Activation(c.Store, bound)
 	activation.Id, activation.Name, activation.Params = workerid.Actor(actor), actor.Name, params(actor)
 	activation.Uid, activation.Owner = workerid.UID(activation.Id), c.owner(actor).Encode()
-	activation.Workspace = workspaceOf(c.Store, actor, bound)
+	activation.Workspace, activation.Usage = workspaceOf(c.Store, actor, bound), c.usageSoFar(actor)
 	return activation
 }
 

@@ -118,6 +118,7 @@ func (c *Controller) commit(ctx context.Context, actor *v1alpha1.Actor, why Caus
 	written, err := store.MutateStatus(context.WithoutCancel(ctx), c.Store, actor, func(latest *v1alpha1.Actor) {
 		next := latest.Status.DeepCopy()
 		change(next)
+		next.Usage = c.usageOf(actor, next.Usage)
 		if move = (Move{phaseOf(&latest.Status), phaseOf(next), why}); move.legal() {
 			latest.Status = *next
 		}

@@ -35,6 +35,17 @@ func (r Requester) WakeToServe(ctx context.Context, key store.Key) (*v1alpha1.Ac
 	return r.wakeUntil(ctx, key, Serving)
 }
 
+// AwaitRunning is Wake that leaves it to others to ask for that.
+func (r Requester) AwaitRunning(ctx context.Context, key store.Key) (actor *v1alpha1.Actor, err error) {
+	err = r.Hub.Until(ctx, func() (done bool, err error) {
+		if actor, err = r.get(key); err != nil || running(actor) {
+			return true, err
+		}
+		return false, Failure(actor)
+	}, key)
+	return actor, err
+}
+
 func (r Requester) wakeUntil(ctx context.Context, key store.Key, reached func(*v1alpha1.Actor) bool) (*v1alpha1.Actor, error) {
 	if actor := store.Get[*v1alpha1.Actor](r.Store, key); actor != nil && reached(actor) {
 		return actor, nil

@@ -58,6 +58,12 @@ func (c *Controller) reconcileRunning(ctx context.Context, actor *v1alpha1.Actor
 	if err := c.showReadiness(ctx, actor); err != nil {
 		return err
 	}
+	if c.usageOf(actor, actor.Status.Usage) != actor.Status.Usage {
+		// Every write takes it up.
+		if _, err := c.write(ctx, actor, func(*v1alpha1.ActorStatus) {}); err != nil {
+			return err
+		}
+	}
 	if !answered(actor) {
 		if suspendWanted(actor) {
 			return c.suspend(ctx, actor, v1alpha1.ReasonRequested)
@@ -140,7 +146,7 @@ func (c *Controller) checkpoint(ctx context.Context, actor *v1alpha1.Actor) erro
 		taken, refusal = c.Workers.Checkpoint(ctx, request)
 	}
 	if refusal == nil {
-		return c.markSuspended(ctx, actor, taken.GetExecProcesses())
+		return c.markSuspended(ctx, actor, taken)
 	}
 	if status.Code(refusal) == codes.Unavailable {
 		// The snapshot may be under way beyond a broken network, so its name must stay referred to.
@@ -158,19 +164,21 @@ func (c *Controller) checkpoint(ctx context.Context, actor *v1alpha1.Actor) erro
 	case err != nil:
 		return err
 	case published:
-		return c.markSuspended(ctx, actor, 0)
+		return c.markSuspended(ctx, actor, nil)
 	}
 	return c.markDead(ctx, actor, last)
 }
 
-func (c *Controller) markSuspended(ctx context.Context, actor *v1alpha1.Actor, execProcesses uint32) error {
+// markSuspended takes the worker's answer, or nil if that was lost.
+func (c *Controller) markSuspended(ctx context.Context, actor *v1alpha1.Actor, taken *workerv1.CheckpointResponse) error {
 	c.Delivery.Leave(workerid.Actor(actor))
 	pending := *actor.Status.PendingSnapshot
 	_, err := c.move(ctx, actor, SnapshotTaken, func(status *v1alpha1.ActorStatus) {
 		status.Snapshot, status.SnapshotInfo, status.PendingSnapshot = pending.Name, v1alpha1.SnapshotInfo{}, nil
 		status.Backoff = v1alpha1.RestartBackoff{}
 		nextGeneration(status)
-		enterSuspended(status, actor, pending.Reason, int32(execProcesses))
+		enterSuspended(status, actor, pending.Reason, int32(taken.GetExecProcesses()))
+		status.Usage.Snapshot, status.Usage.SnapshotBytes = pending.Name, taken.GetStoredBytes()
 	})
 	if err != nil {
 		return err

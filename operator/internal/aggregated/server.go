@@ -122,7 +122,7 @@ func (s *server) call(w http.ResponseWriter, req *http.Request) {
 		req.Header.Del(name)
 	}
 	switch {
-	case rights.CallerOf(req.Context()).Route.Stream == streams.ActorExec && req.URL.Path == servicev1.SluiceExecProcedure:
+	case rights.CallerOf(req.Context()).Route.Stream == streams.ActorExec && streams.HasInput(req.URL.Path):
 		// Its input has no end, and the API server has found that this user has a right on the actor.
 	case req.URL.Path == servicev1.SluiceApplyProcedure && (req.ContentLength < 0 || req.ContentLength > smallRequest):
 		if s.large.Acquire(req.Context(), 1) != nil {

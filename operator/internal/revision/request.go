@@ -95,8 +95,11 @@ func Workload(r store.Reader, revision *v1alpha1.Revision) (request *workerv1.Ru
 func EncodeContainer(c v1alpha1.Container) *workerv1.Container {
 	message := &workerv1.Container{
 		Name: c.Name, Image: c.Image, Command: c.Command, Args: c.Args, WorkingDir: c.WorkingDir,
-		Resources: &workerv1.Resources{},
-		Readyz:    encodeProbe(c.Readyz), AfterRestore: encodeProbe(c.AfterRestore),
+		Resources: &workerv1.Resources{}, AllowPrivilegeEscalation: c.AllowPrivilegeEscalation,
+		Readyz: encodeProbe(c.Readyz), AfterRestore: encodeProbe(c.AfterRestore),
+	}
+	if c.User != nil {
+		message.User = c.User.String()
 	}
 	for _, v := range c.Env {
 		message.Env = append(message.Env, v.Name+"="+v.Value)

@@ -203,8 +203,8 @@ func (s *stream) Receive(request any) error {
 	if err := s.StreamingHandlerConn.Receive(request); err != nil {
 		return err
 	}
-	// Input names no object, and goes to the process that the first request started.
-	if exec, ok := request.(*servicev1.ExecRequest); ok && exec.GetStart() == nil && s.admitted.Load() {
+	// Input names no object, and goes where the first request led.
+	if streams.HasInput(s.Spec().Procedure) && streams.RouteOf(request).Name == "" && s.admitted.Load() {
 		return nil
 	}
 	err := s.admit(request)

@@ -115,11 +115,23 @@ func needsOf(procedure string, message any) (*needs, error) {
 		n.change("create", key)
 	case *servicev1.SuspendActorRequest, *servicev1.ResumeActorRequest:
 		n.change("patch", key)
-	case *servicev1.ExecRequest:
-		key = service.ActorKey(request.GetStart())
+	case *servicev1.ExecRequest, *servicev1.ListProcessesRequest, *servicev1.KillProcessRequest, *servicev1.ReadFileRequest,
+		*servicev1.WriteFileRequest, *servicev1.PortForwardRequest:
+		route := streams.RouteOf(request)
+		key = store.Key{Kind: v1alpha1.KindActor, Namespace: route.Namespace, Name: route.Name}
 		n.follow(key)
 		err = n.stream(request)
 		n.changes, n.objects, n.wakes = true, []store.Key{key}, &key
+	case *servicev1.SignLinkRequest:
+		// Whoever has the link can send any request to any server in the actor.
+		proxy := On("get", key)
+		proxy.Verb, proxy.Subresource = "create", "proxy"
+		n.rights.Insert(proxy)
+		n.read(key, "get")
+		err = n.stream(request)
+		n.changes, n.objects = true, []store.Key{key}
+	case *servicev1.ListActorUsageRequest:
+		n.read(store.Key{Kind: v1alpha1.KindActor, Namespace: request.GetNamespace()}, "list")
 	case *servicev1.LogsRequest:
 		if key.Kind == v1alpha1.KindAgentSandbox {
 			// A job's output is that of its pod, which has its name.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"net/netip"
 	"strconv"
 	"strings"
 	"sync"
@@ -31,9 +32,10 @@ type proxy struct {
 	http1, h2c *http.Transport
 	template   httputil.ReverseProxy
 	dialer     *dialer
+	trusted    []netip.Prefix
 }
 
-func newProxy(workerOf func(id string) (workerv1.WorkerClient, error), log *slog.Logger) *proxy {
+func newProxy(workerOf func(id string) (workerv1.WorkerClient, error), trusted []netip.Prefix, log *slog.Logger) *proxy {
 	dialer := &dialer{open: func(ctx context.Context, address string) (net.Conn, error) {
 		id, port, err := parseAddress(address)
 		if err != nil {
@@ -56,9 +58,9 @@ func newProxy(workerOf func(id string) (workerv1.WorkerClient, error), log *slog
 		return t
 	}
 	return &proxy{
-		dialer: dialer,
-		http1:  transport((*http.Protocols).SetHTTP1),
-		h2c:    transport((*http.Protocols).SetUnencryptedHTTP2),
+		dialer: dialer, trusted: trusted,
+		http1: transport((*http.Protocols).SetHTTP1),
+		h2c:   transport((*http.Protocols).SetUnencryptedHTTP2),
 		template: httputil.ReverseProxy{
 			FlushInterval: -1, BufferPool: &buffers{}, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 		},
@@ -86,7 +88,7 @@ func (p *proxy) serve(w http.ResponseWriter, req *http.Request, actor *v1alpha1.
 	}
 	reverse.Rewrite = func(r *httputil.ProxyRequest) {
 		r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "http", address(actor, port), r.In.URL.RawQuery
-		r.SetXForwarded()
+		p.setForwarded(r)
 	}
 	reverse.ErrorHandler = func(_ http.ResponseWriter, _ *http.Request, cause error) { err = cause }
 	if req.ContentLength != 0 {

@@ -4,13 +4,12 @@ package router
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
+	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,6 +24,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/internal/actor"
 	"github.com/sluice-dev/sluice/operator/internal/await"
 	"github.com/sluice-dev/sluice/operator/internal/condition"
+	"github.com/sluice-dev/sluice/operator/internal/link"
 	"github.com/sluice-dev/sluice/operator/internal/revision"
 	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/runtime/worker/actorconn"
@@ -55,23 +55,27 @@ type Config struct {
 	// Admit, unless nil, takes the place of Token. It refuses a caller with the Kubernetes API's Unauthorized or
 	// Forbidden, and is asked before anything is known of the actor.
 	Admit func(req *http.Request, token string, actor store.Key) error
+	// LinkKey verifies signed links, whose holders need neither Token nor Admit.
+	LinkKey link.Key
+	// TrustedProxies may say who their callers are.
+	TrustedProxies []netip.Prefix
 }
 
 // Router is an http.Handler.
 type Router struct {
 	Config
-	suffix   string
+	domain   string
 	proxy    *proxy
 	inFlight inFlight
 	requests *prometheus.CounterVec
 }
 
-// New returns a router for the hosts NAME.NAMESPACE.DOMAIN.
+// New returns a router for the hosts NAME.NAMESPACE.DOMAIN and PORT-NAME.NAMESPACE.ports.DOMAIN.
 func New(config Config) (*Router, error) {
 	r := &Router{
 		Config:   config,
-		suffix:   "." + strings.ToLower(strings.Trim(config.Domain, ".")),
-		proxy:    newProxy(config.WorkerOf, config.Log),
+		domain:   strings.ToLower(strings.Trim(config.Domain, ".")),
+		proxy:    newProxy(config.WorkerOf, config.TrustedProxies, config.Log),
 		inFlight: inFlight{actors: map[types.UID]*load{}},
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "sluice_router_requests_total",
@@ -114,22 +118,31 @@ func (r *Router) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	http.Error(w, printable.Text(fmt.Sprintf("sluice: %s: %s", refused.Reason, refused.Text())), cmp.Or(statuses[refused.Code], http.StatusServiceUnavailable))
 }
 
-func (r *Router) route(w http.ResponseWriter, original *http.Request) *failure.Error {
-	req, token := r.takeToken(original)
-	// Hashing first keeps the token's length secret too.
-	if got, want := sha256.Sum256([]byte(token)), sha256.Sum256([]byte(r.Token)); r.Token != "" && subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
-		return refusal(codes.Unauthenticated, "Unauthorized", "send the router's token as `%s: Bearer TOKEN`", tokenHeader)
-	}
-	key, ok := r.actorOf(req.Host)
-	if !ok {
-		return refusal(codes.NotFound, "UnknownHost", "%q names no actor: send `Host: NAME.NAMESPACE%s`", req.Host, r.suffix)
-	}
-	if refused := r.admit(req, token, key); refused != nil {
+// visit is a request that has been let in.
+type visit struct {
+	link.Site
+	// pass is nil unless a link let it in.
+	pass *pass
+}
+
+func (r *Router) route(w http.ResponseWriter, req *http.Request) *failure.Error {
+	req, v, refused := r.letIn(req)
+	if refused != nil {
 		return refused
 	}
+	if v.pass != nil {
+		if v.pass.inQuery && r.remember(w, req, *v.pass) {
+			return nil
+		}
+		// A stream does not outlast its link.
+		ctx, cancel := context.WithDeadline(req.Context(), v.pass.expires)
+		defer cancel()
+		req = req.WithContext(ctx)
+	}
+	key := v.Actor
 	waiting, cancel := context.WithTimeout(req.Context(), wakeTimeout)
 	defer cancel()
-	retract, err := r.beginWake(waiting, key)
+	retract, err := r.beginWake(waiting, v)
 	if err != nil {
 		return r.unavailable(key, err)
 	}
@@ -139,7 +152,7 @@ func (r *Router) route(w http.ResponseWriter, original *http.Request) *failure.E
 		if err != nil {
 			return r.unavailable(key, err)
 		}
-		refused, closed := r.forward(w, req, target)
+		refused, closed := r.forward(w, req, v, target)
 		if !closed {
 			return refused
 		}
@@ -155,15 +168,15 @@ func (r *Router) route(w http.ResponseWriter, original *http.Request) *failure.E
 
 // beginWake wakes an actor that is asleep. Where it hears that the sandbox runs, it opens the request's connection while
 // the actor's phase is stored. retract closes that connection if it was not used.
-func (r *Router) beginWake(ctx context.Context, key store.Key) (retract func(), err error) {
+func (r *Router) beginWake(ctx context.Context, v visit) (retract func(), err error) {
 	retract = func() {}
-	target := store.Get[*v1alpha1.Actor](r.Actors.Store, key)
+	target := store.Get[*v1alpha1.Actor](r.Actors.Store, v.Actor)
 	if target == nil {
 		return retract, nil
 	}
 	started, err := r.Actors.BeginWake(ctx, target)
 	if started {
-		if port, _ := r.ingressOf(target); port != 0 {
+		if port, _, refused := r.ingressOf(v, target); refused == nil {
 			running := *target
 			running.Status.Activations++
 			retract = r.proxy.dialer.dialAhead(address(&running, port))
@@ -173,11 +186,11 @@ func (r *Router) beginWake(ctx context.Context, key store.Key) (retract func(), 
 }
 
 // forward sends a request to a running actor. closed means that its ingress was shut and the request is untouched.
-func (r *Router) forward(w http.ResponseWriter, req *http.Request, target *v1alpha1.Actor) (refused *failure.Error, closed bool) {
+func (r *Router) forward(w http.ResponseWriter, req *http.Request, v visit, target *v1alpha1.Actor) (refused *failure.Error, closed bool) {
 	key := store.KeyOf(target)
-	port, stallLimit := r.ingressOf(target)
-	if port == 0 {
-		return refusal(codes.Internal, "NoPort", "%s has no port: set `port` in its template, and create it anew", key), false
+	port, stallLimit, refused := r.ingressOf(v, target)
+	if refused != nil {
+		return refused, false
 	}
 	// Counted before the status is read again, and a suspend stores its phase before it drains: one sees the other.
 	defer r.inFlight.enter(target.UID)()
@@ -196,16 +209,24 @@ func (r *Router) forward(w http.ResponseWriter, req *http.Request, target *v1alp
 	return nil, false
 }
 
-// ingressOf returns an actor's port, which is 0 if it has none, and how long its callers may stall.
-func (r *Router) ingressOf(target *v1alpha1.Actor) (port int32, stallLimit time.Duration) {
-	bound := revision.Of(r.Actors.Store, target)
-	if bound == nil {
-		return 0, defaultStall
+// ingressOf returns the port of an actor that a visit may reach, and how long its callers may stall.
+func (r *Router) ingressOf(v visit, target *v1alpha1.Actor) (port int32, stallLimit time.Duration, refused *failure.Error) {
+	var workload v1alpha1.Workload
+	stallLimit = defaultStall
+	if bound := revision.Of(r.Actors.Store, target); bound != nil {
+		workload = bound.Spec.Workload
+		if idle := revision.Settings(r.Actors.Store, bound).IdleTimeout; idle != nil && idle.Duration > 0 {
+			stallLimit = max(idle.Duration, minStall)
+		}
 	}
-	if idle := revision.Settings(r.Actors.Store, bound).IdleTimeout; idle != nil && idle.Duration > 0 {
-		return bound.Spec.IngressPort(), max(idle.Duration, minStall)
+	switch port = cmp.Or(int32(v.Port), workload.IngressPort()); {
+	case port == 0:
+		refused = refusal(codes.Internal, "NoPort", "%s has no port: set `port` in its template, and create it anew", v.Actor)
+	case port != workload.IngressPort() && !slices.Contains(workload.Ports, port) && v.pass == nil, v.pass != nil && v.pass.actor != target.UID:
+		refused = refusal(codes.PermissionDenied, "PortNotOpen", "port %d of %s is not open", port, v.Actor).
+			WithRemedy("get a link with `sluice url %s %d`, or list the port in its template's `ports`", v.Actor.Name, port)
 	}
-	return bound.Spec.IngressPort(), defaultStall
+	return port, stallLimit, refused
 }
 
 func (r *Router) unavailable(key store.Key, err error) *failure.Error {
@@ -222,48 +243,4 @@ func (r *Router) unavailable(key store.Key, err error) *failure.Error {
 		return refusal(codes.Unavailable, "WakeTimeout", "%s was not ready in time: %s: %s", key, readiness.Reason, readiness.Message)
 	}
 	return refusal(codes.Unavailable, "WakeFailed", "%s could not be woken: %w", key, err)
-}
-
-// takeToken returns the request without the caller's bearer token, and that token.
-func (r *Router) takeToken(req *http.Request) (*http.Request, string) {
-	header := tokenHeader
-	if _, sent := req.Header[tokenHeader]; !sent {
-		if r.Token == "" && r.Admit == nil {
-			return req, ""
-		}
-		header = "Authorization"
-	}
-	scheme, token, _ := strings.Cut(req.Header.Get(header), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		token = ""
-	}
-	req = req.Clone(req.Context())
-	req.Header.Del(header)
-	return req, strings.TrimSpace(token)
-}
-
-func (r *Router) admit(req *http.Request, token string, key store.Key) *failure.Error {
-	if r.Admit == nil {
-		return nil
-	}
-	switch err := r.Admit(req, token, key); {
-	case err == nil:
-		return nil
-	case apierrors.IsUnauthorized(err):
-		return refusal(codes.Unauthenticated, "Unauthorized", "%w", err)
-	case apierrors.IsForbidden(err):
-		return refusal(codes.PermissionDenied, "Forbidden", "%w", err)
-	default:
-		return refusal(codes.Unavailable, "ReviewFailed", "%w", err)
-	}
-}
-
-func (r *Router) actorOf(host string) (store.Key, bool) {
-	if name, _, err := net.SplitHostPort(host); err == nil {
-		host = name
-	}
-	rest, ours := strings.CutSuffix(strings.ToLower(strings.TrimSuffix(host, ".")), r.suffix)
-	name, namespace, _ := strings.Cut(rest, ".")
-	return store.Key{Kind: v1alpha1.KindActor, Namespace: namespace, Name: name},
-		ours && name != "" && namespace != "" && !strings.Contains(namespace, ".")
 }

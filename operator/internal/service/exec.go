@@ -1,157 +1,146 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"slices"
+	"syscall"
 	"time"
 
 	"connectrpc.com/connect"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/sluice-dev/sluice/internal/backoff"
 	"github.com/sluice-dev/sluice/internal/failure"
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
-	"github.com/sluice-dev/sluice/operator/internal/store"
-	"github.com/sluice-dev/sluice/operator/internal/workerid"
-	"github.com/sluice-dev/sluice/operator/records"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-type execStream = connect.BidiStream[servicev1.ExecRequest, workerv1.ExecResponse]
-
 var errExecOrder = failure.New(codes.InvalidArgument, "the first request of Exec must be start, with a process, and every later one input")
 
-// staleStatusLimit is how long an Exec is repeated while the store has an actor as running and its worker does not. An
-// idle suspend is such a time, and may take this long.
-const staleStatusLimit = 10 * time.Minute
+// abandonTimeout bounds the kill of a process whose caller has gone.
+const abandonTimeout = time.Minute
 
-var execRetry = backoff.Policy{First: 5 * time.Millisecond, Max: 250 * time.Millisecond}
+// execCall is an Exec on a worker.
+type execCall struct {
+	sandbox
+	stream workerv1.Worker_ExecClient
+	// started is nil for a copy.
+	started *workerv1.ExecResponse
+}
 
-func (s *service) Exec(ctx context.Context, caller *execStream) error {
+func (s *service) Exec(ctx context.Context, caller *connect.BidiStream[servicev1.ExecRequest, workerv1.ExecResponse]) error {
 	first, err := caller.Receive()
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	start := first.GetStart()
-	if start.GetProcess() == nil {
+	start := first.GetStart().GetProcess()
+	if start == nil {
 		return errExecOrder
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	worker, done, err := s.startProcess(ctx, ActorKey(start), start.Process)
+	owned := !start.Detach && !start.KeepOnCancel && start.Copy == nil && (start.Attach == nil || start.Attach.Owner)
+	expectsStarted := start.Detach || start.KeepOnCancel || start.Resumable || start.Attach != nil
+	// To the worker, the end of this process would look like a cancelled call. So the kill is this one's to send.
+	start.Requester, start.KeepOnCancel = s.Platform.Requester(ctx), true
+	v := visit{actor: ActorKey(first.GetStart()), await: s.Actors.Wake, rescue: start.Attach == nil}
+	if first.GetStart().GetAwaitWake() {
+		v.await = s.Actors.AwaitRunning
+	}
+
+	// The call outlasts its caller until the process's ID is known.
+	life, hangUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer hangUp()
+	var call execCall
+	done, err := s.enter(ctx, v, func(target sandbox) (err error) {
+		call, err = callExec(life, target, start)
+		return err
+	})
 	if err != nil {
 		return err
 	}
 	defer done()
-	// The headers tell the caller that the process runs.
-	if err := caller.Send(nil); err != nil {
-		return err
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(ctx, hangUp)()
+
+	// Sending nil sends the headers, which tell the caller that the process runs.
+	var announcement *workerv1.ExecResponse
+	if expectsStarted {
+		announcement = call.started
 	}
-	go func() {
-		if err := relayInput(caller, worker); err != nil {
-			cancel(err)
-		}
-	}()
-	for {
-		response, err := worker.Recv()
-		switch {
-		case errors.Is(err, io.EOF):
-			return nil
-		case ctx.Err() != nil:
-			return context.Cause(ctx)
-		case err != nil:
-			return records.WorkerError(err)
-		}
-		if err := caller.Send(response); err != nil {
-			return err
-		}
+	var fromWorker error
+	var exited bool
+	if err = caller.Send(announcement); err == nil {
+		go relayInput(cancel, caller.Receive, execInput, call.stream)
+		err = relayOutput(ctx, func() (response *workerv1.ExecResponse, _ error) {
+			response, fromWorker = call.stream.Recv()
+			_, isExit := response.GetResponse().(*workerv1.ExecResponse_ExitCode)
+			exited = exited || isExit
+			return response, fromWorker
+		}, caller.Send)
 	}
+	if callerGone := fromWorker == nil || ctx.Err() != nil; callerGone && owned && !exited && !s.Stopping() {
+		call.abandon(ctx, start.Requester)
+	}
+	if slices.ContainsFunc(status.Convert(fromWorker).Proto().GetDetails(), isProcessSuspended) {
+		suspended := failure.From(err)
+		suspended.Reason = v1alpha1.ReasonSuspended
+		return suspended
+	}
+	return err
 }
 
-// startProcess returns the call of a process that runs. done must follow its end.
-func (s *service) startProcess(ctx context.Context, key store.Key, start *workerv1.ExecRequest_Start) (_ workerv1.Worker_ExecClient, done func(), _ error) {
-	for waits, deadline := execRetry.Start(), time.Now().Add(staleStatusLimit); ; {
-		client, done, err := s.reach(ctx, key, start)
-		if err != nil {
-			return nil, nil, err
-		}
-		worker, err := callExec(ctx, client, start)
-		if err == nil {
-			return worker, done, nil
-		}
-		done()
-		// The worker knows before the store that a sandbox has ended or is being suspended. It has run nothing.
-		stale := start.Rescue == nil && (status.Code(err) == codes.NotFound || status.Code(err) == codes.FailedPrecondition)
-		if !stale || time.Now().After(deadline) {
-			return nil, nil, records.WorkerError(err)
-		}
-		select {
-		case <-time.After(waits.NextBackOff()):
-		case <-ctx.Done():
-			return nil, nil, ctx.Err()
-		}
-	}
+func isProcessSuspended(detail *anypb.Any) bool {
+	return detail.MessageIs(&workerv1.ProcessSuspended{})
 }
 
 // callExec returns once the worker has started the process, or has refused to.
-func callExec(ctx context.Context, client workerv1.WorkerClient, start *workerv1.ExecRequest_Start) (workerv1.Worker_ExecClient, error) {
-	worker, err := client.Exec(ctx)
-	if err != nil {
-		return nil, err
+func callExec(ctx context.Context, target sandbox, start *workerv1.ExecRequest_Start) (call execCall, err error) {
+	call.sandbox, start.Id, start.Rescue = target, target.id, target.rescue
+	if call.stream, err = target.Exec(ctx); err != nil {
+		return call, err
 	}
-	_ = worker.Send(&workerv1.ExecRequest{Request: &workerv1.ExecRequest_Start_{Start: start}}) // Recv has the cause of a failure.
-	if headers, _ := worker.Header(); headers == nil {
-		_, err = worker.Recv()
+	_ = call.stream.Send(&workerv1.ExecRequest{Request: &workerv1.ExecRequest_Start_{Start: start}}) // Recv has the cause of a failure.
+	if err = noSandbox(awaitHeaders(call.stream)); err == nil && start.Copy == nil {
+		call.started, err = call.stream.Recv()
 	}
-	return worker, err
+	return call, err
 }
 
-// reach wakes an actor, or begins a rescue if it has failed, and makes start name the sandbox. done ends that rescue.
-func (s *service) reach(ctx context.Context, key store.Key, start *workerv1.ExecRequest_Start) (_ workerv1.WorkerClient, done func(), _ error) {
-	// The caller's own would boot whatever it names, on any actor's files.
-	start.Rescue = nil
-	for {
-		actor, unready := s.Actors.Wake(ctx, key)
-		if unready == nil {
-			start.Id = workerid.Actor(actor)
-			if client := s.Workers()[s.WorkerOf(start.Id)]; client != nil {
-				return client, func() {}, nil
-			}
-			return nil, nil, failure.New(codes.Unavailable, "%s is not running on a worker that can be reached", key)
-		}
-		if ctx.Err() != nil {
-			return nil, nil, unready
-		}
-		switch rescue, err := s.Actors.Controller.BeginRescue(ctx, key); {
-		case err != nil:
-			return nil, nil, err
-		case rescue != nil:
-			start.Id, start.Rescue = rescue.Boot.GetActivation().GetId(), rescue.Boot
-			return rescue.Worker, rescue.End, nil
-		case actor == nil || actor.Status.Phase != v1alpha1.ActorFailed || s.Store.Get(key) == v1alpha1.Object(actor):
-			return nil, nil, unready
-		}
-		// It has begun to start again since it was seen to have failed.
-	}
+// abandon kills the process. That fails where the actor has stopped running, and nobody is left to tell.
+func (c execCall) abandon(ctx context.Context, requester string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonTimeout)
+	defer cancel()
+	_, _ = c.KillProcess(ctx, &workerv1.KillProcessRequest{
+		Id: c.id, ProcessId: c.started.GetStarted().GetProcessId(), Signal: int32(syscall.SIGKILL), Abandon: true, Requester: requester,
+	})
 }
 
-// relayInput returns an error only if the caller is at fault. When the worker ends the call, its Recv has the reason.
-func relayInput(caller *execStream, worker workerv1.Worker_ExecClient) error {
-	for open := true; open; {
-		request, err := caller.Receive()
-		if errors.Is(err, io.EOF) {
-			return worker.CloseSend()
-		} else if err != nil {
-			return err
-		}
-		input := request.GetInput()
-		if input == nil || input.GetStart() != nil {
-			return errExecOrder
-		}
-		open = worker.Send(input) == nil
+func execInput(request *servicev1.ExecRequest) (*workerv1.ExecRequest, error) {
+	if input := request.GetInput(); input != nil && input.GetStart() == nil {
+		return input, nil
 	}
-	return nil
+	return nil, errExecOrder
+}
+
+func (s *service) ListProcesses(ctx context.Context, request *servicev1.ListProcessesRequest) (response *workerv1.ListProcessesResponse, err error) {
+	_, err = s.enter(ctx, visit{actor: ActorKey(request), await: s.Actors.Wake}, func(target sandbox) (err error) {
+		response, err = target.ListProcesses(ctx, &workerv1.ListProcessesRequest{Id: target.id})
+		return err
+	})
+	return response, err
+}
+
+func (s *service) KillProcess(ctx context.Context, request *servicev1.KillProcessRequest) (response *workerv1.KillProcessResponse, err error) {
+	_, err = s.enter(ctx, visit{actor: ActorKey(request), await: s.Actors.Wake}, func(target sandbox) (err error) {
+		response, err = target.KillProcess(ctx, &workerv1.KillProcessRequest{
+			Id: target.id, ProcessId: request.GetProcessId(), Signal: cmp.Or(request.GetSignal(), int32(syscall.SIGTERM)), Requester: s.Platform.Requester(ctx),
+		})
+		return err
+	})
+	return response, err
 }

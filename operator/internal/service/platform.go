@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 
 	"google.golang.org/grpc/codes"
@@ -8,6 +9,8 @@ import (
 
 	"github.com/sluice-dev/sluice/egress/model"
 	"github.com/sluice-dev/sluice/internal/failure"
+	"github.com/sluice-dev/sluice/internal/halfclose"
+	"github.com/sluice-dev/sluice/internal/unixsock"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
@@ -19,6 +22,8 @@ const KindPod v1alpha1.Kind = "Pod"
 
 // Platform is all that the service does differently on one machine and on a cluster.
 type Platform interface {
+	// Requester names who has made a call, for the audit log.
+	Requester(ctx context.Context) string
 	// Admit refuses a valid object that cannot work here.
 	Admit(obj v1alpha1.Object) error
 	// Check returns why the caller may not make these writes of an apply and, for a dry run, why the store would refuse them.
@@ -42,6 +47,11 @@ type Machine struct {
 	Workers func() records.Workers
 	// Ledger is nil without model gateways.
 	Ledger *model.Ledger
+}
+
+// Requester implements Platform.
+func (Machine) Requester(ctx context.Context) string {
+	return cmp.Or(unixsock.Peer(halfclose.Accepted(ctx)), "a local caller")
 }
 
 // Admit implements Platform.

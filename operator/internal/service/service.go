@@ -11,15 +11,17 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/internal/actor"
 	"github.com/sluice-dev/sluice/operator/internal/await"
+	"github.com/sluice-dev/sluice/operator/internal/link"
 	"github.com/sluice-dev/sluice/operator/internal/orphans"
 	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/operator/records"
+	"github.com/sluice-dev/sluice/operator/streams"
 )
 
 const (
 	maxRequestBytes = 128 << 20
-	// maxExecBytes is for each message of Exec, whose stream as a whole can have no limit.
-	maxExecBytes = 4 << 20
+	// maxInputBytes is for each message of a stream, which as a whole can have no limit.
+	maxInputBytes = 4 << 20
 )
 
 // Config is what the service works with. Every field is required.
@@ -32,6 +34,9 @@ type Config struct {
 	Workers  func() records.Workers
 	WorkerOf func(id string) string
 	Platform Platform
+	Links    link.Signer
+	// Stopping reports whether this process has begun to stop.
+	Stopping func() bool
 }
 
 type service struct{ Config }
@@ -56,8 +61,8 @@ func NewHandler(config Config, interceptors ...connect.Interceptor) http.Handler
 }
 
 func readLimit(spec connect.Spec) []connect.HandlerOption {
-	if spec.Procedure == servicev1.SluiceExecProcedure {
-		return []connect.HandlerOption{connect.WithReadMaxBytes(maxExecBytes)}
+	if streams.HasInput(spec.Procedure) {
+		return []connect.HandlerOption{connect.WithReadMaxBytes(maxInputBytes)}
 	}
 	return []connect.HandlerOption{connect.WithReadMaxBytes(maxRequestBytes)}
 }

@@ -176,6 +176,7 @@ func (s *Set) Checkpoint(ctx context.Context, request *workerv1.CheckpointReques
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		to.snapshots.Insert(request.GetSnapshot())
+		s.noteUsage(request.GetId(), taken.GetUsage())
 	}
 	return taken, err
 }
@@ -212,11 +213,17 @@ func (s *Set) terminate(ctx context.Context, request *workerv1.TerminateRequest)
 	}
 	s.mu.Unlock()
 	var done *worker
+	var ended *workerv1.TerminateResponse
 	if err == nil {
-		if _, err = to.Client.Terminate(ctx, request); err == nil {
+		if ended, err = to.Client.Terminate(ctx, request); err == nil {
 			done = to.worker
 		}
 	}
+	s.mu.Lock()
+	if s.noteUsage(id, ended.GetUsage()); request.GetPurge() {
+		delete(s.usage, id)
+	}
+	s.mu.Unlock()
 	// Where only the snapshot store has failed, the sandbox is gone, and the purge below is postponed.
 	if err != nil && status.Code(err) != codes.NotFound && condition.OfError("", err).Reason != v1alpha1.ReasonSnapshotStoreUnavailable {
 		return fmt.Errorf("end sandbox %s: %w", id, err)

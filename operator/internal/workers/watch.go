@@ -230,6 +230,7 @@ func (s *Set) record(w *worker, status *workerv1.ActorStatus) {
 		s.fence(w, status)
 		return
 	}
+	s.noteUsage(id, status.GetUsage())
 	select {
 	case s.starting[id] <- struct{}{}:
 	default:
@@ -245,5 +246,6 @@ func concernsActor(before, after *workerv1.ActorStatus) bool {
 	readiness := phase == workerv1.ActorStatus_RUNNING && (before.GetPhase() != phase || before.GetUnready() || after.GetUnready())
 	limits := after.GetLimitReached().GetMessage() != before.GetLimitReached().GetMessage()
 	backups := after.GetFiles().GetBackupError() != before.GetFiles().GetBackupError()
-	return readiness || limits || backups || after.GetIdle() || phase == workerv1.ActorStatus_FAILED
+	usage := after.GetUsage().GetRunning().AsDuration() != before.GetUsage().GetRunning().AsDuration()
+	return readiness || limits || backups || usage || after.GetIdle() || phase == workerv1.ActorStatus_FAILED
 }

@@ -127,6 +127,8 @@ type Set struct {
 	waiting map[store.Key]func()
 	// starting holds a signal for each Run or Restore under way, which tells it of a new status.
 	starting map[string]chan struct{}
+	// usage holds the latest total of each actor, until it is purged.
+	usage map[string]*workerv1.Usage
 	// buildEpoch is the highest epoch of any build, as theirs are not stored.
 	buildEpoch int64
 }
@@ -138,7 +140,7 @@ func New(s store.Store, sharedNamespace string, log *slog.Logger) *Set {
 	return &Set{
 		store: s, log: log, sharedNamespace: sharedNamespace, life: life, end: end, unwatch: func() {},
 		placements: map[string]Placement{}, placed: map[types.UID]sets.Set[string]{},
-		waiting: map[store.Key]func(){}, starting: map[string]chan struct{}{},
+		waiting: map[store.Key]func(){}, starting: map[string]chan struct{}{}, usage: map[string]*workerv1.Usage{},
 	}
 }
 

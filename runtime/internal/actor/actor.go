@@ -3,6 +3,7 @@ package actor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -21,6 +22,9 @@ var (
 	ErrNotRunning = errors.New("the actor is not running")
 	ErrNotIdle    = errors.New("the actor is not idle")
 	ErrTerminated = errors.New("the actor was terminated")
+	// ErrSuspended and ErrDetached are the ends of this process's use of a sandbox after which its processes go on.
+	ErrSuspended = fmt.Errorf("%w by a suspend", ErrTerminated)
+	ErrDetached  = fmt.Errorf("%w for this worker", ErrTerminated)
 )
 
 // Options say who an actor is, what it may reach, and where its events and output go. Every function may be nil.
@@ -41,7 +45,7 @@ type Options struct {
 	// KeepUnready is for a snapshot that holds work. Hooks and probes that do not pass then end nothing: they go on, and
 	// the actor takes all calls but Dial meanwhile.
 	KeepUnready bool
-	// Rescue has Run start an idle process in place of each container's command, for Exec to reach the actor's files. No
+	// Rescue has Run start each container's init without its command, for Exec to reach the actor's files. No
 	// probe runs, no artifact is fetched, and no later process adopts it.
 	Rescue bool
 
@@ -89,12 +93,14 @@ type Actor struct {
 	startup   startup
 	readiness readiness
 	usage     usage
-	tools     *tools
+	meter     meter
+	busyness  busyness
+	sessions  sessions
 }
 
 // NewActor returns an actor that holds nothing yet, so that it can be given policies and terminated while it starts.
 func (h *Host) NewActor(opts Options) *Actor {
-	a := &Actor{host: h, sandbox: h.newSandbox(), opts: opts, status: newStatus(), tools: newTools()}
+	a := &Actor{host: h, sandbox: h.newSandbox(), opts: opts, status: newStatus()}
 	a.readiness.ready, a.readiness.onReady = make(chan struct{}), a.endStartup
 	a.life, a.endLife = context.WithCancelCause(context.Background())
 	a.egress.policy, a.egress.secrets = opts.Policy, opts.Secrets
@@ -132,7 +138,7 @@ func (a *Actor) Terminate() error {
 	return a.teardown(nil)
 }
 
-// Signal sends a signal to the first container's process, once Options.Started has been called.
+// Signal sends a signal to the first container's command, once Options.Started has been called.
 func (a *Actor) Signal(signal syscall.Signal) error { return a.sandbox.gvisor.Signal(0, signal) }
 
 // teardown undoes the start. The failure, if any, is completed once the containers' last output is in.
@@ -149,6 +155,9 @@ func (a *Actor) teardown(failure *Failure) error {
 func (a *Actor) stopServing() {
 	a.endLife(ErrTerminated)
 	a.ingress.shut()
+	a.sessions.end()
+	a.sandbox.endUse()
+	a.meter.read(true)
 	a.startup.stop()
 	a.readiness.stop()
 }
@@ -160,6 +169,7 @@ func (a *Actor) finish(final phase, failure *Failure) {
 
 // endAfterCheckpoint kills the paused sandbox and waits for its last output. The rest of the teardown runs in the background.
 func (a *Actor) endAfterCheckpoint() {
+	a.endLife(ErrSuspended)
 	if a.sandbox.dir.removeRecord() != nil {
 		_ = a.teardown(nil) // Logged there, and retried.
 		return

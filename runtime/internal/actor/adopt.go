@@ -128,6 +128,9 @@ func (a *Actor) adopt(found foundSandbox) {
 		a.fail(a.exitFailure())
 		return
 	}
+	// The record of a sandbox that the first release started does not say when that was.
+	a.meter.begin(a.sandbox, cmp.Or(found.record.Started, meterStart{Time: time.Now()}))
+	a.sandbox.watchWorkloads()
 	// A sandbox that an earlier release started has no tenant file.
 	a.writeTenantFile()
 	a.egress.adopted = true
@@ -229,7 +232,7 @@ func (s *sandbox) adoptWorkspace(found foundSandbox) {
 // Detach ends this process's use of an actor. One that is ready and has a Tenancy goes on running, with no egress, for the next
 // process to Adopt. Any other is terminated. The caller's process is expected to exit.
 func (a *Actor) Detach() error {
-	a.endLife(ErrTerminated)
+	a.endLife(ErrDetached)
 	a.operation.Lock()
 	defer a.operation.Unlock()
 	if a.status.phase != phaseRunning || a.opts.Tenancy == nil {

@@ -35,7 +35,7 @@ type Checkpointed struct {
 	SizeBytes int64
 	// StoredBytes is what keeping it takes, beside the snapshot that it descends from.
 	StoredBytes int64
-	// ExecProcesses counts the processes from Exec that ended with the actor. They never survive a restore.
+	// ExecProcesses counts the processes from Exec that ended with the actor, as they do if it booted without an init.
 	ExecProcesses int
 }
 
@@ -72,14 +72,8 @@ func (a *Actor) checkpoint(ctx context.Context, name string, opts CheckpointOpti
 			return Checkpointed{}, err
 		}
 		a.ingress.awaitQuiet(opts.Grace)
-		a.tools.end()
+		a.sessions.end()
 	}
-	release, err := a.tools.exclude(ctx, a.life)
-	if err != nil {
-		a.ingress.open()
-		return Checkpointed{}, err
-	}
-	defer release()
 	result, err := a.save(ctx, writer, opts)
 	if err != nil {
 		return Checkpointed{}, a.runOnAfter(err)
@@ -158,17 +152,18 @@ func (s *sandbox) write(ctx context.Context, log *slog.Logger, to *snapshot.Writ
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	if err := s.gvisor.PauseToSave(); err != nil {
-		return 0, err
+		return 0, fmt.Errorf("pause: %w", err)
 	}
 	if err := s.checkRoom(); err != nil {
 		return 0, err
 	}
-	if !keepRunning {
+	if !keepRunning && !s.hasInit() {
 		// The count is only informative, and a workload that makes it fail must not be able to keep itself from being suspended.
 		if execs, err = s.gvisor.ExecProcesses(ctx); err != nil {
 			log.Warn("cannot count the processes started by exec", "error", err)
 		}
 	}
+	s.streams.awaitRead()
 	if err := s.gvisor.Checkpoint(to.ImageDir()); err != nil {
 		return 0, fmt.Errorf("checkpoint: %w", err)
 	}

@@ -60,6 +60,11 @@ func (s *sandbox) mountContainers(from source) (err error) {
 		c.Unpacker = img.Unpacker
 		s.containers = append(s.containers, c)
 	}
+	if from.snapshot != nil && !s.hasInit() {
+		if err := s.provideInit(); err != nil {
+			return err
+		}
+	}
 	if from.snapshot != nil {
 		if s.artifacts, err = s.host.Snapshots.RetainArtifacts(from.snapshot, s.dir.path); err != nil {
 			return &Failure{Reason: RestoreFailed, Message: err.Error()}
@@ -73,6 +78,7 @@ func (s *sandbox) runscContainers() []runsc.Container {
 	all := make([]runsc.Container, len(s.containers))
 	for i, c := range s.containers {
 		all[i] = s.bind(i, c)
+		all[i].Spec.Process = cmp.Or(c.Init, c.Spec.Process)
 	}
 	all[0].Gate = s.network.AwaitRedirects
 	return all
@@ -81,7 +87,7 @@ func (s *sandbox) runscContainers() []runsc.Container {
 func (s *sandbox) bind(index int, c *container) runsc.Container {
 	spec, linux := c.Spec, *c.Spec.Linux
 	if s.rescue {
-		spec = s.rescueSpec(spec)
+		spec.Mounts = s.rescueMounts(spec.Mounts)
 	}
 	spec.Linux, spec.Root, spec.Mounts = &linux, &specs.Root{Path: c.rootFS}, slices.Clone(spec.Mounts)
 	network := specs.LinuxNamespace{Type: specs.NetworkNamespace, Path: s.network.Inner.Path()}

@@ -19,7 +19,9 @@ type ending struct {
 // fail tears down an actor that had started. It needs the operation lock.
 func (a *Actor) fail(f *Failure) {
 	if t, id := a.opts.Tenancy, a.opts.Identity; t.keepsFiles() && a.sandbox.workspace != nil {
-		text, err := json.Marshal(ending{*t, id.Name, id.Namespace, id.UID, f.Reason, f.Message, f.ExitCode, f.OutOfMemory, f.Limit})
+		used := *t
+		used.Usage = a.Usage()
+		text, err := json.Marshal(ending{used, id.Name, id.Namespace, id.UID, f.Reason, f.Message, f.ExitCode, f.OutOfMemory, f.Limit})
 		if err == nil {
 			err = a.sandbox.workspace.RecordEnding(text)
 		}

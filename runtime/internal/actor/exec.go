@@ -4,169 +4,47 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"path"
-	"sync"
+	"slices"
 	"syscall"
 	"time"
 
-	"github.com/opencontainers/runtime-spec/specs-go"
-
-	"github.com/sluice-dev/sluice/internal/terminal"
-	"github.com/sluice-dev/sluice/runtime/internal/runsc"
+	"github.com/sluice-dev/sluice/runtime/internal/guest"
 )
 
-// Command is a process to run beside a container's own, as its user and with its environment.
-type Command struct {
-	// Container is a name, or empty for the first.
-	Container  string
-	Args       []string
-	Env        []string
-	WorkingDir string
-	// Terminal gives the process a terminal of this size, whose output all goes to Stdout.
-	Terminal *WindowSize
-	// Tool, if set, is a static executable on the host. It runs as root, in place of a program from the image.
-	Tool *os.File
-	// Stdout and Stderr are written from two goroutines. Neither is nil.
-	Stdout, Stderr io.Writer
+// ErrInterrupted is wrapped by the error of a call that the end of the sandbox, or of its init, has cut short.
+var ErrInterrupted = errors.New("the call was interrupted")
+
+// interruption is an ErrInterrupted. Its cause may be ErrSuspended or ErrDetached, after which processes go on.
+type interruption struct {
+	message string
+	cause   error
 }
 
-// WindowSize is the size of a terminal.
-type WindowSize = terminal.Size
+func (i interruption) Error() string   { return i.message }
+func (i interruption) Unwrap() []error { return []error{ErrInterrupted, i.cause} }
 
-// Process is a running Command.
-type Process struct {
-	process  *runsc.Process
-	stdin    *os.File
-	terminal bool
-	done     chan struct{}
-	code     int
-	err      error
-}
-
-// Exec starts a process in a running actor. Cancelling the context kills it.
-func (a *Actor) Exec(ctx context.Context, c Command) (*Process, error) {
-	if c.Tool == nil {
-		return a.execAsCaller(ctx, c)
+// interrupted says why an init has stopped answering. during completes a sentence. Any other error stays as it is.
+func (a *Actor) interrupted(err error, during string) error {
+	if errors.Is(err, ErrNotRunning) || !errors.Is(err, guest.ErrLost) && !errors.Is(err, errExited) {
+		return err
 	}
-	ctx, exited, err := a.tools.admit(ctx)
-	if err != nil {
-		return nil, err
+	select {
+	case <-a.life.Done():
+	case <-time.After(exitGrace):
 	}
-	p, err := a.execAsCaller(ctx, c)
-	if err != nil {
-		exited()
-		return nil, err
+	switch s, cause := a.sandbox, context.Cause(a.life); {
+	case errors.Is(cause, ErrSuspended) && s.hasInit():
+		return interruption{"the actor was suspended " + during, cause}
+	case errors.Is(cause, ErrDetached):
+		return interruption{"the worker stopped " + during, cause}
+	case s.endedOutOfMemory():
+		return interruption{fmt.Sprintf("the actor ran out of memory at its limit of %d MiB %s", s.memoryLimit()>>20, during), ErrTerminated}
+	case cause != nil && s.hasInit():
+		return interruption{"the actor ended " + during, ErrTerminated}
+	case cause != nil:
+		return interruption{"the actor was suspended or ended " + during, ErrTerminated}
 	}
-	go func() {
-		// A caller who is slow to read the output holds up no checkpoint.
-		_, _ = p.process.Wait()
-		exited()
-	}()
-	return p, nil
-}
-
-func (a *Actor) execAsCaller(ctx context.Context, c Command) (*Process, error) {
-	leave, err := a.ingress.enter()
-	if err != nil {
-		return nil, err
-	}
-	index, err := a.sandbox.containerIndex(c.Container)
-	var p *Process
-	if err == nil {
-		p, err = a.sandbox.exec(ctx, index, c)
-	}
-	if err != nil {
-		leave()
-		return nil, err
-	}
-	go func() {
-		// A caller who never reads the output does not keep the actor from being idle.
-		_, _ = p.process.Wait()
-		leave()
-	}()
-	return p, nil
-}
-
-// User returns the user that a container of a running actor runs as.
-func (a *Actor) User(container string) (uid, gid uint32, err error) {
-	leave, err := a.ingress.enter()
-	if err != nil {
-		return 0, 0, err
-	}
-	defer leave()
-	index, err := a.sandbox.containerIndex(container)
-	if err != nil {
-		return 0, 0, err
-	}
-	user := a.sandbox.containers[index].Spec.Process.User
-	return user.UID, user.GID, nil
-}
-
-func (c Command) spec(base specs.Process) (specs.Process, error) {
-	if len(c.Args) == 0 {
-		return base, errors.New("no command was given")
-	}
-	base.Args, base.Terminal, base.Env = c.Args, c.Terminal != nil, mergeEnv(base.Env, c.Env)
-	if base.Terminal {
-		base.Env = mergeEnv([]string{"TERM=xterm"}, base.Env)
-	}
-	if c.WorkingDir != "" {
-		base.Cwd = path.Join("/", c.WorkingDir)
-	}
-	if c.Tool != nil {
-		base.User, base.Capabilities, base.Env = specs.User{}, capabilitiesOf(0), []string{defaultPath}
-	}
-	return base, validateEnv(c.Env)
-}
-
-func (s *sandbox) exec(ctx context.Context, index int, c Command) (*Process, error) {
-	spec, err := c.spec(*s.containers[index].Spec.Process)
-	if err != nil {
-		return nil, err
-	}
-	given, ours, err := openExecStreams(c.Terminal)
-	if err != nil {
-		return nil, fmt.Errorf("open the process's streams: %w", err)
-	}
-	killsBefore := s.gvisor.OOMKills()
-	s.saving.RLock()
-	process, err := s.gvisor.Exec(runsc.Command{Container: index, Process: spec, Stdio: given, Program: c.Tool})
-	s.saving.RUnlock()
-	closeStdio([]runsc.Stdio{given})
-	if err != nil {
-		closeStdio([]runsc.Stdio{ours})
-		return nil, fmt.Errorf("cannot run %q: %s", c.Args[0], loadError(err.Error()))
-	}
-
-	p := &Process{process: process, stdin: ours.In, terminal: spec.Terminal, done: make(chan struct{})}
-	var relays sync.WaitGroup
-	exited := make(chan struct{})
-	relays.Go(func() { relayUntilExit(c.Stdout, ours.Out, exited) })
-	if ours.Err != nil {
-		relays.Go(func() { relayUntilExit(c.Stderr, ours.Err, exited) })
-	}
-	go func() {
-		defer context.AfterFunc(ctx, process.Kill)()
-		if p.code, p.err = process.Wait(); p.err != nil {
-			p.err = fmt.Errorf("the actor was suspended or ended while %q ran", c.Args[0])
-			if s.endedOutOfMemory() {
-				p.err = fmt.Errorf("the actor ran out of memory at its limit of %d MiB while %q ran", s.memoryLimit()>>20, c.Args[0])
-			}
-		} else if p.code != 0 && errors.Is(context.Cause(ctx), errToolEnded) {
-			p.err = errToolEnded
-		}
-		close(exited)
-		relays.Wait()
-		// The process may be the one that was killed, or its parent, and the code alone does not say why.
-		if p.err == nil && p.code != 0 && s.gvisor.OOMKills() > killsBefore {
-			_, _ = fmt.Fprintln(c.Stderr, "sluice:", s.processKilled()) // A caller who has gone needs no reason.
-		}
-		ours.In.Close()
-		close(p.done)
-	}()
-	return p, nil
+	return interruption{fmt.Sprintf("%v %s", guest.ErrLost, during), guest.ErrLost}
 }
 
 // endedOutOfMemory is for after a call to the sandbox has failed.
@@ -174,36 +52,165 @@ func (s *sandbox) endedOutOfMemory() bool {
 	select {
 	case <-s.gvisor.Exited():
 		return s.gvisor.Exit().OutOfMemory
-	case <-time.After(exitGrace):
+	default:
 		return s.gvisor.RanOutOfMemory()
 	}
 }
 
-// Write sends standard input.
-func (p *Process) Write(data []byte) (int, error) { return p.stdin.Write(data) }
+// admit lets a caller make requests of the inits, and keeps the actor awake until leave. No checkpoint overlaps the requests,
+// so each is either in a snapshot with its answer given, or is refused with ErrNotRunning before it is sent.
+func (a *Actor) admit(requests func(*sandbox) error) (leave func(), err error) {
+	if leave, err = a.ingress.enter(); err != nil {
+		return nil, err
+	}
+	a.sandbox.saving.RLock()
+	if err = ErrNotRunning; a.ingress.isOpen() {
+		err = requests(a.sandbox)
+	}
+	a.sandbox.saving.RUnlock()
+	if errors.Is(err, syscall.ESHUTDOWN) {
+		err = ErrNotRunning
+	}
+	if err != nil {
+		leave()
+		return nil, a.interrupted(err, "during the call")
+	}
+	return leave, nil
+}
 
-// CloseStdin ends standard input. A terminal has no end, and gets the character that stands for one.
-func (p *Process) CloseStdin() error {
-	if p.terminal {
-		_, err := p.stdin.Write([]byte{terminal.EndOfInput})
+// Process is an attachment to a process. It keeps the actor from being idle until it is closed.
+type Process struct {
+	*guest.Process
+	ID ProcessID
+
+	actor    *Actor
+	name     string
+	leave    func()
+	oomKills int64
+}
+
+// Exec starts a process in a running actor. The context bounds only that.
+func (a *Actor) Exec(ctx context.Context, c Command) (p *Process, err error) {
+	p = &Process{actor: a}
+	p.leave, err = a.admit(func(s *sandbox) error {
+		index, err := s.containerIndex(c.Container)
+		switch {
+		case err != nil:
+			return err
+		case c.Detached && s.rescue:
+			return errors.New("the actor has failed, so nothing can run in the background: resume it first")
+		case c.Detached && !s.hasInit():
+			return errors.New("the first release booted this actor, so a suspend would end a process in the background: restart the actor once")
+		}
+		command, err := s.resolve(ctx, index, c)
+		if err != nil {
+			return err
+		}
+		p.ID, p.name, p.oomKills = ProcessID(command.ID), fmt.Sprintf("%q", c.Args[0]), s.gvisor.OOMKills()
+		// Giving up now would leave a process that nobody knows of.
+		p.Process, err = s.spawn(context.WithoutCancel(ctx), index, command)
+		return err
+	})
+	return p, err
+}
+
+func (s *sandbox) spawn(ctx context.Context, index int, command guest.Command) (p *guest.Process, err error) {
+	err = s.ask(ctx, index, func(ctx context.Context, init guest.Client) error {
+		p, err = init.Spawn(ctx, command)
+		return err
+	})
+	if refusal, refused := errors.AsType[*guest.Refusal](err); refused && refusal.Errno != syscall.ESHUTDOWN {
+		return nil, fmt.Errorf("cannot run %q: %s", command.Args[0], whyNotRun(command, refusal))
+	}
+	return p, err
+}
+
+// askAbout makes a request of the init that has a process.
+func (s *sandbox) askAbout(ctx context.Context, id ProcessID, request func(context.Context, guest.Client) error) error {
+	if id.container() >= len(s.containers) {
+		return ErrNoProcess
+	}
+	switch err := s.ask(ctx, id.container(), request); {
+	case errors.Is(err, syscall.ESRCH):
+		return ErrNoProcess
+	case errors.Is(err, syscall.ESTALE):
+		return fmt.Errorf("%w at that point of its output: the actor has gone back to an earlier snapshot", ErrNoProcess)
+	default:
 		return err
 	}
-	return p.stdin.Close()
 }
 
-// Resize changes the size of the process's terminal, if it has one.
-func (p *Process) Resize(size WindowSize) error {
-	if !p.terminal {
-		return nil
+// Attach follows a process from a position in its output. guest.Client.Attach says what an owner is.
+func (a *Actor) Attach(ctx context.Context, id ProcessID, position uint64, owner bool) (p *Process, err error) {
+	p = &Process{actor: a, ID: id, name: "process " + id.String()}
+	p.leave, err = a.admit(func(s *sandbox) error {
+		p.oomKills = s.gvisor.OOMKills()
+		return s.askAbout(ctx, id, func(ctx context.Context, init guest.Client) (err error) {
+			p.Process, err = init.Attach(ctx, guest.ID(id), position, owner)
+			return err
+		})
+	})
+	return p, err
+}
+
+// Next waits for an event.
+func (p *Process) Next() (guest.Event, error) {
+	event, err := p.Process.Next()
+	return event, p.actor.interrupted(err, "while "+p.name+" ran")
+}
+
+// Cause says what an exit code alone does not, or is empty. The process may be the one that was killed, or its parent.
+func (p *Process) Cause(exit guest.Exit) string {
+	if s := p.actor.sandbox; exit.Code != 0 && s.gvisor.OOMKills() > p.oomKills {
+		return s.processKilled()
 	}
-	return terminal.Resize(p.stdin, size)
+	return ""
 }
 
-// Signal sends a signal.
-func (p *Process) Signal(signal syscall.Signal) error { return p.process.Signal(signal) }
+// Close leaves the process alone. It can be repeated.
+func (p *Process) Close() {
+	p.Process.Close()
+	p.leave()
+}
 
-// Wait returns the exit code, once the process's output has been delivered.
-func (p *Process) Wait() (int, error) {
-	<-p.done
-	return p.code, p.err
+// Kill sends a signal to a process, unless that has ended.
+func (a *Actor) Kill(ctx context.Context, id ProcessID, signal guest.Signal) error {
+	leave, err := a.admit(func(s *sandbox) error {
+		return s.askAbout(ctx, id, func(ctx context.Context, init guest.Client) error { return init.Signal(ctx, guest.ID(id), signal) })
+	})
+	if err == nil {
+		leave()
+	}
+	return err
+}
+
+// Described is a process that runs, or has ended and is still remembered.
+type Described struct {
+	guest.Description
+	Container string
+}
+
+// Processes lists what Exec has started, oldest first.
+func (a *Actor) Processes(ctx context.Context) (all []Described, err error) {
+	leave, err := a.admit(func(s *sandbox) error {
+		for i, c := range s.containers {
+			err := s.ask(ctx, i, func(ctx context.Context, init guest.Client) error {
+				listed, err := init.List(ctx)
+				for _, d := range listed {
+					all = append(all, Described{d, c.Name})
+				}
+				return err
+			})
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	leave()
+	slices.SortStableFunc(all, func(a, b Described) int { return a.Started.Compare(b.Started) })
+	return all, nil
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/internal/printable"
@@ -143,7 +142,7 @@ func (s *sandbox) outOfMemory(f *Failure) *Failure {
 	return f
 }
 
-// launchFailure puts runsc's error in the user's terms where it is one that they can fix.
+// launchFailure adds to runsc's error what the user may be able to fix.
 func (s *sandbox) launchFailure(reason Reason, err error) *Failure {
 	if s.gvisor.RanOutOfMemory() {
 		return s.outOfMemory(&Failure{Reason: reason, Message: "the sandbox was killed as it started"})
@@ -153,27 +152,10 @@ func (s *sandbox) launchFailure(reason Reason, err error) *Failure {
 		return &Failure{Reason: SandboxFailed, Message: err.Error()}
 	}
 	text := start.Err.Error()
-	if cause := loadError(text); cause != text && reason == ContainerExited {
-		return &Failure{Reason: reason, Message: fmt.Sprintf(
-			"container %q cannot run its command: %s; check the command and the image", start.Container, cause)}
-	}
-	if reason == ContainerExited {
-		reason = SandboxFailed
-	}
 	if limit := s.memoryLimit(); limit < 64<<20 {
 		text += fmt.Sprintf("; the memory limit of %d MiB includes gVisor's own and may be too low", limit>>20)
 	}
 	return &Failure{Reason: reason, Message: fmt.Sprintf("gVisor did not start container %q: %s", start.Container, text)}
-}
-
-// loadError cuts runsc's error down to the part about a program that is missing or cannot be run, if it has one.
-func loadError(text string) string {
-	for _, sign := range []string{"error finding executable", "failed to load"} {
-		if i := strings.Index(text, sign); i >= 0 {
-			return text[i:]
-		}
-	}
-	return text
 }
 
 // withDetails completes a failure, which may be nil, with its limit and with

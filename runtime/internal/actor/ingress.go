@@ -12,7 +12,7 @@ import (
 type ingress struct {
 	mu       sync.Mutex
 	admitted bool
-	// users counts connections and processes.
+	// users counts connections, attachments to processes, and calls on files.
 	users    int
 	conns    map[*Conn]struct{}
 	lastUsed time.Time
@@ -24,6 +24,12 @@ func (in *ingress) open() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.admitted, in.lastUsed = true, time.Now()
+}
+
+func (in *ingress) isOpen() bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.admitted
 }
 
 // touch starts the idle time anew.
@@ -97,16 +103,16 @@ func (a *Actor) Dial(ctx context.Context, port uint16) (*Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(a.life, cancel)()
-	return a.ingress.dial(ctx, &a.sandbox.network, port)
+	return a.ingress.dial(ctx, a.sandbox, port)
 }
 
 // dial admits one connection. One that is made while ingress closes is refused too.
-func (in *ingress) dial(ctx context.Context, to *network, port uint16) (*Conn, error) {
+func (in *ingress) dial(ctx context.Context, to *sandbox, port uint16) (*Conn, error) {
 	leave, err := in.enter()
 	if err != nil {
 		return nil, err
 	}
-	tcp, err := to.Dial(ctx, port)
+	tcp, err := to.dialServer(ctx, port)
 
 	in.mu.Lock()
 	admitted := in.admitted
@@ -139,8 +145,8 @@ func (in *ingress) dial(ctx context.Context, to *network, port uint16) (*Conn, e
 	return conn, nil
 }
 
-// Idle reports whether the actor has gone this long with no connection, no process from Exec and no egress. Egress is
-// noticed when this is called, so call it regularly.
+// Idle reports whether the actor has gone this long with no caller, no busy process from Exec and no egress. The last two
+// are noticed when this is called, so call it regularly.
 func (a *Actor) Idle(timeout time.Duration) bool { return a.ingress.idle(timeout, a.activity()) }
 
 // activity is what an actor does besides serving callers.
@@ -150,10 +156,10 @@ type activity struct {
 	traffic uint64
 }
 
-// activity is that of the actor's egress. An actor is also busy while it has time left to become ready.
+// activity is that of the actor's egress and processes. An actor is also busy while it has time left to become ready.
 func (a *Actor) activity() activity {
 	busy, traffic := a.egress.activity()
-	return activity{busy || a.readiness.starting(), traffic}
+	return activity{busy || a.readiness.starting() || a.ingress.isOpen() && a.busyness.check(a.sandbox), traffic}
 }
 
 func (in *ingress) idle(timeout time.Duration, now activity) bool {

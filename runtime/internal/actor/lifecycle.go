@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/sluice-dev/sluice/internal/crash"
 	"github.com/sluice-dev/sluice/readyz"
@@ -241,15 +242,16 @@ func (a *Actor) launch(ctx context.Context, from source) error {
 			return err
 		}
 	}
-	if a.opts.Rescue {
-		if err := a.sandbox.addIdleProgram(); err != nil {
+	if a.sandbox.rescue = a.opts.Rescue; from.snapshot == nil {
+		if err := a.sandbox.addInit(); err != nil {
 			return err
 		}
 	}
 	if err := a.attachFiles(ctx, from); err != nil {
 		return err
 	}
-	terminal, err := a.sandbox.launch(from)
+	a.meter.begin(a.sandbox, meterStart{time.Now(), a.sandbox.gvisor.CPUTime()})
+	terminal, err := a.sandbox.launch(ctx, from)
 	if err != nil {
 		return err
 	}

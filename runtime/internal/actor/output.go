@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -25,6 +26,8 @@ const (
 	// fifoBytes is how much a container can write while nobody reads.
 	fifoBytes = 1 << 20
 	readBytes = 32 << 10
+	// readLimit is enough for every stream of a sandbox at the rate at which output is stored.
+	readLimit = 6 * time.Second
 	tailBytes = 512
 	tailLines = 5
 )
@@ -88,7 +91,10 @@ func (s *streams) startRelays(opts Options, terminal *os.File) {
 		relay(c, s.read[i].Err, true)
 	}
 	if terminal != nil {
-		s.relays.Go(func() { relayUntilExit(outputWriter{opts.Output, s.containers[0], false}, terminal, s.ended) })
+		s.relays.Go(func() {
+			defer terminal.Close()
+			relayUntil(outputWriter{opts.Output, s.containers[0], false}, terminal, s.ended)
+		})
 	}
 	if stdin := s.read[0].In; stdin != nil {
 		go func() {
@@ -98,21 +104,31 @@ func (s *streams) startRelays(opts Options, terminal *os.File) {
 	}
 }
 
-// backedUp reports whether a stream is so nearly full that its container has to wait.
-func (s *streams) backedUp() (found bool) {
+// unread returns how full the fullest stream is, from 0 to 1.
+func (s *streams) unread() (share float64) {
 	for _, read := range s.read {
 		for _, stream := range []*os.File{read.Out, read.Err} {
 			if raw, err := stream.SyscallConn(); err == nil {
 				_ = raw.Control(func(fd uintptr) { // Fails only once the stream is closed.
 					if unread, _ := unix.IoctlGetInt(int(fd), unix.TIOCINQ); unread > 0 {
 						size, _ := unix.FcntlInt(fd, unix.F_GETPIPE_SZ, 0)
-						found = found || unread >= size/4*3
+						share = max(share, float64(unread)/float64(size))
 					}
 				})
 			}
 		}
 	}
-	return found
+	return share
+}
+
+// backedUp reports whether a stream is so nearly full that its container has to wait.
+func (s *streams) backedUp() bool { return s.unread() >= 0.75 }
+
+// awaitRead lets the relays take what a paused sandbox has written. A checkpoint would swallow it.
+func (s *streams) awaitRead() {
+	for deadline := time.Now().Add(readLimit); s.unread() > 0 && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
 }
 
 func (s *streams) close() error {

@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"syscall"
+	"time"
 
 	"github.com/sluice-dev/sluice/readyz"
+	"github.com/sluice-dev/sluice/runtime/internal/guest"
 )
 
 // hookTarget is probeTarget that keeps the hook's connection where the container's probe can use it. Opening one takes
@@ -28,8 +31,12 @@ func (s *sandbox) closeProbeConns() {
 	}
 }
 
+// localhostCheck is how often a probe that cannot connect looks for a server on localhost.
+const localhostCheck = 250 * time.Millisecond
+
 // probeTarget reaches a container whether or not ingress is open.
 func (s *sandbox) probeTarget(index int) readyz.Target {
+	checked, onLocalhost := time.Now(), false
 	return readyz.Target{
 		Name: s.containers[index].Name,
 		Dial: func(ctx context.Context, port uint16) (net.Conn, error) {
@@ -37,21 +44,58 @@ func (s *sandbox) probeTarget(index int) readyz.Target {
 				defer func() { c.probeConn = nil }()
 				return c.probeConn, nil
 			}
-			return s.network.dial(ctx, port)
+			conn, err := s.network.dial(ctx, port)
+			if err != nil && !onLocalhost && time.Since(checked) >= localhostCheck {
+				local, err := s.dialLocal(ctx, port)
+				if checked, onLocalhost = time.Now(), err == nil; onLocalhost {
+					local.Close()
+				}
+			}
+			if err != nil && onLocalhost {
+				return nil, readyz.ErrLocalhostOnly
+			}
+			return conn, err
 		},
-		Exec: func(ctx context.Context, command []string) error {
-			var output tail
-			p, err := s.exec(ctx, index, Command{Args: command, Stdout: &output, Stderr: &output})
-			if err != nil {
-				return err
-			}
-			_ = p.CloseStdin() // The process may have ended already.
-			code, err := p.Wait()
-			if err == nil && code != 0 {
-				err = fmt.Errorf("exit code %d, output %q", code, output.String())
-			}
+		Exec: func(ctx context.Context, args []string) error { return s.runProbe(ctx, index, args) },
+	}
+}
+
+// runProbe fails unless a command exits with 0. The end of ctx kills it.
+func (s *sandbox) runProbe(ctx context.Context, index int, args []string) error {
+	command, err := s.resolve(ctx, index, Command{Args: args, Detached: true, NoInput: true})
+	if err != nil {
+		return err
+	}
+	// Nobody is left to kill it in a snapshot, or after this process has died.
+	if deadline, limited := ctx.Deadline(); limited {
+		command.Timeout = max(time.Until(deadline), 0) + time.Second
+	}
+	command.Unlisted = true
+	s.saving.RLock()
+	p, err := s.spawn(ctx, index, command)
+	s.saving.RUnlock()
+	if err != nil {
+		return err
+	}
+	defer p.Close()
+	defer context.AfterFunc(ctx, func() {
+		p.Close()
+		_ = s.ask(s.inUse, index, func(ctx context.Context, init guest.Client) error { // It may have ended already.
+			return init.Signal(ctx, command.ID, guest.Signal{Number: syscall.SIGKILL, ToGroup: true})
+		})
+	})()
+	var output tail
+	for {
+		switch event, err := p.Next(); {
+		case err != nil:
 			return err
-		},
+		case event.Exit == nil:
+			_, _ = output.Write(event.Output)
+		case event.Exit.Code != 0:
+			return fmt.Errorf("exit code %d, output %q", event.Exit.Code, output.String())
+		default:
+			return nil
+		}
 	}
 }
 

@@ -62,7 +62,10 @@ func addFile(root, name string, file snapshot.AddedFile) error {
 	if err := os.RemoveAll(target); err != nil {
 		return err
 	}
-	return writePublic(target, string(file.Content))
+	if err := writePublic(target, string(file.Content)); err != nil || !file.Executable {
+		return err
+	}
+	return os.Chmod(target, 0o755)
 }
 
 func appendTo(name string, content []byte) error {

@@ -24,14 +24,16 @@ type Tenancy struct {
 	Disposable bool `json:"disposable,omitempty"`
 	// Files is nil if the actor's files end with its sandbox.
 	Files *KeptFiles `json:"files,omitempty"`
+	// Usage is that of the actor's earlier sandboxes.
+	Usage Usage `json:"usage,omitzero"`
 }
 
 const (
 	recordFile = "actor.json"
 	tenantFile = "tenant.json"
 	// recordVersion covers the sandbox's whole directory, which the next release's daemon takes over as it is. Version 2
-	// adds the containers' added files, and version 3 their workspace.
-	recordVersion = 3
+	// adds the containers' added files, version 3 their workspace, and version 4 their init.
+	recordVersion = 4
 )
 
 // record marks a sandbox as a ready actor's. It is on the sandbox's tmpfs, and holds no policy and no Secret.
@@ -46,6 +48,7 @@ type record struct {
 	Base       string               `json:"base,omitempty"`
 	Params     []string             `json:"params,omitempty"`
 	Containers []snapshot.Container `json:"containers"`
+	Started    meterStart           `json:"started,omitzero"`
 
 	// fault is why the record cannot be used. It then holds only what the tenant file does, which may be nothing.
 	fault error
@@ -73,6 +76,7 @@ func (a *Actor) writeRecord() error {
 	text, err := json.Marshal(record{
 		Version: recordVersion, Tenancy: *a.opts.Tenancy, Name: id.Name, Namespace: id.Namespace, UID: id.UID,
 		Job: a.opts.Job, Runsc: build.Version, Base: a.base, Params: a.params, Containers: a.sandbox.containerRecords(),
+		Started: a.meter.start,
 	})
 	draft := a.sandbox.dir.runtime(recordFile + ".new")
 	if err == nil {

@@ -58,13 +58,18 @@ type sandbox struct {
 
 	runsc  *runsc.Binary
 	gvisor *runsc.Sandbox
-	// saving keeps the start of a process apart from a checkpoint, since a pause does not stop gVisor from changing its
-	// state for one.
+	// saving keeps requests to the inits apart from a checkpoint.
 	saving sync.RWMutex
+	// lending lets one init at a time be started in a sandbox that booted without.
+	lending sync.Mutex
+	// endUse ends inUse, and with it the connections to the inits.
+	inUse  context.Context
+	endUse context.CancelFunc
 }
 
 func (h *Host) newSandbox() *sandbox {
 	s := &sandbox{host: h, headStart: NoHeadStart}
+	s.inUse, s.endUse = context.WithCancel(context.Background())
 	s.undo.Push(func() error {
 		for _, img := range s.images {
 			img.Release()
@@ -157,13 +162,16 @@ func (s *sandbox) openStreamsAndHandle(stdin bool) (err error) {
 	}
 	s.undo.Push(s.streams.drain)
 	s.gvisor = s.runsc.NewSandbox(s.dir.id, s.dir.runtime(), s.host.group)
-	s.undo.Push(s.gvisor.Destroy)
+	s.undo.Push(func() error {
+		s.endUse()
+		return s.gvisor.Destroy()
+	})
 	return nil
 }
 
 // launch starts, restores or thaws the containers. The first one's terminal is nil unless it has one.
-func (s *sandbox) launch(from source) (terminal *os.File, err error) {
-	image, reason := "", ContainerExited
+func (s *sandbox) launch(ctx context.Context, from source) (terminal *os.File, err error) {
+	image, reason := "", SandboxFailed
 	if from.snapshot != nil {
 		image, reason = from.snapshot.ImageDir(), RestoreFailed
 	}
@@ -179,26 +187,31 @@ func (s *sandbox) launch(from source) (terminal *os.File, err error) {
 		terminal, err = s.gvisor.Start(s.runscContainers(), image)
 	}
 	if err != nil {
-		if terminal != nil {
-			terminal.Close()
-		}
 		// Neither the workload nor its snapshot is to blame for the machine's network.
-		if err := s.network.AwaitRedirects(); err != nil {
-			return nil, err
-		}
-		return nil, s.launchFailure(reason, err)
+		err = cmp.Or[error](s.network.AwaitRedirects(), s.launchFailure(reason, err))
+	} else if image == "" && !s.rescue {
+		err = s.startWorkloads(ctx)
+	}
+	if err != nil {
+		terminal.Close()
+		return nil, err
+	}
+	if s.headStart != Spare {
+		s.watchWorkloads()
 	}
 	return terminal, nil
 }
 
 var errExited = errors.New("a container exited")
 
-// untilExit returns a context that ends with errExited when a container exits.
+// untilExit returns a context that ends with errExited when a container exits, or the sandbox is no longer in use.
 func (s *sandbox) untilExit(ctx context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
 		select {
 		case <-s.gvisor.Exited():
+			cancel(errExited)
+		case <-s.inUse.Done():
 			cancel(errExited)
 		case <-ctx.Done():
 		}

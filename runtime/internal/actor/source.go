@@ -1,6 +1,7 @@
 package actor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -61,7 +62,7 @@ func (h *Host) openSnapshot(ctx context.Context, name string, golden bool) (_ so
 		err = snap.Manifest.CheckHost(build.Version, build.CPUFeatures)
 	}
 	if err == nil && golden {
-		err = random.CheckGolden(snap.Manifest)
+		err = cmp.Or(random.CheckGolden(snap.Manifest), checkGoldenInit(snap.Manifest))
 	}
 	if err == nil && golden && slices.ContainsFunc(from.recorded, workspace.InMemory) {
 		err = fmt.Errorf("%w: its clones would have no workspace", snapshot.ErrOutdated)

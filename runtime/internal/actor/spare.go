@@ -40,6 +40,7 @@ func (s *sandbox) freeze(ctx context.Context, snap *snapshot.Snapshot) error {
 		return err
 	}
 	s.headStart = Spare
+	s.watchWorkloads()
 	s.warm(ctx)
 	// The pages go on loading while it is paused.
 	if err := s.gvisor.Pause(); err != nil {

@@ -52,6 +52,14 @@ var runscFlags = []string{
 	"--gofer-network-namespace=new",
 }
 
+// flagsOf is the same for every container. Each one's NoNewPrivileges decides whether set-user-ID programs work in it.
+func flagsOf(w Workload) []string {
+	if slices.ContainsFunc(w.Containers, func(c Container) bool { return c.AllowPrivilegeEscalation }) {
+		return append(slices.Clone(runscFlags), "--allow-suid")
+	}
+	return runscFlags
+}
+
 // plan turns the workload's container number index into the form that is run, and kept in snapshots.
 func plan(w Workload, index int, img *image.Image) (snapshot.Container, error) {
 	c := w.Containers[index]
@@ -76,7 +84,7 @@ func plan(w Workload, index int, img *image.Image) (snapshot.Container, error) {
 		spec.Linux.Resources = resourcesOf(w.Containers)
 	}
 	return snapshot.Container{
-		Name: c.Name, Image: img.Pinned, Spec: spec, Flags: runscFlags,
+		Name: c.Name, Image: img.Pinned, Spec: spec, Flags: flagsOf(w),
 		DiskBytes: cmp.Or(c.Resources.DiskBytes, DefaultDiskBytes), Readyz: c.Readyz, AfterRestore: c.AfterRestore,
 	}, nil
 }
@@ -105,12 +113,13 @@ func processOf(c Container, config image.Config, user image.User) (*specs.Proces
 		User:            specs.User{UID: user.UID, GID: user.GID, AdditionalGids: user.Groups},
 		Terminal:        c.Terminal,
 		Capabilities:    capabilitiesOf(user.UID),
-		NoNewPrivileges: true,
-		Rlimits: []specs.POSIXRlimit{
-			{Type: "RLIMIT_NPROC", Soft: maxTasks, Hard: maxTasks},
-			{Type: "RLIMIT_NOFILE", Soft: maxFiles, Hard: maxFiles},
-		},
+		NoNewPrivileges: !c.AllowPrivilegeEscalation,
+		Rlimits:         rlimits(maxTasks),
 	}, nil
+}
+
+func rlimits(tasks uint64) []specs.POSIXRlimit {
+	return []specs.POSIXRlimit{{Type: "RLIMIT_NPROC", Soft: tasks, Hard: tasks}, {Type: "RLIMIT_NOFILE", Soft: maxFiles, Hard: maxFiles}}
 }
 
 // javaOptions is a list of options and not one setting, so the trust store joins it. Of two options the later wins.

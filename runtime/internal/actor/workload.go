@@ -39,6 +39,8 @@ type Container struct {
 	Command, Args []string
 	// WorkingDir and User replace the image's.
 	WorkingDir, User string
+	// AllowPrivilegeEscalation lets set-user-ID programs gain their rights, inside the sandbox.
+	AllowPrivilegeEscalation bool
 	// Env holds KEY=VALUE pairs, over the image's.
 	Env       []string
 	Resources Resources

@@ -18,8 +18,8 @@ import (
 	"github.com/sluice-dev/sluice/internal/printable"
 )
 
-// maxAccountFile bounds /etc/passwd and /etc/group.
-const maxAccountFile = 8 << 20
+// MaxAccountFile bounds /etc/passwd and /etc/group.
+const MaxAccountFile = 8 << 20
 
 // User is the identity that a process runs as.
 type User struct {
@@ -41,18 +41,23 @@ func (i *Image) ResolveUser(spec string) (User, error) {
 }
 
 func (i *Image) resolveUser(spec string) (User, error) {
-	if strings.Count(spec, ":") > 1 {
-		return User{}, errors.New("use USER or USER:GROUP")
-	}
 	root, err := i.View()
 	if err != nil {
 		return User{}, err
 	}
-	passwd, err := readAccountFile(root, "/etc/passwd")
+	return LookUpUser(spec, func(path string) ([]byte, error) { return readAccountFile(root, path) })
+}
+
+// LookUpUser is ResolveUser for account files that read returns. It returns a missing one as empty.
+func LookUpUser(spec string, read func(path string) ([]byte, error)) (User, error) {
+	if strings.Count(spec, ":") > 1 {
+		return User{}, errors.New("use USER or USER:GROUP")
+	}
+	passwd, err := read("/etc/passwd")
 	if err != nil {
 		return User{}, err
 	}
-	group, err := readAccountFile(root, "/etc/group")
+	group, err := read("/etc/group")
 	if err != nil {
 		return User{}, err
 	}
@@ -97,15 +102,15 @@ func readAccountFile(root, path string) ([]byte, error) {
 	if stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
-	if stat.Size > maxAccountFile {
-		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxAccountFile>>20)
+	if stat.Size > MaxAccountFile {
+		return nil, fmt.Errorf("%s is larger than %d MiB", path, MaxAccountFile>>20)
 	}
 	file, err := os.Open("/proc/self/fd/" + strconv.Itoa(fd))
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
 	defer file.Close()
-	return io.ReadAll(io.LimitReader(file, maxAccountFile))
+	return io.ReadAll(io.LimitReader(file, MaxAccountFile))
 }
 
 // locateInRoot returns an O_PATH descriptor, since really opening a device or a FIFO has effects on the host.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -17,10 +18,11 @@ import (
 // DefaultTimeout is the time after which a call of runsc is killed.
 const DefaultTimeout = time.Minute
 
-func (s *Sandbox) callDeadline() time.Duration { return cmp.Or(s.binary.Timeout, DefaultTimeout) }
+// Timeout is how long one call to the sandbox may take.
+func (s *Sandbox) Timeout() time.Duration { return cmp.Or(s.binary.Timeout, DefaultTimeout) }
 
 // imageDeadline is for the calls that move an actor's memory.
-func (s *Sandbox) imageDeadline() time.Duration { return 10 * s.callDeadline() }
+func (s *Sandbox) imageDeadline() time.Duration { return 10 * s.Timeout() }
 
 // Stdio is a process's standard streams. A nil one is the null device.
 type Stdio struct {
@@ -131,7 +133,24 @@ func (c invocation) finish() error {
 		if entry.Level == "error" {
 			// Some of gVisor's errors end in its stack, which tells a user nothing.
 			message, _, _ := strings.Cut(entry.Msg, ":\ngoroutine ")
-			reported = errors.New(strings.TrimSpace(message))
+			reported = errors.New(plain(strings.TrimSpace(message)))
 		}
 	}
+}
+
+// brokenCall matches runsc's account of a call that the end of the sandbox cut short, and rpcName that of any call.
+var (
+	brokenCall = regexp.MustCompile(`(urpc method "[^"]*" failed: (EOF|unexpected EOF|.*(reset by peer|broken pipe))|connecting to control server.*)$`)
+	rpcName    = regexp.MustCompile(`urpc method "[^"]*" failed: `)
+)
+
+// errStopped stands for any failure of the connection to gVisor.
+var errStopped = errors.New("the sandbox has stopped")
+
+// plain takes the details of gVisor's own protocol out of a message.
+func plain(message string) string {
+	if brokenCall.MatchString(message) {
+		return errStopped.Error()
+	}
+	return rpcName.ReplaceAllString(message, "")
 }

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -21,6 +22,9 @@ const maxReplyBytes = 64 << 20
 
 // ErrHung is wrapped by the error of a request that met its deadline.
 var ErrHung = errors.New("gVisor did not answer")
+
+// connectionEnds are the errors of a control socket whose sandbox has ended.
+var connectionEnds = []error{io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.ECONNREFUSED, syscall.EPIPE, syscall.ENOENT}
 
 // manager has the methods that are named without a receiver.
 const manager = "containerManager."
@@ -52,13 +56,13 @@ func call[Result, Arg any](ctx context.Context, s *Sandbox, method string, arg A
 	if err == nil {
 		err = json.NewDecoder(io.LimitReader(conn, maxReplyBytes)).Decode(&reply)
 	}
-	if err == nil && !reply.Success {
+	switch {
+	case slices.ContainsFunc(connectionEnds, func(end error) bool { return errors.Is(err, end) }):
+		err = errStopped
+	case err == nil && !reply.Success:
 		err = errors.New(reply.Err)
 	}
-	if err != nil {
-		return reply.Result, fmt.Errorf("gVisor %s: %w", strings.TrimPrefix(method, manager), err)
-	}
-	return reply.Result, nil
+	return reply.Result, err
 }
 
 // send writes a request, with the files that belong to it.
@@ -100,24 +104,10 @@ func (s *Sandbox) WaitRestored() error { return order(s, s.imageDeadline(), "Wai
 
 // Signal sends a signal to the first process of a container.
 func (s *Sandbox) Signal(container int, signal syscall.Signal) error {
-	return s.signal(container, 0, signal, toProcess)
-}
-
-// delivery is gVisor's SignalDeliveryMode.
-type delivery int
-
-const (
-	toProcess delivery = 0
-	toGroup   delivery = 3
-)
-
-func (s *Sandbox) signal(container int, pid int32, signal syscall.Signal, mode delivery) error {
-	return order(s, s.callDeadline(), "Signal", struct {
+	return order(s, s.Timeout(), "Signal", struct {
 		CID   string
 		Signo int32
-		PID   int32
-		Mode  delivery
-	}{s.containerID(container), int32(signal), pid, mode})
+	}{s.containerID(container), int32(signal)})
 }
 
 type guestProcess struct {
@@ -126,14 +116,11 @@ type guestProcess struct {
 		PID  int32 `json:"pid"`
 		PPID int32 `json:"ppid"`
 	} `json:"status"`
-	Stat struct {
-		PGID int32 `json:"pgid"`
-	} `json:"stat"`
 }
 
 // liveProcesses leaves out zombies, which gVisor's shorter list does not tell from the living.
 func (s *Sandbox) liveProcesses(ctx context.Context) ([]guestProcess, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.callDeadline())
+	ctx, cancel := context.WithTimeout(ctx, s.Timeout())
 	defer cancel()
 	return call[[]guestProcess](ctx, s, "ProcfsDump", struct{}{})
 }

@@ -38,7 +38,7 @@ func (s *Sandbox) Create(root Container, network *netns.Pair) error {
 		return err
 	}
 	args := slices.Concat(root.Flags, []string{"create", "--bundle=" + bundle, s.containerID(0)})
-	if err := cmp.Or(s.run(s.callDeadline(), root.Stdio, args...), s.track(0)); err != nil {
+	if err := cmp.Or(s.run(s.Timeout(), root.Stdio, args...), s.track(0)); err != nil {
 		return &StartError{root.Name, err}
 	}
 	if err := network.AwaitRedirects(); err != nil {
@@ -53,7 +53,7 @@ func (s *Sandbox) Create(root Container, network *netns.Pair) error {
 		return err
 	}
 	defer link.Socket.Close()
-	if err := order(s, s.callDeadline(), "SetNetworkArgs", networkArgsOf(link), link.Socket); err != nil {
+	if err := order(s, s.Timeout(), "SetNetworkArgs", networkArgsOf(link), link.Socket); err != nil {
 		return err
 	}
 	return s.markRunning()

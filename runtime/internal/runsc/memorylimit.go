@@ -95,7 +95,7 @@ func (s *Sandbox) restoreMemoryLimit() error {
 	}
 	memory, limit := s.cgroup().memory(), memoryLimitOf(s.root)
 	// Page cache can be reclaimed only once it is on the disk.
-	for deadline := time.Now().Add(s.callDeadline()); memory.held() <= limit && time.Now().Before(deadline); time.Sleep(releasePoll) {
+	for deadline := time.Now().Add(s.Timeout()); memory.held() <= limit && time.Now().Before(deadline); time.Sleep(releasePoll) {
 		if fits, err := memory.lower(limit); fits || err != nil {
 			break
 		}

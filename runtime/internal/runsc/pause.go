@@ -24,7 +24,7 @@ func (s *Sandbox) Pause() error {
 	}
 	crash.At(crash.PauseMarked)
 	defer crash.At(crash.Paused)
-	return order(s, s.callDeadline(), "Pause", struct{}{})
+	return order(s, s.Timeout(), "Pause", struct{}{})
 }
 
 // Resume undoes Pause or PauseToSave. gVisor counts pauses, and one Resume too many ends it.
@@ -32,7 +32,7 @@ func (s *Sandbox) Resume() error {
 	if err := s.restoreMemoryLimit(); err != nil {
 		return err
 	}
-	if err := order(s, s.callDeadline(), "Resume", struct{}{}); err != nil {
+	if err := order(s, s.Timeout(), "Resume", struct{}{}); err != nil {
 		return err
 	}
 	crash.At(crash.Resumed)
@@ -82,7 +82,7 @@ func (s *Sandbox) awaitOrders() (paused bool, err error) {
 	deadline := time.Now().Add(s.imageDeadline())
 	waits := backoff.Policy{First: 10 * time.Millisecond, Max: time.Second}.Start()
 	for time.Now().Before(deadline) {
-		stacks, err := ask[string](s, s.callDeadline(), "debug.Stacks", struct{}{})
+		stacks, err := ask[string](s, s.Timeout(), "debug.Stacks", struct{}{})
 		if err != nil {
 			return false, err
 		}

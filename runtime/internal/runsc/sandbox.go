@@ -49,9 +49,7 @@ type Sandbox struct {
 	exit     Exit
 	exited   chan struct{}
 
-	mu sync.Mutex
-	// execGroups are the process groups that Exec has started, numbered across the sandbox.
-	execGroups []int32
+	mu         sync.Mutex
 	filestores []filestore
 }
 
@@ -121,9 +119,6 @@ type StartError struct {
 func (e *StartError) Error() string { return fmt.Sprintf("container %q: %v", e.Container, e.Err) }
 func (e *StartError) Unwrap() error { return e.Err }
 
-// rootExitGrace is how long a root container that has just exited may take to be seen.
-const rootExitGrace = 150 * time.Millisecond
-
 // Start starts the containers afresh or, in their old order, from the checkpoint in the directory image. It returns the
 // master side of the root's terminal, if its spec has one. After Create, it needs an image.
 func (s *Sandbox) Start(containers []Container, image string) (terminal *os.File, err error) {
@@ -157,14 +152,6 @@ func (s *Sandbox) Start(containers []Container, image string) (terminal *os.File
 			return nil, &StartError{containers[0].Name, err}
 		}
 	}
-	if err != nil && image == "" {
-		// A root that exits at once takes the sandbox from under the others. Its exit is then the thing to report.
-		select {
-		case <-s.exited:
-			err = nil
-		case <-time.After(rootExitGrace):
-		}
-	}
 	return terminal, err
 }
 
@@ -194,7 +181,7 @@ func (s *Sandbox) add(c Container, image string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	args, deadline := []string{"run"}, s.callDeadline()
+	args, deadline := []string{"run"}, s.Timeout()
 	if image != "" {
 		args, deadline = []string{"restore", "--image-path=" + image}, s.imageDeadline()
 	}
@@ -288,6 +275,9 @@ func (s *Sandbox) end(exit Exit) {
 		close(s.exited)
 	})
 }
+
+// ReportExit counts a container as having exited, although its first process is still there.
+func (s *Sandbox) ReportExit(container, code int) { s.end(Exit{Container: container, Code: code}) }
 
 // Exited is closed when a container has exited, or gVisor has.
 func (s *Sandbox) Exited() <-chan struct{} { return s.exited }

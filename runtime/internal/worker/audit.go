@@ -11,8 +11,11 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/egress/auditlog"
+	"github.com/sluice-dev/sluice/internal/printable"
 	"github.com/sluice-dev/sluice/runtime/internal/actor"
+	"github.com/sluice-dev/sluice/runtime/internal/guest"
 	"github.com/sluice-dev/sluice/runtime/internal/logarchive"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
@@ -40,6 +43,22 @@ func (s *recordStore) ownAuditLog(a *actor.Actor, kind string) {
 	defer release()
 	id := a.Identity()
 	log.SetOwner(auditlog.Owner{Namespace: id.Namespace, Kind: cmp.Or(kind, kindActor), Name: id.Name, UID: id.UID})
+}
+
+// addAccess records a call into an actor, and how it failed if it did. One that found no running actor has done nothing.
+func (s *recordStore) addAccess(id string, r audit.Record, err error) {
+	if errors.Is(err, actor.ErrNotRunning) {
+		return
+	}
+	if r.Verdict, r.Requester = audit.Allowed, cmp.Or(r.Requester, "the worker API"); err != nil {
+		r.Verdict, r.Detail = audit.Failed, err.Error()
+	}
+	for _, field := range []*string{&r.Requester, &r.Container, &r.User, &r.Command, &r.Path, &r.Detail} {
+		*field = printable.Line(guest.Shorten([]string{*field})[0])
+	}
+	log, release := s.audit.Acquire(id)
+	defer release()
+	log.Add(r)
 }
 
 // Egress implements workerv1.WorkerServer.

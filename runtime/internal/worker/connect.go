@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 
+	"github.com/sluice-dev/sluice/egress/audit"
 	"github.com/sluice-dev/sluice/internal/halfclose"
 	"github.com/sluice-dev/sluice/runtime/internal/actor"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
@@ -31,6 +32,9 @@ func (w *Worker) Connect(stream connectStream) error {
 		return err
 	}
 	conn, err := e.actor.Dial(stream.Context(), port)
+	if requester := first.GetOpen().GetRequester(); requester != "" {
+		w.records.addAccess(e.id, audit.Record{Protocol: audit.PortForward, Requester: requester, Port: port}, err)
+	}
 	if err != nil {
 		return rpcError(err, codes.Unavailable)
 	}

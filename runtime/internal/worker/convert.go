@@ -53,7 +53,7 @@ func workloadOf(req *workerv1.RunRequest) (actor.Workload, error) {
 		r := c.GetResources()
 		w.Containers = append(w.Containers, actor.Container{
 			Name: c.GetName(), Image: c.GetImage(), Command: c.GetCommand(), Args: c.GetArgs(),
-			WorkingDir: c.GetWorkingDir(), Env: c.GetEnv(),
+			WorkingDir: c.GetWorkingDir(), Env: c.GetEnv(), User: c.GetUser(), AllowPrivilegeEscalation: c.GetAllowPrivilegeEscalation(),
 			Resources: actor.Resources{CPUMillis: r.GetCpuMillis(), MemoryBytes: r.GetMemoryBytes(), DiskBytes: r.GetDiskBytes()},
 			Readyz:    probeOf(c.GetReadyz()), AfterRestore: probeOf(c.GetAfterRestore()),
 		})

@@ -1,21 +1,27 @@
 package worker
 
 import (
-	"bytes"
+	"context"
 	"errors"
+	"fmt"
 	"io"
-	"sync"
 	"syscall"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
-	"github.com/sluice-dev/sluice/internal/filecopy"
+	"github.com/sluice-dev/sluice/egress/audit"
+	"github.com/sluice-dev/sluice/internal/printable"
 	"github.com/sluice-dev/sluice/runtime/internal/actor"
+	"github.com/sluice-dev/sluice/runtime/internal/guest"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
 type execStream = grpc.BidiStreamingServer[workerv1.ExecRequest, workerv1.ExecResponse]
+
+// acknowledgeBytes is how often the worker acknowledges output for a caller who does not.
+const acknowledgeBytes = guest.OutputBytes / 8
 
 // Exec implements workerv1.WorkerServer.
 func (w *Worker) Exec(stream execStream) error {
@@ -27,98 +33,181 @@ func (w *Worker) Exec(stream execStream) error {
 	if start == nil {
 		return invalid(errors.New("the first message is `start`"))
 	}
-	target, leave, err := w.execTarget(start)
+	if start.GetCopy() != nil {
+		return w.execCopy(stream, start)
+	}
+	target, leave, err := w.execTarget(start.GetId(), start.GetRescue())
 	if err != nil {
 		return err
 	}
 	defer leave()
-	var sending sync.Mutex
-	command := actor.Command{
-		Container: start.GetContainer(), Args: start.GetCommand(), Env: start.GetEnv(), WorkingDir: start.GetWorkingDir(),
-		Stdout: execOutput{stream, &sending, false}, Stderr: execOutput{stream, &sending, true},
+	process, err := w.startOrAttach(stream.Context(), target, start)
+	if errors.Is(err, actor.ErrNoProcess) {
+		// Without the headers, NOT_FOUND would speak of the sandbox.
+		_ = stream.SendHeader(nil)
 	}
-	if start.GetTerminal() != nil {
-		command.Terminal = new(windowOf(start.GetTerminal()))
-	}
-	if start.GetCopy() != nil {
-		if err := useCopyTool(&command, target, start.GetCopy()); err != nil {
-			return rpcError(err, codes.InvalidArgument)
-		}
-		defer command.Tool.Close()
-	}
-	process, err := target.Exec(stream.Context(), command)
 	if err != nil {
-		return rpcError(err, codes.InvalidArgument)
+		return guestError(err)
 	}
-	sending.Lock()
-	_ = stream.SendHeader(nil) // The process's output may have brought them already.
-	sending.Unlock()
-	go steer(process, stream)
-	code, err := process.Wait()
-	if err != nil {
-		return rpcError(err, codes.Aborted)
+	defer process.Close()
+	call := &execCall{stream: stream, start: start, process: process, owner: !start.GetDetach() && (start.GetAttach() == nil || start.GetAttach().GetOwner())}
+	defer context.AfterFunc(stream.Context(), process.Close)()
+	err = call.run()
+	// The stream's context also ends when the worker stops, and the next one adopts the process.
+	if call.owner && !start.GetKeepOnCancel() && stream.Context().Err() != nil {
+		_ = target.Kill(context.Background(), process.ID, guest.Signal{Number: syscall.SIGKILL, ToGroup: true, Abandon: true})
 	}
-	return stream.Send(&workerv1.ExecResponse{Response: &workerv1.ExecResponse_ExitCode{ExitCode: int32(code)}})
+	return guestError(err)
 }
 
-func useCopyTool(command *actor.Command, a *actor.Actor, req *workerv1.ExecRequest_Copy) error {
-	uid, gid, err := a.User(command.Container)
-	switch {
-	case err != nil:
-		return err
-	case req.GetFromPath() != "":
-		command.Args = filecopy.PackArgs(req.GetFromPath())
-	case req.GetToPath() != "":
-		command.Args = filecopy.UnpackArgs(req.GetToPath(), uid, gid)
-	default:
-		return errors.New("a copy needs a path")
+func (w *Worker) startOrAttach(ctx context.Context, target *actor.Actor, start *workerv1.ExecRequest_Start) (p *actor.Process, err error) {
+	record := audit.Record{Protocol: audit.Exec, Requester: start.GetRequester(), Container: start.GetContainer(), User: start.GetUser()}
+	if attach := start.GetAttach(); attach != nil {
+		var id actor.ProcessID
+		if id, err = actor.ParseProcessID(attach.GetProcessId()); err == nil {
+			p, err = target.Attach(ctx, id, attach.GetPosition(), attach.GetOwner())
+		}
+		if record.Protocol = audit.Attach; errors.Is(err, actor.ErrNoProcess) {
+			return nil, fmt.Errorf("process %q: %w", attach.GetProcessId(), err)
+		}
+	} else {
+		command := actor.Command{
+			Container: start.GetContainer(), Args: start.GetCommand(), Env: start.GetEnv(), WorkingDir: start.GetWorkingDir(),
+			User: start.GetUser(), Timeout: start.GetTimeout().AsDuration(), Detached: start.GetDetach(),
+			NoInput: start.GetDetach() && !start.GetOpenStdin() && start.GetTerminal() == nil,
+		}
+		if start.GetTerminal() != nil {
+			command.Terminal = new(windowOf(start.GetTerminal()))
+		}
+		p, err = target.Exec(ctx, command)
+		record.Command = workerv1.CommandLine(guest.Shorten(command.Args))
 	}
-	command.Tool, err = filecopy.OpenTool()
-	return err
+	if err == nil {
+		record.Process = p.ID.String()
+	}
+	w.records.addAccess(start.GetId(), record, err)
+	return p, err
+}
+
+// execCall joins a caller to a process.
+type execCall struct {
+	stream  execStream
+	start   *workerv1.ExecRequest_Start
+	process *actor.Process
+	owner   bool
+}
+
+func (c *execCall) run() error {
+	if err := c.announce(); err != nil || c.start.GetDetach() {
+		return err
+	}
+	go c.steer()
+	for acknowledged := c.start.GetAttach().GetPosition(); ; {
+		event, err := c.process.Next()
+		if err != nil {
+			return err
+		}
+		if err := c.report(event); err != nil || event.Exit != nil {
+			return err
+		}
+		if c.owner && !c.start.GetResumable() && event.Position-acknowledged >= acknowledgeBytes {
+			acknowledged = event.Position
+			_ = c.process.Acknowledge(acknowledged) // Next has the cause of a failure.
+		}
+	}
+}
+
+// announce sends `started` only to a caller who expects it.
+func (c *execCall) announce() error {
+	start := c.start
+	if !start.GetDetach() && !start.GetResumable() && !start.GetKeepOnCancel() && start.GetAttach() == nil {
+		return c.stream.SendHeader(nil)
+	}
+	return c.stream.Send(&workerv1.ExecResponse{Response: &workerv1.ExecResponse_Started_{Started: &workerv1.ExecResponse_Started{
+		ProcessId: c.process.ID.String(), Terminal: c.process.Terminal, InputReceived: c.process.InputReceived, InputTaken: c.process.InputTaken(),
+	}}})
+}
+
+func (c *execCall) report(event guest.Event) error {
+	message := &workerv1.ExecResponse{Position: event.Position}
+	switch {
+	case event.Exit != nil:
+		if cause := c.process.Cause(*event.Exit); cause != "" {
+			if err := c.report(guest.Event{Position: event.Position, Output: []byte("sluice: " + cause + "\n"), Stderr: true}); err != nil {
+				return err
+			}
+		}
+		message.Response, message.TimedOut = &workerv1.ExecResponse_ExitCode{ExitCode: int32(event.Exit.Code)}, event.Exit.TimedOut
+	case event.Stderr:
+		message.Response = &workerv1.ExecResponse_Stderr{Stderr: event.Output}
+	case event.Output != nil:
+		message.Response = &workerv1.ExecResponse_Stdout{Stdout: event.Output}
+	case event.Skipped > 0:
+		message.Response = &workerv1.ExecResponse_SkippedBytes{SkippedBytes: event.Skipped}
+	case c.start.GetResumable():
+		message.Response = &workerv1.ExecResponse_InputTaken{InputTaken: event.InputTaken}
+	default:
+		return nil
+	}
+	return c.stream.Send(message)
 }
 
 func windowOf(size *workerv1.ExecRequest_WindowSize) actor.WindowSize {
 	return actor.WindowSize{Rows: uint16(size.GetRows()), Columns: uint16(size.GetColumns())}
 }
 
-// steer passes the caller's messages to the process. Their errors mean that it has ended or closed its input, which
-// the caller learns from the exit code.
-func steer(process *actor.Process, stream execStream) {
+// steer passes the caller's messages to the process. Their errors mean that the attachment has ended, which run reports.
+func (c *execCall) steer() {
 	for {
-		message, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			_ = process.CloseStdin()
+		message, err := c.stream.Recv()
+		if errors.Is(err, io.EOF) && c.owner {
+			_ = c.process.EndInput()
 		}
 		if err != nil {
 			return
 		}
 		switch request := message.GetRequest().(type) {
 		case *workerv1.ExecRequest_Stdin:
-			_, _ = process.Write(request.Stdin)
+			_, _ = c.process.Write(request.Stdin)
 		case *workerv1.ExecRequest_CloseStdin:
-			_ = process.CloseStdin()
+			_ = c.process.EndInput()
 		case *workerv1.ExecRequest_Signal:
-			_ = process.Signal(syscall.Signal(request.Signal))
+			// Those that a terminal sends go to the whole group, as they would from one: a shell takes no notice of an
+			// interrupt until the command that it waits for has ended.
+			number := syscall.Signal(request.Signal)
+			_ = c.process.Signal(guest.Signal{Number: number, ToGroup: number == syscall.SIGINT || number == syscall.SIGQUIT || number == syscall.SIGHUP})
 		case *workerv1.ExecRequest_Resize:
-			_ = process.Resize(windowOf(request.Resize))
+			_ = c.process.Resize(windowOf(request.Resize))
+		case *workerv1.ExecRequest_Acknowledge:
+			_ = c.process.Acknowledge(request.Acknowledge)
 		}
 	}
 }
 
-// execOutput is one of a process's two output streams, which take turns on the call.
-type execOutput struct {
-	stream  execStream
-	sending *sync.Mutex
-	stderr  bool
-}
-
-func (o execOutput) Write(data []byte) (int, error) {
-	data = bytes.Clone(data)
-	message := &workerv1.ExecResponse{Response: &workerv1.ExecResponse_Stdout{Stdout: data}}
-	if o.stderr {
-		message.Response = &workerv1.ExecResponse_Stderr{Stderr: data}
+// guestError gives the error of a call into a sandbox its gRPC code. Its text may have passed through there.
+func guestError(err error) error {
+	if _, coded := status.FromError(err); coded {
+		return err
 	}
-	o.sending.Lock()
-	defer o.sending.Unlock()
-	return len(data), o.stream.Send(message)
+	code, message := codes.InvalidArgument, validText(printable.Line(err.Error()))
+	switch {
+	case errors.Is(err, actor.ErrSuspended):
+		detailed, _ := status.New(codes.Aborted, message).WithDetails(&workerv1.ProcessSuspended{}) // It fails only for the code OK.
+		return detailed.Err()
+	case errors.Is(err, actor.ErrDetached):
+		code = codes.Unavailable
+	case errors.Is(err, actor.ErrInterrupted), errors.Is(err, guest.ErrChangesLost), errors.Is(err, guest.ErrWatchEnded):
+		code = codes.Aborted
+	case errors.Is(err, guest.ErrProtocol), errors.Is(err, actor.ErrInitSilent):
+		code = codes.Internal
+	case errors.Is(err, actor.ErrNoProcess), errors.Is(err, syscall.ENOENT):
+		code = codes.NotFound
+	case errors.Is(err, syscall.EEXIST):
+		code = codes.AlreadyExists
+	case errors.Is(err, syscall.EACCES), errors.Is(err, syscall.EPERM), errors.Is(err, syscall.EROFS):
+		code = codes.PermissionDenied
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, guest.ErrTooManyDirectories):
+		code = codes.ResourceExhausted
+	}
+	return status.Error(status.Code(rpcError(err, code)), message)
 }

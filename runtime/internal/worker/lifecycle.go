@@ -128,6 +128,8 @@ func (w *Worker) tend(e *entry) {
 	}
 	limits := time.NewTimer(untilLimitsCheck())
 	defer limits.Stop()
+	usage := time.NewTicker(usageInterval)
+	defer usage.Stop()
 	for {
 		select {
 		case <-e.actor.Done():
@@ -135,6 +137,9 @@ func (w *Worker) tend(e *entry) {
 		case <-limits.C:
 			w.checkLimits(e)
 			limits.Reset(untilLimitsCheck())
+		case <-usage.C:
+			used := usageOf(e.actor)
+			w.update(e, func(s *workerv1.ActorStatus) { s.Usage = used })
 		case <-ticks:
 			idle := e.actor.Idle(timeout)
 			w.update(e, func(s *workerv1.ActorStatus) { s.Idle = idle })
@@ -166,7 +171,7 @@ func (w *Worker) recordEnd(e *entry) *workerv1.ActorStatus {
 	return w.update(e, func(s *workerv1.ActorStatus) {
 		s.Phase, s.Idle, s.Unready = workerv1.ActorStatus_FAILED, false, false
 		s.Reason, s.Message, s.FetchFailure = string(failure.Reason), failure.Message, fetchFailureOf(failure.Fetch)
-		s.SnapshotUnusable = failure.SnapshotUnusable
+		s.SnapshotUnusable, s.Usage = failure.SnapshotUnusable, usageOf(e.actor)
 		s.LimitReached = limitReachedOf(failure.Limit)
 		if failure.ExitCode != nil {
 			s.ExitCode = new(int32(*failure.ExitCode))
@@ -220,7 +225,7 @@ func (w *Worker) Checkpoint(ctx context.Context, req *workerv1.CheckpointRequest
 		return nil, rpcError(err, codes.Internal)
 	}
 	return &workerv1.CheckpointResponse{
-		SizeBytes: result.SizeBytes, StoredBytes: result.StoredBytes, ExecProcesses: uint32(result.ExecProcesses),
+		SizeBytes: result.SizeBytes, StoredBytes: result.StoredBytes, ExecProcesses: uint32(result.ExecProcesses), Usage: usageOf(e.actor),
 	}, nil
 }
 
@@ -241,13 +246,15 @@ func (w *Worker) Terminate(ctx context.Context, req *workerv1.TerminateRequest) 
 		return nil, err
 	}
 	var err error
+	response := &workerv1.TerminateResponse{}
 	if e != nil {
 		err = w.end(e, (*actor.Actor).Terminate)
+		response.Usage = usageOf(e.actor)
 	}
 	if err == nil && req.GetPurge() {
 		err = w.purge(ctx, req)
 	}
-	return &workerv1.TerminateResponse{}, rpcError(err, codes.Internal)
+	return response, rpcError(err, codes.Internal)
 }
 
 // purge deletes what is on this machine first, since the bucket may be out of reach.
@@ -301,6 +308,7 @@ func optionsOf(req *workerv1.Activation) (actor.Options, error) {
 		Job:      req.GetJob(),
 	}
 	opts.Tenancy.Disposable = req.GetKind() == kindBuild
+	opts.Tenancy.Usage = actor.Usage{CPU: req.GetUsage().GetCpu().AsDuration(), Running: req.GetUsage().GetRunning().AsDuration()}
 	if !opts.Job {
 		opts.Tenancy.Files = keptFilesOf(req.GetWorkspace())
 	}

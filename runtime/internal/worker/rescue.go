@@ -93,9 +93,8 @@ func (r *rescues) endAll() {
 	}
 }
 
-// execTarget returns the sandbox for an Exec. Its error has a gRPC code.
-func (w *Worker) execTarget(start *workerv1.ExecRequest_Start) (_ *actor.Actor, leave func(), err error) {
-	id, req := start.GetId(), start.GetRescue()
+// execTarget returns the sandbox for an Exec or a call on files. req is for a rescue, or nil. Its error has a gRPC code.
+func (w *Worker) execTarget(id string, req *workerv1.RunRequest) (_ *actor.Actor, leave func(), err error) {
 	e, err := w.find(id)
 	if err == nil {
 		return e.actor, func() {}, nil

@@ -23,6 +23,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// FileFormat is the form in which files travel.
+type FileFormat int32
+
+const (
+	// One regular file's bytes.
+	FileFormat_CONTENT FileFormat = 0
+	// A tar stream whose first entry is the file or directory itself. It is written as `cp -r` would.
+	FileFormat_TREE FileFormat = 1
+	// Any tar stream, to be extracted into a directory. It is only for writing.
+	FileFormat_ARCHIVE FileFormat = 2
+)
+
+// Enum value maps for FileFormat.
+var (
+	FileFormat_name = map[int32]string{
+		0: "CONTENT",
+		1: "TREE",
+		2: "ARCHIVE",
+	}
+	FileFormat_value = map[string]int32{
+		"CONTENT": 0,
+		"TREE":    1,
+		"ARCHIVE": 2,
+	}
+)
+
+func (x FileFormat) Enum() *FileFormat {
+	p := new(FileFormat)
+	*p = x
+	return p
+}
+
+func (x FileFormat) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (FileFormat) Descriptor() protoreflect.EnumDescriptor {
+	return file_runtime_worker_workerv1_worker_proto_enumTypes[0].Descriptor()
+}
+
+func (FileFormat) Type() protoreflect.EnumType {
+	return &file_runtime_worker_workerv1_worker_proto_enumTypes[0]
+}
+
+func (x FileFormat) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use FileFormat.Descriptor instead.
+func (FileFormat) EnumDescriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{0}
+}
+
 type ActorStatus_Phase int32
 
 const (
@@ -64,11 +117,11 @@ func (x ActorStatus_Phase) String() string {
 }
 
 func (ActorStatus_Phase) Descriptor() protoreflect.EnumDescriptor {
-	return file_runtime_worker_workerv1_worker_proto_enumTypes[0].Descriptor()
+	return file_runtime_worker_workerv1_worker_proto_enumTypes[1].Descriptor()
 }
 
 func (ActorStatus_Phase) Type() protoreflect.EnumType {
-	return &file_runtime_worker_workerv1_worker_proto_enumTypes[0]
+	return &file_runtime_worker_workerv1_worker_proto_enumTypes[1]
 }
 
 func (x ActorStatus_Phase) Number() protoreflect.EnumNumber {
@@ -77,7 +130,7 @@ func (x ActorStatus_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ActorStatus_Phase.Descriptor instead.
 func (ActorStatus_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{21, 0}
 }
 
 type Files_Source int32
@@ -119,11 +172,11 @@ func (x Files_Source) String() string {
 }
 
 func (Files_Source) Descriptor() protoreflect.EnumDescriptor {
-	return file_runtime_worker_workerv1_worker_proto_enumTypes[1].Descriptor()
+	return file_runtime_worker_workerv1_worker_proto_enumTypes[2].Descriptor()
 }
 
 func (Files_Source) Type() protoreflect.EnumType {
-	return &file_runtime_worker_workerv1_worker_proto_enumTypes[1]
+	return &file_runtime_worker_workerv1_worker_proto_enumTypes[2]
 }
 
 func (x Files_Source) Number() protoreflect.EnumNumber {
@@ -132,7 +185,7 @@ func (x Files_Source) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Files_Source.Descriptor instead.
 func (Files_Source) EnumDescriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22, 0}
 }
 
 type CheckpointRequest_Mode int32
@@ -174,11 +227,11 @@ func (x CheckpointRequest_Mode) String() string {
 }
 
 func (CheckpointRequest_Mode) Descriptor() protoreflect.EnumDescriptor {
-	return file_runtime_worker_workerv1_worker_proto_enumTypes[2].Descriptor()
+	return file_runtime_worker_workerv1_worker_proto_enumTypes[3].Descriptor()
 }
 
 func (CheckpointRequest_Mode) Type() protoreflect.EnumType {
-	return &file_runtime_worker_workerv1_worker_proto_enumTypes[2]
+	return &file_runtime_worker_workerv1_worker_proto_enumTypes[3]
 }
 
 func (x CheckpointRequest_Mode) Number() protoreflect.EnumNumber {
@@ -187,7 +240,121 @@ func (x CheckpointRequest_Mode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CheckpointRequest_Mode.Descriptor instead.
 func (CheckpointRequest_Mode) EnumDescriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{26, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29, 0}
+}
+
+type FileInfo_Type int32
+
+const (
+	FileInfo_TYPE_UNSPECIFIED FileInfo_Type = 0
+	FileInfo_FILE             FileInfo_Type = 1
+	FileInfo_DIRECTORY        FileInfo_Type = 2
+	FileInfo_SYMLINK          FileInfo_Type = 3
+	FileInfo_OTHER            FileInfo_Type = 4
+)
+
+// Enum value maps for FileInfo_Type.
+var (
+	FileInfo_Type_name = map[int32]string{
+		0: "TYPE_UNSPECIFIED",
+		1: "FILE",
+		2: "DIRECTORY",
+		3: "SYMLINK",
+		4: "OTHER",
+	}
+	FileInfo_Type_value = map[string]int32{
+		"TYPE_UNSPECIFIED": 0,
+		"FILE":             1,
+		"DIRECTORY":        2,
+		"SYMLINK":          3,
+		"OTHER":            4,
+	}
+)
+
+func (x FileInfo_Type) Enum() *FileInfo_Type {
+	p := new(FileInfo_Type)
+	*p = x
+	return p
+}
+
+func (x FileInfo_Type) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (FileInfo_Type) Descriptor() protoreflect.EnumDescriptor {
+	return file_runtime_worker_workerv1_worker_proto_enumTypes[4].Descriptor()
+}
+
+func (FileInfo_Type) Type() protoreflect.EnumType {
+	return &file_runtime_worker_workerv1_worker_proto_enumTypes[4]
+}
+
+func (x FileInfo_Type) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use FileInfo_Type.Descriptor instead.
+func (FileInfo_Type) EnumDescriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{51, 0}
+}
+
+// What is moved is RENAMED under its old name, and CREATED under its new one. So a file that WriteFile replaces is CREATED.
+type FileChange_Kind int32
+
+const (
+	FileChange_KIND_UNSPECIFIED   FileChange_Kind = 0
+	FileChange_CREATED            FileChange_Kind = 1
+	FileChange_WRITTEN            FileChange_Kind = 2
+	FileChange_REMOVED            FileChange_Kind = 3
+	FileChange_RENAMED            FileChange_Kind = 4
+	FileChange_ATTRIBUTES_CHANGED FileChange_Kind = 5
+)
+
+// Enum value maps for FileChange_Kind.
+var (
+	FileChange_Kind_name = map[int32]string{
+		0: "KIND_UNSPECIFIED",
+		1: "CREATED",
+		2: "WRITTEN",
+		3: "REMOVED",
+		4: "RENAMED",
+		5: "ATTRIBUTES_CHANGED",
+	}
+	FileChange_Kind_value = map[string]int32{
+		"KIND_UNSPECIFIED":   0,
+		"CREATED":            1,
+		"WRITTEN":            2,
+		"REMOVED":            3,
+		"RENAMED":            4,
+		"ATTRIBUTES_CHANGED": 5,
+	}
+)
+
+func (x FileChange_Kind) Enum() *FileChange_Kind {
+	p := new(FileChange_Kind)
+	*p = x
+	return p
+}
+
+func (x FileChange_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (FileChange_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_runtime_worker_workerv1_worker_proto_enumTypes[5].Descriptor()
+}
+
+func (FileChange_Kind) Type() protoreflect.EnumType {
+	return &file_runtime_worker_workerv1_worker_proto_enumTypes[5]
+}
+
+func (x FileChange_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use FileChange_Kind.Descriptor instead.
+func (FileChange_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{59, 0}
 }
 
 type ResolveImageRequest struct {
@@ -388,7 +555,8 @@ type Activation struct {
 	Params map[string]string `protobuf:"bytes,5,rep,name=params,proto3" json:"params,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Absent means no egress.
 	Policy *Policy `protobuf:"bytes,6,opt,name=policy,proto3" json:"policy,omitempty"`
-	// ActorStatus.idle turns true after this long with no open Connect, no Exec and no egress. Absent means never.
+	// ActorStatus.idle turns true after this long with no open call, no egress, and no process from Exec that uses the
+	// processor. Absent means never.
 	IdleTimeout *durationpb.Duration `protobuf:"bytes,7,opt,name=idle_timeout,json=idleTimeout,proto3" json:"idle_timeout,omitempty"`
 	// For images that are not cached.
 	DockerConfigs [][]byte `protobuf:"bytes,8,rep,name=docker_configs,json=dockerConfigs,proto3" json:"docker_configs,omitempty"`
@@ -403,7 +571,9 @@ type Activation struct {
 	// With the name, namespace and uid, this is the Owner of the audit log. Absent means Actor, or AgentSandbox for a job.
 	Kind string `protobuf:"bytes,12,opt,name=kind,proto3" json:"kind,omitempty"`
 	// Absent means that the files end with the sandbox, unless a snapshot has them. A job has none.
-	Workspace     *Workspace `protobuf:"bytes,13,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	Workspace *Workspace `protobuf:"bytes,13,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	// That of the actor's earlier sandboxes. The worker adds this one's to it.
+	Usage         *Usage `protobuf:"bytes,14,opt,name=usage,proto3" json:"usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -529,6 +699,157 @@ func (x *Activation) GetWorkspace() *Workspace {
 	return nil
 }
 
+func (x *Activation) GetUsage() *Usage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+// Usage is what an actor has used in all its sandboxes, by the host's count.
+type Usage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It includes gVisor's own.
+	Cpu     *durationpb.Duration `protobuf:"bytes,1,opt,name=cpu,proto3" json:"cpu,omitempty"`
+	Running *durationpb.Duration `protobuf:"bytes,2,opt,name=running,proto3" json:"running,omitempty"`
+	// What its own files take on the worker's disk, or took when its sandbox ended.
+	WorkspaceBytes int64 `protobuf:"varint,3,opt,name=workspace_bytes,json=workspaceBytes,proto3" json:"workspace_bytes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Usage) Reset() {
+	*x = Usage{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Usage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Usage) ProtoMessage() {}
+
+func (x *Usage) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Usage.ProtoReflect.Descriptor instead.
+func (*Usage) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Usage) GetCpu() *durationpb.Duration {
+	if x != nil {
+		return x.Cpu
+	}
+	return nil
+}
+
+func (x *Usage) GetRunning() *durationpb.Duration {
+	if x != nil {
+		return x.Running
+	}
+	return nil
+}
+
+func (x *Usage) GetWorkspaceBytes() int64 {
+	if x != nil {
+		return x.WorkspaceBytes
+	}
+	return 0
+}
+
+type ListUsageRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListUsageRequest) Reset() {
+	*x = ListUsageRequest{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListUsageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListUsageRequest) ProtoMessage() {}
+
+func (x *ListUsageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListUsageRequest.ProtoReflect.Descriptor instead.
+func (*ListUsageRequest) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{6}
+}
+
+type ListUsageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By id.
+	Actors        map[string]*Usage `protobuf:"bytes,1,rep,name=actors,proto3" json:"actors,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListUsageResponse) Reset() {
+	*x = ListUsageResponse{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListUsageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListUsageResponse) ProtoMessage() {}
+
+func (x *ListUsageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListUsageResponse.ProtoReflect.Descriptor instead.
+func (*ListUsageResponse) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ListUsageResponse) GetActors() map[string]*Usage {
+	if x != nil {
+		return x.Actors
+	}
+	return nil
+}
+
 // Workspace has the worker keep an actor's files when its sandbox ends, until a Terminate with purge.
 //
 // A start uses the actor's newest files. Those are in the worker's own workspace if a sandbox has run on that since its
@@ -549,7 +870,7 @@ type Workspace struct {
 
 func (x *Workspace) Reset() {
 	*x = Workspace{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[5]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -561,7 +882,7 @@ func (x *Workspace) String() string {
 func (*Workspace) ProtoMessage() {}
 
 func (x *Workspace) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[5]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -574,7 +895,7 @@ func (x *Workspace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Workspace.ProtoReflect.Descriptor instead.
 func (*Workspace) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{5}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Workspace) GetGeneration() uint64 {
@@ -609,7 +930,7 @@ type BootRequired struct {
 
 func (x *BootRequired) Reset() {
 	*x = BootRequired{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[6]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -621,7 +942,7 @@ func (x *BootRequired) String() string {
 func (*BootRequired) ProtoMessage() {}
 
 func (x *BootRequired) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[6]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -634,7 +955,7 @@ func (x *BootRequired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BootRequired.ProtoReflect.Descriptor instead.
 func (*BootRequired) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{6}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *BootRequired) GetFilesChanged() bool {
@@ -663,7 +984,7 @@ type RunRequest struct {
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[7]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -675,7 +996,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[7]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -688,7 +1009,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{7}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RunRequest) GetActivation() *Activation {
@@ -741,7 +1062,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[8]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -753,7 +1074,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[8]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -766,7 +1087,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{8}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RestoreRequest) GetActivation() *Activation {
@@ -811,14 +1132,18 @@ type Container struct {
 	// Absent means ready once started.
 	Readyz *Probe `protobuf:"bytes,8,opt,name=readyz,proto3" json:"readyz,omitempty"`
 	// Called once after each restore, before the probes.
-	AfterRestore  *Probe `protobuf:"bytes,9,opt,name=after_restore,json=afterRestore,proto3" json:"after_restore,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	AfterRestore *Probe `protobuf:"bytes,9,opt,name=after_restore,json=afterRestore,proto3" json:"after_restore,omitempty"`
+	// NAME or UID, and perhaps :GROUP, as in the image's /etc/passwd and /etc/group. Empty means the image's USER.
+	User string `protobuf:"bytes,10,opt,name=user,proto3" json:"user,omitempty"`
+	// Set-user-ID programs gain their rights, inside the sandbox.
+	AllowPrivilegeEscalation bool `protobuf:"varint,11,opt,name=allow_privilege_escalation,json=allowPrivilegeEscalation,proto3" json:"allow_privilege_escalation,omitempty"`
+	unknownFields            protoimpl.UnknownFields
+	sizeCache                protoimpl.SizeCache
 }
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[9]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -830,7 +1155,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[9]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -843,7 +1168,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{9}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Container) GetName() string {
@@ -909,6 +1234,20 @@ func (x *Container) GetAfterRestore() *Probe {
 	return nil
 }
 
+func (x *Container) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Container) GetAllowPrivilegeEscalation() bool {
+	if x != nil {
+		return x.AllowPrivilegeEscalation
+	}
+	return false
+}
+
 // Resources are summed over the sandbox. Zero is the default.
 type Resources struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -921,7 +1260,7 @@ type Resources struct {
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[10]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -933,7 +1272,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[10]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -946,7 +1285,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{10}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Resources) GetCpuMillis() int64 {
@@ -986,7 +1325,7 @@ type Probe struct {
 
 func (x *Probe) Reset() {
 	*x = Probe{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[11]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -998,7 +1337,7 @@ func (x *Probe) String() string {
 func (*Probe) ProtoMessage() {}
 
 func (x *Probe) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[11]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1011,7 +1350,7 @@ func (x *Probe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe.ProtoReflect.Descriptor instead.
 func (*Probe) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{11}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Probe) GetAction() isProbe_Action {
@@ -1097,7 +1436,7 @@ type Artifact struct {
 
 func (x *Artifact) Reset() {
 	*x = Artifact{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[12]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1109,7 +1448,7 @@ func (x *Artifact) String() string {
 func (*Artifact) ProtoMessage() {}
 
 func (x *Artifact) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[12]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1122,7 +1461,7 @@ func (x *Artifact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Artifact.ProtoReflect.Descriptor instead.
 func (*Artifact) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{12}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Artifact) GetMountPath() string {
@@ -1214,7 +1553,7 @@ type Policy struct {
 
 func (x *Policy) Reset() {
 	*x = Policy{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[13]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1226,7 +1565,7 @@ func (x *Policy) String() string {
 func (*Policy) ProtoMessage() {}
 
 func (x *Policy) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[13]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1239,7 +1578,7 @@ func (x *Policy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Policy.ProtoReflect.Descriptor instead.
 func (*Policy) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{13}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Policy) GetVersion() uint64 {
@@ -1283,7 +1622,7 @@ type Rule struct {
 
 func (x *Rule) Reset() {
 	*x = Rule{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[14]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1295,7 +1634,7 @@ func (x *Rule) String() string {
 func (*Rule) ProtoMessage() {}
 
 func (x *Rule) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[14]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1308,7 +1647,7 @@ func (x *Rule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rule.ProtoReflect.Descriptor instead.
 func (*Rule) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{14}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Rule) GetOrigin() string {
@@ -1388,7 +1727,7 @@ type Hop struct {
 
 func (x *Hop) Reset() {
 	*x = Hop{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[15]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1400,7 +1739,7 @@ func (x *Hop) String() string {
 func (*Hop) ProtoMessage() {}
 
 func (x *Hop) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[15]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1413,7 +1752,7 @@ func (x *Hop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hop.ProtoReflect.Descriptor instead.
 func (*Hop) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{15}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Hop) GetAddress() string {
@@ -1443,7 +1782,7 @@ type Credential struct {
 
 func (x *Credential) Reset() {
 	*x = Credential{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1455,7 +1794,7 @@ func (x *Credential) String() string {
 func (*Credential) ProtoMessage() {}
 
 func (x *Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[16]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1468,7 +1807,7 @@ func (x *Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credential.ProtoReflect.Descriptor instead.
 func (*Credential) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{16}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Credential) GetHeader() string {
@@ -1517,7 +1856,7 @@ type SecretValue struct {
 
 func (x *SecretValue) Reset() {
 	*x = SecretValue{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1529,7 +1868,7 @@ func (x *SecretValue) String() string {
 func (*SecretValue) ProtoMessage() {}
 
 func (x *SecretValue) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[17]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1542,7 +1881,7 @@ func (x *SecretValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretValue.ProtoReflect.Descriptor instead.
 func (*SecretValue) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{17}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SecretValue) GetName() string {
@@ -1605,14 +1944,16 @@ type ActorStatus struct {
 	// Set once an actor is RUNNING: the ID of the gateway root that its sandbox was given.
 	TrustedRoot string `protobuf:"bytes,16,opt,name=trusted_root,json=trustedRoot,proto3" json:"trusted_root,omitempty"`
 	// Set once an actor is RUNNING, also after an adoption.
-	Files         *Files `protobuf:"bytes,17,opt,name=files,proto3" json:"files,omitempty"`
+	Files *Files `protobuf:"bytes,17,opt,name=files,proto3" json:"files,omitempty"`
+	// Renewed every five minutes while an actor is RUNNING, and final once it has FAILED.
+	Usage         *Usage `protobuf:"bytes,18,opt,name=usage,proto3" json:"usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ActorStatus) Reset() {
 	*x = ActorStatus{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1624,7 +1965,7 @@ func (x *ActorStatus) String() string {
 func (*ActorStatus) ProtoMessage() {}
 
 func (x *ActorStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[18]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1637,7 +1978,7 @@ func (x *ActorStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActorStatus.ProtoReflect.Descriptor instead.
 func (*ActorStatus) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{18}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ActorStatus) GetId() string {
@@ -1759,6 +2100,13 @@ func (x *ActorStatus) GetFiles() *Files {
 	return nil
 }
 
+func (x *ActorStatus) GetUsage() *Usage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
 // Files says which files a sandbox started on.
 type Files struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1782,7 +2130,7 @@ type Files struct {
 
 func (x *Files) Reset() {
 	*x = Files{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1794,7 +2142,7 @@ func (x *Files) String() string {
 func (*Files) ProtoMessage() {}
 
 func (x *Files) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[19]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1807,7 +2155,7 @@ func (x *Files) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Files.ProtoReflect.Descriptor instead.
 func (*Files) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{19}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Files) GetSource() Files_Source {
@@ -1871,7 +2219,7 @@ type LimitReached struct {
 
 func (x *LimitReached) Reset() {
 	*x = LimitReached{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1883,7 +2231,7 @@ func (x *LimitReached) String() string {
 func (*LimitReached) ProtoMessage() {}
 
 func (x *LimitReached) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[20]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1896,7 +2244,7 @@ func (x *LimitReached) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LimitReached.ProtoReflect.Descriptor instead.
 func (*LimitReached) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{20}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *LimitReached) GetReason() string {
@@ -1922,7 +2270,7 @@ type SnapshotStoreUnavailable struct {
 
 func (x *SnapshotStoreUnavailable) Reset() {
 	*x = SnapshotStoreUnavailable{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1934,7 +2282,7 @@ func (x *SnapshotStoreUnavailable) String() string {
 func (*SnapshotStoreUnavailable) ProtoMessage() {}
 
 func (x *SnapshotStoreUnavailable) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[21]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1947,7 +2295,7 @@ func (x *SnapshotStoreUnavailable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotStoreUnavailable.ProtoReflect.Descriptor instead.
 func (*SnapshotStoreUnavailable) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{21}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{24}
 }
 
 // Timing says where the time of a Run or Restore went.
@@ -1962,7 +2310,7 @@ type Timing struct {
 
 func (x *Timing) Reset() {
 	*x = Timing{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1974,7 +2322,7 @@ func (x *Timing) String() string {
 func (*Timing) ProtoMessage() {}
 
 func (x *Timing) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[22]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1987,7 +2335,7 @@ func (x *Timing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing.ProtoReflect.Descriptor instead.
 func (*Timing) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Timing) GetHeadStart() string {
@@ -2020,7 +2368,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2032,7 +2380,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[23]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2045,7 +2393,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{23}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Pod) GetNamespace() string {
@@ -2096,7 +2444,7 @@ type WorkerInfo struct {
 
 func (x *WorkerInfo) Reset() {
 	*x = WorkerInfo{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2108,7 +2456,7 @@ func (x *WorkerInfo) String() string {
 func (*WorkerInfo) ProtoMessage() {}
 
 func (x *WorkerInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[24]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2121,7 +2469,7 @@ func (x *WorkerInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkerInfo.ProtoReflect.Descriptor instead.
 func (*WorkerInfo) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{24}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WorkerInfo) GetMaxActors() uint32 {
@@ -2149,7 +2497,7 @@ type FetchFailure struct {
 
 func (x *FetchFailure) Reset() {
 	*x = FetchFailure{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2161,7 +2509,7 @@ func (x *FetchFailure) String() string {
 func (*FetchFailure) ProtoMessage() {}
 
 func (x *FetchFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[25]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2174,7 +2522,7 @@ func (x *FetchFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchFailure.ProtoReflect.Descriptor instead.
 func (*FetchFailure) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *FetchFailure) GetReason() string {
@@ -2208,7 +2556,7 @@ type CheckpointRequest struct {
 
 func (x *CheckpointRequest) Reset() {
 	*x = CheckpointRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2220,7 +2568,7 @@ func (x *CheckpointRequest) String() string {
 func (*CheckpointRequest) ProtoMessage() {}
 
 func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[26]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2233,7 +2581,7 @@ func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointRequest.ProtoReflect.Descriptor instead.
 func (*CheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{26}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CheckpointRequest) GetId() string {
@@ -2281,17 +2629,19 @@ func (x *CheckpointRequest) GetOwner() string {
 type CheckpointResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SizeBytes int64                  `protobuf:"varint,1,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
-	// How many processes started by Exec ended with the actor, so none for FORK. They never survive a restore.
+	// How many processes started by Exec ended with the actor. They do only in one that the first release booted.
 	ExecProcesses uint32 `protobuf:"varint,2,opt,name=exec_processes,json=execProcesses,proto3" json:"exec_processes,omitempty"`
 	// What keeping the snapshot takes, beside the one that it descends from.
-	StoredBytes   int64 `protobuf:"varint,3,opt,name=stored_bytes,json=storedBytes,proto3" json:"stored_bytes,omitempty"`
+	StoredBytes int64 `protobuf:"varint,3,opt,name=stored_bytes,json=storedBytes,proto3" json:"stored_bytes,omitempty"`
+	// Absent for SaveFiles.
+	Usage         *Usage `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CheckpointResponse) Reset() {
 	*x = CheckpointResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2303,7 +2653,7 @@ func (x *CheckpointResponse) String() string {
 func (*CheckpointResponse) ProtoMessage() {}
 
 func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[27]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2316,7 +2666,7 @@ func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointResponse.ProtoReflect.Descriptor instead.
 func (*CheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{27}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CheckpointResponse) GetSizeBytes() int64 {
@@ -2340,6 +2690,13 @@ func (x *CheckpointResponse) GetStoredBytes() int64 {
 	return 0
 }
 
+func (x *CheckpointResponse) GetUsage() *Usage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
 type SaveFilesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// It needs the id, the namespace, the epoch, the workspace and the owner, which is stored in the snapshot.
@@ -2354,7 +2711,7 @@ type SaveFilesRequest struct {
 
 func (x *SaveFilesRequest) Reset() {
 	*x = SaveFilesRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2366,7 +2723,7 @@ func (x *SaveFilesRequest) String() string {
 func (*SaveFilesRequest) ProtoMessage() {}
 
 func (x *SaveFilesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[28]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2379,7 +2736,7 @@ func (x *SaveFilesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveFilesRequest.ProtoReflect.Descriptor instead.
 func (*SaveFilesRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{28}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *SaveFilesRequest) GetActivation() *Activation {
@@ -2419,7 +2776,7 @@ type TerminateRequest struct {
 
 func (x *TerminateRequest) Reset() {
 	*x = TerminateRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2431,7 +2788,7 @@ func (x *TerminateRequest) String() string {
 func (*TerminateRequest) ProtoMessage() {}
 
 func (x *TerminateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[29]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2444,7 +2801,7 @@ func (x *TerminateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateRequest.ProtoReflect.Descriptor instead.
 func (*TerminateRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{29}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *TerminateRequest) GetId() string {
@@ -2476,14 +2833,16 @@ func (x *TerminateRequest) GetOwner() *Owner {
 }
 
 type TerminateResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Absent if the worker had no status of the actor.
+	Usage         *Usage `protobuf:"bytes,1,opt,name=usage,proto3" json:"usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TerminateResponse) Reset() {
 	*x = TerminateResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2495,7 +2854,7 @@ func (x *TerminateResponse) String() string {
 func (*TerminateResponse) ProtoMessage() {}
 
 func (x *TerminateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[30]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2508,7 +2867,14 @@ func (x *TerminateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateResponse.ProtoReflect.Descriptor instead.
 func (*TerminateResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{30}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *TerminateResponse) GetUsage() *Usage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
 }
 
 type ApplyPolicyRequest struct {
@@ -2521,7 +2887,7 @@ type ApplyPolicyRequest struct {
 
 func (x *ApplyPolicyRequest) Reset() {
 	*x = ApplyPolicyRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2533,7 +2899,7 @@ func (x *ApplyPolicyRequest) String() string {
 func (*ApplyPolicyRequest) ProtoMessage() {}
 
 func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[31]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2546,7 +2912,7 @@ func (x *ApplyPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{31}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ApplyPolicyRequest) GetId() string {
@@ -2573,7 +2939,7 @@ type ApplyPolicyResponse struct {
 
 func (x *ApplyPolicyResponse) Reset() {
 	*x = ApplyPolicyResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2585,7 +2951,7 @@ func (x *ApplyPolicyResponse) String() string {
 func (*ApplyPolicyResponse) ProtoMessage() {}
 
 func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[32]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2598,7 +2964,7 @@ func (x *ApplyPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyPolicyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{32}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ApplyPolicyResponse) GetVersion() uint64 {
@@ -2616,7 +2982,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2628,7 +2994,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[33]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2641,7 +3007,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{33}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{36}
 }
 
 type WatchEvent struct {
@@ -2658,7 +3024,7 @@ type WatchEvent struct {
 
 func (x *WatchEvent) Reset() {
 	*x = WatchEvent{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2670,7 +3036,7 @@ func (x *WatchEvent) String() string {
 func (*WatchEvent) ProtoMessage() {}
 
 func (x *WatchEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[34]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2683,7 +3049,7 @@ func (x *WatchEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEvent.ProtoReflect.Descriptor instead.
 func (*WatchEvent) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{34}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *WatchEvent) GetEvent() isWatchEvent_Event {
@@ -2752,6 +3118,7 @@ type ExecRequest struct {
 	//	*ExecRequest_CloseStdin
 	//	*ExecRequest_Signal
 	//	*ExecRequest_Resize
+	//	*ExecRequest_Acknowledge
 	Request       isExecRequest_Request `protobuf_oneof:"request"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2759,7 +3126,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2771,7 +3138,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[35]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2784,7 +3151,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ExecRequest) GetRequest() isExecRequest_Request {
@@ -2839,6 +3206,15 @@ func (x *ExecRequest) GetResize() *ExecRequest_WindowSize {
 	return nil
 }
 
+func (x *ExecRequest) GetAcknowledge() uint64 {
+	if x != nil {
+		if x, ok := x.Request.(*ExecRequest_Acknowledge); ok {
+			return x.Acknowledge
+		}
+	}
+	return 0
+}
+
 type isExecRequest_Request interface {
 	isExecRequest_Request()
 }
@@ -2865,6 +3241,11 @@ type ExecRequest_Resize struct {
 	Resize *ExecRequest_WindowSize `protobuf:"bytes,5,opt,name=resize,proto3,oneof"`
 }
 
+type ExecRequest_Acknowledge struct {
+	// The position of a response that the caller has dealt with. Send one at least every 256 KiB.
+	Acknowledge uint64 `protobuf:"varint,6,opt,name=acknowledge,proto3,oneof"`
+}
+
 func (*ExecRequest_Start_) isExecRequest_Request() {}
 
 func (*ExecRequest_Stdin) isExecRequest_Request() {}
@@ -2875,6 +3256,8 @@ func (*ExecRequest_Signal) isExecRequest_Request() {}
 
 func (*ExecRequest_Resize) isExecRequest_Request() {}
 
+func (*ExecRequest_Acknowledge) isExecRequest_Request() {}
+
 type ExecResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Response:
@@ -2882,14 +3265,21 @@ type ExecResponse struct {
 	//	*ExecResponse_Stdout
 	//	*ExecResponse_Stderr
 	//	*ExecResponse_ExitCode
-	Response      isExecResponse_Response `protobuf_oneof:"response"`
+	//	*ExecResponse_Started_
+	//	*ExecResponse_InputTaken
+	//	*ExecResponse_SkippedBytes
+	Response isExecResponse_Response `protobuf_oneof:"response"`
+	// Where the output has reached, for Attach. It is not a count of bytes.
+	Position uint64 `protobuf:"varint,7,opt,name=position,proto3" json:"position,omitempty"`
+	// Set with exit_code if the process reached its timeout.
+	TimedOut      bool `protobuf:"varint,8,opt,name=timed_out,json=timedOut,proto3" json:"timed_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2901,7 +3291,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[36]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2914,7 +3304,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{36}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ExecResponse) GetResponse() isExecResponse_Response {
@@ -2951,6 +3341,47 @@ func (x *ExecResponse) GetExitCode() int32 {
 	return 0
 }
 
+func (x *ExecResponse) GetStarted() *ExecResponse_Started {
+	if x != nil {
+		if x, ok := x.Response.(*ExecResponse_Started_); ok {
+			return x.Started
+		}
+	}
+	return nil
+}
+
+func (x *ExecResponse) GetInputTaken() uint64 {
+	if x != nil {
+		if x, ok := x.Response.(*ExecResponse_InputTaken); ok {
+			return x.InputTaken
+		}
+	}
+	return 0
+}
+
+func (x *ExecResponse) GetSkippedBytes() uint64 {
+	if x != nil {
+		if x, ok := x.Response.(*ExecResponse_SkippedBytes); ok {
+			return x.SkippedBytes
+		}
+	}
+	return 0
+}
+
+func (x *ExecResponse) GetPosition() uint64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
+func (x *ExecResponse) GetTimedOut() bool {
+	if x != nil {
+		return x.TimedOut
+	}
+	return false
+}
+
 type isExecResponse_Response interface {
 	isExecResponse_Response()
 }
@@ -2968,11 +3399,1176 @@ type ExecResponse_ExitCode struct {
 	ExitCode int32 `protobuf:"varint,3,opt,name=exit_code,json=exitCode,proto3,oneof"`
 }
 
+type ExecResponse_Started_ struct {
+	Started *ExecResponse_Started `protobuf:"bytes,4,opt,name=started,proto3,oneof"`
+}
+
+type ExecResponse_InputTaken struct {
+	InputTaken uint64 `protobuf:"varint,5,opt,name=input_taken,json=inputTaken,proto3,oneof"`
+}
+
+type ExecResponse_SkippedBytes struct {
+	// About how many bytes of output are missing here, since they are no longer kept. Only an attach gets this.
+	SkippedBytes uint64 `protobuf:"varint,6,opt,name=skipped_bytes,json=skippedBytes,proto3,oneof"`
+}
+
 func (*ExecResponse_Stdout) isExecResponse_Response() {}
 
 func (*ExecResponse_Stderr) isExecResponse_Response() {}
 
 func (*ExecResponse_ExitCode) isExecResponse_Response() {}
+
+func (*ExecResponse_Started_) isExecResponse_Response() {}
+
+func (*ExecResponse_InputTaken) isExecResponse_Response() {}
+
+func (*ExecResponse_SkippedBytes) isExecResponse_Response() {}
+
+// ProcessSuspended is a detail of the ABORTED error of an Exec whose process is in the snapshot of a suspend.
+type ProcessSuspended struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProcessSuspended) Reset() {
+	*x = ProcessSuspended{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProcessSuspended) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProcessSuspended) ProtoMessage() {}
+
+func (x *ProcessSuspended) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProcessSuspended.ProtoReflect.Descriptor instead.
+func (*ProcessSuspended) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{40}
+}
+
+type ListProcessesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListProcessesRequest) Reset() {
+	*x = ListProcessesRequest{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListProcessesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListProcessesRequest) ProtoMessage() {}
+
+func (x *ListProcessesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListProcessesRequest.ProtoReflect.Descriptor instead.
+func (*ListProcessesRequest) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *ListProcessesRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type ListProcessesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Processes     []*Process             `protobuf:"bytes,1,rep,name=processes,proto3" json:"processes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListProcessesResponse) Reset() {
+	*x = ListProcessesResponse{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListProcessesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListProcessesResponse) ProtoMessage() {}
+
+func (x *ListProcessesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListProcessesResponse.ProtoReflect.Descriptor instead.
+func (*ListProcessesResponse) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *ListProcessesResponse) GetProcesses() []*Process {
+	if x != nil {
+		return x.Processes
+	}
+	return nil
+}
+
+// Process is what the actor's init says of one, so it is as untrusted as output.
+type Process struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	ProcessId string                 `protobuf:"bytes,1,opt,name=process_id,json=processId,proto3" json:"process_id,omitempty"`
+	Container string                 `protobuf:"bytes,2,opt,name=container,proto3" json:"container,omitempty"`
+	// Its number in the container.
+	Pid uint32 `protobuf:"varint,3,opt,name=pid,proto3" json:"pid,omitempty"`
+	// About its first 1,024 bytes.
+	Command []string `protobuf:"bytes,4,rep,name=command,proto3" json:"command,omitempty"`
+	// As Exec was given it, or else the container's UID.
+	User     string                 `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
+	Started  *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=started,proto3" json:"started,omitempty"`
+	Terminal bool                   `protobuf:"varint,7,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	// Absent while it runs.
+	ExitCode      *int32 `protobuf:"varint,8,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
+	TimedOut      bool   `protobuf:"varint,9,opt,name=timed_out,json=timedOut,proto3" json:"timed_out,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Process) Reset() {
+	*x = Process{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Process) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Process) ProtoMessage() {}
+
+func (x *Process) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Process.ProtoReflect.Descriptor instead.
+func (*Process) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *Process) GetProcessId() string {
+	if x != nil {
+		return x.ProcessId
+	}
+	return ""
+}
+
+func (x *Process) GetContainer() string {
+	if x != nil {
+		return x.Container
+	}
+	return ""
+}
+
+func (x *Process) GetPid() uint32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *Process) GetCommand() []string {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *Process) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Process) GetStarted() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Started
+	}
+	return nil
+}
+
+func (x *Process) GetTerminal() bool {
+	if x != nil {
+		return x.Terminal
+	}
+	return false
+}
+
+func (x *Process) GetExitCode() int32 {
+	if x != nil && x.ExitCode != nil {
+		return *x.ExitCode
+	}
+	return 0
+}
+
+func (x *Process) GetTimedOut() bool {
+	if x != nil {
+		return x.TimedOut
+	}
+	return false
+}
+
+type KillProcessRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	ProcessId string                 `protobuf:"bytes,2,opt,name=process_id,json=processId,proto3" json:"process_id,omitempty"`
+	// A Linux signal number.
+	Signal int32 `protobuf:"varint,3,opt,name=signal,proto3" json:"signal,omitempty"`
+	// The process's owner has gone for good, so it no longer waits for that one to read.
+	Abandon bool `protobuf:"varint,4,opt,name=abandon,proto3" json:"abandon,omitempty"`
+	// Who asked, for the audit log.
+	Requester     string `protobuf:"bytes,5,opt,name=requester,proto3" json:"requester,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KillProcessRequest) Reset() {
+	*x = KillProcessRequest{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KillProcessRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KillProcessRequest) ProtoMessage() {}
+
+func (x *KillProcessRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KillProcessRequest.ProtoReflect.Descriptor instead.
+func (*KillProcessRequest) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *KillProcessRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *KillProcessRequest) GetProcessId() string {
+	if x != nil {
+		return x.ProcessId
+	}
+	return ""
+}
+
+func (x *KillProcessRequest) GetSignal() int32 {
+	if x != nil {
+		return x.Signal
+	}
+	return 0
+}
+
+func (x *KillProcessRequest) GetAbandon() bool {
+	if x != nil {
+		return x.Abandon
+	}
+	return false
+}
+
+func (x *KillProcessRequest) GetRequester() string {
+	if x != nil {
+		return x.Requester
+	}
+	return ""
+}
+
+type KillProcessResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KillProcessResponse) Reset() {
+	*x = KillProcessResponse{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KillProcessResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KillProcessResponse) ProtoMessage() {}
+
+func (x *KillProcessResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KillProcessResponse.ProtoReflect.Descriptor instead.
+func (*KillProcessResponse) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{45}
+}
+
+// FilePath is a path in a running actor, and whose rights apply to it.
+type FilePath struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Empty means the first.
+	Container string `protobuf:"bytes,2,opt,name=container,proto3" json:"container,omitempty"`
+	// As in Exec. With none, the call has root's rights, and what it makes belongs to the container's user.
+	User string `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	// A relative one starts at the root.
+	Path string `protobuf:"bytes,4,opt,name=path,proto3" json:"path,omitempty"`
+	// Who asked, for the audit log.
+	Requester string `protobuf:"bytes,5,opt,name=requester,proto3" json:"requester,omitempty"`
+	// As in Exec.
+	Rescue        *RunRequest `protobuf:"bytes,6,opt,name=rescue,proto3" json:"rescue,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FilePath) Reset() {
+	*x = FilePath{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FilePath) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FilePath) ProtoMessage() {}
+
+func (x *FilePath) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FilePath.ProtoReflect.Descriptor instead.
+func (*FilePath) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *FilePath) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *FilePath) GetContainer() string {
+	if x != nil {
+		return x.Container
+	}
+	return ""
+}
+
+func (x *FilePath) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *FilePath) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *FilePath) GetRequester() string {
+	if x != nil {
+		return x.Requester
+	}
+	return ""
+}
+
+func (x *FilePath) GetRescue() *RunRequest {
+	if x != nil {
+		return x.Rescue
+	}
+	return nil
+}
+
+type ReadFileRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	File          *FilePath              `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	Format        FileFormat             `protobuf:"varint,2,opt,name=format,proto3,enum=sluice.worker.v1.FileFormat" json:"format,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadFileRequest) Reset() {
+	*x = ReadFileRequest{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadFileRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadFileRequest) ProtoMessage() {}
+
+func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadFileRequest.ProtoReflect.Descriptor instead.
+func (*ReadFileRequest) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *ReadFileRequest) GetFile() *FilePath {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
+func (x *ReadFileRequest) GetFormat() FileFormat {
+	if x != nil {
+		return x.Format
+	}
+	return FileFormat_CONTENT
+}
+
+type ReadFileResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadFileResponse) Reset() {
+	*x = ReadFileResponse{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadFileResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadFileResponse) ProtoMessage() {}
+
+func (x *ReadFileResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadFileResponse.ProtoReflect.Descriptor instead.
+func (*ReadFileResponse) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *ReadFileResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type WriteFileRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Request:
+	//
+	//	*WriteFileRequest_Start_
+	//	*WriteFileRequest_Data
+	Request       isWriteFileRequest_Request `protobuf_oneof:"request"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteFileRequest) Reset() {
+	*x = WriteFileRequest{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteFileRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteFileRequest) ProtoMessage() {}
+
+func (x *WriteFileRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteFileRequest.ProtoReflect.Descriptor instead.
+func (*WriteFileRequest) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{49}
+}
+
+func (x *WriteFileRequest) GetRequest() isWriteFileRequest_Request {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *WriteFileRequest) GetStart() *WriteFileRequest_Start {
+	if x != nil {
+		if x, ok := x.Request.(*WriteFileRequest_Start_); ok {
+			return x.Start
+		}
+	}
+	return nil
+}
+
+func (x *WriteFileRequest) GetData() []byte {
+	if x != nil {
+		if x, ok := x.Request.(*WriteFileRequest_Data); ok {
+			return x.Data
+		}
+	}
+	return nil
+}
+
+type isWriteFileRequest_Request interface {
+	isWriteFileRequest_Request()
+}
+
+type WriteFileRequest_Start_ struct {
+	Start *WriteFileRequest_Start `protobuf:"bytes,1,opt,name=start,proto3,oneof"`
+}
+
+type WriteFileRequest_Data struct {
+	Data []byte `protobuf:"bytes,2,opt,name=data,proto3,oneof"`
+}
+
+func (*WriteFileRequest_Start_) isWriteFileRequest_Request() {}
+
+func (*WriteFileRequest_Data) isWriteFileRequest_Request() {}
+
+type WriteFileResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteFileResponse) Reset() {
+	*x = WriteFileResponse{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteFileResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteFileResponse) ProtoMessage() {}
+
+func (x *WriteFileResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteFileResponse.ProtoReflect.Descriptor instead.
+func (*WriteFileResponse) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{50}
+}
+
+type FileInfo struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The last element of its path, or for ListFiles its path below the directory. A byte that is not UTF-8 becomes U+FFFD.
+	Name string        `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Type FileInfo_Type `protobuf:"varint,2,opt,name=type,proto3,enum=sluice.worker.v1.FileInfo_Type" json:"type,omitempty"`
+	Size int64         `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	// The twelve bits that chmod takes.
+	Mode          uint32                 `protobuf:"varint,4,opt,name=mode,proto3" json:"mode,omitempty"`
+	Uid           uint32                 `protobuf:"varint,5,opt,name=uid,proto3" json:"uid,omitempty"`
+	Gid           uint32                 `protobuf:"varint,6,opt,name=gid,proto3" json:"gid,omitempty"`
+	Modified      *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=modified,proto3" json:"modified,omitempty"`
+	LinkTarget    string                 `protobuf:"bytes,8,opt,name=link_target,json=linkTarget,proto3" json:"link_target,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileInfo) Reset() {
+	*x = FileInfo{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileInfo) ProtoMessage() {}
+
+func (x *FileInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileInfo.ProtoReflect.Descriptor instead.
+func (*FileInfo) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *FileInfo) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *FileInfo) GetType() FileInfo_Type {
+	if x != nil {
+		return x.Type
+	}
+	return FileInfo_TYPE_UNSPECIFIED
+}
+
+func (x *FileInfo) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *FileInfo) GetMode() uint32 {
+	if x != nil {
+		return x.Mode
+	}
+	return 0
+}
+
+func (x *FileInfo) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *FileInfo) GetGid() uint32 {
+	if x != nil {
+		return x.Gid
+	}
+	return 0
+}
+
+func (x *FileInfo) GetModified() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Modified
+	}
+	return nil
+}
+
+func (x *FileInfo) GetLinkTarget() string {
+	if x != nil {
+		return x.LinkTarget
+	}
+	return ""
+}
+
+type StatFileRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	File          *FilePath              `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StatFileRequest) Reset() {
+	*x = StatFileRequest{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StatFileRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StatFileRequest) ProtoMessage() {}
+
+func (x *StatFileRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StatFileRequest.ProtoReflect.Descriptor instead.
+func (*StatFileRequest) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{52}
+}
+
+func (x *StatFileRequest) GetFile() *FilePath {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
+type ListFilesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	File  *FilePath              `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	// How many further levels of directories to list, up to 512. No link is followed into one.
+	Depth         uint32 `protobuf:"varint,2,opt,name=depth,proto3" json:"depth,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListFilesRequest) Reset() {
+	*x = ListFilesRequest{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListFilesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListFilesRequest) ProtoMessage() {}
+
+func (x *ListFilesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListFilesRequest.ProtoReflect.Descriptor instead.
+func (*ListFilesRequest) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{53}
+}
+
+func (x *ListFilesRequest) GetFile() *FilePath {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
+func (x *ListFilesRequest) GetDepth() uint32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
+}
+
+type MakeDirectoryRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	File          *FilePath              `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MakeDirectoryRequest) Reset() {
+	*x = MakeDirectoryRequest{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MakeDirectoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MakeDirectoryRequest) ProtoMessage() {}
+
+func (x *MakeDirectoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MakeDirectoryRequest.ProtoReflect.Descriptor instead.
+func (*MakeDirectoryRequest) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{54}
+}
+
+func (x *MakeDirectoryRequest) GetFile() *FilePath {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
+type MoveFileRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	File          *FilePath              `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	NewPath       string                 `protobuf:"bytes,2,opt,name=new_path,json=newPath,proto3" json:"new_path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MoveFileRequest) Reset() {
+	*x = MoveFileRequest{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoveFileRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoveFileRequest) ProtoMessage() {}
+
+func (x *MoveFileRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoveFileRequest.ProtoReflect.Descriptor instead.
+func (*MoveFileRequest) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{55}
+}
+
+func (x *MoveFileRequest) GetFile() *FilePath {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
+func (x *MoveFileRequest) GetNewPath() string {
+	if x != nil {
+		return x.NewPath
+	}
+	return ""
+}
+
+type RemoveFileRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	File  *FilePath              `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	// Also remove what is in a directory. No link is followed.
+	Recursive     bool `protobuf:"varint,2,opt,name=recursive,proto3" json:"recursive,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveFileRequest) Reset() {
+	*x = RemoveFileRequest{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveFileRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveFileRequest) ProtoMessage() {}
+
+func (x *RemoveFileRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveFileRequest.ProtoReflect.Descriptor instead.
+func (*RemoveFileRequest) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{56}
+}
+
+func (x *RemoveFileRequest) GetFile() *FilePath {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
+func (x *RemoveFileRequest) GetRecursive() bool {
+	if x != nil {
+		return x.Recursive
+	}
+	return false
+}
+
+type RemoveFileResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveFileResponse) Reset() {
+	*x = RemoveFileResponse{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveFileResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveFileResponse) ProtoMessage() {}
+
+func (x *RemoveFileResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveFileResponse.ProtoReflect.Descriptor instead.
+func (*RemoveFileResponse) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{57}
+}
+
+type WatchFilesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	File          *FilePath              `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	Recursive     bool                   `protobuf:"varint,2,opt,name=recursive,proto3" json:"recursive,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchFilesRequest) Reset() {
+	*x = WatchFilesRequest{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchFilesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchFilesRequest) ProtoMessage() {}
+
+func (x *WatchFilesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchFilesRequest.ProtoReflect.Descriptor instead.
+func (*WatchFilesRequest) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{58}
+}
+
+func (x *WatchFilesRequest) GetFile() *FilePath {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
+func (x *WatchFilesRequest) GetRecursive() bool {
+	if x != nil {
+		return x.Recursive
+	}
+	return false
+}
+
+type FileChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  FileChange_Kind        `protobuf:"varint,1,opt,name=kind,proto3,enum=sluice.worker.v1.FileChange_Kind" json:"kind,omitempty"`
+	// Below the watched directory, spelt as FileInfo.name is.
+	Path          string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileChange) Reset() {
+	*x = FileChange{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileChange) ProtoMessage() {}
+
+func (x *FileChange) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileChange.ProtoReflect.Descriptor instead.
+func (*FileChange) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{59}
+}
+
+func (x *FileChange) GetKind() FileChange_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return FileChange_KIND_UNSPECIFIED
+}
+
+func (x *FileChange) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
 
 type ConnectRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2987,7 +4583,7 @@ type ConnectRequest struct {
 
 func (x *ConnectRequest) Reset() {
 	*x = ConnectRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2999,7 +4595,7 @@ func (x *ConnectRequest) String() string {
 func (*ConnectRequest) ProtoMessage() {}
 
 func (x *ConnectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[37]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3012,7 +4608,7 @@ func (x *ConnectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectRequest.ProtoReflect.Descriptor instead.
 func (*ConnectRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{37}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *ConnectRequest) GetRequest() isConnectRequest_Request {
@@ -3065,7 +4661,7 @@ type ConnectResponse struct {
 
 func (x *ConnectResponse) Reset() {
 	*x = ConnectResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3077,7 +4673,7 @@ func (x *ConnectResponse) String() string {
 func (*ConnectResponse) ProtoMessage() {}
 
 func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[38]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3090,7 +4686,7 @@ func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectResponse.ProtoReflect.Descriptor instead.
 func (*ConnectResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *ConnectResponse) GetData() []byte {
@@ -3108,7 +4704,7 @@ type DescribeArchiveRequest struct {
 
 func (x *DescribeArchiveRequest) Reset() {
 	*x = DescribeArchiveRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3120,7 +4716,7 @@ func (x *DescribeArchiveRequest) String() string {
 func (*DescribeArchiveRequest) ProtoMessage() {}
 
 func (x *DescribeArchiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[39]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3133,7 +4729,7 @@ func (x *DescribeArchiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeArchiveRequest.ProtoReflect.Descriptor instead.
 func (*DescribeArchiveRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{39}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{62}
 }
 
 type DescribeArchiveResponse struct {
@@ -3146,7 +4742,7 @@ type DescribeArchiveResponse struct {
 
 func (x *DescribeArchiveResponse) Reset() {
 	*x = DescribeArchiveResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3158,7 +4754,7 @@ func (x *DescribeArchiveResponse) String() string {
 func (*DescribeArchiveResponse) ProtoMessage() {}
 
 func (x *DescribeArchiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[40]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3171,7 +4767,7 @@ func (x *DescribeArchiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeArchiveResponse.ProtoReflect.Descriptor instead.
 func (*DescribeArchiveResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{40}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *DescribeArchiveResponse) GetWriter() string {
@@ -3193,7 +4789,7 @@ type Archive struct {
 
 func (x *Archive) Reset() {
 	*x = Archive{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3205,7 +4801,7 @@ func (x *Archive) String() string {
 func (*Archive) ProtoMessage() {}
 
 func (x *Archive) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[41]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3218,7 +4814,7 @@ func (x *Archive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Archive.ProtoReflect.Descriptor instead.
 func (*Archive) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{41}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *Archive) GetExceptWriters() []string {
@@ -3239,7 +4835,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3251,7 +4847,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[42]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3264,7 +4860,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{42}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *LogsRequest) GetId() string {
@@ -3301,7 +4897,7 @@ type LogEntry struct {
 
 func (x *LogEntry) Reset() {
 	*x = LogEntry{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3313,7 +4909,7 @@ func (x *LogEntry) String() string {
 func (*LogEntry) ProtoMessage() {}
 
 func (x *LogEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[43]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3326,7 +4922,7 @@ func (x *LogEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogEntry.ProtoReflect.Descriptor instead.
 func (*LogEntry) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{43}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *LogEntry) GetTime() *timestamppb.Timestamp {
@@ -3370,7 +4966,7 @@ type Owner struct {
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3382,7 +4978,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[44]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3395,7 +4991,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{44}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *Owner) GetNamespace() string {
@@ -3439,7 +5035,7 @@ type EgressRequest struct {
 
 func (x *EgressRequest) Reset() {
 	*x = EgressRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3451,7 +5047,7 @@ func (x *EgressRequest) String() string {
 func (*EgressRequest) ProtoMessage() {}
 
 func (x *EgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[45]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3464,7 +5060,7 @@ func (x *EgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressRequest.ProtoReflect.Descriptor instead.
 func (*EgressRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{45}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *EgressRequest) GetId() string {
@@ -3506,7 +5102,7 @@ type ListAuditLogsRequest struct {
 
 func (x *ListAuditLogsRequest) Reset() {
 	*x = ListAuditLogsRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3518,7 +5114,7 @@ func (x *ListAuditLogsRequest) String() string {
 func (*ListAuditLogsRequest) ProtoMessage() {}
 
 func (x *ListAuditLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[46]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3531,7 +5127,7 @@ func (x *ListAuditLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditLogsRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditLogsRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{46}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *ListAuditLogsRequest) GetOwner() *Owner {
@@ -3558,7 +5154,7 @@ type ListAuditLogsResponse struct {
 
 func (x *ListAuditLogsResponse) Reset() {
 	*x = ListAuditLogsResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3570,7 +5166,7 @@ func (x *ListAuditLogsResponse) String() string {
 func (*ListAuditLogsResponse) ProtoMessage() {}
 
 func (x *ListAuditLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[47]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3583,7 +5179,7 @@ func (x *ListAuditLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditLogsResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditLogsResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{47}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *ListAuditLogsResponse) GetLogs() []*AuditLog {
@@ -3607,7 +5203,7 @@ type AuditLog struct {
 
 func (x *AuditLog) Reset() {
 	*x = AuditLog{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3619,7 +5215,7 @@ func (x *AuditLog) String() string {
 func (*AuditLog) ProtoMessage() {}
 
 func (x *AuditLog) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[48]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3632,7 +5228,7 @@ func (x *AuditLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditLog.ProtoReflect.Descriptor instead.
 func (*AuditLog) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{48}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *AuditLog) GetUid() string {
@@ -3673,7 +5269,7 @@ type EgressRecord struct {
 
 func (x *EgressRecord) Reset() {
 	*x = EgressRecord{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3685,7 +5281,7 @@ func (x *EgressRecord) String() string {
 func (*EgressRecord) ProtoMessage() {}
 
 func (x *EgressRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[49]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3698,7 +5294,7 @@ func (x *EgressRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EgressRecord.ProtoReflect.Descriptor instead.
 func (*EgressRecord) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{49}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *EgressRecord) GetJson() []byte {
@@ -3716,7 +5312,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3728,7 +5324,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[50]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3741,7 +5337,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{50}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{73}
 }
 
 type ListResponse struct {
@@ -3761,7 +5357,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3773,7 +5369,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[51]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3786,7 +5382,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{51}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *ListResponse) GetSnapshots() []string {
@@ -3838,7 +5434,7 @@ type InspectRequest struct {
 
 func (x *InspectRequest) Reset() {
 	*x = InspectRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3850,7 +5446,7 @@ func (x *InspectRequest) String() string {
 func (*InspectRequest) ProtoMessage() {}
 
 func (x *InspectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[52]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3863,7 +5459,7 @@ func (x *InspectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
 func (*InspectRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{52}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *InspectRequest) GetSubject() isInspectRequest_Subject {
@@ -3947,7 +5543,7 @@ type Description struct {
 
 func (x *Description) Reset() {
 	*x = Description{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3959,7 +5555,7 @@ func (x *Description) String() string {
 func (*Description) ProtoMessage() {}
 
 func (x *Description) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[53]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3972,7 +5568,7 @@ func (x *Description) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Description.ProtoReflect.Descriptor instead.
 func (*Description) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{53}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *Description) GetOwner() string {
@@ -4047,7 +5643,7 @@ type KeepSparesRequest struct {
 
 func (x *KeepSparesRequest) Reset() {
 	*x = KeepSparesRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4059,7 +5655,7 @@ func (x *KeepSparesRequest) String() string {
 func (*KeepSparesRequest) ProtoMessage() {}
 
 func (x *KeepSparesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[54]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4072,7 +5668,7 @@ func (x *KeepSparesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepSparesRequest.ProtoReflect.Descriptor instead.
 func (*KeepSparesRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{54}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *KeepSparesRequest) GetSpares() []*KeepSparesRequest_Spares {
@@ -4090,7 +5686,7 @@ type KeepSparesResponse struct {
 
 func (x *KeepSparesResponse) Reset() {
 	*x = KeepSparesResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4102,7 +5698,7 @@ func (x *KeepSparesResponse) String() string {
 func (*KeepSparesResponse) ProtoMessage() {}
 
 func (x *KeepSparesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[55]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4115,7 +5711,7 @@ func (x *KeepSparesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepSparesResponse.ProtoReflect.Descriptor instead.
 func (*KeepSparesResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{55}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{78}
 }
 
 type RefuseAddressesRequest struct {
@@ -4128,7 +5724,7 @@ type RefuseAddressesRequest struct {
 
 func (x *RefuseAddressesRequest) Reset() {
 	*x = RefuseAddressesRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4140,7 +5736,7 @@ func (x *RefuseAddressesRequest) String() string {
 func (*RefuseAddressesRequest) ProtoMessage() {}
 
 func (x *RefuseAddressesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[56]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4153,7 +5749,7 @@ func (x *RefuseAddressesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefuseAddressesRequest.ProtoReflect.Descriptor instead.
 func (*RefuseAddressesRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{56}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *RefuseAddressesRequest) GetAddresses() []string {
@@ -4171,7 +5767,7 @@ type RefuseAddressesResponse struct {
 
 func (x *RefuseAddressesResponse) Reset() {
 	*x = RefuseAddressesResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4183,7 +5779,7 @@ func (x *RefuseAddressesResponse) String() string {
 func (*RefuseAddressesResponse) ProtoMessage() {}
 
 func (x *RefuseAddressesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[57]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4196,7 +5792,7 @@ func (x *RefuseAddressesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefuseAddressesResponse.ProtoReflect.Descriptor instead.
 func (*RefuseAddressesResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{57}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{80}
 }
 
 type EndStartupRequest struct {
@@ -4208,7 +5804,7 @@ type EndStartupRequest struct {
 
 func (x *EndStartupRequest) Reset() {
 	*x = EndStartupRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4220,7 +5816,7 @@ func (x *EndStartupRequest) String() string {
 func (*EndStartupRequest) ProtoMessage() {}
 
 func (x *EndStartupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[58]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4233,7 +5829,7 @@ func (x *EndStartupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndStartupRequest.ProtoReflect.Descriptor instead.
 func (*EndStartupRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{58}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *EndStartupRequest) GetId() string {
@@ -4251,7 +5847,7 @@ type EndStartupResponse struct {
 
 func (x *EndStartupResponse) Reset() {
 	*x = EndStartupResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4263,7 +5859,7 @@ func (x *EndStartupResponse) String() string {
 func (*EndStartupResponse) ProtoMessage() {}
 
 func (x *EndStartupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[59]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4276,7 +5872,7 @@ func (x *EndStartupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndStartupResponse.ProtoReflect.Descriptor instead.
 func (*EndStartupResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{59}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{82}
 }
 
 type DeleteSnapshotRequest struct {
@@ -4290,7 +5886,7 @@ type DeleteSnapshotRequest struct {
 
 func (x *DeleteSnapshotRequest) Reset() {
 	*x = DeleteSnapshotRequest{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4302,7 +5898,7 @@ func (x *DeleteSnapshotRequest) String() string {
 func (*DeleteSnapshotRequest) ProtoMessage() {}
 
 func (x *DeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[60]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4315,7 +5911,7 @@ func (x *DeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{60}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *DeleteSnapshotRequest) GetSnapshot() string {
@@ -4340,7 +5936,7 @@ type DeleteSnapshotResponse struct {
 
 func (x *DeleteSnapshotResponse) Reset() {
 	*x = DeleteSnapshotResponse{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[61]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4352,7 +5948,7 @@ func (x *DeleteSnapshotResponse) String() string {
 func (*DeleteSnapshotResponse) ProtoMessage() {}
 
 func (x *DeleteSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[61]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4365,7 +5961,7 @@ func (x *DeleteSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{61}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{84}
 }
 
 type Probe_HTTPGet struct {
@@ -4378,7 +5974,7 @@ type Probe_HTTPGet struct {
 
 func (x *Probe_HTTPGet) Reset() {
 	*x = Probe_HTTPGet{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[63]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4390,7 +5986,7 @@ func (x *Probe_HTTPGet) String() string {
 func (*Probe_HTTPGet) ProtoMessage() {}
 
 func (x *Probe_HTTPGet) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[63]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4403,7 +5999,7 @@ func (x *Probe_HTTPGet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe_HTTPGet.ProtoReflect.Descriptor instead.
 func (*Probe_HTTPGet) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{11, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{14, 0}
 }
 
 func (x *Probe_HTTPGet) GetPort() uint32 {
@@ -4429,7 +6025,7 @@ type Probe_TCPSocket struct {
 
 func (x *Probe_TCPSocket) Reset() {
 	*x = Probe_TCPSocket{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[64]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4441,7 +6037,7 @@ func (x *Probe_TCPSocket) String() string {
 func (*Probe_TCPSocket) ProtoMessage() {}
 
 func (x *Probe_TCPSocket) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[64]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4454,7 +6050,7 @@ func (x *Probe_TCPSocket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe_TCPSocket.ProtoReflect.Descriptor instead.
 func (*Probe_TCPSocket) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{11, 1}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{14, 1}
 }
 
 func (x *Probe_TCPSocket) GetPort() uint32 {
@@ -4473,7 +6069,7 @@ type Probe_Exec struct {
 
 func (x *Probe_Exec) Reset() {
 	*x = Probe_Exec{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[65]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4485,7 +6081,7 @@ func (x *Probe_Exec) String() string {
 func (*Probe_Exec) ProtoMessage() {}
 
 func (x *Probe_Exec) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[65]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4498,7 +6094,7 @@ func (x *Probe_Exec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe_Exec.ProtoReflect.Descriptor instead.
 func (*Probe_Exec) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{11, 2}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{14, 2}
 }
 
 func (x *Probe_Exec) GetCommand() []string {
@@ -4518,7 +6114,7 @@ type Artifact_Git struct {
 
 func (x *Artifact_Git) Reset() {
 	*x = Artifact_Git{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[66]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4530,7 +6126,7 @@ func (x *Artifact_Git) String() string {
 func (*Artifact_Git) ProtoMessage() {}
 
 func (x *Artifact_Git) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[66]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4543,7 +6139,7 @@ func (x *Artifact_Git) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Artifact_Git.ProtoReflect.Descriptor instead.
 func (*Artifact_Git) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{12, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{15, 0}
 }
 
 func (x *Artifact_Git) GetUrl() string {
@@ -4569,7 +6165,7 @@ type Artifact_OCI struct {
 
 func (x *Artifact_OCI) Reset() {
 	*x = Artifact_OCI{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[67]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4581,7 +6177,7 @@ func (x *Artifact_OCI) String() string {
 func (*Artifact_OCI) ProtoMessage() {}
 
 func (x *Artifact_OCI) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[67]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4594,7 +6190,7 @@ func (x *Artifact_OCI) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Artifact_OCI.ProtoReflect.Descriptor instead.
 func (*Artifact_OCI) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{12, 1}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{15, 1}
 }
 
 func (x *Artifact_OCI) GetReference() string {
@@ -4617,7 +6213,7 @@ type Artifact_S3 struct {
 
 func (x *Artifact_S3) Reset() {
 	*x = Artifact_S3{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[68]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4629,7 +6225,7 @@ func (x *Artifact_S3) String() string {
 func (*Artifact_S3) ProtoMessage() {}
 
 func (x *Artifact_S3) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[68]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4642,7 +6238,7 @@ func (x *Artifact_S3) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Artifact_S3.ProtoReflect.Descriptor instead.
 func (*Artifact_S3) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{12, 2}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{15, 2}
 }
 
 func (x *Artifact_S3) GetEndpoint() string {
@@ -4691,7 +6287,7 @@ type Timing_Step struct {
 
 func (x *Timing_Step) Reset() {
 	*x = Timing_Step{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[70]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4703,7 +6299,7 @@ func (x *Timing_Step) String() string {
 func (*Timing_Step) ProtoMessage() {}
 
 func (x *Timing_Step) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[70]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4716,7 +6312,7 @@ func (x *Timing_Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing_Step.ProtoReflect.Descriptor instead.
 func (*Timing_Step) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{22, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{25, 0}
 }
 
 func (x *Timing_Step) GetName() string {
@@ -4744,19 +6340,37 @@ type ExecRequest_Start struct {
 	WorkingDir string   `protobuf:"bytes,5,opt,name=working_dir,json=workingDir,proto3" json:"working_dir,omitempty"`
 	// Present for a terminal, whose output all arrives as stdout.
 	Terminal *ExecRequest_WindowSize `protobuf:"bytes,6,opt,name=terminal,proto3" json:"terminal,omitempty"`
-	// In place of a command: move files with the worker's own tool, which needs nothing from the image.
+	// In place of a command: what ReadFile and WriteFile do with TREE, with a failure as standard error and exit code 1.
 	Copy *ExecRequest_Copy `protobuf:"bytes,7,opt,name=copy,proto3" json:"copy,omitempty"`
-	// For an actor that has no sandbox: boot one on its files, with an idle process in place of each container's command,
+	// For an actor that has no sandbox: boot one on its files, without its containers' commands,
 	// and with no probes, egress or status. Calls that overlap share it. It ends with the last of them, or at the actor's
 	// next Run, Restore, SaveFiles or purge. If the actor has a sandbox, this is ignored.
-	Rescue        *RunRequest `protobuf:"bytes,8,opt,name=rescue,proto3" json:"rescue,omitempty"`
+	Rescue *RunRequest `protobuf:"bytes,8,opt,name=rescue,proto3" json:"rescue,omitempty"`
+	// As in Container, but looked up in the container's present files. It also sets HOME. Empty means the container's.
+	User string `protobuf:"bytes,9,opt,name=user,proto3" json:"user,omitempty"`
+	// After this long, suspends included, the process's group gets SIGTERM, and SIGKILL two seconds later.
+	Timeout *durationpb.Duration `protobuf:"bytes,10,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// The call ends with `started`, and the process goes on.
+	Detach bool `protobuf:"varint,11,opt,name=detach,proto3" json:"detach,omitempty"`
+	// With detach: leave standard input open, for a later attach.
+	OpenStdin bool `protobuf:"varint,12,opt,name=open_stdin,json=openStdin,proto3" json:"open_stdin,omitempty"`
+	// Who asked, for the audit log.
+	Requester string `protobuf:"bytes,13,opt,name=requester,proto3" json:"requester,omitempty"`
+	// The caller can go on where a broken call left off. It gets `started` and `input_taken`, sends `acknowledge`, and sends
+	// no more than 1 MiB of input past `input_taken`. The process waits while nearly 1 MiB of output is not acknowledged.
+	Resumable bool `protobuf:"varint,14,opt,name=resumable,proto3" json:"resumable,omitempty"`
+	// Cancelling the call leaves the process alone. The caller gets `started`.
+	KeepOnCancel bool `protobuf:"varint,15,opt,name=keep_on_cancel,json=keepOnCancel,proto3" json:"keep_on_cancel,omitempty"`
+	// In place of a command: follow a process that Exec has started. The caller gets `started`. NOT_FOUND after the headers:
+	// the actor does not know the process.
+	Attach        *ExecRequest_Attach `protobuf:"bytes,16,opt,name=attach,proto3" json:"attach,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExecRequest_Start) Reset() {
 	*x = ExecRequest_Start{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[71]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[95]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4768,7 +6382,7 @@ func (x *ExecRequest_Start) String() string {
 func (*ExecRequest_Start) ProtoMessage() {}
 
 func (x *ExecRequest_Start) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[71]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[95]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4781,7 +6395,7 @@ func (x *ExecRequest_Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_Start.ProtoReflect.Descriptor instead.
 func (*ExecRequest_Start) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38, 0}
 }
 
 func (x *ExecRequest_Start) GetId() string {
@@ -4840,6 +6454,125 @@ func (x *ExecRequest_Start) GetRescue() *RunRequest {
 	return nil
 }
 
+func (x *ExecRequest_Start) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *ExecRequest_Start) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+func (x *ExecRequest_Start) GetDetach() bool {
+	if x != nil {
+		return x.Detach
+	}
+	return false
+}
+
+func (x *ExecRequest_Start) GetOpenStdin() bool {
+	if x != nil {
+		return x.OpenStdin
+	}
+	return false
+}
+
+func (x *ExecRequest_Start) GetRequester() string {
+	if x != nil {
+		return x.Requester
+	}
+	return ""
+}
+
+func (x *ExecRequest_Start) GetResumable() bool {
+	if x != nil {
+		return x.Resumable
+	}
+	return false
+}
+
+func (x *ExecRequest_Start) GetKeepOnCancel() bool {
+	if x != nil {
+		return x.KeepOnCancel
+	}
+	return false
+}
+
+func (x *ExecRequest_Start) GetAttach() *ExecRequest_Attach {
+	if x != nil {
+		return x.Attach
+	}
+	return nil
+}
+
+type ExecRequest_Attach struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	ProcessId string                 `protobuf:"bytes,1,opt,name=process_id,json=processId,proto3" json:"process_id,omitempty"`
+	// That of the last response which the caller has. With 0, it gets all the output that is kept.
+	Position uint64 `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
+	// Take the place of the call that started the process. Without this, the process does not wait for the caller to read, and
+	// neither cancelling the call nor closing its sending side has any effect on it.
+	Owner         bool `protobuf:"varint,3,opt,name=owner,proto3" json:"owner,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExecRequest_Attach) Reset() {
+	*x = ExecRequest_Attach{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[96]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecRequest_Attach) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecRequest_Attach) ProtoMessage() {}
+
+func (x *ExecRequest_Attach) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[96]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecRequest_Attach.ProtoReflect.Descriptor instead.
+func (*ExecRequest_Attach) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38, 1}
+}
+
+func (x *ExecRequest_Attach) GetProcessId() string {
+	if x != nil {
+		return x.ProcessId
+	}
+	return ""
+}
+
+func (x *ExecRequest_Attach) GetPosition() uint64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
+func (x *ExecRequest_Attach) GetOwner() bool {
+	if x != nil {
+		return x.Owner
+	}
+	return false
+}
+
 // Copy moves a tar stream whose first entry is the file or directory itself.
 type ExecRequest_Copy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4854,7 +6587,7 @@ type ExecRequest_Copy struct {
 
 func (x *ExecRequest_Copy) Reset() {
 	*x = ExecRequest_Copy{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[72]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[97]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4866,7 +6599,7 @@ func (x *ExecRequest_Copy) String() string {
 func (*ExecRequest_Copy) ProtoMessage() {}
 
 func (x *ExecRequest_Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[72]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[97]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4879,7 +6612,7 @@ func (x *ExecRequest_Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_Copy.ProtoReflect.Descriptor instead.
 func (*ExecRequest_Copy) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35, 1}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38, 2}
 }
 
 func (x *ExecRequest_Copy) GetDirection() isExecRequest_Copy_Direction {
@@ -4935,7 +6668,7 @@ type ExecRequest_WindowSize struct {
 
 func (x *ExecRequest_WindowSize) Reset() {
 	*x = ExecRequest_WindowSize{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[73]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[98]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4947,7 +6680,7 @@ func (x *ExecRequest_WindowSize) String() string {
 func (*ExecRequest_WindowSize) ProtoMessage() {}
 
 func (x *ExecRequest_WindowSize) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[73]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[98]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4960,7 +6693,7 @@ func (x *ExecRequest_WindowSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest_WindowSize.ProtoReflect.Descriptor instead.
 func (*ExecRequest_WindowSize) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{35, 2}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{38, 3}
 }
 
 func (x *ExecRequest_WindowSize) GetRows() uint32 {
@@ -4977,17 +6710,149 @@ func (x *ExecRequest_WindowSize) GetColumns() uint32 {
 	return 0
 }
 
+type ExecResponse_Started struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	ProcessId string                 `protobuf:"bytes,1,opt,name=process_id,json=processId,proto3" json:"process_id,omitempty"`
+	Terminal  bool                   `protobuf:"varint,2,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	// How many bytes of input the process has been sent so far, and how many of those it has been passed.
+	InputReceived uint64 `protobuf:"varint,3,opt,name=input_received,json=inputReceived,proto3" json:"input_received,omitempty"`
+	InputTaken    uint64 `protobuf:"varint,4,opt,name=input_taken,json=inputTaken,proto3" json:"input_taken,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExecResponse_Started) Reset() {
+	*x = ExecResponse_Started{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[99]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecResponse_Started) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecResponse_Started) ProtoMessage() {}
+
+func (x *ExecResponse_Started) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[99]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecResponse_Started.ProtoReflect.Descriptor instead.
+func (*ExecResponse_Started) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{39, 0}
+}
+
+func (x *ExecResponse_Started) GetProcessId() string {
+	if x != nil {
+		return x.ProcessId
+	}
+	return ""
+}
+
+func (x *ExecResponse_Started) GetTerminal() bool {
+	if x != nil {
+		return x.Terminal
+	}
+	return false
+}
+
+func (x *ExecResponse_Started) GetInputReceived() uint64 {
+	if x != nil {
+		return x.InputReceived
+	}
+	return 0
+}
+
+func (x *ExecResponse_Started) GetInputTaken() uint64 {
+	if x != nil {
+		return x.InputTaken
+	}
+	return 0
+}
+
+type WriteFileRequest_Start struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	File   *FilePath              `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	Format FileFormat             `protobuf:"varint,2,opt,name=format,proto3,enum=sluice.worker.v1.FileFormat" json:"format,omitempty"`
+	// The permission bits, for CONTENT. Absent means those of the file that is replaced, or else 0644.
+	Mode          *uint32 `protobuf:"varint,3,opt,name=mode,proto3,oneof" json:"mode,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteFileRequest_Start) Reset() {
+	*x = WriteFileRequest_Start{}
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[100]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteFileRequest_Start) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteFileRequest_Start) ProtoMessage() {}
+
+func (x *WriteFileRequest_Start) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[100]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteFileRequest_Start.ProtoReflect.Descriptor instead.
+func (*WriteFileRequest_Start) Descriptor() ([]byte, []int) {
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{49, 0}
+}
+
+func (x *WriteFileRequest_Start) GetFile() *FilePath {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
+func (x *WriteFileRequest_Start) GetFormat() FileFormat {
+	if x != nil {
+		return x.Format
+	}
+	return FileFormat_CONTENT
+}
+
+func (x *WriteFileRequest_Start) GetMode() uint32 {
+	if x != nil && x.Mode != nil {
+		return *x.Mode
+	}
+	return 0
+}
+
 type ConnectRequest_Open struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Port          uint32                 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Port  uint32                 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
+	// Who asked. If this is set, the connection is in the audit log.
+	Requester     string `protobuf:"bytes,3,opt,name=requester,proto3" json:"requester,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ConnectRequest_Open) Reset() {
 	*x = ConnectRequest_Open{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[74]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[101]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4999,7 +6864,7 @@ func (x *ConnectRequest_Open) String() string {
 func (*ConnectRequest_Open) ProtoMessage() {}
 
 func (x *ConnectRequest_Open) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[74]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[101]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5012,7 +6877,7 @@ func (x *ConnectRequest_Open) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectRequest_Open.ProtoReflect.Descriptor instead.
 func (*ConnectRequest_Open) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{37, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{60, 0}
 }
 
 func (x *ConnectRequest_Open) GetId() string {
@@ -5029,6 +6894,13 @@ func (x *ConnectRequest_Open) GetPort() uint32 {
 	return 0
 }
 
+func (x *ConnectRequest_Open) GetRequester() string {
+	if x != nil {
+		return x.Requester
+	}
+	return ""
+}
+
 type KeepSparesRequest_Spares struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Snapshot string                 `protobuf:"bytes,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
@@ -5041,7 +6913,7 @@ type KeepSparesRequest_Spares struct {
 
 func (x *KeepSparesRequest_Spares) Reset() {
 	*x = KeepSparesRequest_Spares{}
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[76]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[103]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5053,7 +6925,7 @@ func (x *KeepSparesRequest_Spares) String() string {
 func (*KeepSparesRequest_Spares) ProtoMessage() {}
 
 func (x *KeepSparesRequest_Spares) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[76]
+	mi := &file_runtime_worker_workerv1_worker_proto_msgTypes[103]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5066,7 +6938,7 @@ func (x *KeepSparesRequest_Spares) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeepSparesRequest_Spares.ProtoReflect.Descriptor instead.
 func (*KeepSparesRequest_Spares) Descriptor() ([]byte, []int) {
-	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{54, 0}
+	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{77, 0}
 }
 
 func (x *KeepSparesRequest_Spares) GetSnapshot() string {
@@ -5103,7 +6975,7 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x06pinned\x18\x01 \x01(\tR\x06pinned\",\n" +
 	"\x12RemoveImageRequest\x12\x16\n" +
 	"\x06pinned\x18\x01 \x01(\tR\x06pinned\"\x15\n" +
-	"\x13RemoveImageResponse\"\x81\x04\n" +
+	"\x13RemoveImageResponse\"\xb0\x04\n" +
 	"\n" +
 	"Activation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -5119,10 +6991,21 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	" \x01(\bR\x03job\x12\x14\n" +
 	"\x05owner\x18\v \x01(\tR\x05owner\x12\x12\n" +
 	"\x04kind\x18\f \x01(\tR\x04kind\x129\n" +
-	"\tworkspace\x18\r \x01(\v2\x1b.sluice.worker.v1.WorkspaceR\tworkspace\x1a9\n" +
+	"\tworkspace\x18\r \x01(\v2\x1b.sluice.worker.v1.WorkspaceR\tworkspace\x12-\n" +
+	"\x05usage\x18\x0e \x01(\v2\x17.sluice.worker.v1.UsageR\x05usage\x1a9\n" +
 	"\vParamsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x92\x01\n" +
+	"\x05Usage\x12+\n" +
+	"\x03cpu\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x03cpu\x123\n" +
+	"\arunning\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\arunning\x12'\n" +
+	"\x0fworkspace_bytes\x18\x03 \x01(\x03R\x0eworkspaceBytes\"\x12\n" +
+	"\x10ListUsageRequest\"\xb0\x01\n" +
+	"\x11ListUsageResponse\x12G\n" +
+	"\x06actors\x18\x01 \x03(\v2/.sluice.worker.v1.ListUsageResponse.ActorsEntryR\x06actors\x1aR\n" +
+	"\vActorsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12-\n" +
+	"\x05value\x18\x02 \x01(\v2\x17.sluice.worker.v1.UsageR\x05value:\x028\x01\"\x89\x01\n" +
 	"\tWorkspace\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -5149,7 +7032,7 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"activation\x12\x1a\n" +
 	"\bsnapshot\x18\x02 \x01(\tR\bsnapshot\x12\x16\n" +
 	"\x06golden\x18\x03 \x01(\bR\x06golden\x12!\n" +
-	"\fkeep_unready\x18\x04 \x01(\bR\vkeepUnready\"\xc0\x02\n" +
+	"\fkeep_unready\x18\x04 \x01(\bR\vkeepUnready\"\x92\x03\n" +
 	"\tContainer\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x12\x18\n" +
@@ -5160,7 +7043,10 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x03env\x18\x06 \x03(\tR\x03env\x129\n" +
 	"\tresources\x18\a \x01(\v2\x1b.sluice.worker.v1.ResourcesR\tresources\x12/\n" +
 	"\x06readyz\x18\b \x01(\v2\x17.sluice.worker.v1.ProbeR\x06readyz\x12<\n" +
-	"\rafter_restore\x18\t \x01(\v2\x17.sluice.worker.v1.ProbeR\fafterRestore\"l\n" +
+	"\rafter_restore\x18\t \x01(\v2\x17.sluice.worker.v1.ProbeR\fafterRestore\x12\x12\n" +
+	"\x04user\x18\n" +
+	" \x01(\tR\x04user\x12<\n" +
+	"\x1aallow_privilege_escalation\x18\v \x01(\bR\x18allowPrivilegeEscalation\"l\n" +
 	"\tResources\x12\x1d\n" +
 	"\n" +
 	"cpu_millis\x18\x01 \x01(\x03R\tcpuMillis\x12!\n" +
@@ -5237,7 +7123,7 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\vSecretValue\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x03 \x01(\fR\x05value\"\xf6\x05\n" +
+	"\x05value\x18\x03 \x01(\fR\x05value\"\xa5\x06\n" +
 	"\vActorStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x129\n" +
 	"\x05phase\x18\x02 \x01(\x0e2#.sluice.worker.v1.ActorStatus.PhaseR\x05phase\x12\x16\n" +
@@ -5256,7 +7142,8 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\rlimit_reached\x18\x0e \x01(\v2\x1e.sluice.worker.v1.LimitReachedR\flimitReached\x12\x18\n" +
 	"\aunready\x18\x0f \x01(\bR\aunready\x12!\n" +
 	"\ftrusted_root\x18\x10 \x01(\tR\vtrustedRoot\x12-\n" +
-	"\x05files\x18\x11 \x01(\v2\x17.sluice.worker.v1.FilesR\x05files\"O\n" +
+	"\x05files\x18\x11 \x01(\v2\x17.sluice.worker.v1.FilesR\x05files\x12-\n" +
+	"\x05usage\x18\x12 \x01(\v2\x17.sluice.worker.v1.UsageR\x05usage\"O\n" +
 	"\x05Phase\x12\x15\n" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bSTARTING\x10\x01\x12\v\n" +
@@ -5321,12 +7208,13 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\aSUSPEND\x10\x01\x12\b\n" +
 	"\x04FORK\x10\x02\x12\n" +
 	"\n" +
-	"\x06GOLDEN\x10\x03\"}\n" +
+	"\x06GOLDEN\x10\x03\"\xac\x01\n" +
 	"\x12CheckpointResponse\x12\x1d\n" +
 	"\n" +
 	"size_bytes\x18\x01 \x01(\x03R\tsizeBytes\x12%\n" +
 	"\x0eexec_processes\x18\x02 \x01(\rR\rexecProcesses\x12!\n" +
-	"\fstored_bytes\x18\x03 \x01(\x03R\vstoredBytes\"\x8b\x01\n" +
+	"\fstored_bytes\x18\x03 \x01(\x03R\vstoredBytes\x12-\n" +
+	"\x05usage\x18\x04 \x01(\v2\x17.sluice.worker.v1.UsageR\x05usage\"\x8b\x01\n" +
 	"\x10SaveFilesRequest\x12<\n" +
 	"\n" +
 	"activation\x18\x01 \x01(\v2\x1c.sluice.worker.v1.ActivationR\n" +
@@ -5339,8 +7227,9 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x05purge\x18\x02 \x01(\bR\x05purge\x12\x1f\n" +
 	"\vbelow_epoch\x18\x03 \x01(\x04R\n" +
 	"belowEpoch\x12-\n" +
-	"\x05owner\x18\x04 \x01(\v2\x17.sluice.worker.v1.OwnerR\x05owner\"\x13\n" +
-	"\x11TerminateResponse\"V\n" +
+	"\x05owner\x18\x04 \x01(\v2\x17.sluice.worker.v1.OwnerR\x05owner\"B\n" +
+	"\x11TerminateResponse\x12-\n" +
+	"\x05usage\x18\x01 \x01(\v2\x17.sluice.worker.v1.UsageR\x05usage\"V\n" +
 	"\x12ApplyPolicyRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x120\n" +
 	"\x06policy\x18\x02 \x01(\v2\x18.sluice.worker.v1.PolicyR\x06policy\"/\n" +
@@ -5352,14 +7241,15 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x06status\x18\x01 \x01(\v2\x1d.sluice.worker.v1.ActorStatusH\x00R\x06status\x12\x18\n" +
 	"\x06synced\x18\x02 \x01(\bH\x00R\x06synced\x122\n" +
 	"\x04info\x18\x03 \x01(\v2\x1c.sluice.worker.v1.WorkerInfoH\x00R\x04infoB\a\n" +
-	"\x05event\"\xb2\x05\n" +
+	"\x05event\"\xd1\b\n" +
 	"\vExecRequest\x12;\n" +
 	"\x05start\x18\x01 \x01(\v2#.sluice.worker.v1.ExecRequest.StartH\x00R\x05start\x12\x16\n" +
 	"\x05stdin\x18\x02 \x01(\fH\x00R\x05stdin\x12!\n" +
 	"\vclose_stdin\x18\x03 \x01(\bH\x00R\n" +
 	"closeStdin\x12\x18\n" +
 	"\x06signal\x18\x04 \x01(\x05H\x00R\x06signal\x12B\n" +
-	"\x06resize\x18\x05 \x01(\v2(.sluice.worker.v1.ExecRequest.WindowSizeH\x00R\x06resize\x1a\xb6\x02\n" +
+	"\x06resize\x18\x05 \x01(\v2(.sluice.worker.v1.ExecRequest.WindowSizeH\x00R\x06resize\x12\"\n" +
+	"\vacknowledge\x18\x06 \x01(\x04H\x00R\vacknowledge\x1a\xd6\x04\n" +
 	"\x05Start\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
 	"\tcontainer\x18\x02 \x01(\tR\tcontainer\x12\x18\n" +
@@ -5369,7 +7259,22 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"workingDir\x12D\n" +
 	"\bterminal\x18\x06 \x01(\v2(.sluice.worker.v1.ExecRequest.WindowSizeR\bterminal\x126\n" +
 	"\x04copy\x18\a \x01(\v2\".sluice.worker.v1.ExecRequest.CopyR\x04copy\x124\n" +
-	"\x06rescue\x18\b \x01(\v2\x1c.sluice.worker.v1.RunRequestR\x06rescue\x1aM\n" +
+	"\x06rescue\x18\b \x01(\v2\x1c.sluice.worker.v1.RunRequestR\x06rescue\x12\x12\n" +
+	"\x04user\x18\t \x01(\tR\x04user\x123\n" +
+	"\atimeout\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x16\n" +
+	"\x06detach\x18\v \x01(\bR\x06detach\x12\x1d\n" +
+	"\n" +
+	"open_stdin\x18\f \x01(\bR\topenStdin\x12\x1c\n" +
+	"\trequester\x18\r \x01(\tR\trequester\x12\x1c\n" +
+	"\tresumable\x18\x0e \x01(\bR\tresumable\x12$\n" +
+	"\x0ekeep_on_cancel\x18\x0f \x01(\bR\fkeepOnCancel\x12<\n" +
+	"\x06attach\x18\x10 \x01(\v2$.sluice.worker.v1.ExecRequest.AttachR\x06attach\x1aY\n" +
+	"\x06Attach\x12\x1d\n" +
+	"\n" +
+	"process_id\x18\x01 \x01(\tR\tprocessId\x12\x1a\n" +
+	"\bposition\x18\x02 \x01(\x04R\bposition\x12\x14\n" +
+	"\x05owner\x18\x03 \x01(\bR\x05owner\x1aM\n" +
 	"\x04Copy\x12\x1d\n" +
 	"\tfrom_path\x18\x01 \x01(\tH\x00R\bfromPath\x12\x19\n" +
 	"\ato_path\x18\x02 \x01(\tH\x00R\x06toPathB\v\n" +
@@ -5378,19 +7283,125 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"WindowSize\x12\x12\n" +
 	"\x04rows\x18\x01 \x01(\rR\x04rows\x12\x18\n" +
 	"\acolumns\x18\x02 \x01(\rR\acolumnsB\t\n" +
-	"\arequest\"m\n" +
+	"\arequest\"\xc3\x03\n" +
 	"\fExecResponse\x12\x18\n" +
 	"\x06stdout\x18\x01 \x01(\fH\x00R\x06stdout\x12\x18\n" +
 	"\x06stderr\x18\x02 \x01(\fH\x00R\x06stderr\x12\x1d\n" +
-	"\texit_code\x18\x03 \x01(\x05H\x00R\bexitCodeB\n" +
+	"\texit_code\x18\x03 \x01(\x05H\x00R\bexitCode\x12B\n" +
+	"\astarted\x18\x04 \x01(\v2&.sluice.worker.v1.ExecResponse.StartedH\x00R\astarted\x12!\n" +
+	"\vinput_taken\x18\x05 \x01(\x04H\x00R\n" +
+	"inputTaken\x12%\n" +
+	"\rskipped_bytes\x18\x06 \x01(\x04H\x00R\fskippedBytes\x12\x1a\n" +
+	"\bposition\x18\a \x01(\x04R\bposition\x12\x1b\n" +
+	"\ttimed_out\x18\b \x01(\bR\btimedOut\x1a\x8c\x01\n" +
+	"\aStarted\x12\x1d\n" +
 	"\n" +
-	"\bresponse\"\x9a\x01\n" +
+	"process_id\x18\x01 \x01(\tR\tprocessId\x12\x1a\n" +
+	"\bterminal\x18\x02 \x01(\bR\bterminal\x12%\n" +
+	"\x0einput_received\x18\x03 \x01(\x04R\rinputReceived\x12\x1f\n" +
+	"\vinput_taken\x18\x04 \x01(\x04R\n" +
+	"inputTakenB\n" +
+	"\n" +
+	"\bresponse\"\x12\n" +
+	"\x10ProcessSuspended\"&\n" +
+	"\x14ListProcessesRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"P\n" +
+	"\x15ListProcessesResponse\x127\n" +
+	"\tprocesses\x18\x01 \x03(\v2\x19.sluice.worker.v1.ProcessR\tprocesses\"\xa5\x02\n" +
+	"\aProcess\x12\x1d\n" +
+	"\n" +
+	"process_id\x18\x01 \x01(\tR\tprocessId\x12\x1c\n" +
+	"\tcontainer\x18\x02 \x01(\tR\tcontainer\x12\x10\n" +
+	"\x03pid\x18\x03 \x01(\rR\x03pid\x12\x18\n" +
+	"\acommand\x18\x04 \x03(\tR\acommand\x12\x12\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\x124\n" +
+	"\astarted\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x12\x1a\n" +
+	"\bterminal\x18\a \x01(\bR\bterminal\x12 \n" +
+	"\texit_code\x18\b \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x1b\n" +
+	"\ttimed_out\x18\t \x01(\bR\btimedOutB\f\n" +
+	"\n" +
+	"_exit_code\"\x93\x01\n" +
+	"\x12KillProcessRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
+	"\n" +
+	"process_id\x18\x02 \x01(\tR\tprocessId\x12\x16\n" +
+	"\x06signal\x18\x03 \x01(\x05R\x06signal\x12\x18\n" +
+	"\aabandon\x18\x04 \x01(\bR\aabandon\x12\x1c\n" +
+	"\trequester\x18\x05 \x01(\tR\trequester\"\x15\n" +
+	"\x13KillProcessResponse\"\xb4\x01\n" +
+	"\bFilePath\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
+	"\tcontainer\x18\x02 \x01(\tR\tcontainer\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x12\n" +
+	"\x04path\x18\x04 \x01(\tR\x04path\x12\x1c\n" +
+	"\trequester\x18\x05 \x01(\tR\trequester\x124\n" +
+	"\x06rescue\x18\x06 \x01(\v2\x1c.sluice.worker.v1.RunRequestR\x06rescue\"w\n" +
+	"\x0fReadFileRequest\x12.\n" +
+	"\x04file\x18\x01 \x01(\v2\x1a.sluice.worker.v1.FilePathR\x04file\x124\n" +
+	"\x06format\x18\x02 \x01(\x0e2\x1c.sluice.worker.v1.FileFormatR\x06format\"&\n" +
+	"\x10ReadFileResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x87\x02\n" +
+	"\x10WriteFileRequest\x12@\n" +
+	"\x05start\x18\x01 \x01(\v2(.sluice.worker.v1.WriteFileRequest.StartH\x00R\x05start\x12\x14\n" +
+	"\x04data\x18\x02 \x01(\fH\x00R\x04data\x1a\x8f\x01\n" +
+	"\x05Start\x12.\n" +
+	"\x04file\x18\x01 \x01(\v2\x1a.sluice.worker.v1.FilePathR\x04file\x124\n" +
+	"\x06format\x18\x02 \x01(\x0e2\x1c.sluice.worker.v1.FileFormatR\x06format\x12\x17\n" +
+	"\x04mode\x18\x03 \x01(\rH\x00R\x04mode\x88\x01\x01B\a\n" +
+	"\x05_modeB\t\n" +
+	"\arequest\"\x13\n" +
+	"\x11WriteFileResponse\"\xc7\x02\n" +
+	"\bFileInfo\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
+	"\x04type\x18\x02 \x01(\x0e2\x1f.sluice.worker.v1.FileInfo.TypeR\x04type\x12\x12\n" +
+	"\x04size\x18\x03 \x01(\x03R\x04size\x12\x12\n" +
+	"\x04mode\x18\x04 \x01(\rR\x04mode\x12\x10\n" +
+	"\x03uid\x18\x05 \x01(\rR\x03uid\x12\x10\n" +
+	"\x03gid\x18\x06 \x01(\rR\x03gid\x126\n" +
+	"\bmodified\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\bmodified\x12\x1f\n" +
+	"\vlink_target\x18\b \x01(\tR\n" +
+	"linkTarget\"M\n" +
+	"\x04Type\x12\x14\n" +
+	"\x10TYPE_UNSPECIFIED\x10\x00\x12\b\n" +
+	"\x04FILE\x10\x01\x12\r\n" +
+	"\tDIRECTORY\x10\x02\x12\v\n" +
+	"\aSYMLINK\x10\x03\x12\t\n" +
+	"\x05OTHER\x10\x04\"A\n" +
+	"\x0fStatFileRequest\x12.\n" +
+	"\x04file\x18\x01 \x01(\v2\x1a.sluice.worker.v1.FilePathR\x04file\"X\n" +
+	"\x10ListFilesRequest\x12.\n" +
+	"\x04file\x18\x01 \x01(\v2\x1a.sluice.worker.v1.FilePathR\x04file\x12\x14\n" +
+	"\x05depth\x18\x02 \x01(\rR\x05depth\"F\n" +
+	"\x14MakeDirectoryRequest\x12.\n" +
+	"\x04file\x18\x01 \x01(\v2\x1a.sluice.worker.v1.FilePathR\x04file\"\\\n" +
+	"\x0fMoveFileRequest\x12.\n" +
+	"\x04file\x18\x01 \x01(\v2\x1a.sluice.worker.v1.FilePathR\x04file\x12\x19\n" +
+	"\bnew_path\x18\x02 \x01(\tR\anewPath\"a\n" +
+	"\x11RemoveFileRequest\x12.\n" +
+	"\x04file\x18\x01 \x01(\v2\x1a.sluice.worker.v1.FilePathR\x04file\x12\x1c\n" +
+	"\trecursive\x18\x02 \x01(\bR\trecursive\"\x14\n" +
+	"\x12RemoveFileResponse\"a\n" +
+	"\x11WatchFilesRequest\x12.\n" +
+	"\x04file\x18\x01 \x01(\v2\x1a.sluice.worker.v1.FilePathR\x04file\x12\x1c\n" +
+	"\trecursive\x18\x02 \x01(\bR\trecursive\"\xc1\x01\n" +
+	"\n" +
+	"FileChange\x125\n" +
+	"\x04kind\x18\x01 \x01(\x0e2!.sluice.worker.v1.FileChange.KindR\x04kind\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\"h\n" +
+	"\x04Kind\x12\x14\n" +
+	"\x10KIND_UNSPECIFIED\x10\x00\x12\v\n" +
+	"\aCREATED\x10\x01\x12\v\n" +
+	"\aWRITTEN\x10\x02\x12\v\n" +
+	"\aREMOVED\x10\x03\x12\v\n" +
+	"\aRENAMED\x10\x04\x12\x16\n" +
+	"\x12ATTRIBUTES_CHANGED\x10\x05\"\xb8\x01\n" +
 	"\x0eConnectRequest\x12;\n" +
 	"\x04open\x18\x01 \x01(\v2%.sluice.worker.v1.ConnectRequest.OpenH\x00R\x04open\x12\x14\n" +
-	"\x04data\x18\x02 \x01(\fH\x00R\x04data\x1a*\n" +
+	"\x04data\x18\x02 \x01(\fH\x00R\x04data\x1aH\n" +
 	"\x04Open\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04port\x18\x02 \x01(\rR\x04portB\t\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port\x12\x1c\n" +
+	"\trequester\x18\x03 \x01(\tR\trequesterB\t\n" +
 	"\arequest\"%\n" +
 	"\x0fConnectResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"\x18\n" +
@@ -5475,7 +7486,12 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x15DeleteSnapshotRequest\x12\x1a\n" +
 	"\bsnapshot\x18\x01 \x01(\tR\bsnapshot\x12\"\n" +
 	"\runder_any_key\x18\x02 \x01(\bR\vunderAnyKey\"\x18\n" +
-	"\x16DeleteSnapshotResponse2\x8b\x0e\n" +
+	"\x16DeleteSnapshotResponse*0\n" +
+	"\n" +
+	"FileFormat\x12\v\n" +
+	"\aCONTENT\x10\x00\x12\b\n" +
+	"\x04TREE\x10\x01\x12\v\n" +
+	"\aARCHIVE\x10\x022\xb4\x15\n" +
 	"\x06Worker\x12]\n" +
 	"\fResolveImage\x12%.sluice.worker.v1.ResolveImageRequest\x1a&.sluice.worker.v1.ResolveImageResponse\x12Z\n" +
 	"\vRemoveImage\x12$.sluice.worker.v1.RemoveImageRequest\x1a%.sluice.worker.v1.RemoveImageResponse\x12B\n" +
@@ -5487,12 +7503,25 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\tTerminate\x12\".sluice.worker.v1.TerminateRequest\x1a#.sluice.worker.v1.TerminateResponse\x12Z\n" +
 	"\vApplyPolicy\x12$.sluice.worker.v1.ApplyPolicyRequest\x1a%.sluice.worker.v1.ApplyPolicyResponse\x12G\n" +
 	"\x05Watch\x12\x1e.sluice.worker.v1.WatchRequest\x1a\x1c.sluice.worker.v1.WatchEvent0\x01\x12I\n" +
-	"\x04Exec\x12\x1d.sluice.worker.v1.ExecRequest\x1a\x1e.sluice.worker.v1.ExecResponse(\x010\x01\x12R\n" +
+	"\x04Exec\x12\x1d.sluice.worker.v1.ExecRequest\x1a\x1e.sluice.worker.v1.ExecResponse(\x010\x01\x12`\n" +
+	"\rListProcesses\x12&.sluice.worker.v1.ListProcessesRequest\x1a'.sluice.worker.v1.ListProcessesResponse\x12Z\n" +
+	"\vKillProcess\x12$.sluice.worker.v1.KillProcessRequest\x1a%.sluice.worker.v1.KillProcessResponse\x12S\n" +
+	"\bReadFile\x12!.sluice.worker.v1.ReadFileRequest\x1a\".sluice.worker.v1.ReadFileResponse0\x01\x12X\n" +
+	"\tWriteFile\x12\".sluice.worker.v1.WriteFileRequest\x1a#.sluice.worker.v1.WriteFileResponse(\x010\x01\x12I\n" +
+	"\bStatFile\x12!.sluice.worker.v1.StatFileRequest\x1a\x1a.sluice.worker.v1.FileInfo\x12M\n" +
+	"\tListFiles\x12\".sluice.worker.v1.ListFilesRequest\x1a\x1a.sluice.worker.v1.FileInfo0\x01\x12S\n" +
+	"\rMakeDirectory\x12&.sluice.worker.v1.MakeDirectoryRequest\x1a\x1a.sluice.worker.v1.FileInfo\x12I\n" +
+	"\bMoveFile\x12!.sluice.worker.v1.MoveFileRequest\x1a\x1a.sluice.worker.v1.FileInfo\x12W\n" +
+	"\n" +
+	"RemoveFile\x12#.sluice.worker.v1.RemoveFileRequest\x1a$.sluice.worker.v1.RemoveFileResponse\x12Q\n" +
+	"\n" +
+	"WatchFiles\x12#.sluice.worker.v1.WatchFilesRequest\x1a\x1c.sluice.worker.v1.FileChange0\x01\x12R\n" +
 	"\aConnect\x12 .sluice.worker.v1.ConnectRequest\x1a!.sluice.worker.v1.ConnectResponse(\x010\x01\x12C\n" +
 	"\x04Logs\x12\x1d.sluice.worker.v1.LogsRequest\x1a\x1a.sluice.worker.v1.LogEntry0\x01\x12K\n" +
 	"\x06Egress\x12\x1f.sluice.worker.v1.EgressRequest\x1a\x1e.sluice.worker.v1.EgressRecord0\x01\x12`\n" +
 	"\rListAuditLogs\x12&.sluice.worker.v1.ListAuditLogsRequest\x1a'.sluice.worker.v1.ListAuditLogsResponse\x12f\n" +
-	"\x0fDescribeArchive\x12(.sluice.worker.v1.DescribeArchiveRequest\x1a).sluice.worker.v1.DescribeArchiveResponse\x12E\n" +
+	"\x0fDescribeArchive\x12(.sluice.worker.v1.DescribeArchiveRequest\x1a).sluice.worker.v1.DescribeArchiveResponse\x12T\n" +
+	"\tListUsage\x12\".sluice.worker.v1.ListUsageRequest\x1a#.sluice.worker.v1.ListUsageResponse\x12E\n" +
 	"\x04List\x12\x1d.sluice.worker.v1.ListRequest\x1a\x1e.sluice.worker.v1.ListResponse\x12J\n" +
 	"\aInspect\x12 .sluice.worker.v1.InspectRequest\x1a\x1d.sluice.worker.v1.Description\x12c\n" +
 	"\x0eDeleteSnapshot\x12'.sluice.worker.v1.DeleteSnapshotRequest\x1a(.sluice.worker.v1.DeleteSnapshotResponse\x12W\n" +
@@ -5514,203 +7543,283 @@ func file_runtime_worker_workerv1_worker_proto_rawDescGZIP() []byte {
 	return file_runtime_worker_workerv1_worker_proto_rawDescData
 }
 
-var file_runtime_worker_workerv1_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_runtime_worker_workerv1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 77)
+var file_runtime_worker_workerv1_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_runtime_worker_workerv1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 104)
 var file_runtime_worker_workerv1_worker_proto_goTypes = []any{
-	(ActorStatus_Phase)(0),           // 0: sluice.worker.v1.ActorStatus.Phase
-	(Files_Source)(0),                // 1: sluice.worker.v1.Files.Source
-	(CheckpointRequest_Mode)(0),      // 2: sluice.worker.v1.CheckpointRequest.Mode
-	(*ResolveImageRequest)(nil),      // 3: sluice.worker.v1.ResolveImageRequest
-	(*ResolveImageResponse)(nil),     // 4: sluice.worker.v1.ResolveImageResponse
-	(*RemoveImageRequest)(nil),       // 5: sluice.worker.v1.RemoveImageRequest
-	(*RemoveImageResponse)(nil),      // 6: sluice.worker.v1.RemoveImageResponse
-	(*Activation)(nil),               // 7: sluice.worker.v1.Activation
-	(*Workspace)(nil),                // 8: sluice.worker.v1.Workspace
-	(*BootRequired)(nil),             // 9: sluice.worker.v1.BootRequired
-	(*RunRequest)(nil),               // 10: sluice.worker.v1.RunRequest
-	(*RestoreRequest)(nil),           // 11: sluice.worker.v1.RestoreRequest
-	(*Container)(nil),                // 12: sluice.worker.v1.Container
-	(*Resources)(nil),                // 13: sluice.worker.v1.Resources
-	(*Probe)(nil),                    // 14: sluice.worker.v1.Probe
-	(*Artifact)(nil),                 // 15: sluice.worker.v1.Artifact
-	(*Policy)(nil),                   // 16: sluice.worker.v1.Policy
-	(*Rule)(nil),                     // 17: sluice.worker.v1.Rule
-	(*Hop)(nil),                      // 18: sluice.worker.v1.Hop
-	(*Credential)(nil),               // 19: sluice.worker.v1.Credential
-	(*SecretValue)(nil),              // 20: sluice.worker.v1.SecretValue
-	(*ActorStatus)(nil),              // 21: sluice.worker.v1.ActorStatus
-	(*Files)(nil),                    // 22: sluice.worker.v1.Files
-	(*LimitReached)(nil),             // 23: sluice.worker.v1.LimitReached
-	(*SnapshotStoreUnavailable)(nil), // 24: sluice.worker.v1.SnapshotStoreUnavailable
-	(*Timing)(nil),                   // 25: sluice.worker.v1.Timing
-	(*Pod)(nil),                      // 26: sluice.worker.v1.Pod
-	(*WorkerInfo)(nil),               // 27: sluice.worker.v1.WorkerInfo
-	(*FetchFailure)(nil),             // 28: sluice.worker.v1.FetchFailure
-	(*CheckpointRequest)(nil),        // 29: sluice.worker.v1.CheckpointRequest
-	(*CheckpointResponse)(nil),       // 30: sluice.worker.v1.CheckpointResponse
-	(*SaveFilesRequest)(nil),         // 31: sluice.worker.v1.SaveFilesRequest
-	(*TerminateRequest)(nil),         // 32: sluice.worker.v1.TerminateRequest
-	(*TerminateResponse)(nil),        // 33: sluice.worker.v1.TerminateResponse
-	(*ApplyPolicyRequest)(nil),       // 34: sluice.worker.v1.ApplyPolicyRequest
-	(*ApplyPolicyResponse)(nil),      // 35: sluice.worker.v1.ApplyPolicyResponse
-	(*WatchRequest)(nil),             // 36: sluice.worker.v1.WatchRequest
-	(*WatchEvent)(nil),               // 37: sluice.worker.v1.WatchEvent
-	(*ExecRequest)(nil),              // 38: sluice.worker.v1.ExecRequest
-	(*ExecResponse)(nil),             // 39: sluice.worker.v1.ExecResponse
-	(*ConnectRequest)(nil),           // 40: sluice.worker.v1.ConnectRequest
-	(*ConnectResponse)(nil),          // 41: sluice.worker.v1.ConnectResponse
-	(*DescribeArchiveRequest)(nil),   // 42: sluice.worker.v1.DescribeArchiveRequest
-	(*DescribeArchiveResponse)(nil),  // 43: sluice.worker.v1.DescribeArchiveResponse
-	(*Archive)(nil),                  // 44: sluice.worker.v1.Archive
-	(*LogsRequest)(nil),              // 45: sluice.worker.v1.LogsRequest
-	(*LogEntry)(nil),                 // 46: sluice.worker.v1.LogEntry
-	(*Owner)(nil),                    // 47: sluice.worker.v1.Owner
-	(*EgressRequest)(nil),            // 48: sluice.worker.v1.EgressRequest
-	(*ListAuditLogsRequest)(nil),     // 49: sluice.worker.v1.ListAuditLogsRequest
-	(*ListAuditLogsResponse)(nil),    // 50: sluice.worker.v1.ListAuditLogsResponse
-	(*AuditLog)(nil),                 // 51: sluice.worker.v1.AuditLog
-	(*EgressRecord)(nil),             // 52: sluice.worker.v1.EgressRecord
-	(*ListRequest)(nil),              // 53: sluice.worker.v1.ListRequest
-	(*ListResponse)(nil),             // 54: sluice.worker.v1.ListResponse
-	(*InspectRequest)(nil),           // 55: sluice.worker.v1.InspectRequest
-	(*Description)(nil),              // 56: sluice.worker.v1.Description
-	(*KeepSparesRequest)(nil),        // 57: sluice.worker.v1.KeepSparesRequest
-	(*KeepSparesResponse)(nil),       // 58: sluice.worker.v1.KeepSparesResponse
-	(*RefuseAddressesRequest)(nil),   // 59: sluice.worker.v1.RefuseAddressesRequest
-	(*RefuseAddressesResponse)(nil),  // 60: sluice.worker.v1.RefuseAddressesResponse
-	(*EndStartupRequest)(nil),        // 61: sluice.worker.v1.EndStartupRequest
-	(*EndStartupResponse)(nil),       // 62: sluice.worker.v1.EndStartupResponse
-	(*DeleteSnapshotRequest)(nil),    // 63: sluice.worker.v1.DeleteSnapshotRequest
-	(*DeleteSnapshotResponse)(nil),   // 64: sluice.worker.v1.DeleteSnapshotResponse
-	nil,                              // 65: sluice.worker.v1.Activation.ParamsEntry
-	(*Probe_HTTPGet)(nil),            // 66: sluice.worker.v1.Probe.HTTPGet
-	(*Probe_TCPSocket)(nil),          // 67: sluice.worker.v1.Probe.TCPSocket
-	(*Probe_Exec)(nil),               // 68: sluice.worker.v1.Probe.Exec
-	(*Artifact_Git)(nil),             // 69: sluice.worker.v1.Artifact.Git
-	(*Artifact_OCI)(nil),             // 70: sluice.worker.v1.Artifact.OCI
-	(*Artifact_S3)(nil),              // 71: sluice.worker.v1.Artifact.S3
-	nil,                              // 72: sluice.worker.v1.Artifact.SecretEntry
-	(*Timing_Step)(nil),              // 73: sluice.worker.v1.Timing.Step
-	(*ExecRequest_Start)(nil),        // 74: sluice.worker.v1.ExecRequest.Start
-	(*ExecRequest_Copy)(nil),         // 75: sluice.worker.v1.ExecRequest.Copy
-	(*ExecRequest_WindowSize)(nil),   // 76: sluice.worker.v1.ExecRequest.WindowSize
-	(*ConnectRequest_Open)(nil),      // 77: sluice.worker.v1.ConnectRequest.Open
-	nil,                              // 78: sluice.worker.v1.Description.ParamsEntry
-	(*KeepSparesRequest_Spares)(nil), // 79: sluice.worker.v1.KeepSparesRequest.Spares
-	(*durationpb.Duration)(nil),      // 80: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),    // 81: google.protobuf.Timestamp
+	(FileFormat)(0),                  // 0: sluice.worker.v1.FileFormat
+	(ActorStatus_Phase)(0),           // 1: sluice.worker.v1.ActorStatus.Phase
+	(Files_Source)(0),                // 2: sluice.worker.v1.Files.Source
+	(CheckpointRequest_Mode)(0),      // 3: sluice.worker.v1.CheckpointRequest.Mode
+	(FileInfo_Type)(0),               // 4: sluice.worker.v1.FileInfo.Type
+	(FileChange_Kind)(0),             // 5: sluice.worker.v1.FileChange.Kind
+	(*ResolveImageRequest)(nil),      // 6: sluice.worker.v1.ResolveImageRequest
+	(*ResolveImageResponse)(nil),     // 7: sluice.worker.v1.ResolveImageResponse
+	(*RemoveImageRequest)(nil),       // 8: sluice.worker.v1.RemoveImageRequest
+	(*RemoveImageResponse)(nil),      // 9: sluice.worker.v1.RemoveImageResponse
+	(*Activation)(nil),               // 10: sluice.worker.v1.Activation
+	(*Usage)(nil),                    // 11: sluice.worker.v1.Usage
+	(*ListUsageRequest)(nil),         // 12: sluice.worker.v1.ListUsageRequest
+	(*ListUsageResponse)(nil),        // 13: sluice.worker.v1.ListUsageResponse
+	(*Workspace)(nil),                // 14: sluice.worker.v1.Workspace
+	(*BootRequired)(nil),             // 15: sluice.worker.v1.BootRequired
+	(*RunRequest)(nil),               // 16: sluice.worker.v1.RunRequest
+	(*RestoreRequest)(nil),           // 17: sluice.worker.v1.RestoreRequest
+	(*Container)(nil),                // 18: sluice.worker.v1.Container
+	(*Resources)(nil),                // 19: sluice.worker.v1.Resources
+	(*Probe)(nil),                    // 20: sluice.worker.v1.Probe
+	(*Artifact)(nil),                 // 21: sluice.worker.v1.Artifact
+	(*Policy)(nil),                   // 22: sluice.worker.v1.Policy
+	(*Rule)(nil),                     // 23: sluice.worker.v1.Rule
+	(*Hop)(nil),                      // 24: sluice.worker.v1.Hop
+	(*Credential)(nil),               // 25: sluice.worker.v1.Credential
+	(*SecretValue)(nil),              // 26: sluice.worker.v1.SecretValue
+	(*ActorStatus)(nil),              // 27: sluice.worker.v1.ActorStatus
+	(*Files)(nil),                    // 28: sluice.worker.v1.Files
+	(*LimitReached)(nil),             // 29: sluice.worker.v1.LimitReached
+	(*SnapshotStoreUnavailable)(nil), // 30: sluice.worker.v1.SnapshotStoreUnavailable
+	(*Timing)(nil),                   // 31: sluice.worker.v1.Timing
+	(*Pod)(nil),                      // 32: sluice.worker.v1.Pod
+	(*WorkerInfo)(nil),               // 33: sluice.worker.v1.WorkerInfo
+	(*FetchFailure)(nil),             // 34: sluice.worker.v1.FetchFailure
+	(*CheckpointRequest)(nil),        // 35: sluice.worker.v1.CheckpointRequest
+	(*CheckpointResponse)(nil),       // 36: sluice.worker.v1.CheckpointResponse
+	(*SaveFilesRequest)(nil),         // 37: sluice.worker.v1.SaveFilesRequest
+	(*TerminateRequest)(nil),         // 38: sluice.worker.v1.TerminateRequest
+	(*TerminateResponse)(nil),        // 39: sluice.worker.v1.TerminateResponse
+	(*ApplyPolicyRequest)(nil),       // 40: sluice.worker.v1.ApplyPolicyRequest
+	(*ApplyPolicyResponse)(nil),      // 41: sluice.worker.v1.ApplyPolicyResponse
+	(*WatchRequest)(nil),             // 42: sluice.worker.v1.WatchRequest
+	(*WatchEvent)(nil),               // 43: sluice.worker.v1.WatchEvent
+	(*ExecRequest)(nil),              // 44: sluice.worker.v1.ExecRequest
+	(*ExecResponse)(nil),             // 45: sluice.worker.v1.ExecResponse
+	(*ProcessSuspended)(nil),         // 46: sluice.worker.v1.ProcessSuspended
+	(*ListProcessesRequest)(nil),     // 47: sluice.worker.v1.ListProcessesRequest
+	(*ListProcessesResponse)(nil),    // 48: sluice.worker.v1.ListProcessesResponse
+	(*Process)(nil),                  // 49: sluice.worker.v1.Process
+	(*KillProcessRequest)(nil),       // 50: sluice.worker.v1.KillProcessRequest
+	(*KillProcessResponse)(nil),      // 51: sluice.worker.v1.KillProcessResponse
+	(*FilePath)(nil),                 // 52: sluice.worker.v1.FilePath
+	(*ReadFileRequest)(nil),          // 53: sluice.worker.v1.ReadFileRequest
+	(*ReadFileResponse)(nil),         // 54: sluice.worker.v1.ReadFileResponse
+	(*WriteFileRequest)(nil),         // 55: sluice.worker.v1.WriteFileRequest
+	(*WriteFileResponse)(nil),        // 56: sluice.worker.v1.WriteFileResponse
+	(*FileInfo)(nil),                 // 57: sluice.worker.v1.FileInfo
+	(*StatFileRequest)(nil),          // 58: sluice.worker.v1.StatFileRequest
+	(*ListFilesRequest)(nil),         // 59: sluice.worker.v1.ListFilesRequest
+	(*MakeDirectoryRequest)(nil),     // 60: sluice.worker.v1.MakeDirectoryRequest
+	(*MoveFileRequest)(nil),          // 61: sluice.worker.v1.MoveFileRequest
+	(*RemoveFileRequest)(nil),        // 62: sluice.worker.v1.RemoveFileRequest
+	(*RemoveFileResponse)(nil),       // 63: sluice.worker.v1.RemoveFileResponse
+	(*WatchFilesRequest)(nil),        // 64: sluice.worker.v1.WatchFilesRequest
+	(*FileChange)(nil),               // 65: sluice.worker.v1.FileChange
+	(*ConnectRequest)(nil),           // 66: sluice.worker.v1.ConnectRequest
+	(*ConnectResponse)(nil),          // 67: sluice.worker.v1.ConnectResponse
+	(*DescribeArchiveRequest)(nil),   // 68: sluice.worker.v1.DescribeArchiveRequest
+	(*DescribeArchiveResponse)(nil),  // 69: sluice.worker.v1.DescribeArchiveResponse
+	(*Archive)(nil),                  // 70: sluice.worker.v1.Archive
+	(*LogsRequest)(nil),              // 71: sluice.worker.v1.LogsRequest
+	(*LogEntry)(nil),                 // 72: sluice.worker.v1.LogEntry
+	(*Owner)(nil),                    // 73: sluice.worker.v1.Owner
+	(*EgressRequest)(nil),            // 74: sluice.worker.v1.EgressRequest
+	(*ListAuditLogsRequest)(nil),     // 75: sluice.worker.v1.ListAuditLogsRequest
+	(*ListAuditLogsResponse)(nil),    // 76: sluice.worker.v1.ListAuditLogsResponse
+	(*AuditLog)(nil),                 // 77: sluice.worker.v1.AuditLog
+	(*EgressRecord)(nil),             // 78: sluice.worker.v1.EgressRecord
+	(*ListRequest)(nil),              // 79: sluice.worker.v1.ListRequest
+	(*ListResponse)(nil),             // 80: sluice.worker.v1.ListResponse
+	(*InspectRequest)(nil),           // 81: sluice.worker.v1.InspectRequest
+	(*Description)(nil),              // 82: sluice.worker.v1.Description
+	(*KeepSparesRequest)(nil),        // 83: sluice.worker.v1.KeepSparesRequest
+	(*KeepSparesResponse)(nil),       // 84: sluice.worker.v1.KeepSparesResponse
+	(*RefuseAddressesRequest)(nil),   // 85: sluice.worker.v1.RefuseAddressesRequest
+	(*RefuseAddressesResponse)(nil),  // 86: sluice.worker.v1.RefuseAddressesResponse
+	(*EndStartupRequest)(nil),        // 87: sluice.worker.v1.EndStartupRequest
+	(*EndStartupResponse)(nil),       // 88: sluice.worker.v1.EndStartupResponse
+	(*DeleteSnapshotRequest)(nil),    // 89: sluice.worker.v1.DeleteSnapshotRequest
+	(*DeleteSnapshotResponse)(nil),   // 90: sluice.worker.v1.DeleteSnapshotResponse
+	nil,                              // 91: sluice.worker.v1.Activation.ParamsEntry
+	nil,                              // 92: sluice.worker.v1.ListUsageResponse.ActorsEntry
+	(*Probe_HTTPGet)(nil),            // 93: sluice.worker.v1.Probe.HTTPGet
+	(*Probe_TCPSocket)(nil),          // 94: sluice.worker.v1.Probe.TCPSocket
+	(*Probe_Exec)(nil),               // 95: sluice.worker.v1.Probe.Exec
+	(*Artifact_Git)(nil),             // 96: sluice.worker.v1.Artifact.Git
+	(*Artifact_OCI)(nil),             // 97: sluice.worker.v1.Artifact.OCI
+	(*Artifact_S3)(nil),              // 98: sluice.worker.v1.Artifact.S3
+	nil,                              // 99: sluice.worker.v1.Artifact.SecretEntry
+	(*Timing_Step)(nil),              // 100: sluice.worker.v1.Timing.Step
+	(*ExecRequest_Start)(nil),        // 101: sluice.worker.v1.ExecRequest.Start
+	(*ExecRequest_Attach)(nil),       // 102: sluice.worker.v1.ExecRequest.Attach
+	(*ExecRequest_Copy)(nil),         // 103: sluice.worker.v1.ExecRequest.Copy
+	(*ExecRequest_WindowSize)(nil),   // 104: sluice.worker.v1.ExecRequest.WindowSize
+	(*ExecResponse_Started)(nil),     // 105: sluice.worker.v1.ExecResponse.Started
+	(*WriteFileRequest_Start)(nil),   // 106: sluice.worker.v1.WriteFileRequest.Start
+	(*ConnectRequest_Open)(nil),      // 107: sluice.worker.v1.ConnectRequest.Open
+	nil,                              // 108: sluice.worker.v1.Description.ParamsEntry
+	(*KeepSparesRequest_Spares)(nil), // 109: sluice.worker.v1.KeepSparesRequest.Spares
+	(*durationpb.Duration)(nil),      // 110: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),    // 111: google.protobuf.Timestamp
 }
 var file_runtime_worker_workerv1_worker_proto_depIdxs = []int32{
-	65, // 0: sluice.worker.v1.Activation.params:type_name -> sluice.worker.v1.Activation.ParamsEntry
-	16, // 1: sluice.worker.v1.Activation.policy:type_name -> sluice.worker.v1.Policy
-	80, // 2: sluice.worker.v1.Activation.idle_timeout:type_name -> google.protobuf.Duration
-	8,  // 3: sluice.worker.v1.Activation.workspace:type_name -> sluice.worker.v1.Workspace
-	80, // 4: sluice.worker.v1.Workspace.backup_interval:type_name -> google.protobuf.Duration
-	7,  // 5: sluice.worker.v1.RunRequest.activation:type_name -> sluice.worker.v1.Activation
-	12, // 6: sluice.worker.v1.RunRequest.containers:type_name -> sluice.worker.v1.Container
-	15, // 7: sluice.worker.v1.RunRequest.artifacts:type_name -> sluice.worker.v1.Artifact
-	7,  // 8: sluice.worker.v1.RestoreRequest.activation:type_name -> sluice.worker.v1.Activation
-	13, // 9: sluice.worker.v1.Container.resources:type_name -> sluice.worker.v1.Resources
-	14, // 10: sluice.worker.v1.Container.readyz:type_name -> sluice.worker.v1.Probe
-	14, // 11: sluice.worker.v1.Container.after_restore:type_name -> sluice.worker.v1.Probe
-	66, // 12: sluice.worker.v1.Probe.http_get:type_name -> sluice.worker.v1.Probe.HTTPGet
-	67, // 13: sluice.worker.v1.Probe.tcp_socket:type_name -> sluice.worker.v1.Probe.TCPSocket
-	68, // 14: sluice.worker.v1.Probe.exec:type_name -> sluice.worker.v1.Probe.Exec
-	80, // 15: sluice.worker.v1.Probe.timeout:type_name -> google.protobuf.Duration
-	69, // 16: sluice.worker.v1.Artifact.git:type_name -> sluice.worker.v1.Artifact.Git
-	70, // 17: sluice.worker.v1.Artifact.oci:type_name -> sluice.worker.v1.Artifact.OCI
-	71, // 18: sluice.worker.v1.Artifact.s3:type_name -> sluice.worker.v1.Artifact.S3
-	72, // 19: sluice.worker.v1.Artifact.secret:type_name -> sluice.worker.v1.Artifact.SecretEntry
-	17, // 20: sluice.worker.v1.Policy.rules:type_name -> sluice.worker.v1.Rule
-	20, // 21: sluice.worker.v1.Policy.secrets:type_name -> sluice.worker.v1.SecretValue
-	81, // 22: sluice.worker.v1.Rule.expires_at:type_name -> google.protobuf.Timestamp
-	19, // 23: sluice.worker.v1.Rule.credentials:type_name -> sluice.worker.v1.Credential
-	18, // 24: sluice.worker.v1.Rule.hop:type_name -> sluice.worker.v1.Hop
-	0,  // 25: sluice.worker.v1.ActorStatus.phase:type_name -> sluice.worker.v1.ActorStatus.Phase
-	28, // 26: sluice.worker.v1.ActorStatus.fetch_failure:type_name -> sluice.worker.v1.FetchFailure
-	26, // 27: sluice.worker.v1.ActorStatus.pod:type_name -> sluice.worker.v1.Pod
-	25, // 28: sluice.worker.v1.ActorStatus.timing:type_name -> sluice.worker.v1.Timing
-	23, // 29: sluice.worker.v1.ActorStatus.limit_reached:type_name -> sluice.worker.v1.LimitReached
-	22, // 30: sluice.worker.v1.ActorStatus.files:type_name -> sluice.worker.v1.Files
-	1,  // 31: sluice.worker.v1.Files.source:type_name -> sluice.worker.v1.Files.Source
-	81, // 32: sluice.worker.v1.Files.backup_time:type_name -> google.protobuf.Timestamp
-	73, // 33: sluice.worker.v1.Timing.steps:type_name -> sluice.worker.v1.Timing.Step
-	81, // 34: sluice.worker.v1.Pod.failed_at:type_name -> google.protobuf.Timestamp
-	2,  // 35: sluice.worker.v1.CheckpointRequest.mode:type_name -> sluice.worker.v1.CheckpointRequest.Mode
-	80, // 36: sluice.worker.v1.CheckpointRequest.connect_grace:type_name -> google.protobuf.Duration
-	7,  // 37: sluice.worker.v1.SaveFilesRequest.activation:type_name -> sluice.worker.v1.Activation
-	47, // 38: sluice.worker.v1.TerminateRequest.owner:type_name -> sluice.worker.v1.Owner
-	16, // 39: sluice.worker.v1.ApplyPolicyRequest.policy:type_name -> sluice.worker.v1.Policy
-	21, // 40: sluice.worker.v1.WatchEvent.status:type_name -> sluice.worker.v1.ActorStatus
-	27, // 41: sluice.worker.v1.WatchEvent.info:type_name -> sluice.worker.v1.WorkerInfo
-	74, // 42: sluice.worker.v1.ExecRequest.start:type_name -> sluice.worker.v1.ExecRequest.Start
-	76, // 43: sluice.worker.v1.ExecRequest.resize:type_name -> sluice.worker.v1.ExecRequest.WindowSize
-	77, // 44: sluice.worker.v1.ConnectRequest.open:type_name -> sluice.worker.v1.ConnectRequest.Open
-	44, // 45: sluice.worker.v1.LogsRequest.archive:type_name -> sluice.worker.v1.Archive
-	81, // 46: sluice.worker.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	47, // 47: sluice.worker.v1.EgressRequest.owner:type_name -> sluice.worker.v1.Owner
-	44, // 48: sluice.worker.v1.EgressRequest.archive:type_name -> sluice.worker.v1.Archive
-	47, // 49: sluice.worker.v1.ListAuditLogsRequest.owner:type_name -> sluice.worker.v1.Owner
-	44, // 50: sluice.worker.v1.ListAuditLogsRequest.archive:type_name -> sluice.worker.v1.Archive
-	51, // 51: sluice.worker.v1.ListAuditLogsResponse.logs:type_name -> sluice.worker.v1.AuditLog
-	81, // 52: sluice.worker.v1.AuditLog.created:type_name -> google.protobuf.Timestamp
-	81, // 53: sluice.worker.v1.AuditLog.deleted:type_name -> google.protobuf.Timestamp
-	81, // 54: sluice.worker.v1.AuditLog.expires:type_name -> google.protobuf.Timestamp
-	78, // 55: sluice.worker.v1.Description.params:type_name -> sluice.worker.v1.Description.ParamsEntry
-	81, // 56: sluice.worker.v1.Description.created:type_name -> google.protobuf.Timestamp
-	12, // 57: sluice.worker.v1.Description.containers:type_name -> sluice.worker.v1.Container
-	79, // 58: sluice.worker.v1.KeepSparesRequest.spares:type_name -> sluice.worker.v1.KeepSparesRequest.Spares
-	80, // 59: sluice.worker.v1.Timing.Step.took:type_name -> google.protobuf.Duration
-	76, // 60: sluice.worker.v1.ExecRequest.Start.terminal:type_name -> sluice.worker.v1.ExecRequest.WindowSize
-	75, // 61: sluice.worker.v1.ExecRequest.Start.copy:type_name -> sluice.worker.v1.ExecRequest.Copy
-	10, // 62: sluice.worker.v1.ExecRequest.Start.rescue:type_name -> sluice.worker.v1.RunRequest
-	3,  // 63: sluice.worker.v1.Worker.ResolveImage:input_type -> sluice.worker.v1.ResolveImageRequest
-	5,  // 64: sluice.worker.v1.Worker.RemoveImage:input_type -> sluice.worker.v1.RemoveImageRequest
-	10, // 65: sluice.worker.v1.Worker.Run:input_type -> sluice.worker.v1.RunRequest
-	11, // 66: sluice.worker.v1.Worker.Restore:input_type -> sluice.worker.v1.RestoreRequest
-	29, // 67: sluice.worker.v1.Worker.Checkpoint:input_type -> sluice.worker.v1.CheckpointRequest
-	31, // 68: sluice.worker.v1.Worker.SaveFiles:input_type -> sluice.worker.v1.SaveFilesRequest
-	32, // 69: sluice.worker.v1.Worker.Terminate:input_type -> sluice.worker.v1.TerminateRequest
-	34, // 70: sluice.worker.v1.Worker.ApplyPolicy:input_type -> sluice.worker.v1.ApplyPolicyRequest
-	36, // 71: sluice.worker.v1.Worker.Watch:input_type -> sluice.worker.v1.WatchRequest
-	38, // 72: sluice.worker.v1.Worker.Exec:input_type -> sluice.worker.v1.ExecRequest
-	40, // 73: sluice.worker.v1.Worker.Connect:input_type -> sluice.worker.v1.ConnectRequest
-	45, // 74: sluice.worker.v1.Worker.Logs:input_type -> sluice.worker.v1.LogsRequest
-	48, // 75: sluice.worker.v1.Worker.Egress:input_type -> sluice.worker.v1.EgressRequest
-	49, // 76: sluice.worker.v1.Worker.ListAuditLogs:input_type -> sluice.worker.v1.ListAuditLogsRequest
-	42, // 77: sluice.worker.v1.Worker.DescribeArchive:input_type -> sluice.worker.v1.DescribeArchiveRequest
-	53, // 78: sluice.worker.v1.Worker.List:input_type -> sluice.worker.v1.ListRequest
-	55, // 79: sluice.worker.v1.Worker.Inspect:input_type -> sluice.worker.v1.InspectRequest
-	63, // 80: sluice.worker.v1.Worker.DeleteSnapshot:input_type -> sluice.worker.v1.DeleteSnapshotRequest
-	57, // 81: sluice.worker.v1.Worker.KeepSpares:input_type -> sluice.worker.v1.KeepSparesRequest
-	59, // 82: sluice.worker.v1.Worker.RefuseAddresses:input_type -> sluice.worker.v1.RefuseAddressesRequest
-	61, // 83: sluice.worker.v1.Worker.EndStartup:input_type -> sluice.worker.v1.EndStartupRequest
-	4,  // 84: sluice.worker.v1.Worker.ResolveImage:output_type -> sluice.worker.v1.ResolveImageResponse
-	6,  // 85: sluice.worker.v1.Worker.RemoveImage:output_type -> sluice.worker.v1.RemoveImageResponse
-	21, // 86: sluice.worker.v1.Worker.Run:output_type -> sluice.worker.v1.ActorStatus
-	21, // 87: sluice.worker.v1.Worker.Restore:output_type -> sluice.worker.v1.ActorStatus
-	30, // 88: sluice.worker.v1.Worker.Checkpoint:output_type -> sluice.worker.v1.CheckpointResponse
-	30, // 89: sluice.worker.v1.Worker.SaveFiles:output_type -> sluice.worker.v1.CheckpointResponse
-	33, // 90: sluice.worker.v1.Worker.Terminate:output_type -> sluice.worker.v1.TerminateResponse
-	35, // 91: sluice.worker.v1.Worker.ApplyPolicy:output_type -> sluice.worker.v1.ApplyPolicyResponse
-	37, // 92: sluice.worker.v1.Worker.Watch:output_type -> sluice.worker.v1.WatchEvent
-	39, // 93: sluice.worker.v1.Worker.Exec:output_type -> sluice.worker.v1.ExecResponse
-	41, // 94: sluice.worker.v1.Worker.Connect:output_type -> sluice.worker.v1.ConnectResponse
-	46, // 95: sluice.worker.v1.Worker.Logs:output_type -> sluice.worker.v1.LogEntry
-	52, // 96: sluice.worker.v1.Worker.Egress:output_type -> sluice.worker.v1.EgressRecord
-	50, // 97: sluice.worker.v1.Worker.ListAuditLogs:output_type -> sluice.worker.v1.ListAuditLogsResponse
-	43, // 98: sluice.worker.v1.Worker.DescribeArchive:output_type -> sluice.worker.v1.DescribeArchiveResponse
-	54, // 99: sluice.worker.v1.Worker.List:output_type -> sluice.worker.v1.ListResponse
-	56, // 100: sluice.worker.v1.Worker.Inspect:output_type -> sluice.worker.v1.Description
-	64, // 101: sluice.worker.v1.Worker.DeleteSnapshot:output_type -> sluice.worker.v1.DeleteSnapshotResponse
-	58, // 102: sluice.worker.v1.Worker.KeepSpares:output_type -> sluice.worker.v1.KeepSparesResponse
-	60, // 103: sluice.worker.v1.Worker.RefuseAddresses:output_type -> sluice.worker.v1.RefuseAddressesResponse
-	62, // 104: sluice.worker.v1.Worker.EndStartup:output_type -> sluice.worker.v1.EndStartupResponse
-	84, // [84:105] is the sub-list for method output_type
-	63, // [63:84] is the sub-list for method input_type
-	63, // [63:63] is the sub-list for extension type_name
-	63, // [63:63] is the sub-list for extension extendee
-	0,  // [0:63] is the sub-list for field type_name
+	91,  // 0: sluice.worker.v1.Activation.params:type_name -> sluice.worker.v1.Activation.ParamsEntry
+	22,  // 1: sluice.worker.v1.Activation.policy:type_name -> sluice.worker.v1.Policy
+	110, // 2: sluice.worker.v1.Activation.idle_timeout:type_name -> google.protobuf.Duration
+	14,  // 3: sluice.worker.v1.Activation.workspace:type_name -> sluice.worker.v1.Workspace
+	11,  // 4: sluice.worker.v1.Activation.usage:type_name -> sluice.worker.v1.Usage
+	110, // 5: sluice.worker.v1.Usage.cpu:type_name -> google.protobuf.Duration
+	110, // 6: sluice.worker.v1.Usage.running:type_name -> google.protobuf.Duration
+	92,  // 7: sluice.worker.v1.ListUsageResponse.actors:type_name -> sluice.worker.v1.ListUsageResponse.ActorsEntry
+	110, // 8: sluice.worker.v1.Workspace.backup_interval:type_name -> google.protobuf.Duration
+	10,  // 9: sluice.worker.v1.RunRequest.activation:type_name -> sluice.worker.v1.Activation
+	18,  // 10: sluice.worker.v1.RunRequest.containers:type_name -> sluice.worker.v1.Container
+	21,  // 11: sluice.worker.v1.RunRequest.artifacts:type_name -> sluice.worker.v1.Artifact
+	10,  // 12: sluice.worker.v1.RestoreRequest.activation:type_name -> sluice.worker.v1.Activation
+	19,  // 13: sluice.worker.v1.Container.resources:type_name -> sluice.worker.v1.Resources
+	20,  // 14: sluice.worker.v1.Container.readyz:type_name -> sluice.worker.v1.Probe
+	20,  // 15: sluice.worker.v1.Container.after_restore:type_name -> sluice.worker.v1.Probe
+	93,  // 16: sluice.worker.v1.Probe.http_get:type_name -> sluice.worker.v1.Probe.HTTPGet
+	94,  // 17: sluice.worker.v1.Probe.tcp_socket:type_name -> sluice.worker.v1.Probe.TCPSocket
+	95,  // 18: sluice.worker.v1.Probe.exec:type_name -> sluice.worker.v1.Probe.Exec
+	110, // 19: sluice.worker.v1.Probe.timeout:type_name -> google.protobuf.Duration
+	96,  // 20: sluice.worker.v1.Artifact.git:type_name -> sluice.worker.v1.Artifact.Git
+	97,  // 21: sluice.worker.v1.Artifact.oci:type_name -> sluice.worker.v1.Artifact.OCI
+	98,  // 22: sluice.worker.v1.Artifact.s3:type_name -> sluice.worker.v1.Artifact.S3
+	99,  // 23: sluice.worker.v1.Artifact.secret:type_name -> sluice.worker.v1.Artifact.SecretEntry
+	23,  // 24: sluice.worker.v1.Policy.rules:type_name -> sluice.worker.v1.Rule
+	26,  // 25: sluice.worker.v1.Policy.secrets:type_name -> sluice.worker.v1.SecretValue
+	111, // 26: sluice.worker.v1.Rule.expires_at:type_name -> google.protobuf.Timestamp
+	25,  // 27: sluice.worker.v1.Rule.credentials:type_name -> sluice.worker.v1.Credential
+	24,  // 28: sluice.worker.v1.Rule.hop:type_name -> sluice.worker.v1.Hop
+	1,   // 29: sluice.worker.v1.ActorStatus.phase:type_name -> sluice.worker.v1.ActorStatus.Phase
+	34,  // 30: sluice.worker.v1.ActorStatus.fetch_failure:type_name -> sluice.worker.v1.FetchFailure
+	32,  // 31: sluice.worker.v1.ActorStatus.pod:type_name -> sluice.worker.v1.Pod
+	31,  // 32: sluice.worker.v1.ActorStatus.timing:type_name -> sluice.worker.v1.Timing
+	29,  // 33: sluice.worker.v1.ActorStatus.limit_reached:type_name -> sluice.worker.v1.LimitReached
+	28,  // 34: sluice.worker.v1.ActorStatus.files:type_name -> sluice.worker.v1.Files
+	11,  // 35: sluice.worker.v1.ActorStatus.usage:type_name -> sluice.worker.v1.Usage
+	2,   // 36: sluice.worker.v1.Files.source:type_name -> sluice.worker.v1.Files.Source
+	111, // 37: sluice.worker.v1.Files.backup_time:type_name -> google.protobuf.Timestamp
+	100, // 38: sluice.worker.v1.Timing.steps:type_name -> sluice.worker.v1.Timing.Step
+	111, // 39: sluice.worker.v1.Pod.failed_at:type_name -> google.protobuf.Timestamp
+	3,   // 40: sluice.worker.v1.CheckpointRequest.mode:type_name -> sluice.worker.v1.CheckpointRequest.Mode
+	110, // 41: sluice.worker.v1.CheckpointRequest.connect_grace:type_name -> google.protobuf.Duration
+	11,  // 42: sluice.worker.v1.CheckpointResponse.usage:type_name -> sluice.worker.v1.Usage
+	10,  // 43: sluice.worker.v1.SaveFilesRequest.activation:type_name -> sluice.worker.v1.Activation
+	73,  // 44: sluice.worker.v1.TerminateRequest.owner:type_name -> sluice.worker.v1.Owner
+	11,  // 45: sluice.worker.v1.TerminateResponse.usage:type_name -> sluice.worker.v1.Usage
+	22,  // 46: sluice.worker.v1.ApplyPolicyRequest.policy:type_name -> sluice.worker.v1.Policy
+	27,  // 47: sluice.worker.v1.WatchEvent.status:type_name -> sluice.worker.v1.ActorStatus
+	33,  // 48: sluice.worker.v1.WatchEvent.info:type_name -> sluice.worker.v1.WorkerInfo
+	101, // 49: sluice.worker.v1.ExecRequest.start:type_name -> sluice.worker.v1.ExecRequest.Start
+	104, // 50: sluice.worker.v1.ExecRequest.resize:type_name -> sluice.worker.v1.ExecRequest.WindowSize
+	105, // 51: sluice.worker.v1.ExecResponse.started:type_name -> sluice.worker.v1.ExecResponse.Started
+	49,  // 52: sluice.worker.v1.ListProcessesResponse.processes:type_name -> sluice.worker.v1.Process
+	111, // 53: sluice.worker.v1.Process.started:type_name -> google.protobuf.Timestamp
+	16,  // 54: sluice.worker.v1.FilePath.rescue:type_name -> sluice.worker.v1.RunRequest
+	52,  // 55: sluice.worker.v1.ReadFileRequest.file:type_name -> sluice.worker.v1.FilePath
+	0,   // 56: sluice.worker.v1.ReadFileRequest.format:type_name -> sluice.worker.v1.FileFormat
+	106, // 57: sluice.worker.v1.WriteFileRequest.start:type_name -> sluice.worker.v1.WriteFileRequest.Start
+	4,   // 58: sluice.worker.v1.FileInfo.type:type_name -> sluice.worker.v1.FileInfo.Type
+	111, // 59: sluice.worker.v1.FileInfo.modified:type_name -> google.protobuf.Timestamp
+	52,  // 60: sluice.worker.v1.StatFileRequest.file:type_name -> sluice.worker.v1.FilePath
+	52,  // 61: sluice.worker.v1.ListFilesRequest.file:type_name -> sluice.worker.v1.FilePath
+	52,  // 62: sluice.worker.v1.MakeDirectoryRequest.file:type_name -> sluice.worker.v1.FilePath
+	52,  // 63: sluice.worker.v1.MoveFileRequest.file:type_name -> sluice.worker.v1.FilePath
+	52,  // 64: sluice.worker.v1.RemoveFileRequest.file:type_name -> sluice.worker.v1.FilePath
+	52,  // 65: sluice.worker.v1.WatchFilesRequest.file:type_name -> sluice.worker.v1.FilePath
+	5,   // 66: sluice.worker.v1.FileChange.kind:type_name -> sluice.worker.v1.FileChange.Kind
+	107, // 67: sluice.worker.v1.ConnectRequest.open:type_name -> sluice.worker.v1.ConnectRequest.Open
+	70,  // 68: sluice.worker.v1.LogsRequest.archive:type_name -> sluice.worker.v1.Archive
+	111, // 69: sluice.worker.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	73,  // 70: sluice.worker.v1.EgressRequest.owner:type_name -> sluice.worker.v1.Owner
+	70,  // 71: sluice.worker.v1.EgressRequest.archive:type_name -> sluice.worker.v1.Archive
+	73,  // 72: sluice.worker.v1.ListAuditLogsRequest.owner:type_name -> sluice.worker.v1.Owner
+	70,  // 73: sluice.worker.v1.ListAuditLogsRequest.archive:type_name -> sluice.worker.v1.Archive
+	77,  // 74: sluice.worker.v1.ListAuditLogsResponse.logs:type_name -> sluice.worker.v1.AuditLog
+	111, // 75: sluice.worker.v1.AuditLog.created:type_name -> google.protobuf.Timestamp
+	111, // 76: sluice.worker.v1.AuditLog.deleted:type_name -> google.protobuf.Timestamp
+	111, // 77: sluice.worker.v1.AuditLog.expires:type_name -> google.protobuf.Timestamp
+	108, // 78: sluice.worker.v1.Description.params:type_name -> sluice.worker.v1.Description.ParamsEntry
+	111, // 79: sluice.worker.v1.Description.created:type_name -> google.protobuf.Timestamp
+	18,  // 80: sluice.worker.v1.Description.containers:type_name -> sluice.worker.v1.Container
+	109, // 81: sluice.worker.v1.KeepSparesRequest.spares:type_name -> sluice.worker.v1.KeepSparesRequest.Spares
+	11,  // 82: sluice.worker.v1.ListUsageResponse.ActorsEntry.value:type_name -> sluice.worker.v1.Usage
+	110, // 83: sluice.worker.v1.Timing.Step.took:type_name -> google.protobuf.Duration
+	104, // 84: sluice.worker.v1.ExecRequest.Start.terminal:type_name -> sluice.worker.v1.ExecRequest.WindowSize
+	103, // 85: sluice.worker.v1.ExecRequest.Start.copy:type_name -> sluice.worker.v1.ExecRequest.Copy
+	16,  // 86: sluice.worker.v1.ExecRequest.Start.rescue:type_name -> sluice.worker.v1.RunRequest
+	110, // 87: sluice.worker.v1.ExecRequest.Start.timeout:type_name -> google.protobuf.Duration
+	102, // 88: sluice.worker.v1.ExecRequest.Start.attach:type_name -> sluice.worker.v1.ExecRequest.Attach
+	52,  // 89: sluice.worker.v1.WriteFileRequest.Start.file:type_name -> sluice.worker.v1.FilePath
+	0,   // 90: sluice.worker.v1.WriteFileRequest.Start.format:type_name -> sluice.worker.v1.FileFormat
+	6,   // 91: sluice.worker.v1.Worker.ResolveImage:input_type -> sluice.worker.v1.ResolveImageRequest
+	8,   // 92: sluice.worker.v1.Worker.RemoveImage:input_type -> sluice.worker.v1.RemoveImageRequest
+	16,  // 93: sluice.worker.v1.Worker.Run:input_type -> sluice.worker.v1.RunRequest
+	17,  // 94: sluice.worker.v1.Worker.Restore:input_type -> sluice.worker.v1.RestoreRequest
+	35,  // 95: sluice.worker.v1.Worker.Checkpoint:input_type -> sluice.worker.v1.CheckpointRequest
+	37,  // 96: sluice.worker.v1.Worker.SaveFiles:input_type -> sluice.worker.v1.SaveFilesRequest
+	38,  // 97: sluice.worker.v1.Worker.Terminate:input_type -> sluice.worker.v1.TerminateRequest
+	40,  // 98: sluice.worker.v1.Worker.ApplyPolicy:input_type -> sluice.worker.v1.ApplyPolicyRequest
+	42,  // 99: sluice.worker.v1.Worker.Watch:input_type -> sluice.worker.v1.WatchRequest
+	44,  // 100: sluice.worker.v1.Worker.Exec:input_type -> sluice.worker.v1.ExecRequest
+	47,  // 101: sluice.worker.v1.Worker.ListProcesses:input_type -> sluice.worker.v1.ListProcessesRequest
+	50,  // 102: sluice.worker.v1.Worker.KillProcess:input_type -> sluice.worker.v1.KillProcessRequest
+	53,  // 103: sluice.worker.v1.Worker.ReadFile:input_type -> sluice.worker.v1.ReadFileRequest
+	55,  // 104: sluice.worker.v1.Worker.WriteFile:input_type -> sluice.worker.v1.WriteFileRequest
+	58,  // 105: sluice.worker.v1.Worker.StatFile:input_type -> sluice.worker.v1.StatFileRequest
+	59,  // 106: sluice.worker.v1.Worker.ListFiles:input_type -> sluice.worker.v1.ListFilesRequest
+	60,  // 107: sluice.worker.v1.Worker.MakeDirectory:input_type -> sluice.worker.v1.MakeDirectoryRequest
+	61,  // 108: sluice.worker.v1.Worker.MoveFile:input_type -> sluice.worker.v1.MoveFileRequest
+	62,  // 109: sluice.worker.v1.Worker.RemoveFile:input_type -> sluice.worker.v1.RemoveFileRequest
+	64,  // 110: sluice.worker.v1.Worker.WatchFiles:input_type -> sluice.worker.v1.WatchFilesRequest
+	66,  // 111: sluice.worker.v1.Worker.Connect:input_type -> sluice.worker.v1.ConnectRequest
+	71,  // 112: sluice.worker.v1.Worker.Logs:input_type -> sluice.worker.v1.LogsRequest
+	74,  // 113: sluice.worker.v1.Worker.Egress:input_type -> sluice.worker.v1.EgressRequest
+	75,  // 114: sluice.worker.v1.Worker.ListAuditLogs:input_type -> sluice.worker.v1.ListAuditLogsRequest
+	68,  // 115: sluice.worker.v1.Worker.DescribeArchive:input_type -> sluice.worker.v1.DescribeArchiveRequest
+	12,  // 116: sluice.worker.v1.Worker.ListUsage:input_type -> sluice.worker.v1.ListUsageRequest
+	79,  // 117: sluice.worker.v1.Worker.List:input_type -> sluice.worker.v1.ListRequest
+	81,  // 118: sluice.worker.v1.Worker.Inspect:input_type -> sluice.worker.v1.InspectRequest
+	89,  // 119: sluice.worker.v1.Worker.DeleteSnapshot:input_type -> sluice.worker.v1.DeleteSnapshotRequest
+	83,  // 120: sluice.worker.v1.Worker.KeepSpares:input_type -> sluice.worker.v1.KeepSparesRequest
+	85,  // 121: sluice.worker.v1.Worker.RefuseAddresses:input_type -> sluice.worker.v1.RefuseAddressesRequest
+	87,  // 122: sluice.worker.v1.Worker.EndStartup:input_type -> sluice.worker.v1.EndStartupRequest
+	7,   // 123: sluice.worker.v1.Worker.ResolveImage:output_type -> sluice.worker.v1.ResolveImageResponse
+	9,   // 124: sluice.worker.v1.Worker.RemoveImage:output_type -> sluice.worker.v1.RemoveImageResponse
+	27,  // 125: sluice.worker.v1.Worker.Run:output_type -> sluice.worker.v1.ActorStatus
+	27,  // 126: sluice.worker.v1.Worker.Restore:output_type -> sluice.worker.v1.ActorStatus
+	36,  // 127: sluice.worker.v1.Worker.Checkpoint:output_type -> sluice.worker.v1.CheckpointResponse
+	36,  // 128: sluice.worker.v1.Worker.SaveFiles:output_type -> sluice.worker.v1.CheckpointResponse
+	39,  // 129: sluice.worker.v1.Worker.Terminate:output_type -> sluice.worker.v1.TerminateResponse
+	41,  // 130: sluice.worker.v1.Worker.ApplyPolicy:output_type -> sluice.worker.v1.ApplyPolicyResponse
+	43,  // 131: sluice.worker.v1.Worker.Watch:output_type -> sluice.worker.v1.WatchEvent
+	45,  // 132: sluice.worker.v1.Worker.Exec:output_type -> sluice.worker.v1.ExecResponse
+	48,  // 133: sluice.worker.v1.Worker.ListProcesses:output_type -> sluice.worker.v1.ListProcessesResponse
+	51,  // 134: sluice.worker.v1.Worker.KillProcess:output_type -> sluice.worker.v1.KillProcessResponse
+	54,  // 135: sluice.worker.v1.Worker.ReadFile:output_type -> sluice.worker.v1.ReadFileResponse
+	56,  // 136: sluice.worker.v1.Worker.WriteFile:output_type -> sluice.worker.v1.WriteFileResponse
+	57,  // 137: sluice.worker.v1.Worker.StatFile:output_type -> sluice.worker.v1.FileInfo
+	57,  // 138: sluice.worker.v1.Worker.ListFiles:output_type -> sluice.worker.v1.FileInfo
+	57,  // 139: sluice.worker.v1.Worker.MakeDirectory:output_type -> sluice.worker.v1.FileInfo
+	57,  // 140: sluice.worker.v1.Worker.MoveFile:output_type -> sluice.worker.v1.FileInfo
+	63,  // 141: sluice.worker.v1.Worker.RemoveFile:output_type -> sluice.worker.v1.RemoveFileResponse
+	65,  // 142: sluice.worker.v1.Worker.WatchFiles:output_type -> sluice.worker.v1.FileChange
+	67,  // 143: sluice.worker.v1.Worker.Connect:output_type -> sluice.worker.v1.ConnectResponse
+	72,  // 144: sluice.worker.v1.Worker.Logs:output_type -> sluice.worker.v1.LogEntry
+	78,  // 145: sluice.worker.v1.Worker.Egress:output_type -> sluice.worker.v1.EgressRecord
+	76,  // 146: sluice.worker.v1.Worker.ListAuditLogs:output_type -> sluice.worker.v1.ListAuditLogsResponse
+	69,  // 147: sluice.worker.v1.Worker.DescribeArchive:output_type -> sluice.worker.v1.DescribeArchiveResponse
+	13,  // 148: sluice.worker.v1.Worker.ListUsage:output_type -> sluice.worker.v1.ListUsageResponse
+	80,  // 149: sluice.worker.v1.Worker.List:output_type -> sluice.worker.v1.ListResponse
+	82,  // 150: sluice.worker.v1.Worker.Inspect:output_type -> sluice.worker.v1.Description
+	90,  // 151: sluice.worker.v1.Worker.DeleteSnapshot:output_type -> sluice.worker.v1.DeleteSnapshotResponse
+	84,  // 152: sluice.worker.v1.Worker.KeepSpares:output_type -> sluice.worker.v1.KeepSparesResponse
+	86,  // 153: sluice.worker.v1.Worker.RefuseAddresses:output_type -> sluice.worker.v1.RefuseAddressesResponse
+	88,  // 154: sluice.worker.v1.Worker.EndStartup:output_type -> sluice.worker.v1.EndStartupResponse
+	123, // [123:155] is the sub-list for method output_type
+	91,  // [91:123] is the sub-list for method input_type
+	91,  // [91:91] is the sub-list for extension type_name
+	91,  // [91:91] is the sub-list for extension extendee
+	0,   // [0:91] is the sub-list for field type_name
 }
 
 func init() { file_runtime_worker_workerv1_worker_proto_init() }
@@ -5718,54 +7827,64 @@ func file_runtime_worker_workerv1_worker_proto_init() {
 	if File_runtime_worker_workerv1_worker_proto != nil {
 		return
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[11].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[14].OneofWrappers = []any{
 		(*Probe_HttpGet)(nil),
 		(*Probe_TcpSocket)(nil),
 		(*Probe_Exec_)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[12].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[15].OneofWrappers = []any{
 		(*Artifact_Git_)(nil),
 		(*Artifact_Oci)(nil),
 		(*Artifact_S3_)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[18].OneofWrappers = []any{}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[34].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[21].OneofWrappers = []any{}
+	file_runtime_worker_workerv1_worker_proto_msgTypes[37].OneofWrappers = []any{
 		(*WatchEvent_Status)(nil),
 		(*WatchEvent_Synced)(nil),
 		(*WatchEvent_Info)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[35].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[38].OneofWrappers = []any{
 		(*ExecRequest_Start_)(nil),
 		(*ExecRequest_Stdin)(nil),
 		(*ExecRequest_CloseStdin)(nil),
 		(*ExecRequest_Signal)(nil),
 		(*ExecRequest_Resize)(nil),
+		(*ExecRequest_Acknowledge)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[36].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[39].OneofWrappers = []any{
 		(*ExecResponse_Stdout)(nil),
 		(*ExecResponse_Stderr)(nil),
 		(*ExecResponse_ExitCode)(nil),
+		(*ExecResponse_Started_)(nil),
+		(*ExecResponse_InputTaken)(nil),
+		(*ExecResponse_SkippedBytes)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[37].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[43].OneofWrappers = []any{}
+	file_runtime_worker_workerv1_worker_proto_msgTypes[49].OneofWrappers = []any{
+		(*WriteFileRequest_Start_)(nil),
+		(*WriteFileRequest_Data)(nil),
+	}
+	file_runtime_worker_workerv1_worker_proto_msgTypes[60].OneofWrappers = []any{
 		(*ConnectRequest_Open_)(nil),
 		(*ConnectRequest_Data)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[52].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[75].OneofWrappers = []any{
 		(*InspectRequest_Snapshot)(nil),
 		(*InspectRequest_Id)(nil),
 		(*InspectRequest_Unsaved)(nil),
 	}
-	file_runtime_worker_workerv1_worker_proto_msgTypes[72].OneofWrappers = []any{
+	file_runtime_worker_workerv1_worker_proto_msgTypes[97].OneofWrappers = []any{
 		(*ExecRequest_Copy_FromPath)(nil),
 		(*ExecRequest_Copy_ToPath)(nil),
 	}
+	file_runtime_worker_workerv1_worker_proto_msgTypes[100].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runtime_worker_workerv1_worker_proto_rawDesc), len(file_runtime_worker_workerv1_worker_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   77,
+			NumEnums:      6,
+			NumMessages:   104,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -29,11 +29,22 @@ const (
 	Worker_ApplyPolicy_FullMethodName     = "/sluice.worker.v1.Worker/ApplyPolicy"
 	Worker_Watch_FullMethodName           = "/sluice.worker.v1.Worker/Watch"
 	Worker_Exec_FullMethodName            = "/sluice.worker.v1.Worker/Exec"
+	Worker_ListProcesses_FullMethodName   = "/sluice.worker.v1.Worker/ListProcesses"
+	Worker_KillProcess_FullMethodName     = "/sluice.worker.v1.Worker/KillProcess"
+	Worker_ReadFile_FullMethodName        = "/sluice.worker.v1.Worker/ReadFile"
+	Worker_WriteFile_FullMethodName       = "/sluice.worker.v1.Worker/WriteFile"
+	Worker_StatFile_FullMethodName        = "/sluice.worker.v1.Worker/StatFile"
+	Worker_ListFiles_FullMethodName       = "/sluice.worker.v1.Worker/ListFiles"
+	Worker_MakeDirectory_FullMethodName   = "/sluice.worker.v1.Worker/MakeDirectory"
+	Worker_MoveFile_FullMethodName        = "/sluice.worker.v1.Worker/MoveFile"
+	Worker_RemoveFile_FullMethodName      = "/sluice.worker.v1.Worker/RemoveFile"
+	Worker_WatchFiles_FullMethodName      = "/sluice.worker.v1.Worker/WatchFiles"
 	Worker_Connect_FullMethodName         = "/sluice.worker.v1.Worker/Connect"
 	Worker_Logs_FullMethodName            = "/sluice.worker.v1.Worker/Logs"
 	Worker_Egress_FullMethodName          = "/sluice.worker.v1.Worker/Egress"
 	Worker_ListAuditLogs_FullMethodName   = "/sluice.worker.v1.Worker/ListAuditLogs"
 	Worker_DescribeArchive_FullMethodName = "/sluice.worker.v1.Worker/DescribeArchive"
+	Worker_ListUsage_FullMethodName       = "/sluice.worker.v1.Worker/ListUsage"
 	Worker_List_FullMethodName            = "/sluice.worker.v1.Worker/List"
 	Worker_Inspect_FullMethodName         = "/sluice.worker.v1.Worker/Inspect"
 	Worker_DeleteSnapshot_FullMethodName  = "/sluice.worker.v1.Worker/DeleteSnapshot"
@@ -77,13 +88,35 @@ type WorkerClient interface {
 	ApplyPolicy(ctx context.Context, in *ApplyPolicyRequest, opts ...grpc.CallOption) (*ApplyPolicyResponse, error)
 	// Watch sends the status of every actor, then `synced`, then each change. A slow reader skips to the latest status.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEvent], error)
-	// Exec runs a process in a running actor. The first message is `start`, and the last answer is `exit_code`. Closing
-	// the sending side closes standard input, and cancelling the call kills the process. The headers come once the
-	// process runs, so NOT_FOUND or FAILED_PRECONDITION without them means that nothing has run.
+	// Exec runs a process in a running actor, or attaches to one. The first message is `start`, and the last answer is
+	// `exit_code`. Closing the sending side closes standard input, and cancelling the call kills the process. The headers come
+	// once the process runs, so NOT_FOUND or FAILED_PRECONDITION without them means that nothing has run.
 	Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecResponse], error)
-	// Connect is a TCP connection to a port of a running actor. The first message is `open`, and the first answer is an
-	// empty one that confirms the connection. Closing the sending side half-closes it.
-	// FAILED_PRECONDITION or NOT_FOUND: ingress is not open. UNAVAILABLE: the port refused.
+	// ListProcesses describes what Exec has started, oldest first. Here and in the calls on files, FAILED_PRECONDITION means
+	// that the actor is not running, and that nothing was done.
+	ListProcesses(ctx context.Context, in *ListProcessesRequest, opts ...grpc.CallOption) (*ListProcessesResponse, error)
+	// KillProcess sends a signal to a process's group, unless the process has ended. NOT_FOUND: the actor does not know it.
+	KillProcess(ctx context.Context, in *KillProcessRequest, opts ...grpc.CallOption) (*KillProcessResponse, error)
+	// The calls on files fail with NOT_FOUND, ALREADY_EXISTS, PERMISSION_DENIED or RESOURCE_EXHAUSTED where the file system
+	// says so, and with INVALID_ARGUMENT for its other errors. The headers of a stream come once its work has begun.
+	ReadFile(ctx context.Context, in *ReadFileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadFileResponse], error)
+	// WriteFile replaces a file only once its new content is whole, and makes the directories above it. The first message is
+	// `start`, and closing the sending side ends the content. The one answer comes at the end.
+	WriteFile(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WriteFileRequest, WriteFileResponse], error)
+	// StatFile describes a link itself.
+	StatFile(ctx context.Context, in *StatFileRequest, opts ...grpc.CallOption) (*FileInfo, error)
+	// ListFiles sends the entries of a directory, in no order.
+	ListFiles(ctx context.Context, in *ListFilesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FileInfo], error)
+	// MakeDirectory also makes those above it. ALREADY_EXISTS: something has its name.
+	MakeDirectory(ctx context.Context, in *MakeDirectoryRequest, opts ...grpc.CallOption) (*FileInfo, error)
+	// MoveFile renames a file or a directory within one file system, and replaces what has the new name.
+	MoveFile(ctx context.Context, in *MoveFileRequest, opts ...grpc.CallOption) (*FileInfo, error)
+	RemoveFile(ctx context.Context, in *RemoveFileRequest, opts ...grpc.CallOption) (*RemoveFileResponse, error)
+	// WatchFiles sends each change in a directory from its headers on, until it is cancelled or the actor is suspended.
+	WatchFiles(ctx context.Context, in *WatchFilesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FileChange], error)
+	// Connect is a TCP connection to a port of a running actor, whose server may listen on localhost alone. The first
+	// message is `open`, and the first answer is an empty one that confirms the connection. Closing the sending side
+	// half-closes it. FAILED_PRECONDITION or NOT_FOUND: ingress is not open. UNAVAILABLE: the port refused.
 	Connect(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ConnectRequest, ConnectResponse], error)
 	// Logs and Egress read what was recorded under an actor's id, across all of its sandboxes. An id with no records
 	// gives none. Following ends when the records are purged.
@@ -94,6 +127,8 @@ type WorkerClient interface {
 	// DescribeArchive names the copies of its logs that this worker keeps in the shared snapshot store, where they outlast
 	// it. FAILED_PRECONDITION: it keeps none.
 	DescribeArchive(ctx context.Context, in *DescribeArchiveRequest, opts ...grpc.CallOption) (*DescribeArchiveResponse, error)
+	// ListUsage says what each actor that has a status has used until now.
+	ListUsage(ctx context.Context, in *ListUsageRequest, opts ...grpc.CallOption) (*ListUsageResponse, error)
 	// List names what the worker stores, so that a control plane can find what it does not know.
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error)
 	// Inspect says whose a snapshot or a running actor is, and what it runs. It also answers for an incomplete snapshot
@@ -231,9 +266,139 @@ func (c *workerClient) Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Worker_ExecClient = grpc.BidiStreamingClient[ExecRequest, ExecResponse]
 
+func (c *workerClient) ListProcesses(ctx context.Context, in *ListProcessesRequest, opts ...grpc.CallOption) (*ListProcessesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListProcessesResponse)
+	err := c.cc.Invoke(ctx, Worker_ListProcesses_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workerClient) KillProcess(ctx context.Context, in *KillProcessRequest, opts ...grpc.CallOption) (*KillProcessResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(KillProcessResponse)
+	err := c.cc.Invoke(ctx, Worker_KillProcess_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workerClient) ReadFile(ctx context.Context, in *ReadFileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadFileResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[2], Worker_ReadFile_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ReadFileRequest, ReadFileResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Worker_ReadFileClient = grpc.ServerStreamingClient[ReadFileResponse]
+
+func (c *workerClient) WriteFile(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WriteFileRequest, WriteFileResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[3], Worker_WriteFile_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WriteFileRequest, WriteFileResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Worker_WriteFileClient = grpc.BidiStreamingClient[WriteFileRequest, WriteFileResponse]
+
+func (c *workerClient) StatFile(ctx context.Context, in *StatFileRequest, opts ...grpc.CallOption) (*FileInfo, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FileInfo)
+	err := c.cc.Invoke(ctx, Worker_StatFile_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workerClient) ListFiles(ctx context.Context, in *ListFilesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FileInfo], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[4], Worker_ListFiles_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListFilesRequest, FileInfo]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Worker_ListFilesClient = grpc.ServerStreamingClient[FileInfo]
+
+func (c *workerClient) MakeDirectory(ctx context.Context, in *MakeDirectoryRequest, opts ...grpc.CallOption) (*FileInfo, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FileInfo)
+	err := c.cc.Invoke(ctx, Worker_MakeDirectory_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workerClient) MoveFile(ctx context.Context, in *MoveFileRequest, opts ...grpc.CallOption) (*FileInfo, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FileInfo)
+	err := c.cc.Invoke(ctx, Worker_MoveFile_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workerClient) RemoveFile(ctx context.Context, in *RemoveFileRequest, opts ...grpc.CallOption) (*RemoveFileResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveFileResponse)
+	err := c.cc.Invoke(ctx, Worker_RemoveFile_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workerClient) WatchFiles(ctx context.Context, in *WatchFilesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FileChange], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[5], Worker_WatchFiles_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchFilesRequest, FileChange]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Worker_WatchFilesClient = grpc.ServerStreamingClient[FileChange]
+
 func (c *workerClient) Connect(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ConnectRequest, ConnectResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[2], Worker_Connect_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[6], Worker_Connect_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -246,7 +411,7 @@ type Worker_ConnectClient = grpc.BidiStreamingClient[ConnectRequest, ConnectResp
 
 func (c *workerClient) Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogEntry], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[3], Worker_Logs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[7], Worker_Logs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -265,7 +430,7 @@ type Worker_LogsClient = grpc.ServerStreamingClient[LogEntry]
 
 func (c *workerClient) Egress(ctx context.Context, in *EgressRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[EgressRecord], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[4], Worker_Egress_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Worker_ServiceDesc.Streams[8], Worker_Egress_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -296,6 +461,16 @@ func (c *workerClient) DescribeArchive(ctx context.Context, in *DescribeArchiveR
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DescribeArchiveResponse)
 	err := c.cc.Invoke(ctx, Worker_DescribeArchive_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workerClient) ListUsage(ctx context.Context, in *ListUsageRequest, opts ...grpc.CallOption) (*ListUsageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListUsageResponse)
+	err := c.cc.Invoke(ctx, Worker_ListUsage_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -397,13 +572,35 @@ type WorkerServer interface {
 	ApplyPolicy(context.Context, *ApplyPolicyRequest) (*ApplyPolicyResponse, error)
 	// Watch sends the status of every actor, then `synced`, then each change. A slow reader skips to the latest status.
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchEvent]) error
-	// Exec runs a process in a running actor. The first message is `start`, and the last answer is `exit_code`. Closing
-	// the sending side closes standard input, and cancelling the call kills the process. The headers come once the
-	// process runs, so NOT_FOUND or FAILED_PRECONDITION without them means that nothing has run.
+	// Exec runs a process in a running actor, or attaches to one. The first message is `start`, and the last answer is
+	// `exit_code`. Closing the sending side closes standard input, and cancelling the call kills the process. The headers come
+	// once the process runs, so NOT_FOUND or FAILED_PRECONDITION without them means that nothing has run.
 	Exec(grpc.BidiStreamingServer[ExecRequest, ExecResponse]) error
-	// Connect is a TCP connection to a port of a running actor. The first message is `open`, and the first answer is an
-	// empty one that confirms the connection. Closing the sending side half-closes it.
-	// FAILED_PRECONDITION or NOT_FOUND: ingress is not open. UNAVAILABLE: the port refused.
+	// ListProcesses describes what Exec has started, oldest first. Here and in the calls on files, FAILED_PRECONDITION means
+	// that the actor is not running, and that nothing was done.
+	ListProcesses(context.Context, *ListProcessesRequest) (*ListProcessesResponse, error)
+	// KillProcess sends a signal to a process's group, unless the process has ended. NOT_FOUND: the actor does not know it.
+	KillProcess(context.Context, *KillProcessRequest) (*KillProcessResponse, error)
+	// The calls on files fail with NOT_FOUND, ALREADY_EXISTS, PERMISSION_DENIED or RESOURCE_EXHAUSTED where the file system
+	// says so, and with INVALID_ARGUMENT for its other errors. The headers of a stream come once its work has begun.
+	ReadFile(*ReadFileRequest, grpc.ServerStreamingServer[ReadFileResponse]) error
+	// WriteFile replaces a file only once its new content is whole, and makes the directories above it. The first message is
+	// `start`, and closing the sending side ends the content. The one answer comes at the end.
+	WriteFile(grpc.BidiStreamingServer[WriteFileRequest, WriteFileResponse]) error
+	// StatFile describes a link itself.
+	StatFile(context.Context, *StatFileRequest) (*FileInfo, error)
+	// ListFiles sends the entries of a directory, in no order.
+	ListFiles(*ListFilesRequest, grpc.ServerStreamingServer[FileInfo]) error
+	// MakeDirectory also makes those above it. ALREADY_EXISTS: something has its name.
+	MakeDirectory(context.Context, *MakeDirectoryRequest) (*FileInfo, error)
+	// MoveFile renames a file or a directory within one file system, and replaces what has the new name.
+	MoveFile(context.Context, *MoveFileRequest) (*FileInfo, error)
+	RemoveFile(context.Context, *RemoveFileRequest) (*RemoveFileResponse, error)
+	// WatchFiles sends each change in a directory from its headers on, until it is cancelled or the actor is suspended.
+	WatchFiles(*WatchFilesRequest, grpc.ServerStreamingServer[FileChange]) error
+	// Connect is a TCP connection to a port of a running actor, whose server may listen on localhost alone. The first
+	// message is `open`, and the first answer is an empty one that confirms the connection. Closing the sending side
+	// half-closes it. FAILED_PRECONDITION or NOT_FOUND: ingress is not open. UNAVAILABLE: the port refused.
 	Connect(grpc.BidiStreamingServer[ConnectRequest, ConnectResponse]) error
 	// Logs and Egress read what was recorded under an actor's id, across all of its sandboxes. An id with no records
 	// gives none. Following ends when the records are purged.
@@ -414,6 +611,8 @@ type WorkerServer interface {
 	// DescribeArchive names the copies of its logs that this worker keeps in the shared snapshot store, where they outlast
 	// it. FAILED_PRECONDITION: it keeps none.
 	DescribeArchive(context.Context, *DescribeArchiveRequest) (*DescribeArchiveResponse, error)
+	// ListUsage says what each actor that has a status has used until now.
+	ListUsage(context.Context, *ListUsageRequest) (*ListUsageResponse, error)
 	// List names what the worker stores, so that a control plane can find what it does not know.
 	List(context.Context, *ListRequest) (*ListResponse, error)
 	// Inspect says whose a snapshot or a running actor is, and what it runs. It also answers for an incomplete snapshot
@@ -469,6 +668,36 @@ func (UnimplementedWorkerServer) Watch(*WatchRequest, grpc.ServerStreamingServer
 func (UnimplementedWorkerServer) Exec(grpc.BidiStreamingServer[ExecRequest, ExecResponse]) error {
 	return status.Error(codes.Unimplemented, "method Exec not implemented")
 }
+func (UnimplementedWorkerServer) ListProcesses(context.Context, *ListProcessesRequest) (*ListProcessesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListProcesses not implemented")
+}
+func (UnimplementedWorkerServer) KillProcess(context.Context, *KillProcessRequest) (*KillProcessResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method KillProcess not implemented")
+}
+func (UnimplementedWorkerServer) ReadFile(*ReadFileRequest, grpc.ServerStreamingServer[ReadFileResponse]) error {
+	return status.Error(codes.Unimplemented, "method ReadFile not implemented")
+}
+func (UnimplementedWorkerServer) WriteFile(grpc.BidiStreamingServer[WriteFileRequest, WriteFileResponse]) error {
+	return status.Error(codes.Unimplemented, "method WriteFile not implemented")
+}
+func (UnimplementedWorkerServer) StatFile(context.Context, *StatFileRequest) (*FileInfo, error) {
+	return nil, status.Error(codes.Unimplemented, "method StatFile not implemented")
+}
+func (UnimplementedWorkerServer) ListFiles(*ListFilesRequest, grpc.ServerStreamingServer[FileInfo]) error {
+	return status.Error(codes.Unimplemented, "method ListFiles not implemented")
+}
+func (UnimplementedWorkerServer) MakeDirectory(context.Context, *MakeDirectoryRequest) (*FileInfo, error) {
+	return nil, status.Error(codes.Unimplemented, "method MakeDirectory not implemented")
+}
+func (UnimplementedWorkerServer) MoveFile(context.Context, *MoveFileRequest) (*FileInfo, error) {
+	return nil, status.Error(codes.Unimplemented, "method MoveFile not implemented")
+}
+func (UnimplementedWorkerServer) RemoveFile(context.Context, *RemoveFileRequest) (*RemoveFileResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveFile not implemented")
+}
+func (UnimplementedWorkerServer) WatchFiles(*WatchFilesRequest, grpc.ServerStreamingServer[FileChange]) error {
+	return status.Error(codes.Unimplemented, "method WatchFiles not implemented")
+}
 func (UnimplementedWorkerServer) Connect(grpc.BidiStreamingServer[ConnectRequest, ConnectResponse]) error {
 	return status.Error(codes.Unimplemented, "method Connect not implemented")
 }
@@ -483,6 +712,9 @@ func (UnimplementedWorkerServer) ListAuditLogs(context.Context, *ListAuditLogsRe
 }
 func (UnimplementedWorkerServer) DescribeArchive(context.Context, *DescribeArchiveRequest) (*DescribeArchiveResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DescribeArchive not implemented")
+}
+func (UnimplementedWorkerServer) ListUsage(context.Context, *ListUsageRequest) (*ListUsageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListUsage not implemented")
 }
 func (UnimplementedWorkerServer) List(context.Context, *ListRequest) (*ListResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method List not implemented")
@@ -685,6 +917,154 @@ func _Worker_Exec_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Worker_ExecServer = grpc.BidiStreamingServer[ExecRequest, ExecResponse]
 
+func _Worker_ListProcesses_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListProcessesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkerServer).ListProcesses(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Worker_ListProcesses_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkerServer).ListProcesses(ctx, req.(*ListProcessesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Worker_KillProcess_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(KillProcessRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkerServer).KillProcess(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Worker_KillProcess_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkerServer).KillProcess(ctx, req.(*KillProcessRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Worker_ReadFile_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ReadFileRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(WorkerServer).ReadFile(m, &grpc.GenericServerStream[ReadFileRequest, ReadFileResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Worker_ReadFileServer = grpc.ServerStreamingServer[ReadFileResponse]
+
+func _Worker_WriteFile_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(WorkerServer).WriteFile(&grpc.GenericServerStream[WriteFileRequest, WriteFileResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Worker_WriteFileServer = grpc.BidiStreamingServer[WriteFileRequest, WriteFileResponse]
+
+func _Worker_StatFile_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(StatFileRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkerServer).StatFile(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Worker_StatFile_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkerServer).StatFile(ctx, req.(*StatFileRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Worker_ListFiles_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListFilesRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(WorkerServer).ListFiles(m, &grpc.GenericServerStream[ListFilesRequest, FileInfo]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Worker_ListFilesServer = grpc.ServerStreamingServer[FileInfo]
+
+func _Worker_MakeDirectory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(MakeDirectoryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkerServer).MakeDirectory(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Worker_MakeDirectory_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkerServer).MakeDirectory(ctx, req.(*MakeDirectoryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Worker_MoveFile_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(MoveFileRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkerServer).MoveFile(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Worker_MoveFile_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkerServer).MoveFile(ctx, req.(*MoveFileRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Worker_RemoveFile_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveFileRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkerServer).RemoveFile(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Worker_RemoveFile_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkerServer).RemoveFile(ctx, req.(*RemoveFileRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Worker_WatchFiles_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchFilesRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(WorkerServer).WatchFiles(m, &grpc.GenericServerStream[WatchFilesRequest, FileChange]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Worker_WatchFilesServer = grpc.ServerStreamingServer[FileChange]
+
 func _Worker_Connect_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(WorkerServer).Connect(&grpc.GenericServerStream[ConnectRequest, ConnectResponse]{ServerStream: stream})
 }
@@ -746,6 +1126,24 @@ func _Worker_DescribeArchive_Handler(srv interface{}, ctx context.Context, dec f
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(WorkerServer).DescribeArchive(ctx, req.(*DescribeArchiveRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Worker_ListUsage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListUsageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkerServer).ListUsage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Worker_ListUsage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkerServer).ListUsage(ctx, req.(*ListUsageRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -898,12 +1296,40 @@ var Worker_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Worker_ApplyPolicy_Handler,
 		},
 		{
+			MethodName: "ListProcesses",
+			Handler:    _Worker_ListProcesses_Handler,
+		},
+		{
+			MethodName: "KillProcess",
+			Handler:    _Worker_KillProcess_Handler,
+		},
+		{
+			MethodName: "StatFile",
+			Handler:    _Worker_StatFile_Handler,
+		},
+		{
+			MethodName: "MakeDirectory",
+			Handler:    _Worker_MakeDirectory_Handler,
+		},
+		{
+			MethodName: "MoveFile",
+			Handler:    _Worker_MoveFile_Handler,
+		},
+		{
+			MethodName: "RemoveFile",
+			Handler:    _Worker_RemoveFile_Handler,
+		},
+		{
 			MethodName: "ListAuditLogs",
 			Handler:    _Worker_ListAuditLogs_Handler,
 		},
 		{
 			MethodName: "DescribeArchive",
 			Handler:    _Worker_DescribeArchive_Handler,
+		},
+		{
+			MethodName: "ListUsage",
+			Handler:    _Worker_ListUsage_Handler,
 		},
 		{
 			MethodName: "List",
@@ -941,6 +1367,27 @@ var Worker_ServiceDesc = grpc.ServiceDesc{
 			Handler:       _Worker_Exec_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "ReadFile",
+			Handler:       _Worker_ReadFile_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "WriteFile",
+			Handler:       _Worker_WriteFile_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "ListFiles",
+			Handler:       _Worker_ListFiles_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "WatchFiles",
+			Handler:       _Worker_WatchFiles_Handler,
+			ServerStreams: true,
 		},
 		{
 			StreamName:    "Connect",

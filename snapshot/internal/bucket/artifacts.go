@@ -42,7 +42,7 @@ func (b *Bucket) uploadArchive(ctx context.Context, to blob.Store, dir string) e
 	}
 	defer os.Remove(archive.Name())
 	defer archive.Close()
-	if err := filecopy.Pack(archive, dir); err != nil {
+	if err := filecopy.Pack(archive, filecopy.Local{}, dir); err != nil {
 		return err
 	}
 	measured, err := format.Measure(archive.Name())
@@ -96,7 +96,7 @@ func unpack(ctx context.Context, from blob.Store, id, work string) error {
 		return err
 	}
 	defer archive.Close()
-	if err := filecopy.Unpack(archive, filecopy.Destination{Path: filepath.Join(work, id), UID: -1, GID: -1}); err != nil {
+	if err := filecopy.Unpack(archive, filecopy.Local{}, filecopy.Destination{Path: filepath.Join(work, id)}); err != nil {
 		return err
 	}
 	return staging.SyncTree(filepath.Join(work, id))

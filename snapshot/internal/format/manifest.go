@@ -27,7 +27,8 @@ import (
 // Version is the format that this release writes, and the newest that it reads.
 // Version 3 adds Container.Added. A release that reads only version 2 would ignore it, and restore a broken actor.
 // Version 4 adds Container.Workspace, Position and snapshots without memory.
-const Version = 4
+// Version 5 adds Container.Init.
+const Version = 5
 
 // OldestVersion is the format of the first release.
 const OldestVersion = 2
@@ -75,6 +76,8 @@ type Container struct {
 	Unpacker int `json:"unpacker,omitempty"`
 	// Spec has no root path and no network namespace, and the sources of Sluice's own mounts are relative.
 	Spec specs.Spec `json:"spec"`
+	// Init, unless nil, is what gVisor runs in place of the spec's process, which that init then starts.
+	Init *specs.Process `json:"init,omitempty"`
 	// Flags are runsc's.
 	Flags []string `json:"flags"`
 	// DiskBytes bounds what the container may write to its root file system.
@@ -93,7 +96,8 @@ type AddedFile struct {
 	Path    string `json:"path"`
 	Content []byte `json:"content"`
 	// Append keeps the image's file of that name, and puts Content at its end.
-	Append bool `json:"append,omitempty"`
+	Append     bool `json:"append,omitempty"`
+	Executable bool `json:"executable,omitempty"`
 }
 
 // File is one file of the checkpoint.

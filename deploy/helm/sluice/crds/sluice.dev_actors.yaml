@@ -449,7 +449,7 @@ spec:
                     type: string
                   execProcesses:
                     description: ExecProcesses counts the processes started by exec
-                      that the suspend ended.
+                      that the suspend ended, in an actor that the first release booted.
                     format: int32
                     type: integer
                   generation:
@@ -524,6 +524,29 @@ spec:
                 description: TrustedRoot is the ID of the gateway root that the actor's
                   latest sandbox was given, or a fork's parent's.
                 type: string
+              usage:
+                description: ActorUsage is what an actor has used. While it runs,
+                  this is up to five minutes old.
+                properties:
+                  cpuMilliseconds:
+                    format: int64
+                    type: integer
+                  runningMilliseconds:
+                    format: int64
+                    type: integer
+                  snapshot:
+                    type: string
+                  snapshotBytes:
+                    description: SnapshotBytes is what the snapshot of its last suspend
+                      takes, and Snapshot names that one.
+                    format: int64
+                    type: integer
+                  workspaceBytes:
+                    description: WorkspaceBytes is what its own files take on its
+                      worker, or took when its last sandbox ended.
+                    format: int64
+                    type: integer
+                type: object
               worker:
                 description: Worker is where the actor runs. On a cluster it is stored
                   before the activation, and so is where it may run.

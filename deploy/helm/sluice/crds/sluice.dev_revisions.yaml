@@ -277,6 +277,10 @@ spec:
                       - message: needs exactly one of httpGet, tcpSocket, exec
                         rule: '[has(self.httpGet), has(self.tcpSocket), has(self.exec)].exists_one(given,
                           given)'
+                    allowPrivilegeEscalation:
+                      description: AllowPrivilegeEscalation lets set-user-ID programs,
+                        such as sudo, gain their rights inside the sandbox.
+                      type: boolean
                     args:
                       description: Args replaces the image's CMD.
                       items:
@@ -522,6 +526,19 @@ spec:
                                   && !quantity(self).isGreaterThan(quantity(''1Pi''))'
                           type: object
                       type: object
+                    user:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      description: User is a name or a UID, and perhaps :GROUP. The
+                        default is the image's USER.
+                      maxLength: 129
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: 'is not a user: write a name or a UID, and perhaps
+                          :GROUP'
+                        rule: 'type(self) == int ? self >= 0 && self <= 2147483647
+                          : self.matches(r''^[\w.@$][\w.@$-]*(:[\w.@$][\w.@$-]*)?$'')'
                     workingDir:
                       pattern: ^(/[^\x00]*)?$
                       type: string
@@ -823,6 +840,17 @@ spec:
                 maximum: 65535
                 minimum: 1
                 type: integer
+              ports:
+                description: Ports are open through the router like Port, each under
+                  a host name of its own. Any other needs a signed link.
+                items:
+                  format: int32
+                  maximum: 65535
+                  minimum: 1
+                  type: integer
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: set
               restartPolicy:
                 description: RestartPolicy is that of the template when the revision
                   was made. It serves once the template is gone.

@@ -29,6 +29,8 @@ spec:
             - --model-gateway-template=/etc/sluice/worker/model-gateway.yaml
             - --metrics=:9090
             - "--streams-listen={{ if .Values.router.streams }}:{{ $streamsPort }}{{ end }}"
+            - {{ include "sluice.literal" (print "--domain=" .Values.router.domain) }}
+            - {{ include "sluice.literal" (print "--router-url=" (.Values.router.url | default (printf "https://%s:%d" .Values.router.domain (int .Values.router.service.port)))) }}
             {{- if .Values.egress.upstreamProxy }}
             - --upstream-proxy=$(UPSTREAM_PROXY)
             {{- end }}

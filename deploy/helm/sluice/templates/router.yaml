@@ -24,6 +24,9 @@ spec:
             - --metrics=:9090
             {{- include "sluice.enrolmentArgs" . | nindent 12 }}
             - {{ include "sluice.literal" (print "--domain=" .Values.router.domain) }}
+            {{- range .Values.router.trustedProxies }}
+            - {{ include "sluice.literal" (print "--trusted-proxy=" .) }}
+            {{- end }}
             {{- if .Values.router.tlsSecret }}
             - --tls-cert=/etc/sluice/tls/tls.crt
             - --tls-key=/etc/sluice/tls/tls.key

@@ -1,0 +1,96 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"io"
+
+	"connectrpc.com/connect"
+	"google.golang.org/grpc/codes"
+
+	"github.com/sluice-dev/sluice/internal/failure"
+	"github.com/sluice-dev/sluice/operator/api/servicev1"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+var (
+	errNoFile     = failure.New(codes.InvalidArgument, "the request names no file")
+	errWriteOrder = failure.New(codes.InvalidArgument, "the first request of WriteFile must be start, with a file, and every later one data")
+)
+
+// onFile is enter for a call that has file in its request.
+func (s *service) onFile(ctx context.Context, request ActorRequest, file *workerv1.FilePath, call func(sandbox) error) (done func(), _ error) {
+	return s.enter(ctx, visit{actor: ActorKey(request), await: s.Actors.Wake, rescue: true}, func(target sandbox) error {
+		file.Id, file.Rescue, file.Requester = target.id, target.rescue, s.Platform.Requester(ctx)
+		return call(target)
+	})
+}
+
+// aboutFiles gives a reason to a failure whose code could also speak of the actor or of the caller's rights.
+func aboutFiles(err error) error {
+	if failure.Is(err, codes.NotFound) || failure.Is(err, codes.AlreadyExists) || failure.Is(err, codes.PermissionDenied) {
+		described := failure.From(err)
+		described.Reason = servicev1.ReasonFileError
+		return described
+	}
+	return err
+}
+
+func (s *service) ReadFile(ctx context.Context, request *servicev1.ReadFileRequest, caller *connect.ServerStream[workerv1.ReadFileResponse]) error {
+	if request.GetRead().GetFile() == nil {
+		return errNoFile
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var stream workerv1.Worker_ReadFileClient
+	done, err := s.onFile(ctx, request, request.GetRead().GetFile(), func(target sandbox) (err error) {
+		if stream, err = target.ReadFile(ctx, request.GetRead()); err != nil {
+			return err
+		}
+		return awaitHeaders(stream)
+	})
+	if err != nil {
+		return err
+	}
+	defer done()
+	return aboutFiles(relayOutput(ctx, stream.Recv, caller.Send))
+}
+
+func (s *service) WriteFile(ctx context.Context, caller *connect.ClientStream[servicev1.WriteFileRequest]) (response *workerv1.WriteFileResponse, _ error) {
+	receive := func() (*servicev1.WriteFileRequest, error) {
+		if !caller.Receive() {
+			return nil, cmp.Or(caller.Err(), io.EOF)
+		}
+		return caller.Msg(), nil
+	}
+	first, _ := receive()
+	start := first.GetStart().GetWrite()
+	if start.GetFile() == nil {
+		return nil, cmp.Or(caller.Err(), error(errWriteOrder))
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	var stream workerv1.Worker_WriteFileClient
+	done, err := s.onFile(ctx, first.GetStart(), start.GetFile(), func(target sandbox) (err error) {
+		if stream, err = target.WriteFile(ctx); err != nil {
+			return err
+		}
+		_ = stream.Send(&workerv1.WriteFileRequest{Request: &workerv1.WriteFileRequest_Start_{Start: start}}) // Recv has the cause of a failure.
+		return awaitHeaders(stream)
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	go relayInput(cancel, receive, func(request *servicev1.WriteFileRequest) (*workerv1.WriteFileRequest, error) {
+		if request.GetStart() != nil {
+			return nil, errWriteOrder
+		}
+		return &workerv1.WriteFileRequest{Request: &workerv1.WriteFileRequest_Data{Data: request.GetData()}}, nil
+	}, stream)
+	err = relayOutput(ctx, stream.Recv, func(answer *workerv1.WriteFileResponse) error {
+		response = answer
+		return nil
+	})
+	return response, aboutFiles(err)
+}

@@ -1,0 +1,111 @@
+package actor
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sluice-dev/sluice/runtime/internal/guest"
+)
+
+// sessionGrace is how long a sandbox that is about to be saved or killed has to remove its unfinished files.
+const sessionGrace = 2 * time.Second
+
+var errSessionEnded = interruption{"the actor was suspended or ended during the work on its files", ErrTerminated}
+
+// sessions are the calls that are working on an actor's files.
+type sessions struct {
+	mu   sync.Mutex
+	open map[*session]struct{}
+}
+
+type session struct {
+	abort context.CancelCauseFunc
+	done  chan struct{}
+}
+
+func (all *sessions) add(s *session) (remove func()) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.open == nil {
+		all.open = map[*session]struct{}{}
+	}
+	all.open[s] = struct{}{}
+	return func() {
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		delete(all.open, s)
+		close(s.done)
+	}
+}
+
+// end interrupts the sessions, and waits briefly for them.
+func (all *sessions) end() {
+	all.mu.Lock()
+	open := slices.Collect(maps.Keys(all.open))
+	clear(all.open)
+	all.mu.Unlock()
+	for _, s := range open {
+		s.abort(errSessionEnded)
+	}
+	limit := time.After(sessionGrace)
+	for _, s := range open {
+		select {
+		case <-s.done:
+		case <-limit:
+			return
+		}
+	}
+}
+
+// WithFiles calls work with the files of a running actor's container, as a user sees them. With no user, work has root's
+// rights, and what it makes belongs to the container's user. A suspend ends work's context.
+func (a *Actor) WithFiles(ctx context.Context, container, user string, work func(context.Context, *guest.Files) error) error {
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	defer a.sessions.add(&session{abort, make(chan struct{})})()
+	var files *guest.Files
+	leave, err := a.admit(func(s *sandbox) (err error) {
+		files, err = s.openFiles(context.WithoutCancel(ctx), container, user)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer leave()
+	defer files.Close()
+	defer context.AfterFunc(ctx, files.Abort)()
+	if errors.Is(context.Cause(ctx), errSessionEnded) {
+		return ErrNotRunning
+	}
+	if err = work(ctx, files); err != nil && ctx.Err() != nil && !a.sandbox.endedOutOfMemory() {
+		return context.Cause(ctx)
+	}
+	return a.interrupted(err, "during the work on its files")
+}
+
+func (s *sandbox) openFiles(ctx context.Context, container, name string) (files *guest.Files, err error) {
+	index, err := s.containerIndex(container)
+	if err != nil {
+		return nil, err
+	}
+	var user guest.User
+	owner := new(commandOf(*s.containers[index].Spec.Process).User)
+	if name != "" {
+		found, err := s.lookUpUser(ctx, index, name)
+		if err != nil {
+			return nil, err
+		}
+		user, owner = guestUser(found), nil
+	}
+	err = s.ask(ctx, index, func(ctx context.Context, init guest.Client) error {
+		if files, err = init.Files(ctx, user); err == nil {
+			files.Owner = owner
+		}
+		return err
+	})
+	return files, err
+}

@@ -1,0 +1,209 @@
+package guest
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"io"
+	"io/fs"
+	"path"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-dev/sluice/internal/filecopy"
+)
+
+// chown returns the call that gives a file to its owner, if there is one.
+func chown(dir argument, name string, owner *User) []call {
+	if owner == nil {
+		return nil
+	}
+	flags := number(unix.AT_SYMLINK_NOFOLLOW | unix.AT_EMPTY_PATH)
+	return []call{sys(unix.SYS_FCHOWNAT, dir, text(name), number(int(owner.UID)), number(int(owner.GID)), flags)}
+}
+
+func (f *Files) mkdir(dir argument, name string, mode fs.FileMode) error {
+	if err := checkPath(name); err != nil {
+		return err
+	}
+	_, err := f.chain(append([]call{sys(unix.SYS_MKDIRAT, dir, text(name), number(int(mode.Perm())))}, chown(dir, name, f.Owner)...)...)
+	return err
+}
+
+// Mkdir makes one directory.
+func (f *Files) Mkdir(name string, mode fs.FileMode) error {
+	return pathError("mkdir", name, f.mkdir(cwd, name, mode))
+}
+
+func rename(fromDir argument, from string, toDir argument, to string) call {
+	return sys(unix.SYS_RENAMEAT, fromDir, text(from), toDir, text(to))
+}
+
+// Move renames, and replaces what has the new name. Both are on one file system.
+func (f *Files) Move(from, to string) error {
+	if err := checkPath(to); err != nil {
+		return pathError("move to", to, err)
+	}
+	_, err := f.onPath("move", from, rename(cwd, from, cwd, to))
+	return err
+}
+
+// Remove removes a file, a link or an empty directory, or with recursive a directory and all in it. It follows no link.
+func (f *Files) Remove(name string, recursive bool) error {
+	info, err := f.Lstat(name)
+	if err != nil {
+		return err
+	}
+	if base := path.Base(name); base == "/" || base == "." || base == ".." {
+		return pathError("remove", name, unix.EINVAL)
+	}
+	depth := 0
+	if recursive {
+		depth = filecopy.MaxDepth
+	}
+	return pathError("remove", name, f.remove(cwd, path.Clean(name), info.IsDir(), depth))
+}
+
+func (f *Files) remove(parent argument, name string, isDir bool, depth int) error {
+	flags := 0
+	if isDir {
+		flags = unix.AT_REMOVEDIR
+	}
+	if isDir && depth > 0 {
+		dir, err := f.do(openat(parent, name, unix.O_DIRECTORY|unix.O_NOFOLLOW, 0))
+		if err != nil {
+			return err
+		}
+		defer f.close(dir.value)
+		for entry, err := range f.entries(dir.value) {
+			if err == nil {
+				err = f.remove(number(dir.value), entry.Name(), entry.IsDir(), depth-1)
+			}
+			if err != nil && !errors.Is(err, unix.ENOENT) {
+				return err
+			}
+		}
+	}
+	_, err := f.do(sys(unix.SYS_UNLINKAT, parent, text(name), number(flags)))
+	return err
+}
+
+var transferBuffers = sync.Pool{New: func() any { return new([transferBytes]byte) }}
+
+// write makes the calls of before, of which one saves a descriptor, then writes content to that, and then makes those of
+// after. It stops at the first failure, and a small file takes one round trip.
+func (f *Files) write(before []call, content io.Reader, after []call) error {
+	buffer := transferBuffers.Get().(*[transferBytes]byte)
+	defer transferBuffers.Put(buffer)
+	if len(f.pending) > 0 {
+		if _, err := f.each(); err != nil {
+			return err
+		}
+	}
+	var flags callFlags
+	queue := func(calls ...call) {
+		for _, c := range calls {
+			f.send(c.with(flags))
+			flags = chained
+		}
+	}
+	await := func(left int) error {
+		for len(f.pending) > left {
+			if r, err := f.receive(nil); err != nil || r.err != nil {
+				return cmp.Or(err, r.err)
+			}
+		}
+		return nil
+	}
+	queue(before...)
+	for {
+		n, err := fill(content, buffer[:])
+		if n > 0 {
+			queue(sys(callWriteAll, saved, pointer(buffer[:n]), number(n)))
+		}
+		if errors.Is(err, io.EOF) {
+			queue(after...)
+			return await(0)
+		}
+		if err := cmp.Or(err, await(transfersAhead)); err != nil {
+			return err
+		}
+	}
+}
+
+// fill is io.ReadFull that tells the end of the content, which is io.EOF, from a stream that has broken off.
+func fill(from io.Reader, buffer []byte) (filled int, err error) {
+	for filled < len(buffer) && err == nil {
+		var n int
+		n, err = from.Read(buffer[filled:])
+		filled += n
+	}
+	return filled, err
+}
+
+// Append writes into something that exists, such as a pipe or a device.
+func (f *Files) Append(name string, content io.Reader) error {
+	err := checkPath(name)
+	if err == nil {
+		err = f.write([]call{openat(cwd, name, unix.O_WRONLY|unix.O_APPEND, 0).with(saveResult)}, content, []call{sys(unix.SYS_CLOSE, saved)})
+	}
+	return pathError("write", name, err)
+}
+
+// replace makes a file under another name, and renames it once it is whole. finish are calls on the saved descriptor.
+func (f *Files) replace(dir argument, name string, mode fs.FileMode, content io.Reader, finish []call) error {
+	partial := filecopy.PartialName()
+	create := []call{sys(callRemoveAtEnd, dir, text(partial)), openat(dir, partial, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode).with(saveResult)}
+	return f.write(create, content, append(finish, sys(unix.SYS_CLOSE, saved), rename(dir, partial, dir, name)))
+}
+
+func setTime(modified time.Time) call {
+	at := unix.Timespec{Sec: modified.Unix(), Nsec: int64(modified.Nanosecond())}
+	both, _ := binary.Append(nil, binary.NativeEndian, [2]unix.Timespec{at, at}) // Its size is fixed.
+	return sys(unix.SYS_UTIMENSAT, saved, number(0), pointer(both), number(0))
+}
+
+// WriteFile gives a file new content, once that is whole. It follows a link, and makes the directories above. A file that
+// exists keeps its permissions, unless mode is given, and its owner if the session has an Owner.
+func (f *Files) WriteFile(name string, mode *fs.FileMode, content io.Reader) error {
+	owner, permissions := f.Owner, fs.FileMode(0o644)
+	old, err := f.stat(name, 0)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		err = filecopy.MakeDirs(f, path.Dir(name))
+	case err != nil:
+	case !old.Mode().IsRegular():
+		return f.Append(name, content)
+	default:
+		if permissions = old.Mode(); owner != nil {
+			owner = new(old.Owner())
+		}
+		name, err = f.resolveWritable(name)
+	}
+	if err != nil {
+		return err
+	}
+	dir, err := f.onPath("open", path.Dir(name), openat(cwd, path.Dir(name), unix.O_PATH|unix.O_DIRECTORY, 0))
+	if err != nil {
+		return err
+	}
+	// The descriptor stays open, for the removal of an unfinished file.
+	finish := append(chown(saved, "", owner), sys(unix.SYS_FCHMOD, saved, number(int(cmp.Or(mode, &permissions).Perm()))))
+	return pathError("write", name, f.replace(number(dir.value), path.Base(name), 0o600, content, finish))
+}
+
+// resolveWritable returns a file's path with no links, if the user may write to it. A rename asks only the directory.
+func (f *Files) resolveWritable(name string) (string, error) {
+	opened, err := f.onPath("open", name, openat(cwd, name, unix.O_WRONLY, 0))
+	if errors.Is(err, unix.ETXTBSY) {
+		opened, err = f.onPath("open", name, openat(cwd, name, unix.O_PATH, 0))
+	}
+	if err != nil {
+		return "", err
+	}
+	defer f.close(opened.value)
+	return f.Readlink("/proc/self/fd/" + strconv.Itoa(opened.value))
+}

@@ -1,0 +1,129 @@
+package worker
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sluice-dev/sluice/egress/audit"
+	"github.com/sluice-dev/sluice/internal/chunks"
+	"github.com/sluice-dev/sluice/internal/filecopy"
+	"github.com/sluice-dev/sluice/runtime/internal/guest"
+	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
+)
+
+func protocolOf(format workerv1.FileFormat) audit.Protocol {
+	if format == workerv1.FileFormat_CONTENT {
+		return audit.File
+	}
+	return audit.Copy
+}
+
+// ReadFile implements workerv1.WorkerServer.
+func (w *Worker) ReadFile(req *workerv1.ReadFileRequest, stream grpc.ServerStreamingServer[workerv1.ReadFileResponse]) error {
+	return w.read(stream, req, func(data []byte) error { return stream.Send(&workerv1.ReadFileResponse{Data: data}) })
+}
+
+func (w *Worker) read(stream grpc.ServerStream, req *workerv1.ReadFileRequest, send func([]byte) error) error {
+	name := req.GetFile().GetPath()
+	if req.GetFormat() != workerv1.FileFormat_CONTENT && req.GetFormat() != workerv1.FileFormat_TREE {
+		return invalid(errors.New("a file is read as CONTENT or as a TREE"))
+	}
+	return w.onFiles(stream.Context(), req.GetFile(), protocolOf(req.GetFormat()), "read", func(_ context.Context, files *guest.Files) error {
+		if err := stream.SendHeader(nil); err != nil {
+			return err
+		}
+		to := bufio.NewWriterSize(chunks.Writer(send), 64<<10)
+		if req.GetFormat() == workerv1.FileFormat_TREE {
+			return cmp.Or(filecopy.Pack(to, files, name), to.Flush())
+		}
+		content, err := files.Open(name)
+		if err != nil {
+			return err
+		}
+		defer content.Close()
+		_, err = io.CopyBuffer(chunks.Writer(send), content, make([]byte, filecopy.ChunkBytes))
+		return err
+	})
+}
+
+// WriteFile implements workerv1.WorkerServer.
+func (w *Worker) WriteFile(stream grpc.BidiStreamingServer[workerv1.WriteFileRequest, workerv1.WriteFileResponse]) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	if first.GetStart() == nil {
+		return invalid(errors.New("the first message is `start`"))
+	}
+	err = w.write(stream, first.GetStart(), func() ([]byte, error) {
+		message, err := stream.Recv()
+		return message.GetData(), err
+	})
+	if err != nil {
+		return err
+	}
+	return stream.Send(&workerv1.WriteFileResponse{})
+}
+
+func (w *Worker) write(stream grpc.ServerStream, start *workerv1.WriteFileRequest_Start, receive func() ([]byte, error)) error {
+	name := start.GetFile().GetPath()
+	return w.onFiles(stream.Context(), start.GetFile(), protocolOf(start.GetFormat()), "write", func(ctx context.Context, files *guest.Files) error {
+		if err := stream.SendHeader(nil); err != nil {
+			return err
+		}
+		// A caller who is silent must not hold up a suspend.
+		content := chunks.NewReader(chunks.Until(ctx, receive))
+		switch start.GetFormat() {
+		case workerv1.FileFormat_TREE:
+			return filecopy.Unpack(content, files, filecopy.Destination{Path: name})
+		case workerv1.FileFormat_ARCHIVE:
+			return filecopy.Extract(content, files, name)
+		case workerv1.FileFormat_CONTENT:
+			var mode *fs.FileMode
+			if start.Mode != nil {
+				mode = new(fs.FileMode(start.GetMode()))
+			}
+			return files.WriteFile(name, mode, content)
+		}
+		return errors.New("the format is none of CONTENT, TREE and ARCHIVE")
+	})
+}
+
+// execCopy is ReadFile or WriteFile in the form of a process.
+func (w *Worker) execCopy(stream execStream, start *workerv1.ExecRequest_Start) (err error) {
+	file := &workerv1.FilePath{
+		Id: start.GetId(), Container: start.GetContainer(), User: start.GetUser(), Requester: start.GetRequester(), Rescue: start.GetRescue(),
+		Path: cmp.Or(start.GetCopy().GetFromPath(), start.GetCopy().GetToPath()),
+	}
+	if start.GetCopy().GetFromPath() != "" {
+		err = w.read(stream, &workerv1.ReadFileRequest{File: file, Format: workerv1.FileFormat_TREE}, func(data []byte) error {
+			return stream.Send(&workerv1.ExecResponse{Response: &workerv1.ExecResponse_Stdout{Stdout: data}})
+		})
+	} else {
+		err = w.write(stream, &workerv1.WriteFileRequest_Start{File: file, Format: workerv1.FileFormat_TREE}, func() ([]byte, error) {
+			message, err := stream.Recv()
+			if message.GetCloseStdin() {
+				err = io.EOF
+			}
+			return message.GetStdin(), err
+		})
+	}
+	exit := &workerv1.ExecResponse_ExitCode{}
+	switch status.Code(err) {
+	case codes.OK:
+	case codes.FailedPrecondition, codes.Aborted, codes.Unavailable, codes.Canceled:
+		return err
+	default:
+		exit.ExitCode = 1
+		_ = stream.Send(&workerv1.ExecResponse{Response: &workerv1.ExecResponse_Stderr{Stderr: []byte(status.Convert(err).Message() + "\n")}})
+	}
+	return stream.Send(&workerv1.ExecResponse{Response: exit})
+}
