@@ -42,11 +42,11 @@ func Pack(w io.Writer, from Source, source string) error {
 	if !info.IsDir() && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a file or a directory", source)
 	}
-	p := packer{Source: from, archive: tar.NewWriter(w), buffer: make([]byte, ChunkBytes)}
+	p := packer{Source: from, to: w, buffer: make([]byte, ChunkBytes)}
 	if err := p.pack(source, Name(source), info, 0); err != nil {
 		return err
 	}
-	return p.archive.Close()
+	return tar.NewWriter(w).Close()
 }
 
 // ChunkBytes is the size of the pieces in which large files move best.
@@ -54,16 +54,21 @@ const ChunkBytes = 512 << 10
 
 type packer struct {
 	Source
-	archive *tar.Writer
-	buffer  []byte
+	to     io.Writer
+	buffer []byte
 }
+
+// writeHeader leaves the content to its caller, since a tar.Writer would keep that from going straight to an io.ReaderFrom.
+func (p packer) writeHeader(header *tar.Header) error { return tar.NewWriter(p.to).WriteHeader(header) }
+
+const blockBytes = 512
 
 func (p packer) pack(file, name string, info fs.FileInfo, depth int) (err error) {
 	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
 	switch info.Mode().Type() {
 	case fs.ModeDir:
 		header.Typeflag = tar.TypeDir
-		if err := p.archive.WriteHeader(header); err != nil {
+		if err := p.writeHeader(header); err != nil {
 			return err
 		}
 		return p.packEntries(file, name, depth+1)
@@ -72,7 +77,7 @@ func (p packer) pack(file, name string, info fs.FileInfo, depth int) (err error)
 		if header.Linkname, err = p.Readlink(file); err != nil {
 			return err
 		}
-		return p.archive.WriteHeader(header)
+		return p.writeHeader(header)
 	case 0:
 		header.Typeflag, header.Size = tar.TypeReg, info.Size()
 		return p.packFile(file, header)
@@ -102,12 +107,16 @@ func (p packer) packFile(file string, header *tar.Header) error {
 		return err
 	}
 	defer content.Close()
-	if err := p.archive.WriteHeader(header); err != nil {
+	if err := p.writeHeader(header); err != nil {
 		return err
 	}
-	n, err := io.CopyBuffer(p.archive, io.LimitReader(content, header.Size), p.buffer)
-	if err == nil && n < header.Size {
+	n, err := io.CopyBuffer(p.to, io.LimitReader(content, header.Size), p.buffer)
+	switch {
+	case err != nil:
+		return err
+	case n < header.Size:
 		return fmt.Errorf("%s became shorter while it was being copied", file)
 	}
+	_, err = p.to.Write(make([]byte, -n&(blockBytes-1)))
 	return err
 }

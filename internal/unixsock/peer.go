@@ -10,20 +10,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Peer names the user at the other end of a connection, or is empty if that is no Unix socket. For root it also names whom
-// sudo says it acts for, which only root could forge.
-func Peer(conn net.Conn) string {
-	socket, ok := conn.(*net.UnixConn)
-	if !ok {
-		return ""
-	}
+// Peer is the process at the other end of a connection. Its Pid is 0 if it is outside this PID namespace.
+type Peer unix.Ucred
+
+// PeerOf returns nil for a connection that is no Unix socket.
+func PeerOf(conn net.Conn) *Peer {
 	var peer *unix.Ucred
-	if raw, err := socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { peer, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	if socket, ok := conn.(*net.UnixConn); ok {
+		if raw, err := socket.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { peer, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+		}
 	}
-	if peer == nil {
-		return ""
-	}
+	return (*Peer)(peer)
+}
+
+// User names the peer's user. For root it also names whom sudo says it acts for, which only root could forge.
+func (peer *Peer) User() string {
 	name := fmt.Sprint(peer.Uid)
 	if known, err := user.LookupId(name); err == nil {
 		name = known.Username

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"syscall"
 
 	"google.golang.org/grpc/codes"
 
@@ -40,39 +41,44 @@ func (p ActorPath) remote(err error) error {
 
 // readTree gives consume a tar stream of a file or a directory in an actor.
 func (c *Client) readTree(ctx context.Context, from ActorPath, consume func(io.Reader) error) error {
+	pipe, theirs, err := newPipe()
+	if err != nil {
+		return err
+	}
+	defer theirs.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	context.AfterFunc(ctx, func() { pipe.Close() })
 	request := &servicev1.ReadFileRequest{Namespace: from.Namespace, Name: from.Actor, Read: &workerv1.ReadFileRequest{File: from.file(), Format: workerv1.FileFormat_TREE}}
+	control(theirs, func(fd uintptr) { request.PipeDescriptor = uint32(fd) })
 	stream, err := c.Service.ReadFile(withRoute(ctx, request), request)
 	if err != nil {
 		return c.explain(ctx, err)
 	}
 	defer func() { cancel(); _ = stream.Close() }()
-	content := chunks.NewReader(chunks.Until(ctx, func() ([]byte, error) {
-		if !stream.Receive() {
-			return nil, cmp.Or(remoteError{from.remote(c.explain(ctx, stream.Err()))}.orNil(), io.EOF)
+	// Once the headers have come, the pipe ends at once unless the worker has it open.
+	stream.ResponseHeader()
+	theirs.Close()
+	content := io.MultiReader(pipe, chunks.NewReader(func() ([]byte, error) {
+		if stream.Receive() {
+			return stream.Msg().GetData(), nil
+		} else if stream.Err() != nil {
+			return nil, remoteError{from.remote(c.explain(ctx, stream.Err()))}
 		}
-		return stream.Msg().GetData(), nil
+		return nil, io.EOF
 	}))
-	if err = consume(content); err == nil {
+	if err = consume(struct{ io.Reader }{content}); err == nil {
 		_, err = io.Copy(io.Discard, content)
 	}
 	// Where the far side failed, that is why the stream broke off.
 	if remote, failed := errors.AsType[remoteError](err); failed {
 		return remote.error
 	}
-	return err
+	return cmp.Or(ctx.Err(), err)
 }
 
 // remoteError marks the actor's own failure while it passes through the code that writes the copy.
 type remoteError struct{ error }
-
-func (e remoteError) orNil() error {
-	if e.error == nil {
-		return nil
-	}
-	return e
-}
 
 // CopyOut copies out of an actor, as cp -r does.
 func (c *Client) CopyOut(ctx context.Context, from ActorPath, to string) error {
@@ -89,36 +95,49 @@ func (c *Client) Archive(ctx context.Context, from ActorPath, to io.Writer) erro
 	})
 }
 
-var errCallEnded = errors.New("the call has ended")
-
 // write sends what produce writes. If produce fails the call is broken off, so that no part is taken for the whole.
 func (c *Client) write(ctx context.Context, to ActorPath, format workerv1.FileFormat, produce func(io.Writer) error) error {
-	first := &servicev1.WriteFileRequest{Request: &servicev1.WriteFileRequest_Start_{Start: &servicev1.WriteFileRequest_Start{
-		Namespace: to.Namespace, Name: to.Actor, Write: &workerv1.WriteFileRequest_Start{File: to.file(), Format: format},
-	}}}
+	theirs, pipe, err := newPipe()
+	if err != nil {
+		return err
+	}
+	defer theirs.Close()
+	defer pipe.Close()
+	start := &servicev1.WriteFileRequest_Start{Namespace: to.Namespace, Name: to.Actor, Write: &workerv1.WriteFileRequest_Start{File: to.file(), Format: format}}
+	control(theirs, func(fd uintptr) { start.PipeDescriptor = uint32(fd) })
+	first := &servicev1.WriteFileRequest{Request: &servicev1.WriteFileRequest_Start_{Start: start}}
 	call, cancel := context.WithCancel(withRoute(ctx, first))
 	defer cancel()
 	stream, err := c.Service.WriteFile(call)
 	if err != nil {
 		return c.explain(ctx, err)
 	}
-	send := func(request *servicev1.WriteFileRequest) error {
-		if stream.Send(request) != nil {
-			return errCallEnded
-		}
-		return nil
+	_ = stream.Send(first) // Receive has the cause of a failure.
+	context.AfterFunc(call, func() { _ = stream.CloseResponse() })
+	begun, err := stream.Receive()
+	if err != nil {
+		return to.remote(c.explain(ctx, err))
 	}
-	if err = send(first); err == nil {
-		err = produce(chunks.Writer(func(data []byte) error {
-			return send(&servicev1.WriteFileRequest{Request: &servicev1.WriteFileRequest_Data{Data: data}})
-		}))
+	theirs.Close()
+	if begun.GetUsesPipe() {
+		err = produce(pipeWriter{pipe})
+	} else {
+		buffered := bufio.NewWriterSize(chunks.Writer(func(data []byte) error {
+			if stream.Send(&servicev1.WriteFileRequest{Request: &servicev1.WriteFileRequest_Data{Data: data}}) != nil {
+				return syscall.EPIPE
+			}
+			return nil
+		}), chunks.MaxBytes)
+		err = cmp.Or(produce(buffered), buffered.Flush())
 	}
-	if err != nil && !errors.Is(err, errCallEnded) {
-		cancel()
-		_, _ = stream.CloseAndReceive()
+	// Where the far side has stopped reading, it says why.
+	if err != nil && !errors.Is(err, syscall.EPIPE) {
 		return err
 	}
-	_, err = stream.CloseAndReceive()
+	_, _ = pipe.Close(), stream.CloseRequest()
+	if _, err = stream.Receive(); errors.Is(err, io.EOF) {
+		return nil
+	}
 	return to.remote(c.explain(ctx, err))
 }
 
@@ -127,16 +146,13 @@ func (c *Client) CopyIn(ctx context.Context, from string, to ActorPath) error {
 	if _, err := os.Stat(from); err != nil {
 		return err
 	}
-	return c.write(ctx, to, workerv1.FileFormat_TREE, func(w io.Writer) error {
-		buffered := bufio.NewWriterSize(w, 64<<10)
-		return cmp.Or(filecopy.Pack(buffered, filecopy.Local{}, from), buffered.Flush())
-	})
+	return c.write(ctx, to, workerv1.FileFormat_TREE, func(w io.Writer) error { return filecopy.Pack(w, filecopy.Local{}, from) })
 }
 
 // Extract unpacks a tar stream into a directory of an actor.
 func (c *Client) Extract(ctx context.Context, from io.Reader, to ActorPath) error {
 	return c.write(ctx, to, workerv1.FileFormat_ARCHIVE, func(w io.Writer) error {
-		_, err := io.CopyBuffer(w, struct{ io.Reader }{from}, make([]byte, chunks.MaxBytes))
+		_, err := io.Copy(w, from)
 		return err
 	})
 }

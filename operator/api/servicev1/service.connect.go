@@ -133,7 +133,7 @@ type SluiceClient interface {
 	KillProcess(context.Context, *KillProcessRequest) (*workerv1.KillProcessResponse, error)
 	// ReadFile and WriteFile are the worker's. Like Exec, they also work on a failed actor. WriteFile needs HTTP/2.
 	ReadFile(context.Context, *ReadFileRequest) (*connect.ServerStreamForClient[workerv1.ReadFileResponse], error)
-	WriteFile(context.Context) (*connect.ClientStreamForClientSimple[WriteFileRequest, workerv1.WriteFileResponse], error)
+	WriteFile(context.Context) (*connect.BidiStreamForClientSimple[WriteFileRequest, workerv1.WriteFileResponse], error)
 	// PortForward is one TCP connection to a port of a ready actor. The first request is `open`, and the headers confirm the
 	// connection. Closing the sending side half-closes it, and an empty response says that the actor has. It needs HTTP/2.
 	PortForward(context.Context) (*connect.BidiStreamForClientSimple[PortForwardRequest, workerv1.ConnectResponse], error)
@@ -523,8 +523,8 @@ func (c *sluiceClient) ReadFile(ctx context.Context, req *ReadFileRequest) (*con
 }
 
 // WriteFile calls sluice.service.v1.Sluice.WriteFile.
-func (c *sluiceClient) WriteFile(ctx context.Context) (*connect.ClientStreamForClientSimple[WriteFileRequest, workerv1.WriteFileResponse], error) {
-	return c.writeFile.CallClientStreamSimple(ctx)
+func (c *sluiceClient) WriteFile(ctx context.Context) (*connect.BidiStreamForClientSimple[WriteFileRequest, workerv1.WriteFileResponse], error) {
+	return c.writeFile.CallBidiStreamSimple(ctx)
 }
 
 // PortForward calls sluice.service.v1.Sluice.PortForward.
@@ -654,7 +654,7 @@ type SluiceHandler interface {
 	KillProcess(context.Context, *KillProcessRequest) (*workerv1.KillProcessResponse, error)
 	// ReadFile and WriteFile are the worker's. Like Exec, they also work on a failed actor. WriteFile needs HTTP/2.
 	ReadFile(context.Context, *ReadFileRequest, *connect.ServerStream[workerv1.ReadFileResponse]) error
-	WriteFile(context.Context, *connect.ClientStream[WriteFileRequest]) (*workerv1.WriteFileResponse, error)
+	WriteFile(context.Context, *connect.BidiStream[WriteFileRequest, workerv1.WriteFileResponse]) error
 	// PortForward is one TCP connection to a port of a ready actor. The first request is `open`, and the headers confirm the
 	// connection. Closing the sending side half-closes it, and an empty response says that the actor has. It needs HTTP/2.
 	PortForward(context.Context, *connect.BidiStream[PortForwardRequest, workerv1.ConnectResponse]) error
@@ -790,7 +790,7 @@ func NewSluiceHandler(svc SluiceHandler, opts ...connect.HandlerOption) (string,
 		connect.WithSchema(sluiceMethods.ByName("ReadFile")),
 		connect.WithHandlerOptions(opts...),
 	)
-	sluiceWriteFileHandler := connect.NewClientStreamHandlerSimple(
+	sluiceWriteFileHandler := connect.NewBidiStreamHandler(
 		SluiceWriteFileProcedure,
 		svc.WriteFile,
 		connect.WithSchema(sluiceMethods.ByName("WriteFile")),
@@ -999,8 +999,8 @@ func (UnimplementedSluiceHandler) ReadFile(context.Context, *ReadFileRequest, *c
 	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.service.v1.Sluice.ReadFile is not implemented"))
 }
 
-func (UnimplementedSluiceHandler) WriteFile(context.Context, *connect.ClientStream[WriteFileRequest]) (*workerv1.WriteFileResponse, error) {
-	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.service.v1.Sluice.WriteFile is not implemented"))
+func (UnimplementedSluiceHandler) WriteFile(context.Context, *connect.BidiStream[WriteFileRequest, workerv1.WriteFileResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.service.v1.Sluice.WriteFile is not implemented"))
 }
 
 func (UnimplementedSluiceHandler) PortForward(context.Context, *connect.BidiStream[PortForwardRequest, workerv1.ConnectResponse]) error {

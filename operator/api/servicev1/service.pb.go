@@ -2103,10 +2103,12 @@ type ReadFileRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// Its file's id, rescue and requester are ignored, here and for a write.
-	Read          *workerv1.ReadFileRequest `protobuf:"bytes,3,opt,name=read,proto3" json:"read,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Its pipe and its file's id, rescue and requester are ignored, here and for a write.
+	Read *workerv1.ReadFileRequest `protobuf:"bytes,3,opt,name=read,proto3" json:"read,omitempty"`
+	// On a daemon's socket: the caller's descriptor of a pipe, for the worker's `pipe`. 0 means none.
+	PipeDescriptor uint32 `protobuf:"varint,4,opt,name=pipe_descriptor,json=pipeDescriptor,proto3" json:"pipe_descriptor,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ReadFileRequest) Reset() {
@@ -2158,6 +2160,13 @@ func (x *ReadFileRequest) GetRead() *workerv1.ReadFileRequest {
 		return x.Read
 	}
 	return nil
+}
+
+func (x *ReadFileRequest) GetPipeDescriptor() uint32 {
+	if x != nil {
+		return x.PipeDescriptor
+	}
+	return 0
 }
 
 type WriteFileRequest struct {
@@ -3853,12 +3862,13 @@ func (x *ExecRequest_Start) GetAwaitWake() bool {
 }
 
 type WriteFileRequest_Start struct {
-	state         protoimpl.MessageState           `protogen:"open.v1"`
-	Namespace     string                           `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Name          string                           `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Write         *workerv1.WriteFileRequest_Start `protobuf:"bytes,3,opt,name=write,proto3" json:"write,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state          protoimpl.MessageState           `protogen:"open.v1"`
+	Namespace      string                           `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name           string                           `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Write          *workerv1.WriteFileRequest_Start `protobuf:"bytes,3,opt,name=write,proto3" json:"write,omitempty"`
+	PipeDescriptor uint32                           `protobuf:"varint,4,opt,name=pipe_descriptor,json=pipeDescriptor,proto3" json:"pipe_descriptor,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *WriteFileRequest_Start) Reset() {
@@ -3910,6 +3920,13 @@ func (x *WriteFileRequest_Start) GetWrite() *workerv1.WriteFileRequest_Start {
 		return x.Write
 	}
 	return nil
+}
+
+func (x *WriteFileRequest_Start) GetPipeDescriptor() uint32 {
+	if x != nil {
+		return x.PipeDescriptor
+	}
+	return 0
 }
 
 type PortForwardRequest_Open struct {
@@ -4125,18 +4142,20 @@ const file_operator_api_servicev1_service_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
 	"process_id\x18\x03 \x01(\tR\tprocessId\x12\x16\n" +
-	"\x06signal\x18\x04 \x01(\x05R\x06signal\"z\n" +
+	"\x06signal\x18\x04 \x01(\x05R\x06signal\"\xa3\x01\n" +
 	"\x0fReadFileRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x125\n" +
-	"\x04read\x18\x03 \x01(\v2!.sluice.worker.v1.ReadFileRequestR\x04read\"\xf1\x01\n" +
+	"\x04read\x18\x03 \x01(\v2!.sluice.worker.v1.ReadFileRequestR\x04read\x12'\n" +
+	"\x0fpipe_descriptor\x18\x04 \x01(\rR\x0epipeDescriptor\"\x9b\x02\n" +
 	"\x10WriteFileRequest\x12A\n" +
 	"\x05start\x18\x01 \x01(\v2).sluice.service.v1.WriteFileRequest.StartH\x00R\x05start\x12\x14\n" +
-	"\x04data\x18\x02 \x01(\fH\x00R\x04data\x1ay\n" +
+	"\x04data\x18\x02 \x01(\fH\x00R\x04data\x1a\xa2\x01\n" +
 	"\x05Start\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12>\n" +
-	"\x05write\x18\x03 \x01(\v2(.sluice.worker.v1.WriteFileRequest.StartR\x05writeB\t\n" +
+	"\x05write\x18\x03 \x01(\v2(.sluice.worker.v1.WriteFileRequest.StartR\x05write\x12'\n" +
+	"\x0fpipe_descriptor\x18\x04 \x01(\rR\x0epipeDescriptorB\t\n" +
 	"\arequest\"\xc5\x01\n" +
 	"\x12PortForwardRequest\x12@\n" +
 	"\x04open\x18\x01 \x01(\v2*.sluice.service.v1.PortForwardRequest.OpenH\x00R\x04open\x12\x14\n" +
@@ -4254,7 +4273,7 @@ const file_operator_api_servicev1_service_proto_rawDesc = "" +
 	"\x13PruneOrphansRequest\x12/\n" +
 	"\x13other_installations\x18\x01 \x01(\bR\x12otherInstallations\"T\n" +
 	"\x14PruneOrphansResponse\x12<\n" +
-	"\boutcomes\x18\x01 \x03(\v2 .sluice.service.v1.OrphanOutcomeR\boutcomes2\x95\x14\n" +
+	"\boutcomes\x18\x01 \x03(\v2 .sluice.service.v1.OrphanOutcomeR\boutcomes2\x97\x14\n" +
 	"\x06Sluice\x12J\n" +
 	"\x05Apply\x12\x1f.sluice.service.v1.ApplyRequest\x1a .sluice.service.v1.ApplyResponse\x12D\n" +
 	"\x03Get\x12\x1d.sluice.service.v1.GetRequest\x1a\x1e.sluice.service.v1.GetResponse\x12G\n" +
@@ -4273,8 +4292,8 @@ const file_operator_api_servicev1_service_proto_rawDesc = "" +
 	"\x04Exec\x12\x1e.sluice.service.v1.ExecRequest\x1a\x1e.sluice.worker.v1.ExecResponse(\x010\x01\x12a\n" +
 	"\rListProcesses\x12'.sluice.service.v1.ListProcessesRequest\x1a'.sluice.worker.v1.ListProcessesResponse\x12[\n" +
 	"\vKillProcess\x12%.sluice.service.v1.KillProcessRequest\x1a%.sluice.worker.v1.KillProcessResponse\x12T\n" +
-	"\bReadFile\x12\".sluice.service.v1.ReadFileRequest\x1a\".sluice.worker.v1.ReadFileResponse0\x01\x12W\n" +
-	"\tWriteFile\x12#.sluice.service.v1.WriteFileRequest\x1a#.sluice.worker.v1.WriteFileResponse(\x01\x12[\n" +
+	"\bReadFile\x12\".sluice.service.v1.ReadFileRequest\x1a\".sluice.worker.v1.ReadFileResponse0\x01\x12Y\n" +
+	"\tWriteFile\x12#.sluice.service.v1.WriteFileRequest\x1a#.sluice.worker.v1.WriteFileResponse(\x010\x01\x12[\n" +
 	"\vPortForward\x12%.sluice.service.v1.PortForwardRequest\x1a!.sluice.worker.v1.ConnectResponse(\x010\x01\x12S\n" +
 	"\bSignLink\x12\".sluice.service.v1.SignLinkRequest\x1a#.sluice.service.v1.SignLinkResponse\x12D\n" +
 	"\x04Logs\x12\x1e.sluice.service.v1.LogsRequest\x1a\x1a.sluice.worker.v1.LogEntry0\x01\x12O\n" +

@@ -1,14 +1,17 @@
 package service
 
 import (
-	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 
 	"connectrpc.com/connect"
 	"google.golang.org/grpc/codes"
 
 	"github.com/sluice-dev/sluice/internal/failure"
+	"github.com/sluice-dev/sluice/internal/halfclose"
+	"github.com/sluice-dev/sluice/internal/unixsock"
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
@@ -40,6 +43,7 @@ func (s *service) ReadFile(ctx context.Context, request *servicev1.ReadFileReque
 	if request.GetRead().GetFile() == nil {
 		return errNoFile
 	}
+	request.Read.Pipe = callersPipe(ctx, request.GetPipeDescriptor())
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var stream workerv1.Worker_ReadFileClient
@@ -53,21 +57,23 @@ func (s *service) ReadFile(ctx context.Context, request *servicev1.ReadFileReque
 		return err
 	}
 	defer done()
+	// The headers say that the worker has opened the pipe, if it is going to.
+	if err := caller.Send(nil); err != nil {
+		return err
+	}
 	return aboutFiles(relayOutput(ctx, stream.Recv, caller.Send))
 }
 
-func (s *service) WriteFile(ctx context.Context, caller *connect.ClientStream[servicev1.WriteFileRequest]) (response *workerv1.WriteFileResponse, _ error) {
-	receive := func() (*servicev1.WriteFileRequest, error) {
-		if !caller.Receive() {
-			return nil, cmp.Or(caller.Err(), io.EOF)
-		}
-		return caller.Msg(), nil
+func (s *service) WriteFile(ctx context.Context, caller *connect.BidiStream[servicev1.WriteFileRequest, workerv1.WriteFileResponse]) error {
+	first, err := caller.Receive()
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
 	}
-	first, _ := receive()
 	start := first.GetStart().GetWrite()
 	if start.GetFile() == nil {
-		return nil, cmp.Or(caller.Err(), error(errWriteOrder))
+		return errWriteOrder
 	}
+	start.Pipe = callersPipe(ctx, first.GetStart().GetPipeDescriptor())
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	var stream workerv1.Worker_WriteFileClient
@@ -79,18 +85,23 @@ func (s *service) WriteFile(ctx context.Context, caller *connect.ClientStream[se
 		return awaitHeaders(stream)
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer done()
-	go relayInput(cancel, receive, func(request *servicev1.WriteFileRequest) (*workerv1.WriteFileRequest, error) {
+	go relayInput(cancel, caller.Receive, func(request *servicev1.WriteFileRequest) (*workerv1.WriteFileRequest, error) {
 		if request.GetStart() != nil {
 			return nil, errWriteOrder
 		}
 		return &workerv1.WriteFileRequest{Request: &workerv1.WriteFileRequest_Data{Data: request.GetData()}}, nil
 	}, stream)
-	err = relayOutput(ctx, stream.Recv, func(answer *workerv1.WriteFileResponse) error {
-		response = answer
-		return nil
-	})
-	return response, aboutFiles(err)
+	return aboutFiles(relayOutput(ctx, stream.Recv, caller.Send))
+}
+
+// callersPipe returns the path of a descriptor of the caller's own process, or "" unless that is on this machine.
+func callersPipe(ctx context.Context, descriptor uint32) string {
+	peer := unixsock.PeerOf(halfclose.Accepted(ctx))
+	if descriptor == 0 || peer == nil || peer.Pid == 0 {
+		return ""
+	}
+	return fmt.Sprintf("/proc/%d/fd/%d", peer.Pid, descriptor)
 }

@@ -1,7 +1,6 @@
 package service
 
 import (
-	"cmp"
 	"context"
 
 	"google.golang.org/grpc/codes"
@@ -51,7 +50,10 @@ type Machine struct {
 
 // Requester implements Platform.
 func (Machine) Requester(ctx context.Context) string {
-	return cmp.Or(unixsock.Peer(halfclose.Accepted(ctx)), "a local caller")
+	if peer := unixsock.PeerOf(halfclose.Accepted(ctx)); peer != nil {
+		return peer.User()
+	}
+	return "a local caller"
 }
 
 // Admit implements Platform.

@@ -178,7 +178,8 @@ func (s *sandbox) ask(ctx context.Context, index int, request func(context.Conte
 func (s *sandbox) startWorkloads(ctx context.Context) error {
 	for i, c := range s.containers {
 		command := commandOf(*c.Spec.Process)
-		if command.ID = guest.WorkloadID; c.Spec.Process.Terminal {
+		command.ID, command.NoInput = guest.WorkloadID, s.streams.read[i].In == nil && !c.Spec.Process.Terminal
+		if c.Spec.Process.Terminal {
 			command.Terminal = &WindowSize{}
 		}
 		err := s.ask(ctx, i, func(ctx context.Context, init guest.Client) error {

@@ -231,6 +231,11 @@ func (a *Actor) start(ctx context.Context, steps func(context.Context) error) er
 
 // launch has the containers run, and their output delivered.
 func (a *Actor) launch(ctx context.Context, from source) error {
+	if a.sandbox.rescue = a.opts.Rescue; from.snapshot == nil {
+		if err := a.sandbox.addInit(); err != nil {
+			return err
+		}
+	}
 	if a.sandbox.headStart == NoHeadStart {
 		if err := a.sandbox.openStreamsAndHandle(a.opts.Stdin != nil); err != nil {
 			return err
@@ -239,11 +244,6 @@ func (a *Actor) launch(ctx context.Context, from source) error {
 	// Recorded containers have what their boot was given, and a job or a run is never cloned.
 	if from.recorded == nil && !a.opts.Job && a.opts.Tenancy != nil {
 		if err := a.sandbox.addGenerators(); err != nil {
-			return err
-		}
-	}
-	if a.sandbox.rescue = a.opts.Rescue; from.snapshot == nil {
-		if err := a.sandbox.addInit(); err != nil {
 			return err
 		}
 	}

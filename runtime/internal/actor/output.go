@@ -50,13 +50,15 @@ func openStreams(dir *sandboxDir, containers []*container, stdin bool) (_ *strea
 	n := len(containers)
 	s := &streams{containers: containers, given: make([]runsc.Stdio, n), read: make([]runsc.Stdio, n), ended: make(chan struct{})}
 	s.drain = sync.OnceValue(s.close)
-	for i := range containers {
+	for i, c := range containers {
 		given, read, path := &s.given[i], &s.read[i], dir.runtime("output-"+strconv.Itoa(i))
 		if given.Out, read.Out, err = openFIFO(path + ".out"); err == nil {
 			given.Err, read.Err, err = openFIFO(path + ".err")
 		}
 		if err == nil && i == 0 && stdin {
 			given.In, read.In, err = os.Pipe()
+		} else if err == nil && c.Init != nil {
+			given.In, err = newWindowFile(i)
 		}
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("open the containers' streams: %w", err), s.drain())

@@ -20,7 +20,7 @@ func (s *sandbox) addGenerators() error {
 	for i, c := range s.containers {
 		env, files, err := random.Plan(i, s.bind(i, c).Spec)
 		if err == nil {
-			c.Spec.Process.Env, c.Added = mergeEnv(c.Spec.Process.Env, env), files
+			c.Spec.Process.Env, c.Added = mergeEnv(c.Spec.Process.Env, env), append(c.Added, files...)
 			err = s.addFiles(c)
 		}
 		if err != nil {

@@ -62,6 +62,7 @@ type sandbox struct {
 	saving sync.RWMutex
 	// lending lets one init at a time be started in a sandbox that booted without.
 	lending sync.Mutex
+	windows windows
 	// endUse ends inUse, and with it the connections to the inits.
 	inUse  context.Context
 	endUse context.CancelFunc

@@ -68,15 +68,27 @@ func (a *Actor) WithFiles(ctx context.Context, container, user string, work func
 	defer abort(nil)
 	defer a.sessions.add(&session{abort, make(chan struct{})})()
 	var files *guest.Files
+	var index int
 	leave, err := a.admit(func(s *sandbox) (err error) {
-		files, err = s.openFiles(context.WithoutCancel(ctx), container, user)
+		if index, err = s.containerIndex(container); err == nil {
+			files, err = s.openFiles(context.WithoutCancel(ctx), index, user)
+		}
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	defer leave()
-	defer files.Close()
+	var releaseWindow func()
+	files.TakeWindow = func() (window guest.Window, ok bool) {
+		window, releaseWindow = a.sandbox.takeWindow(index)
+		return window, releaseWindow != nil
+	}
+	defer func() {
+		if files.Close(); releaseWindow != nil {
+			releaseWindow()
+		}
+	}()
 	defer context.AfterFunc(ctx, files.Abort)()
 	if errors.Is(context.Cause(ctx), errSessionEnded) {
 		return ErrNotRunning
@@ -87,11 +99,7 @@ func (a *Actor) WithFiles(ctx context.Context, container, user string, work func
 	return a.interrupted(err, "during the work on its files")
 }
 
-func (s *sandbox) openFiles(ctx context.Context, container, name string) (files *guest.Files, err error) {
-	index, err := s.containerIndex(container)
-	if err != nil {
-		return nil, err
-	}
+func (s *sandbox) openFiles(ctx context.Context, index int, name string) (files *guest.Files, err error) {
 	var user guest.User
 	owner := new(commandOf(*s.containers[index].Spec.Process).User)
 	if name != "" {

@@ -89,12 +89,15 @@ type reply struct {
 type Files struct {
 	// Owner, unless nil, is given what is made.
 	Owner *User
+	// TakeWindow, unless nil, is called for a large file. The window is in use until Close.
+	TakeWindow func() (Window, bool)
 
 	conn    net.Conn
 	replies *bufio.Reader
 	calls   *bufio.Writer
 	// pending are the calls whose replies have yet to be read, oldest first.
 	pending []call
+	window  *window
 }
 
 // Files starts a session.

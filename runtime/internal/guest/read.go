@@ -235,6 +235,9 @@ type fileReader struct {
 	fd             int
 	buffer, unread []byte
 	atEnd          bool
+	// shared is nil unless the file comes through a window. asked and received count its transfers.
+	shared          *window
+	asked, received int
 }
 
 func read(fd argument, size int) call {
@@ -265,25 +268,43 @@ func (f *Files) Open(name string) (io.ReadCloser, error) {
 	if r.atEnd = len(r.unread) == 0 || info.Size() == int64(len(r.unread)); !r.atEnd {
 		_, err = f.do(sys(unix.SYS_LSEEK, number(r.fd), number(len(r.unread)), number(io.SeekStart)))
 	}
+	if err == nil && info.Size() > transferBytes {
+		r.shared, err = f.openWindow()
+	}
 	return r, pathError("read", name, err)
 }
 
-func (r *fileReader) Read(to []byte) (int, error) {
-	if len(r.unread) == 0 && !r.atEnd {
-		for len(r.files.pending) < transfersAhead {
+// next returns the following piece of the file, which is empty at its end, and valid until the next call.
+func (r *fileReader) next() ([]byte, error) {
+	for ; r.asked < r.received+transfersAhead; r.asked++ {
+		if r.shared != nil {
+			r.files.send(r.shared.fromFile(r.asked, r.fd)...)
+		} else {
 			r.files.send(read(number(r.fd), transferBytes))
 		}
-		// A reader with enough room is spared a copy.
-		if len(to) >= transferBytes {
-			return r.next(to)
+	}
+	got, err := r.files.receive(r.buffer)
+	if err = cmp.Or(err, got.err); err == nil && r.shared != nil {
+		got, err = r.files.receive(nil)
+		slot, _ := r.shared.slot(r.received)
+		if err = cmp.Or(err, got.err); err == nil && got.value > len(slot) {
+			err = ErrProtocol
+		} else if err == nil {
+			got.output = slot[:got.value]
 		}
-		if r.buffer == nil {
-			r.buffer = make([]byte, transferBytes)
-		}
-		n, err := r.next(r.buffer)
-		if r.unread = r.buffer[:n]; err != nil {
+	} else {
+		r.buffer = got.output
+	}
+	r.received++
+	return got.output, pathError("read", r.name, err)
+}
+
+func (r *fileReader) Read(to []byte) (_ int, err error) {
+	if len(r.unread) == 0 && !r.atEnd {
+		if r.unread, err = r.next(); err != nil {
 			return 0, err
 		}
+		r.atEnd = len(r.unread) == 0
 	}
 	if len(r.unread) == 0 {
 		return 0, io.EOF
@@ -291,17 +312,6 @@ func (r *fileReader) Read(to []byte) (int, error) {
 	n := copy(to, r.unread)
 	r.unread = r.unread[n:]
 	return n, nil
-}
-
-func (r *fileReader) next(to []byte) (int, error) {
-	got, err := r.files.receive(to)
-	if err := cmp.Or(err, got.err); err != nil {
-		return 0, pathError("read", r.name, err)
-	}
-	if r.atEnd = got.value == 0; r.atEnd {
-		return 0, io.EOF
-	}
-	return got.value, nil
 }
 
 func (r *fileReader) Close() error {

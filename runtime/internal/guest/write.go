@@ -119,16 +119,30 @@ func (f *Files) write(before []call, content io.Reader, after []call) error {
 		return nil
 	}
 	queue(before...)
-	for {
-		n, err := fill(content, buffer[:])
-		if n > 0 {
-			queue(sys(callWriteAll, saved, pointer(buffer[:n]), number(n)))
+	var shared *window
+	for transfer := 0; ; transfer++ {
+		chunk := buffer[:]
+		if shared != nil {
+			chunk, _ = shared.slot(transfer)
 		}
-		if errors.Is(err, io.EOF) {
+		n, err := fill(content, chunk)
+		if shared != nil {
+			queue(shared.toFile(transfer, n)...)
+		} else {
+			queue(sys(callWriteAll, saved, pointer(chunk[:n]), number(n)))
+		}
+		switch {
+		case errors.Is(err, io.EOF):
 			queue(after...)
 			return await(0)
+		case err == nil && transfer == 0:
+			if err = await(0); err == nil {
+				shared, err = f.openWindow()
+			}
+		case err == nil:
+			err = cmp.Or(lost(f.calls.Flush()), await((transfersAhead-1)*callsPerTransfer))
 		}
-		if err := cmp.Or(err, await(transfersAhead)); err != nil {
+		if err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package runsc
 
 import (
+	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -33,4 +34,22 @@ func (s *Sandbox) RemovedBytes() (total uint64) {
 		}
 	}
 	return total
+}
+
+// OpenMemoryFile opens a file from memfd_create that the sandbox was given.
+func (s *Sandbox) OpenMemoryFile(name string) (*os.File, error) {
+	descriptors := "/proc/" + strconv.Itoa(s.sentry.pid) + "/fd/"
+	entries, _ := os.ReadDir(descriptors) // A sandbox that has ended has no files.
+	for _, entry := range entries {
+		if target, _ := os.Readlink(descriptors + entry.Name()); target != "/memfd:"+name+" (deleted)" {
+			continue
+		}
+		file, err := os.OpenFile(descriptors+entry.Name(), os.O_RDWR, 0)
+		// The number of a process that has ended may be another sandbox's by now.
+		if err == nil && s.sentry.signal(0) != nil {
+			return nil, errors.Join(errStopped, file.Close())
+		}
+		return file, err
+	}
+	return nil, os.ErrNotExist
 }

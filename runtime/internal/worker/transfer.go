@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"os"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -36,20 +37,25 @@ func (w *Worker) read(stream grpc.ServerStream, req *workerv1.ReadFileRequest, s
 	if req.GetFormat() != workerv1.FileFormat_CONTENT && req.GetFormat() != workerv1.FileFormat_TREE {
 		return invalid(errors.New("a file is read as CONTENT or as a TREE"))
 	}
-	return w.onFiles(stream.Context(), req.GetFile(), protocolOf(req.GetFormat()), "read", func(_ context.Context, files *guest.Files) error {
+	return w.onFiles(stream.Context(), req.GetFile(), protocolOf(req.GetFormat()), "read", func(ctx context.Context, files *guest.Files) error {
+		var sink io.Writer = chunks.Writer(send)
+		if pipe := w.openPipe(ctx, req.GetPipe(), os.O_WRONLY); pipe != nil {
+			defer pipe.Close()
+			sink = struct{ io.Writer }{pipe}
+		}
 		if err := stream.SendHeader(nil); err != nil {
 			return err
 		}
-		to := bufio.NewWriterSize(chunks.Writer(send), 64<<10)
+		to := bufio.NewWriterSize(sink, 64<<10)
 		if req.GetFormat() == workerv1.FileFormat_TREE {
-			return cmp.Or(filecopy.Pack(to, files, name), to.Flush())
+			return cmp.Or(filecopy.Pack(struct{ io.Writer }{to}, files, name), to.Flush())
 		}
 		content, err := files.Open(name)
 		if err != nil {
 			return err
 		}
 		defer content.Close()
-		_, err = io.CopyBuffer(chunks.Writer(send), content, make([]byte, filecopy.ChunkBytes))
+		_, err = io.CopyBuffer(sink, content, make([]byte, filecopy.ChunkBytes))
 		return err
 	})
 }
@@ -63,24 +69,27 @@ func (w *Worker) WriteFile(stream grpc.BidiStreamingServer[workerv1.WriteFileReq
 	if first.GetStart() == nil {
 		return invalid(errors.New("the first message is `start`"))
 	}
-	err = w.write(stream, first.GetStart(), func() ([]byte, error) {
+	begin := func(usesPipe bool) error { return stream.Send(&workerv1.WriteFileResponse{UsesPipe: usesPipe}) }
+	return w.write(stream.Context(), first.GetStart(), begin, func() ([]byte, error) {
 		message, err := stream.Recv()
 		return message.GetData(), err
 	})
-	if err != nil {
-		return err
-	}
-	return stream.Send(&workerv1.WriteFileResponse{})
 }
 
-func (w *Worker) write(stream grpc.ServerStream, start *workerv1.WriteFileRequest_Start, receive func() ([]byte, error)) error {
+func (w *Worker) write(ctx context.Context, start *workerv1.WriteFileRequest_Start, begin func(usesPipe bool) error, receive func() ([]byte, error)) error {
 	name := start.GetFile().GetPath()
-	return w.onFiles(stream.Context(), start.GetFile(), protocolOf(start.GetFormat()), "write", func(ctx context.Context, files *guest.Files) error {
-		if err := stream.SendHeader(nil); err != nil {
-			return err
-		}
+	return w.onFiles(ctx, start.GetFile(), protocolOf(start.GetFormat()), "write", func(ctx context.Context, files *guest.Files) error {
 		// A caller who is silent must not hold up a suspend.
 		content := chunks.NewReader(chunks.Until(ctx, receive))
+		pipe := w.openPipe(ctx, start.GetPipe(), os.O_RDONLY)
+		if pipe != nil {
+			defer pipe.Close()
+			// A pipe also ends when its writer dies, so only the messages can say that the content is whole.
+			content = io.MultiReader(pipe, content)
+		}
+		if err := begin(pipe != nil); err != nil {
+			return err
+		}
 		switch start.GetFormat() {
 		case workerv1.FileFormat_TREE:
 			return filecopy.Unpack(content, files, filecopy.Destination{Path: name})
@@ -108,7 +117,8 @@ func (w *Worker) execCopy(stream execStream, start *workerv1.ExecRequest_Start) 
 			return stream.Send(&workerv1.ExecResponse{Response: &workerv1.ExecResponse_Stdout{Stdout: data}})
 		})
 	} else {
-		err = w.write(stream, &workerv1.WriteFileRequest_Start{File: file, Format: workerv1.FileFormat_TREE}, func() ([]byte, error) {
+		begin := func(bool) error { return stream.SendHeader(nil) }
+		err = w.write(stream.Context(), &workerv1.WriteFileRequest_Start{File: file, Format: workerv1.FileFormat_TREE}, begin, func() ([]byte, error) {
 			message, err := stream.Recv()
 			if message.GetCloseStdin() {
 				err = io.EOF

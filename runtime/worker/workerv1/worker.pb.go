@@ -3868,9 +3868,12 @@ func (x *FilePath) GetRescue() *RunRequest {
 }
 
 type ReadFileRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	File          *FilePath              `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
-	Format        FileFormat             `protobuf:"varint,2,opt,name=format,proto3,enum=sluice.worker.v1.FileFormat" json:"format,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	File   *FilePath              `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	Format FileFormat             `protobuf:"varint,2,opt,name=format,proto3,enum=sluice.worker.v1.FileFormat" json:"format,omitempty"`
+	// The path of a pipe on the worker's machine, which is much faster than messages. The worker opens it before the headers,
+	// and writes the data to it. One that cannot, such as a pool's, sends messages.
+	Pipe          string `protobuf:"bytes,3,opt,name=pipe,proto3" json:"pipe,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3917,6 +3920,13 @@ func (x *ReadFileRequest) GetFormat() FileFormat {
 		return x.Format
 	}
 	return FileFormat_CONTENT
+}
+
+func (x *ReadFileRequest) GetPipe() string {
+	if x != nil {
+		return x.Pipe
+	}
+	return ""
 }
 
 type ReadFileResponse struct {
@@ -4046,7 +4056,9 @@ func (*WriteFileRequest_Start_) isWriteFileRequest_Request() {}
 func (*WriteFileRequest_Data) isWriteFileRequest_Request() {}
 
 type WriteFileResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The worker reads the pipe to its end, and then the messages.
+	UsesPipe      bool `protobuf:"varint,1,opt,name=uses_pipe,json=usesPipe,proto3" json:"uses_pipe,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4079,6 +4091,13 @@ func (x *WriteFileResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use WriteFileResponse.ProtoReflect.Descriptor instead.
 func (*WriteFileResponse) Descriptor() ([]byte, []int) {
 	return file_runtime_worker_workerv1_worker_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *WriteFileResponse) GetUsesPipe() bool {
+	if x != nil {
+		return x.UsesPipe
+	}
+	return false
 }
 
 type FileInfo struct {
@@ -6784,7 +6803,9 @@ type WriteFileRequest_Start struct {
 	File   *FilePath              `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
 	Format FileFormat             `protobuf:"varint,2,opt,name=format,proto3,enum=sluice.worker.v1.FileFormat" json:"format,omitempty"`
 	// The permission bits, for CONTENT. Absent means those of the file that is replaced, or else 0644.
-	Mode          *uint32 `protobuf:"varint,3,opt,name=mode,proto3,oneof" json:"mode,omitempty"`
+	Mode *uint32 `protobuf:"varint,3,opt,name=mode,proto3,oneof" json:"mode,omitempty"`
+	// As in ReadFileRequest.
+	Pipe          string `protobuf:"bytes,4,opt,name=pipe,proto3" json:"pipe,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -6838,6 +6859,13 @@ func (x *WriteFileRequest_Start) GetMode() uint32 {
 		return *x.Mode
 	}
 	return 0
+}
+
+func (x *WriteFileRequest_Start) GetPipe() string {
+	if x != nil {
+		return x.Pipe
+	}
+	return ""
 }
 
 type ConnectRequest_Open struct {
@@ -7335,22 +7363,25 @@ const file_runtime_worker_workerv1_worker_proto_rawDesc = "" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x12\x12\n" +
 	"\x04path\x18\x04 \x01(\tR\x04path\x12\x1c\n" +
 	"\trequester\x18\x05 \x01(\tR\trequester\x124\n" +
-	"\x06rescue\x18\x06 \x01(\v2\x1c.sluice.worker.v1.RunRequestR\x06rescue\"w\n" +
+	"\x06rescue\x18\x06 \x01(\v2\x1c.sluice.worker.v1.RunRequestR\x06rescue\"\x8b\x01\n" +
 	"\x0fReadFileRequest\x12.\n" +
 	"\x04file\x18\x01 \x01(\v2\x1a.sluice.worker.v1.FilePathR\x04file\x124\n" +
-	"\x06format\x18\x02 \x01(\x0e2\x1c.sluice.worker.v1.FileFormatR\x06format\"&\n" +
+	"\x06format\x18\x02 \x01(\x0e2\x1c.sluice.worker.v1.FileFormatR\x06format\x12\x12\n" +
+	"\x04pipe\x18\x03 \x01(\tR\x04pipe\"&\n" +
 	"\x10ReadFileResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\x87\x02\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x9b\x02\n" +
 	"\x10WriteFileRequest\x12@\n" +
 	"\x05start\x18\x01 \x01(\v2(.sluice.worker.v1.WriteFileRequest.StartH\x00R\x05start\x12\x14\n" +
-	"\x04data\x18\x02 \x01(\fH\x00R\x04data\x1a\x8f\x01\n" +
+	"\x04data\x18\x02 \x01(\fH\x00R\x04data\x1a\xa3\x01\n" +
 	"\x05Start\x12.\n" +
 	"\x04file\x18\x01 \x01(\v2\x1a.sluice.worker.v1.FilePathR\x04file\x124\n" +
 	"\x06format\x18\x02 \x01(\x0e2\x1c.sluice.worker.v1.FileFormatR\x06format\x12\x17\n" +
-	"\x04mode\x18\x03 \x01(\rH\x00R\x04mode\x88\x01\x01B\a\n" +
+	"\x04mode\x18\x03 \x01(\rH\x00R\x04mode\x88\x01\x01\x12\x12\n" +
+	"\x04pipe\x18\x04 \x01(\tR\x04pipeB\a\n" +
 	"\x05_modeB\t\n" +
-	"\arequest\"\x13\n" +
-	"\x11WriteFileResponse\"\xc7\x02\n" +
+	"\arequest\"0\n" +
+	"\x11WriteFileResponse\x12\x1b\n" +
+	"\tuses_pipe\x18\x01 \x01(\bR\busesPipe\"\xc7\x02\n" +
 	"\bFileInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x1f.sluice.worker.v1.FileInfo.TypeR\x04type\x12\x12\n" +

@@ -101,7 +101,7 @@ type WorkerClient interface {
 	// says so, and with INVALID_ARGUMENT for its other errors. The headers of a stream come once its work has begun.
 	ReadFile(ctx context.Context, in *ReadFileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadFileResponse], error)
 	// WriteFile replaces a file only once its new content is whole, and makes the directories above it. The first message is
-	// `start`, and closing the sending side ends the content. The one answer comes at the end.
+	// `start`, and closing the sending side ends the content. One answer comes once the work has begun.
 	WriteFile(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WriteFileRequest, WriteFileResponse], error)
 	// StatFile describes a link itself.
 	StatFile(ctx context.Context, in *StatFileRequest, opts ...grpc.CallOption) (*FileInfo, error)
@@ -585,7 +585,7 @@ type WorkerServer interface {
 	// says so, and with INVALID_ARGUMENT for its other errors. The headers of a stream come once its work has begun.
 	ReadFile(*ReadFileRequest, grpc.ServerStreamingServer[ReadFileResponse]) error
 	// WriteFile replaces a file only once its new content is whole, and makes the directories above it. The first message is
-	// `start`, and closing the sending side ends the content. The one answer comes at the end.
+	// `start`, and closing the sending side ends the content. One answer comes once the work has begun.
 	WriteFile(grpc.BidiStreamingServer[WriteFileRequest, WriteFileResponse]) error
 	// StatFile describes a link itself.
 	StatFile(context.Context, *StatFileRequest) (*FileInfo, error)

@@ -74,10 +74,12 @@ static long open_pipes(struct process *process, struct program *p) {
 
 static long inherit_streams(struct program *p) {
   for (int i = 0; i < 3; i++) p->streams[i] = i;
+  // The init's own standard input is then a file that it shares with the worker.
+  if (p->request.flags & NO_INPUT) p->streams[0] = sys(openat, AT_FDCWD, "/dev/null", O_RDONLY | O_CLOEXEC);
   // The workload's session takes the terminal over. Giving it up sends this process a SIGHUP.
   if (p->request.flags & TERMINAL) sys(ioctl, 0, TIOCNOTTY);
   discard_signals();
-  return 0;
+  return min(p->streams[0], 0);
 }
 
 static __attribute__((noreturn)) void give_up(struct program *p, long error, u32 step) {
@@ -94,7 +96,8 @@ static __attribute__((noreturn, noinline)) void run(struct program *p) {
   for (int i = 0; i < 3; i++) {
     if (p->streams[i] != i) sys(dup3, p->streams[i], i, 0);
     // A program that opens /dev/stdout needs to own it.
-    if (r->user.uid) sys(fchown, i, r->user.uid, -1);
+    bool is_null = i == 0 && (r->flags & WORKLOAD) && (r->flags & NO_INPUT);
+    if (r->user.uid && !is_null) sys(fchown, i, r->user.uid, -1);
   }
   if (r->flags & TERMINAL) sys(ioctl, 0, TIOCSCTTY, 0);
   sys(prlimit64, 0, RLIMIT_NPROC, ((u64[]){r->max_tasks, r->max_tasks}), NULL);
@@ -125,8 +128,8 @@ static long launch(struct process *process, struct program *p) {
   u32 flags = p->request.flags;
   long pid = flags & WORKLOAD ? inherit_streams(p) : flags & TERMINAL ? open_terminal(process, p) : open_pipes(process, p);
   if (pid == 0) pid = start(p);
-  if (!(flags & (WORKLOAD | TERMINAL))) {
-    for (int i = 0; i < 3; i++) release(&p->streams[i]);
+  for (int i = 0; i < 3; i++) {
+    if (p->streams[i] != i && p->streams[i] != process->terminal) release(&p->streams[i]);
   }
   if (pid > 0 && !p->failure.error) return pid;
   if (!(flags & TERMINAL)) release(&process->input);
