@@ -21,7 +21,7 @@ test | bench)
   needs+=(iptables:iptables mke2fs:e2fsprogs git:git openssl:openssl docker-registry:docker-registry mmdebstrap:mmdebstrap)
   needs+=(/usr/share/doc/busybox-static:busybox-static musl-gcc:musl-tools)
   [ "$purpose" = test ] || needs+=(haproxy:haproxy)
-  [ "$purpose" != test ] || needs+=(curl:curl jq:jq npm:npm zsh:zsh fish:fish /usr/share/bash-completion/bash_completion:bash-completion)
+  [ "$purpose" != test ] || needs+=(chromium:chromium curl:curl jq:jq npm:npm zsh:zsh fish:fish /usr/share/bash-completion/bash_completion:bash-completion)
   ;;
 image) needs+=(iptables:iptables mke2fs:e2fsprogs /etc/ssl/certs/ca-certificates.crt:ca-certificates) ;;
 cluster)
@@ -88,7 +88,7 @@ test | bench)
   "$here/clients-rootfs.sh" >/dev/null
   [ "$purpose" != test ] || "$here/build-release.sh" >/dev/null
   [ "$purpose" != test ] || for example in coding-agent mcp; do "$here/example-rootfs.sh" "$example" >/dev/null; done
-  [ "$purpose" != test ] || "$here/runtimes-rootfs.sh" >/dev/null
+  [ "$purpose" != test ] || "$here/dev-rootfs.sh" >/dev/null
   ;;
 cluster)
   "$here/cluster/tools.sh" kubernetes >/dev/null

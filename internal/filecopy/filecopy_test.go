@@ -15,8 +15,10 @@ import (
 	"github.com/sluice-dev/sluice/internal/filecopy"
 )
 
+var local filecopy.Local
+
 func to(path, name string) filecopy.Destination {
-	return filecopy.Destination{Path: path, Name: name, UID: -1, GID: -1}
+	return filecopy.Destination{Path: path, Name: name}
 }
 
 func TestCopiesLandWhereCpWouldPutThem(t *testing.T) {
@@ -35,8 +37,8 @@ func TestCopiesLandWhereCpWouldPutThem(t *testing.T) {
 	} {
 		dest := t.TempDir()
 		var stream bytes.Buffer
-		require.NoError(t, filecopy.Pack(&stream, source+tc.from))
-		require.NoError(t, filecopy.Unpack(&stream, to(dest+tc.to, "")), "%+v", tc)
+		require.NoError(t, filecopy.Pack(&stream, local, source+tc.from))
+		require.NoError(t, filecopy.Unpack(&stream, local, to(dest+tc.to, "")), "%+v", tc)
 		content, err := os.ReadFile(dest + tc.want)
 		require.NoError(t, err, "%+v", tc)
 		assert.Equal(t, "content", string(content))
@@ -65,14 +67,14 @@ func TestAHostileStreamWritesNothingOutsideTheCopy(t *testing.T) {
 		"link on top":    {{Name: "out", Typeflag: tar.TypeSymlink, Linkname: "."}, {Name: "out/escaped", Typeflag: tar.TypeReg}},
 	} {
 		dest := t.TempDir()
-		require.Error(t, filecopy.Unpack(stream(t, entries...), to(dest, "out")), name)
+		require.Error(t, filecopy.Unpack(stream(t, entries...), local, to(dest, "out")), name)
 		assert.NoFileExists(t, dest+"/escaped", name)
 	}
 }
 
 func TestTheStreamChoosesNeitherNameNorSetUserID(t *testing.T) {
 	dest := t.TempDir()
-	require.NoError(t, filecopy.Unpack(stream(t, tar.Header{Name: ".bashrc", Typeflag: tar.TypeReg, Mode: 0o4700}), to(dest, "asked")))
+	require.NoError(t, filecopy.Unpack(stream(t, tar.Header{Name: ".bashrc", Typeflag: tar.TypeReg, Mode: 0o4700}), local, to(dest, "asked")))
 	info, err := os.Stat(dest + "/asked")
 	require.NoError(t, err)
 	assert.Equal(t, os.FileMode(0o700), info.Mode())
@@ -81,7 +83,7 @@ func TestTheStreamChoosesNeitherNameNorSetUserID(t *testing.T) {
 func TestABrokenStreamKeepsTheOldFile(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "file")
 	require.NoError(t, os.WriteFile(file, []byte("old"), 0o600))
-	require.Error(t, filecopy.Unpack(stream(t, tar.Header{Name: "file", Typeflag: tar.TypeReg, Size: 9}), to(file, "")))
+	require.Error(t, filecopy.Unpack(stream(t, tar.Header{Name: "file", Typeflag: tar.TypeReg, Size: 9}), local, to(file, "")))
 	content, err := os.ReadFile(file)
 	require.NoError(t, err)
 	assert.Equal(t, "old", string(content))
@@ -96,9 +98,36 @@ func TestAPipeIsWrittenIntoAndNotReplaced(t *testing.T) {
 	defer reader.Close()
 
 	var packed bytes.Buffer
-	require.NoError(t, filecopy.Pack(&packed, source))
-	require.NoError(t, filecopy.Unpack(&packed, to(pipe, "")))
+	require.NoError(t, filecopy.Pack(&packed, local, source))
+	require.NoError(t, filecopy.Unpack(&packed, local, to(pipe, "")))
 	content, err := io.ReadAll(reader)
 	require.NoError(t, err)
 	assert.Equal(t, "content", string(content))
+}
+
+func TestAnyArchiveIsExtractedIntoADirectory(t *testing.T) {
+	dest := filepath.Join(t.TempDir(), "made")
+	require.NoError(t, filecopy.Extract(stream(t,
+		tar.Header{Typeflag: tar.TypeXGlobalHeader, PAXRecords: map[string]string{"comment": "from git archive"}},
+		tar.Header{Name: "./", Typeflag: tar.TypeDir},
+		tar.Header{Name: "no/entry/for/these", Typeflag: tar.TypeReg, Mode: 0o644},
+		tar.Header{Name: "/absolute", Typeflag: tar.TypeLink, Linkname: "no/entry/for/these"},
+		tar.Header{Name: "/absolute", Typeflag: tar.TypeLink, Linkname: "no/entry/for/these"},
+	), local, dest))
+	first, err := os.Stat(dest + "/no/entry/for/these")
+	require.NoError(t, err)
+	second, err := os.Stat(dest + "/absolute")
+	require.NoError(t, err)
+	assert.True(t, os.SameFile(first, second))
+	entries, err := os.ReadDir(dest)
+	require.NoError(t, err)
+	assert.Len(t, entries, 2, "nothing temporary is left")
+
+	for complaint, input := range map[string]*bytes.Buffer{
+		"is empty":         {},
+		"uncompressed tar": bytes.NewBuffer(bytes.Repeat([]byte("not tar "), 100)),
+		"outside the copy": stream(t, tar.Header{Name: "stolen", Typeflag: tar.TypeLink, Linkname: "../secret"}),
+	} {
+		assert.ErrorContains(t, filecopy.Extract(input, local, dest), complaint)
+	}
 }

@@ -25,6 +25,9 @@ type quiet struct {
 func (q quiet) Exec(_ context.Context, stream *connect.BidiStream[servicev1.ExecRequest, workerv1.ExecResponse]) error {
 	_, err := stream.Receive()
 	if err == nil {
+		err = stream.Send(&workerv1.ExecResponse{Response: &workerv1.ExecResponse_Started_{Started: &workerv1.ExecResponse_Started{}}})
+	}
+	if err == nil {
 		err = stream.Send(&workerv1.ExecResponse{Response: &workerv1.ExecResponse_Stdout{Stdout: []byte("x")}})
 	}
 	if err == nil {

@@ -36,7 +36,10 @@ func TestTextFromAServerNeitherControlsTheTerminalNorBeginsALine(t *testing.T) {
 			return p.Roots(roots.Status{Step: roots.Adding, Waiting: 1, WaitingFor: []string{text}}, []roots.Holder{{Name: text}})
 		},
 		"usage": func(p *printer.Printer) error {
-			return p.Usage(model.Report{Entries: []model.Entry{{Account: model.Account{Route: text}}}})
+			return p.Usage(model.Report{Entries: []model.Entry{{Account: model.Account{Route: text}}}}, []*servicev1.ActorUsage{{Name: text}})
+		},
+		"ps": func(p *printer.Printer) error {
+			return p.Processes([]*workerv1.Process{{Command: []string{text}, User: text}})
 		},
 		"apply": func(p *printer.Printer) error {
 			return p.Applied([]*servicev1.Applied{{Ref: &servicev1.ObjectRef{Name: text}}}, control.ApplyOptions{})

@@ -31,7 +31,11 @@ type fleet struct {
 func newFleet(b *testing.B) *fleet { return newFleetOf(b, goServer(), 0) }
 
 func newFleetOf(b *testing.B, s server, spares int) *fleet {
-	f := &fleet{Rig: rig.New(b), b: b}
+	return newFleetOn(b, rig.New(b), s, spares)
+}
+
+func newFleetOn(b *testing.B, r *rig.Rig, s server, spares int) *fleet {
+	f := &fleet{Rig: r, b: b}
 	f.daemon = f.Serve()
 	f.client = control.Dial(filepath.Join(f.StateDir, "sluice.sock"))
 	b.Cleanup(f.client.Close)

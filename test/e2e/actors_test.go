@@ -171,36 +171,6 @@ func TestUseHoldsOffAnIdleSuspend(t *testing.T) {
 	r.AssertNoLeaks()
 }
 
-func TestSuspendSaysWhenItEndsExecProcesses(t *testing.T) {
-	r := parallel(t)
-	r.Serve()
-	r.Apply(strings.Replace(shellTemplate("(sleep 7777 &)"), "httpGet: {port: 8080, path: /readyz}", `exec: {command: [nc, 127.0.0.1, "8080", -e, "true"]}`, 1))
-	r.Must("create", "a1", "--from", "sandboxtemplate/coder")
-	suspend := func() string {
-		t.Helper()
-		result := r.Try("suspend", "a1")
-		require.Zero(t, result.Code, result.Stderr)
-		return result.Stderr
-	}
-	// The second leaves a zombie, as the workload reaps nothing.
-	inShell(r, "a1", "ls / | wc")
-	inShell(r, "a1", `(sleep 0.1 &); until ps -o stat | grep -q Z; do sleep 0.05; done`)
-	assert.Empty(t, suspend(), "probes and finished commands are not ended")
-
-	inShell(r, "a1", "sleep 8888 &")
-	inShell(r, "a1", "setsid sleep 8888 & until [ $(ps | grep -c '[s]leep 8888$') = 2 ]; do sleep 0.05; done")
-	session, _ := startSession(t, r, "a1")
-	assert.Contains(t, suspend(), "ended 3 process(es) started by exec")
-	ended := session.Wait()
-	assert.Equal(t, 125, ended.Code)
-	assert.Contains(t, ended.Stderr, "suspended")
-
-	processes := r.Must("exec", "a1", "--", "ps")
-	assert.Contains(t, processes, "sleep 7777")
-	assert.NotContains(t, processes, "sleep 8888")
-	assert.Empty(t, suspend())
-}
-
 func TestAFailedSuspendLeavesTheActorRunning(t *testing.T) {
 	r := parallel(t)
 	fault := filepath.Join(t.TempDir(), "fault")

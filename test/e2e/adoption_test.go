@@ -112,7 +112,8 @@ func TestAnAdoptedActorLacksNothing(t *testing.T) {
 
 	_, execProcesses, err := s.api.Suspend(s.ctx(), "default", "a2")
 	require.NoError(t, err)
-	assert.EqualValues(t, 1, execProcesses)
+	assert.Zero(t, execProcesses)
+	assert.Contains(t, s.Must("exec", "a2", "--", "ps"), "sleep 999")
 	assert.Equal(t, "skillreview", inShell(s.Rig, "a2", "cat /skills/SKILL.md /run/sluice/params/task"))
 	s.assertWhole()
 

@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 	"github.com/sluice-dev/sluice/test/fixture/ociimage"
 	"github.com/sluice-dev/sluice/test/fixture/rig"
 )
@@ -198,41 +197,4 @@ func TestExecServesAUserWhoIsNotRoot(t *testing.T) {
 	const script = "id -u >/dev/stdout; cat /run/sluice/params/task >/dev/stderr"
 	assert.Equal(t, rig.Result{Stdout: "1000\n", Stderr: "one"}, r.Try("exec", "a1", "--", "/busybox", "sh", "-c", script))
 	assert.Equal(t, rig.Result{Stdout: "1000\r\none!"}, r.Try("exec", "-t", "a1", "--", "/busybox", "sh", "-c", script+"; echo -n ! >/dev/tty"))
-}
-
-func TestAForkWaitsForACopyAndASuspendEndsOne(t *testing.T) {
-	r := parallel(t)
-	d := withActor(r)
-	d.State("a1", "/count")
-	r.Start("exec", "-t", "a1", "--", "sh", "-c", "echo armed; while sleep 0.1; do echo more; done").AwaitOutput("armed")
-	c := newControlPlane(t, r)
-	stored, err := c.List(c.ctx, &workerv1.ListRequest{})
-	require.NoError(t, err)
-	// A copy stays in progress until it is given its input.
-	startCopy := func() workerv1.Worker_ExecClient {
-		stream, err := c.Exec(c.ctx)
-		require.NoError(t, err)
-		require.NoError(t, stream.Send(&workerv1.ExecRequest{Request: &workerv1.ExecRequest_Start_{Start: &workerv1.ExecRequest_Start{
-			Id: stored.GetActors()[0], Copy: &workerv1.ExecRequest_Copy{Direction: &workerv1.ExecRequest_Copy_ToPath{ToPath: "/tmp"}},
-		}}}))
-		inShell(r, "a1", "until ps | grep -q '[u]npack /tmp'; do sleep 0.05; done")
-		return stream
-	}
-
-	awaited := startCopy()
-	fork := r.Start("fork", "a1", "a2")
-	r.Eventually("the fork has begun", func() bool { return strings.Contains(r.Must("get", "actors", "-o", "json"), "pendingSnapshot") })
-	archive := ociimage.Tar(t, ociimage.File{Name: "note", Content: "whole"})
-	require.NoError(t, awaited.Send(&workerv1.ExecRequest{Request: &workerv1.ExecRequest_Stdin{Stdin: archive}}))
-	require.Zero(t, fork.Wait().Code, fork.Output())
-
-	ended := startCopy()
-	r.Must("suspend", "a1")
-	_, err = ended.Recv()
-	assert.ErrorContains(t, err, "suspended during the copy")
-	for _, name := range []string{"a1", "a2"} {
-		assert.Equal(t, "whole", inShell(r, name, "cat /tmp/note"))
-		r.Must("suspend", name)
-		assert.Equal(t, 2, d.State(name, "/count").Count)
-	}
 }

@@ -213,3 +213,20 @@ func TestTheBackupAndUpgradeGuide(t *testing.T) {
 	g.Run()
 	assertState(released, map[string]int{"a1": 1, "a2": 1})
 }
+
+func TestTheDevServerGuide(t *testing.T) {
+	r := parallel(t)
+	d := r.Serve()
+	g := guide.On(t, "docs/guides/dev-server.md", r)
+	writeViteApp(t, filepath.Join(g.Dir, "app"))
+	g.Replace("node:26", rig.DevImage(t))
+	g.Replace(":8000/", ":"+portIn(d.Ingress)+"/")
+	g.Instead("sluice exec d1 -- npm install", func(string) string {
+		return "sluice exec d1 -- sh -c 'mkdir node_modules && ln -s /opt/vite/node_modules/* /opt/vite/node_modules/.bin node_modules/'"
+	})
+	g.Instead("sluice port-forward", func(string) string { return "" })
+	g.Fails("sluice attach d1 $SERVER")
+	g.RunTo("## Open it")
+	awaitListener(r, "d1", 5173)
+	g.Run()
+}

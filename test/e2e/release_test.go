@@ -191,3 +191,44 @@ func TestWhatTheLastReleaseStoredOpensWhole(t *testing.T) {
 	assert.Empty(t, sandboxes)
 	assert.Empty(t, r.Processes(""), "SIGTERM leaves actors running, and there should be none")
 }
+
+func TestAnActorOfTheFirstReleaseGainsAnInitAtItsFirstRestart(t *testing.T) {
+	r := parallel(t)
+	r.SweepOnFailure()
+	r.Program = releasedSluice(t)
+	d := r.Serve()
+	r.Apply(strings.Replace(shellTemplate("(sleep 7777 &)"), "httpGet: {port: 8080, path: /readyz}", `exec: {command: [nc, 127.0.0.1, "8080", -e, "true"]}`, 1))
+	r.Must("create", "a1", "--from", "sandboxtemplate/coder")
+	require.Zero(t, d.Stop(syscall.SIGTERM).Code)
+	r.Program = rig.Sluice()
+	r.Serve()
+
+	data, out := randomBytes(3<<20), filepath.Join(t.TempDir(), "out")
+	for range 2 {
+		r.Must("cp", r.File("in", data), "a1:/tmp/in")
+		r.Must("cp", "a1:/tmp/in", out)
+		assert.True(t, readFile(t, out) == data)
+		assert.Equal(t, rig.Result{Stdout: "out\n", Code: 7}, r.Try("exec", "a1", "--", "sh", "-c", "echo out; exit 7"))
+		assert.Equal(t, rig.Result{Stdout: "actor/a1 suspended\n"}, r.Try("suspend", "a1"), "probes and finished commands are not ended")
+	}
+	refused := r.Try("exec", "-d", "a1", "--", "sleep", "1")
+	assert.Equal(t, 125, refused.Code)
+	assert.Contains(t, refused.Stderr, "restart the actor once")
+
+	inShell(r, "a1", "sleep 8888 &")
+	inShell(r, "a1", "setsid sleep 8888 & until [ $(ps | grep -c '[s]leep 8888$') = 2 ]; do sleep 0.05; done")
+	session, _ := startSession(t, r, "a1")
+	assert.Contains(t, r.Try("suspend", "a1").Stderr, "ended 3 process(es) started by exec")
+	ended := session.Wait()
+	assert.Equal(t, 125, ended.Code)
+	assert.Contains(t, ended.Stderr, "suspended")
+	processes := r.Must("exec", "a1", "--", "ps")
+	assert.Contains(t, processes, "sleep 7777")
+	assert.NotContains(t, processes, "sleep 8888")
+
+	r.Must("restart", "a1")
+	id := detached(r, "a1", "cat /tmp/in | wc -c; until test -e /go; do sleep 0.05; done; exit 3")
+	assert.Empty(t, r.Try("suspend", "a1").Stderr)
+	inShell(r, "a1", "touch /go")
+	assert.Equal(t, rig.Result{Stdout: fmt.Sprintln(len(data)), Code: 3}, r.Try("attach", "a1", id))
+}

@@ -65,9 +65,9 @@ func (s *soak) exec(ctx context.Context, a *actor, command ...string) (string, e
 	}
 	p.CloseStdin()
 	var output strings.Builder
-	code, err := p.Wait(&output, &output)
-	if err == nil && code != 0 {
-		err = fmt.Errorf("%q exited with code %d: %s", command, code, &output)
+	exit, err := p.Wait(&output, &output)
+	if err == nil && exit.Code != 0 {
+		err = fmt.Errorf("%q exited with code %d: %s", command, exit.Code, &output)
 	}
 	return output.String(), err
 }

@@ -46,6 +46,8 @@ func everyKind(verbs, namespace string) (rights string) {
 
 var exec = &servicev1.ExecRequest{Request: &servicev1.ExecRequest_Start_{Start: &servicev1.ExecRequest_Start{Namespace: "team", Name: "x"}}}
 
+const intoActor = "list,watch sluice.dev actors team/x;create streams.sluice.dev actors/exec team/x"
+
 // table has the rights of each request as "VERBS GROUP RESOURCE NAMESPACE/NAME", apart by semicolons.
 var table = []struct {
 	request proto.Message
@@ -94,7 +96,17 @@ var table = []struct {
 	{&servicev1.DeleteRequest{Ref: ref("checkpoint")}, "list,watch,delete sluice.dev checkpoints team/x"},
 	{&servicev1.SuspendActorRequest{Namespace: "team", Name: "x"}, "list,watch,patch sluice.dev actors team/x"},
 	{&servicev1.ResumeActorRequest{Namespace: "team", Name: "x"}, "list,watch,patch sluice.dev actors team/x"},
-	{exec, "list,watch sluice.dev actors team/x;create streams.sluice.dev actors/exec team/x"},
+	{exec, intoActor},
+	{&servicev1.ListProcessesRequest{Namespace: "team", Name: "x"}, intoActor},
+	{&servicev1.KillProcessRequest{Namespace: "team", Name: "x"}, intoActor},
+	{&servicev1.ReadFileRequest{Namespace: "team", Name: "x"}, intoActor},
+	{&servicev1.WriteFileRequest{Request: &servicev1.WriteFileRequest_Start_{Start: &servicev1.WriteFileRequest_Start{Namespace: "team", Name: "x"}}}, intoActor},
+	{&servicev1.PortForwardRequest{Request: &servicev1.PortForwardRequest_Open_{Open: &servicev1.PortForwardRequest_Open{Namespace: "team", Name: "x"}}}, intoActor},
+	{
+		&servicev1.SignLinkRequest{Namespace: "team", Name: "x"},
+		"get sluice.dev actors team/x;create streams.sluice.dev actors/exec team/x;create sluice.dev actors/proxy team/x",
+	},
+	{&servicev1.ListActorUsageRequest{Namespace: "team"}, "list sluice.dev actors team/"},
 	{&servicev1.LogsRequest{Ref: ref("actor")}, "get sluice.dev actors team/x;get streams.sluice.dev actors/log team/x"},
 	{&servicev1.LogsRequest{Ref: ref("revision")}, "list sluice.dev revisions team/x;get streams.sluice.dev revisions/log team/x"},
 	{&servicev1.LogsRequest{Ref: ref("agent")}, "get streams.sluice.dev revisions/log team/agent:x" + everyKind("list,watch", "team")},

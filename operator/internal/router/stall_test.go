@@ -57,7 +57,7 @@ func (c *countedConn) Close() error {
 func withProxy(t *testing.T, app http.HandlerFunc, test func(*proxied)) {
 	synctest.Test(t, func(t *testing.T) {
 		p, back := &proxied{T: t}, serveInMemory(t, app)
-		proxy := newProxy(nil, slog.New(slog.DiscardHandler))
+		proxy := newProxy(nil, nil, slog.New(slog.DiscardHandler))
 		proxy.dialer.open = func(ctx context.Context, _ string) (net.Conn, error) {
 			conn, err := back.DialContext(ctx)
 			p.open.Add(1)

@@ -27,7 +27,12 @@ func (w *Worker) Exec(stream workerv1.Worker_ExecServer) error {
 		return err
 	}
 	defer done()
-	if err := stream.SendHeader(nil); err != nil {
+	if start := first.GetStart(); start.GetKeepOnCancel() || start.GetResumable() {
+		err = stream.Send(&workerv1.ExecResponse{Response: &workerv1.ExecResponse_Started_{Started: &workerv1.ExecResponse_Started{ProcessId: "80000000"}}})
+	} else {
+		err = stream.SendHeader(nil)
+	}
+	if err != nil {
 		return err
 	}
 	var output []byte

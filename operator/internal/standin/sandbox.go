@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sluice-dev/sluice/egress/policy"
 	"github.com/sluice-dev/sluice/runtime/worker/wirepolicy"
@@ -303,6 +304,12 @@ func Until(ctx context.Context, open <-chan struct{}) error {
 	}
 }
 
+// usage counts a second of each kind for the sandbox, however long it has run.
+func (s *Sandbox) usage() *workerv1.Usage {
+	before := s.Activation.GetUsage()
+	return &workerv1.Usage{Cpu: durationpb.New(before.GetCpu().AsDuration() + time.Second), Running: durationpb.New(before.GetRunning().AsDuration() + time.Second)}
+}
+
 func (w *Worker) running(id string) *Sandbox {
 	if w.statuses[id].GetPhase() != workerv1.ActorStatus_RUNNING {
 		return nil
@@ -330,7 +337,7 @@ func (w *Worker) Checkpoint(ctx context.Context, req *workerv1.CheckpointRequest
 		made.base = sandbox.base
 	}
 	w.snapshots[req.GetSnapshot()], w.local[req.GetSnapshot()] = made, true
-	response := &workerv1.CheckpointResponse{SizeBytes: 1, StoredBytes: 1}
+	response := &workerv1.CheckpointResponse{SizeBytes: 1, StoredBytes: 1, Usage: sandbox.usage()}
 	if req.GetMode() != workerv1.CheckpointRequest_FORK {
 		response.ExecProcesses = sandbox.ExecProcesses
 		w.forget(req.GetId())
@@ -345,6 +352,7 @@ func (w *Worker) Terminate(ctx context.Context, req *workerv1.TerminateRequest) 
 	if err := w.reach(ctx, Terminate, id); err != nil {
 		return nil, err
 	}
+	response := &workerv1.TerminateResponse{}
 	w.locked(func() {
 		if last := w.statuses[id]; last != nil && last.GetPhase() != workerv1.ActorStatus_GONE {
 			if req.GetBelowEpoch() != 0 && last.GetEpoch() >= req.GetBelowEpoch() {
@@ -352,7 +360,7 @@ func (w *Worker) Terminate(ctx context.Context, req *workerv1.TerminateRequest) 
 				return
 			}
 			if sandbox := w.sandboxes[id]; sandbox != nil {
-				sandbox.terminated = true
+				sandbox.terminated, response.Usage = true, sandbox.usage()
 			}
 			w.forget(id)
 		}
@@ -364,9 +372,9 @@ func (w *Worker) Terminate(ctx context.Context, req *workerv1.TerminateRequest) 
 		}
 	})
 	if purge {
-		return &workerv1.TerminateResponse{}, w.reach(ctx, Purge, id)
+		return response, w.reach(ctx, Purge, id)
 	}
-	return &workerv1.TerminateResponse{}, nil
+	return response, nil
 }
 
 // ApplyPolicy implements workerv1.WorkerServer.

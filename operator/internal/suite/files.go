@@ -112,9 +112,9 @@ func (w *world) finish(process *control.Process, input string) string {
 	_, _ = process.Write([]byte(input)) // A process that takes no input may have ended.
 	process.CloseStdin()
 	var output strings.Builder
-	code, err := process.Wait(&output, io.Discard)
+	exit, err := process.Wait(&output, io.Discard)
 	w.NoError(err)
-	w.Zero(code)
+	w.Zero(exit.Code)
 	return output.String()
 }
 
