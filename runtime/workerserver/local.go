@@ -16,6 +16,9 @@ import (
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
+// With windows of a fixed size, gRPC does not follow each message with a ping to measure the socket.
+const streamWindow, connWindow = 1 << 20, 16 << 20
+
 // Local is the client of a worker in this process.
 type Local struct {
 	workerv1.WorkerClient
@@ -52,11 +55,11 @@ func (s *Server) StartLocal() (*Local, error) {
 			return w.Close()
 		}
 		return w.Detach()
-	}, socket)
+	}, socket, grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(connWindow))
 
 	dial := func(ctx context.Context, _ string) (net.Conn, error) { return unixsock.Dial(ctx, path) }
 	conn, err := grpc.NewClient("passthrough:///localhost", grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes)))
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes)), grpc.WithStaticStreamWindowSize(streamWindow), grpc.WithStaticConnWindowSize(connWindow))
 	if err != nil {
 		return nil, err
 	}

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -115,24 +114,30 @@ func BenchmarkInit(b *testing.B) {
 	b.Logf("a new actor with a spare: %.1f ms, and %.1f without the init", percentile(fresh[1].total, 50), percentile(fresh[0].total, 50))
 	b.Logf("a resume with the init, %s; without, %s", &resumed[1], &resumed[0])
 
-	var each [2][]float64
-	for range 3 {
-		for i, f := range fleets {
-			available := settledMiB(b)
-			f.forEach("a", actors, 2, func(name string) error { return f.create(name, v1alpha1.StateRunning) })
-			f.forEach("a", actors, 2, f.ask)
-			f.awaitStock()
-			each[i] = append(each[i], (available-settledMiB(b))/actors)
-			f.forEach("a", actors, 8, f.remove)
-		}
+	var each [2]float64
+	for i, f := range fleets {
+		f.awaitStock()
+		charged := chargedMiB(b)
+		f.forEach("a", actors, 2, func(name string) error { return f.create(name, v1alpha1.StateRunning) })
+		f.forEach("a", actors, 2, f.ask)
+		f.awaitStock()
+		each[i] = (chargedMiB(b) - charged) / actors
 	}
-	before, after = percentile(each[0], 50), percentile(each[1], 50)
-	verdict(b, "What the init adds to the machine's memory for an idle actor", fmt.Sprintf("%.1f MiB (%.1f and %.1f)", after-before, after, before), "at most 3 MiB", after-before <= 3)
-	b.Logf("MiB for each actor: %.1f, and %.1f without the init", each[1], each[0])
+	for _, f := range fleets {
+		f.forEach("a", actors, 8, f.remove)
+	}
+	verdict(b, "What the init adds to an idle actor's memory", fmt.Sprintf("%.1f MiB (%.1f and %.1f)", each[1]-each[0], each[1], each[0]), "at most 3 MiB", each[1]-each[0] <= 3)
 }
 
-// settledMiB waits for the kernel, which frees what sandboxes had in the background.
-func settledMiB(b *testing.B) float64 {
-	time.Sleep(3 * time.Second)
-	return availableMiB(b)
+// chargedMiB is what the kernel has charged to all sandboxes, its own memory for them included.
+func chargedMiB(b *testing.B) (total float64) {
+	for _, file := range append(rig.FindCgroups("sluice-*/*/memory.usage_in_bytes"), rig.FindCgroups("sluice-*/*/memory.current")...) {
+		text, err := os.ReadFile(file)
+		require.NoError(b, err)
+		var bytes float64
+		_, err = fmt.Sscan(string(text), &bytes)
+		require.NoError(b, err)
+		total += bytes / (1 << 20)
+	}
+	return total
 }

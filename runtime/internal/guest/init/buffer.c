@@ -18,6 +18,11 @@ void *memset(void *to, int value, size_t size) {
   return to;
 }
 
+// Most buffers need one page. A few are kept, since mapping one and touching it costs gVisor a tenth of a short command.
+enum { PAGE = 4096, MAX_FREE_PAGES = 16 };
+static char *free_pages[MAX_FREE_PAGES];
+static int free_count;
+
 // reserve returns room for size bytes after the end, or NULL.
 char *reserve(struct buffer *b, u32 size) {
   if (b->start > 0 && (b->start == b->end || b->end + size > b->capacity)) {
@@ -25,8 +30,9 @@ char *reserve(struct buffer *b, u32 size) {
     b->end -= b->start;
     b->start = 0;
   }
+  if (!b->data && size <= PAGE && free_count) *b = (struct buffer){free_pages[--free_count], PAGE};
   if (b->end + size > b->capacity || !b->data) {
-    u32 capacity = 4096;
+    u32 capacity = PAGE;
     while (capacity < b->end + size) capacity *= 2;
     long data = b->data ? sys(mremap, b->data, b->capacity, capacity, MREMAP_MAYMOVE)
                         : sys(mmap, 0, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
@@ -38,7 +44,11 @@ char *reserve(struct buffer *b, u32 size) {
 }
 
 void discard(struct buffer *b) {
-  if (b->data) sys(munmap, b->data, b->capacity);
+  if (b->capacity == PAGE && free_count < MAX_FREE_PAGES) {
+    free_pages[free_count++] = b->data;
+  } else if (b->data) {
+    sys(munmap, b->data, b->capacity);
+  }
   *b = (struct buffer){0};
 }
 

@@ -141,7 +141,7 @@ static long launch(struct process *process, struct program *p) {
 
 // spawn returns NULL and the failure if nothing was run.
 struct process *spawn(const char *body, u32 size, struct failure *failure) {
-  static struct buffer lists;
+  struct buffer lists = {0};
   struct program p = {.streams = {-1, -1, -1}};
   const struct spawn *r = &p.request;
   struct process *process = new_process();
@@ -155,7 +155,7 @@ struct process *spawn(const char *body, u32 size, struct failure *failure) {
   } else {
     pid = launch(process, &p);
   }
-  if (lists.capacity > 4096) discard(&lists);
+  discard(&lists);
   *failure = (struct failure){p.failure.error, p.failure.step};
   if (!pid) return NULL;
 
