@@ -91,7 +91,7 @@ func TestANewerSnapshotAndWhatItMayNeedAreLeftUntouched(t *testing.T) {
 	for _, store := range []*snapshot.Store{uncached(open(t, dir)), uncached(share(t, server, dir, 1))} {
 		_, err := store.Load(ctx, "actor")
 		require.ErrorIs(t, err, snapshot.ErrNewerFormat)
-		require.ErrorContains(t, err, "format version 99, and this release reads up to 4")
+		require.ErrorContains(t, err, fmt.Sprint("format version 99, and this release reads up to ", snapshot.FormatVersion))
 		require.ErrorIs(t, store.Delete(ctx, "actor"), snapshot.ErrNewerFormat)
 		_, err = store.RunscBuilds()
 		require.ErrorContains(t, err, "snapshot actor")

@@ -85,7 +85,7 @@ func attachCommand(g *globals) *cobra.Command {
 		Use:   "attach [-i] NAME ID",
 		Short: "Show the kept output of a process from exec, follow it, and exit with its code",
 		Long: `Show the kept output of a process from exec, follow it, and exit with its code, also if it has ended already. A
-time-out exits with 124. Interrupting this command leaves the process running.`,
+time-out exits with 124, and Sluice's own errors with 125. Interrupting this command leaves the process running.`,
 		Args: arguments(2, 2), ValidArgsFunction: completer{g}.actor,
 		RunE: func(command *cobra.Command, args []string) error {
 			name, err := parseActor(args[0])

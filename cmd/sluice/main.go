@@ -12,7 +12,7 @@ import (
 	"github.com/sluice-dev/sluice/internal/failure"
 )
 
-// Exit codes. run and exec pass a workload's code through, so their own errors need one that workloads seldom use.
+// Exit codes. run, exec and attach pass a workload's code through, so their own errors need one that workloads seldom use.
 const (
 	exitError       = 1
 	exitFetchFailed = 69
@@ -45,7 +45,7 @@ func main() {
 	status, chosen := errors.AsType[*exitStatus](err)
 	switch {
 	case chosen:
-	case command.Name() == "run" || command.Name() == "exec":
+	case command.Name() == "run" || command.Name() == "exec" || command.Name() == "attach":
 		status = &exitStatus{exitOwnError, err}
 	case isLocal(command):
 		status = &exitStatus{exitError, err}

@@ -37,7 +37,7 @@ func killCommand(g *globals) *cobra.Command {
 	var signal string
 	command := &cobra.Command{
 		Use:   "kill NAME ID [-s SIGNAL]",
-		Short: "Send a signal to a process from exec, and to its process group",
+		Short: "Send a signal to a process from exec, and to what it has started",
 		Args:  arguments(2, 2), ValidArgsFunction: completer{g}.actor,
 		RunE: func(command *cobra.Command, args []string) error {
 			name, err := parseActor(args[0])

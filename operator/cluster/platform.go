@@ -30,6 +30,9 @@ type servicePlatform struct {
 	nodes func() records.Workers
 }
 
+// ReconnectGrace allows for the restart of an API server, or of a load balancer before it.
+func (servicePlatform) ReconnectGrace() time.Duration { return 30 * time.Second }
+
 func (servicePlatform) Requester(ctx context.Context) string {
 	return rights.CallerOf(ctx).Subject.User
 }

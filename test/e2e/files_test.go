@@ -110,6 +110,11 @@ func TestTheWorkerAPIWorksOnFilesAsAUser(t *testing.T) {
 	assert.ElementsMatch(t, []string{"root", "moved", "a", "a/b", "a/out", "a/b/file"}, c.list("/w", 9))
 	assert.Len(t, c.list("/many", 0), 1000)
 
+	// The user may write to the first two, but may not make a file like either.
+	inShell(r, "a1", "echo older | tee /open /tmp/open >/tmp/theirs && chmod 666 /open /tmp/open && chown 5:6 /open /tmp/open /tmp/theirs")
+	require.NoError(t, errors.Join(c.write("/open", "1"), c.write("/tmp/open", "2"), newFileClient(t, r, "a1", "0").write("/tmp/theirs", "3")))
+	assert.Equal(t, "1235:6\n", inShell(r, "a1", "cat /open /tmp/open /tmp/theirs; stat -c %u:%g /open /tmp/open /tmp/theirs | uniq; ls -A /tmp | grep sluice || :"))
+
 	for want, errs := range map[codes.Code][]error{
 		codes.PermissionDenied: {errOf(c.read("/w/root")), c.write("/w/root", "x"), c.write("/new", "x")},
 		codes.NotFound:         {errOf(c.read("/absent")), errOf(c.RemoveFile(c.ctx, &workerv1.RemoveFileRequest{File: c.at("/absent")}))},

@@ -53,12 +53,12 @@ func asInstalled(t *testing.T, program string) *rig.Rig {
 	runIn(t, path, append([]string{"ln", "--symbolic", "--target-directory=."}, tools...)...)
 	t.Chdir(t.TempDir())
 	r := rig.New(t)
-	r.Program, r.Env = program, []string{"PATH=" + path, "SLUICE_COPY_TOOL="}
+	r.Program, r.Env = program, []string{"PATH=" + path}
 	return r
 }
 
 func assertRunsTheMainJob(t *testing.T, r *rig.Rig) {
-	assert.Regexp(t, `ok +cp .*\nok +sandbox`, r.Must("doctor"))
+	assert.Regexp(t, `ok +sandbox`, r.Must("doctor"))
 	origin := r.HTTPS("skills.test", rig.Text("juggling"))
 	d := r.Serve()
 	r.Apply(rig.Policy("skills", origin.URL), rig.Template("coder", fetching(origin.URL), usesSkills))
@@ -117,7 +117,7 @@ func TestInstallAndDist(t *testing.T) {
 func TestAfterGoInstallDoctorSaysHowToGetRunsc(t *testing.T) {
 	repository, bin := rig.Repository(), t.TempDir()
 	assert.NotRegexp(t, `(?m)^(replace|exclude)\b`, readFile(t, filepath.Join(repository, "go.mod")), "go install MODULE@VERSION refuses these")
-	runIn(t, repository, "env", "CGO_ENABLED=0", "GOBIN="+bin, "go", "install", "-ldflags=-w", "./cmd/sluice")
+	runIn(t, repository, "env", "GOBIN="+bin, "go", "install", "-ldflags=-w", "./cmd/sluice")
 	r := asInstalled(t, filepath.Join(bin, "sluice"))
 
 	doctor := r.Try("doctor")

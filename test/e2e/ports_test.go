@@ -100,9 +100,12 @@ func TestAPortIsReachedByTheTemplatesListOrByALink(t *testing.T) {
 	}
 	hasStatus(http.StatusUnauthorized, "http://"+rig.Host("a1")+"/"+query)
 	hasStatus(http.StatusForbidden, at("4000-a1"), cookie, "Origin: "+at("4000-a2"), "Sec-Fetch-Site: same-site")
+	hasStatus(http.StatusForbidden, at("4000-a1"), cookie, "Referer: "+at("4000-a2"))
 	assert.Equal(t, "Suspended", r.Status("actor/a1").Phase, "a request that is refused wakes nothing")
 
 	hasStatus(http.StatusOK, link)
+	hasStatus(http.StatusOK, at("4000-a1"), cookie, "Referer: "+at("4000-a1"))
+	hasStatus(http.StatusOK, at("4000-a1"), cookie, "Referer: http://chat.test/", "Accept: text/html")
 	hasStatus(http.StatusOK, at("3000-a1"), token)
 	hasStatus(http.StatusOK, at("8080-a1"), token)
 	hasStatus(http.StatusOK, at("4000-a1"), cookie, "Origin: "+at("3000-a1"), "Sec-Fetch-Site: same-site")

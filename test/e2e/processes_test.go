@@ -76,7 +76,7 @@ func TestAProcessLivesThroughEverythingButARestart(t *testing.T) {
 	assert.Empty(t, processesOf(t, r, "a1"))
 	for _, args := range [][]string{{"attach", "a1", id}, {"kill", "a1", id}, {"attach", "a1", "0"}, {"kill", "a1", "8000000f"}} {
 		missing := r.Try(args...)
-		assert.Equal(t, 3, missing.Code, args)
+		assert.Equal(t, map[string]int{"attach": 125, "kill": 3}[args[0]], missing.Code, args)
 		assert.Contains(t, missing.Stderr, "no such process")
 	}
 }
@@ -99,7 +99,7 @@ func TestTheLatestOutputAndTheResultOfABuildAreKept(t *testing.T) {
 	assert.Contains(t, inShell(r, "a1", "test ! -e /killed && ps"), "echo chatter", "a child may go on writing after its command is forgotten")
 }
 
-func TestKillAndTimeOutEndAProcessGroup(t *testing.T) {
+func TestKillAndTimeOutEndWhatAProcessHasStarted(t *testing.T) {
 	r := parallel(t)
 	withActor(r)
 	id := detached(r, "a1", `trap "echo usr1" USR1; (trap "" USR1; exec sleep 8888) & echo armed; while :; do wait; done`)
@@ -118,12 +118,57 @@ func TestKillAndTimeOutEndAProcessGroup(t *testing.T) {
 	assert.Equal(t, 124, r.Try("attach", "a1", detached(r, "a1", "sleep 8888", "--timeout", "100ms")).Code)
 	assert.Equal(t, "TimedOut", processesOf(t, r, "a1")[1].State)
 	assert.Equal(t, 5, r.Try("exec", "--timeout", "1h", "a1", "--", "sh", "-c", "exit 5").Code)
+	wrapper := detached(r, "a1", "sleep 8888 >/dev/null 2>&1 &")
+	r.Must("attach", "a1", wrapper)
+	r.Must("kill", "a1", wrapper)
+	// With job control, each job is a process group of its own.
+	assert.Equal(t, 124, r.Try("attach", "a1", detached(r, "a1", "set -m; sleep 8888; :", "-t", "--timeout", "500ms")).Code)
+	shell := r.Start("exec", "-t", "a1", "--", "sh", "-c", `set -m; sh -c 'trap "" HUP; echo immune; exec sleep 9999' & sh -c 'echo job; exec sleep 8888'; :`)
+	shell.AwaitOutput("immune")
+	shell.AwaitOutput("job")
+	shell.Stop(syscall.SIGKILL)
 	r.Eventually("no child is left", func() bool { return !strings.Contains(r.Must("exec", "a1", "--", "ps"), "sleep 8888") })
+	assert.Contains(t, r.Must("exec", "a1", "--", "ps"), "sleep 9999", "a job that ignores a hang-up outlives its terminal")
 
 	assert.Equal(t, rig.Result{}, r.Try("attach", "a1", detached(r, "a1", "cat")), "a process in the background has no input")
 	fed := r.Command("attach", "-i", "a1", detached(r, "a1", "cat", "-i"))
 	fed.Stdin = strings.NewReader("later")
 	assert.Equal(t, rig.Result{Stdout: "later"}, r.Launch(fed).Wait())
+}
+
+func TestInputEndsOnATerminalAndHasOneWriter(t *testing.T) {
+	r := parallel(t)
+	withActor(r)
+	feed := func(input string, args ...string) rig.Result {
+		command := r.Command(args...)
+		command.Stdin = strings.NewReader(input)
+		return r.Launch(command).Wait()
+	}
+	for _, input := range []string{"abc", "abc\n"} {
+		assert.Zero(t, feed(input, "exec", "-it", "a1", "--", "sh", "-c", "cat >/typed").Code)
+		assert.Equal(t, input, inShell(r, "a1", "cat /typed"))
+	}
+	startSession(t, r, "a1")
+	second := feed("more", "attach", "-i", "a1", processesOf(t, r, "a1")[0].ID)
+	assert.Equal(t, 125, second.Code)
+	assert.Contains(t, second.Stderr, "takes input only from the exec that started it")
+}
+
+func TestACopyOfAnActorDoesNotWaitForTheCallersOfTheOriginal(t *testing.T) {
+	r := parallel(t)
+	withActor(r)
+	r.Start("exec", "a1", "--", "sh", "-c", "echo begun; "+untilGo+"; head -c 3000000 /dev/zero; exit 6").AwaitOutput("begun")
+	r.Must("fork", "a1", "warm")
+	r.Must("checkpoint", "a1", "c1")
+	r.Must("suspend", "a1")
+	r.Must("fork", "a1", "cold")
+	r.Must("resume", "a1")
+	r.Eventually("the exec has returned", func() bool { return strings.Count(r.Must("egress", "a1"), " attach ") == 1 })
+	r.Must("revert", "a1", "c1")
+	for _, name := range []string{"warm", "cold", "a1"} {
+		inShell(r, name, "touch /go")
+		r.Eventually("the process in "+name+" has ended", func() bool { return processesOf(t, r, name)[0].State == "Exited" })
+	}
 }
 
 func TestAnAttachedExecLosesAndRepeatsNothing(t *testing.T) {
@@ -233,6 +278,8 @@ func TestCallsIntoAnActorAreAuditedAndItsUseIsCounted(t *testing.T) {
 		r.Must("cp", r.File("in", randomBytes(4<<20)), "a1:/tmp/in")
 	}
 	r.Must("cp", "a1:/tmp/in", t.TempDir())
+	r.Try("cp", "-u", "nobody-here", "a1:/tmp/in", t.TempDir())
+	r.Try("cp", "a1:/absent", t.TempDir())
 	d.Stop(syscall.SIGKILL)
 	d = r.Serve()
 	var calls []string
@@ -245,6 +292,7 @@ func TestCallsIntoAnActorAreAuditedAndItsUseIsCounted(t *testing.T) {
 	assert.Equal(t, []string{
 		`exec|allowed|alice as root|7|echo "two words" "\x1b[2J"|`, "exec|failed|root||nonesuch|",
 		"cp|allowed|root||write|/tmp/in", "cp|allowed|root||write|/tmp/in", "cp|allowed|root||read|/tmp/in",
+		"cp|failed|root|nobody-here|read|/tmp/in", "cp|allowed|root||read|/absent", "cp|failed|root||read|/absent",
 	}, calls)
 
 	type used struct{ CPUSeconds, RunningSeconds, StoredBytes float64 }

@@ -129,7 +129,7 @@ type SluiceClient interface {
 	Exec(context.Context) (*connect.BidiStreamForClientSimple[ExecRequest, workerv1.ExecResponse], error)
 	// ListProcesses describes what Exec has started in an actor, oldest first. It wakes the actor, as the next four do.
 	ListProcesses(context.Context, *ListProcessesRequest) (*workerv1.ListProcessesResponse, error)
-	// KillProcess sends a signal to the group of such a process, unless the process has ended.
+	// KillProcess sends a signal to such a process and to what it has started, even if it has ended itself.
 	KillProcess(context.Context, *KillProcessRequest) (*workerv1.KillProcessResponse, error)
 	// ReadFile and WriteFile are the worker's. Like Exec, they also work on a failed actor. WriteFile needs HTTP/2.
 	ReadFile(context.Context, *ReadFileRequest) (*connect.ServerStreamForClient[workerv1.ReadFileResponse], error)
@@ -650,7 +650,7 @@ type SluiceHandler interface {
 	Exec(context.Context, *connect.BidiStream[ExecRequest, workerv1.ExecResponse]) error
 	// ListProcesses describes what Exec has started in an actor, oldest first. It wakes the actor, as the next four do.
 	ListProcesses(context.Context, *ListProcessesRequest) (*workerv1.ListProcessesResponse, error)
-	// KillProcess sends a signal to the group of such a process, unless the process has ended.
+	// KillProcess sends a signal to such a process and to what it has started, even if it has ended itself.
 	KillProcess(context.Context, *KillProcessRequest) (*workerv1.KillProcessResponse, error)
 	// ReadFile and WriteFile are the worker's. Like Exec, they also work on a failed actor. WriteFile needs HTTP/2.
 	ReadFile(context.Context, *ReadFileRequest, *connect.ServerStream[workerv1.ReadFileResponse]) error

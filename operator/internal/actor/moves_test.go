@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/store"
 	"github.com/sluice-dev/sluice/operator/internal/store/embedded"
+	"github.com/sluice-dev/sluice/operator/internal/workers"
 )
 
 // Package suite shows that each move of the table is really made.
@@ -23,7 +24,7 @@ func TestOnlyTheMovesOfTheTableAreStored(t *testing.T) {
 	created, err := s.Create(t.Context(), &v1alpha1.Actor{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "a1"}})
 	require.NoError(t, err)
 	// It has no phase, so each move is judged by the stored one and not by what its caller last saw.
-	stale, c := created.(*v1alpha1.Actor), &Controller{Config: Config{Store: s, Log: slog.New(slog.DiscardHandler)}}
+	stale, c := created.(*v1alpha1.Actor), &Controller{Config: Config{Store: s, Workers: &workers.Set{}, Log: slog.New(slog.DiscardHandler)}}
 
 	phases, causes := map[v1alpha1.ActorPhase]bool{}, map[Cause]bool{noMove: true}
 	for _, move := range Moves {

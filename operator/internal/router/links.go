@@ -80,13 +80,15 @@ func cutPairs(list, separator, name string) (rest string, values []string) {
 // to a browser, so a cookie's SameSite does not keep them apart.
 func (r *Router) fromForeignPage(req *http.Request, site link.Site) bool {
 	origin, relation := req.Header.Get("Origin"), req.Header.Get("Sec-Fetch-Site")
-	switch {
-	case relation == "same-origin", relation == "none", origin == "" && relation == "":
-		return false
-	case req.Method == http.MethodGet && req.Header.Get("Sec-Fetch-Mode") == "navigate":
+	source, navigates := cmp.Or(origin, req.Referer()), req.Header.Get("Sec-Fetch-Mode") == "navigate"
+	if relation == "" {
+		// Over plain HTTP, a browser sends the Sec-Fetch headers only to localhost.
+		navigates = origin == "" && strings.Contains(req.Header.Get("Accept"), "text/html")
+	}
+	if relation == "same-origin" || relation == "none" || relation == "" && source == "" || req.Method == http.MethodGet && navigates {
 		return false
 	}
-	page, err := url.Parse(cmp.Or(origin, req.Referer()))
+	page, err := url.Parse(source)
 	if err != nil {
 		return true
 	}

@@ -29,7 +29,7 @@ func (u *unreadable) Apply(_ context.Context, objs []v1alpha1.Object) ([]v1alpha
 }
 
 func TestARefusalThatNoRaceExplainsEndsAnApply(t *testing.T) {
-	s := &service{Config{Store: &unreadable{}, Platform: Machine{}}}
+	s := &service{Config: Config{Store: &unreadable{}, Platform: Machine{}}}
 	_, _, err := s.write(t.Context(), []v1alpha1.Object{&v1alpha1.EgressPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "p"}}}, false)
 	assert.True(t, apierrors.IsAlreadyExists(err), err)
 }

@@ -22,9 +22,6 @@ import (
 
 var errExecOrder = failure.New(codes.InvalidArgument, "the first request of Exec must be start, with a process, and every later one input")
 
-// abandonTimeout bounds the kill of a process whose caller has gone.
-const abandonTimeout = time.Minute
-
 // execCall is an Exec on a worker.
 type execCall struct {
 	sandbox
@@ -63,6 +60,9 @@ func (s *service) Exec(ctx context.Context, caller *connect.BidiStream[servicev1
 		return err
 	}
 	defer done()
+	if start.GetAttach().GetOwner() {
+		s.absent.returned(call.key())
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(ctx, hangUp)()
@@ -84,7 +84,11 @@ func (s *service) Exec(ctx context.Context, caller *connect.BidiStream[servicev1
 		}, caller.Send)
 	}
 	if callerGone := fromWorker == nil || ctx.Err() != nil; callerGone && owned && !exited && !s.Stopping() {
-		call.abandon(ctx, start.Requester)
+		var grace time.Duration
+		if start.Resumable {
+			grace = s.Platform.ReconnectGrace()
+		}
+		s.absent.await(call.key(), grace, func() { call.abandon(start.Requester) })
 	}
 	if slices.ContainsFunc(status.Convert(fromWorker).Proto().GetDetails(), isProcessSuspended) {
 		suspended := failure.From(err)
@@ -109,15 +113,6 @@ func callExec(ctx context.Context, target sandbox, start *workerv1.ExecRequest_S
 		call.started, err = call.stream.Recv()
 	}
 	return call, err
-}
-
-// abandon kills the process. That fails where the actor has stopped running, and nobody is left to tell.
-func (c execCall) abandon(ctx context.Context, requester string) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonTimeout)
-	defer cancel()
-	_, _ = c.KillProcess(ctx, &workerv1.KillProcessRequest{
-		Id: c.id, ProcessId: c.started.GetStarted().GetProcessId(), Signal: int32(syscall.SIGKILL), Abandon: true, Requester: requester,
-	})
 }
 
 func execInput(request *servicev1.ExecRequest) (*workerv1.ExecRequest, error) {

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +24,8 @@ const KindPod v1alpha1.Kind = "Pod"
 type Platform interface {
 	// Requester names who has made a call, for the audit log.
 	Requester(ctx context.Context) string
+	// ReconnectGrace is how long a caller whose connection has ended may take to make another.
+	ReconnectGrace() time.Duration
 	// Admit refuses a valid object that cannot work here.
 	Admit(obj v1alpha1.Object) error
 	// Check returns why the caller may not make these writes of an apply and, for a dry run, why the store would refuse them.
@@ -55,6 +58,9 @@ func (Machine) Requester(ctx context.Context) string {
 	}
 	return "a local caller"
 }
+
+// ReconnectGrace implements Platform. A socket ends only with its caller.
+func (Machine) ReconnectGrace() time.Duration { return 0 }
 
 // Admit implements Platform.
 func (Machine) Admit(obj v1alpha1.Object) error {

@@ -39,12 +39,15 @@ type Config struct {
 	Stopping func() bool
 }
 
-type service struct{ Config }
+type service struct {
+	Config
+	absent absentOwners
+}
 
 // NewHandler serves the service over Connect, gRPC and gRPC-Web. Without an interceptor that refuses calls, whoever
 // can reach it may do anything.
 func NewHandler(config Config, interceptors ...connect.Interceptor) http.Handler {
-	_, handler := servicev1.NewSluiceHandler(&service{config},
+	_, handler := servicev1.NewSluiceHandler(&service{Config: config},
 		connect.WithCodec(protoCodec), connect.WithCodec(jsonCodec("json")), connect.WithCodec(jsonCodec("json; charset=utf-8")),
 		connect.WithConditionalHandlerOptions(readLimit),
 		connect.WithInterceptors(errorCodes{}), connect.WithInterceptors(interceptors...))

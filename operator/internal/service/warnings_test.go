@@ -48,7 +48,7 @@ func TestTheWarningsOfManySecretsReadTheirNamespaceOnce(t *testing.T) {
 	require.NoError(t, err)
 
 	counter := &listCounter{Store: stored}
-	(&service{Config{Store: counter, Platform: Machine{Store: stored}}}).warn(t.Context(), results, nil, true)
+	(&service{Config: Config{Store: counter, Platform: Machine{Store: stored}}}).warn(t.Context(), results, nil, true)
 	assert.Equal(t, count, counter.listed)
 	for _, result := range results {
 		want := fmt.Sprintf(`egresspolicy/%s: Secret/%[1]s has no key "token", so requests that need it get a 503`, result.Ref.Name)

@@ -110,7 +110,7 @@ func (a *Actor) save(ctx context.Context, writer *snapshot.Writer, opts Checkpoi
 		return Checkpointed{}, fmt.Errorf("it runs under runsc %s, which is no longer installed and alone could restore it: "+
 			"start the daemon once with that build as --runsc", a.adoptedRunsc)
 	}
-	manifest := snapshot.Manifest{Runsc: build.Version, CPUFeatures: build.CPUFeatures, Params: a.params, Owner: opts.Owner}
+	manifest := snapshot.Manifest{Runsc: build.Version, CPUFeatures: build.CPUFeatures, Params: a.params, Owner: opts.Owner, RanOn: opts.KeepRunning}
 	if !opts.TestRestore {
 		writer.DiffAgainst(a.base)
 	}

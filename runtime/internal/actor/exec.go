@@ -156,6 +156,9 @@ func (a *Actor) Attach(ctx context.Context, id ProcessID, position uint64, owner
 // Next waits for an event.
 func (p *Process) Next() (guest.Event, error) {
 	event, err := p.Process.Next()
+	if errors.Is(err, syscall.EBUSY) {
+		return event, fmt.Errorf("%s takes input only from the exec that started it, while that is connected", p.name)
+	}
 	return event, p.actor.interrupted(err, "while "+p.name+" ran")
 }
 
@@ -173,7 +176,7 @@ func (p *Process) Close() {
 	p.leave()
 }
 
-// Kill sends a signal to a process, unless that has ended.
+// Kill sends a signal.
 func (a *Actor) Kill(ctx context.Context, id ProcessID, signal guest.Signal) error {
 	leave, err := a.admit(func(s *sandbox) error {
 		return s.askAbout(ctx, id, func(ctx context.Context, init guest.Client) error { return init.Signal(ctx, guest.ID(id), signal) })

@@ -200,6 +200,15 @@ func (s *sandbox) startWorkloads(ctx context.Context) error {
 	return nil
 }
 
+// disown frees restored processes from waiting for callers who are not waiting for them. Without it they would only be slower.
+func (s *sandbox) disown(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, stoppedAfter)
+	defer cancel()
+	for i := range s.containers {
+		_ = s.ask(ctx, i, func(ctx context.Context, init guest.Client) error { return init.Disown(ctx) })
+	}
+}
+
 // watchWorkloads ends the sandbox when a container's command exits. The init outlives that command, so that its exit code
 // and its last output wait for a daemon.
 func (s *sandbox) watchWorkloads() {

@@ -99,6 +99,9 @@ func (a *Actor) activate(ctx context.Context, from source) error {
 	defer stop()
 
 	// 4. Hooks and readiness.
+	if from.leavesCallersBehind(a.id()) && a.sandbox.hasInit() {
+		a.sandbox.disown(ctx)
+	}
 	if from.snapshot != nil && a.opts.KeepUnready {
 		err = a.awaitResume(ctx)
 	} else {

@@ -81,7 +81,7 @@ func (s *sandbox) runProbe(ctx context.Context, index int, args []string) error 
 	defer context.AfterFunc(ctx, func() {
 		p.Close()
 		_ = s.ask(s.inUse, index, func(ctx context.Context, init guest.Client) error { // It may have ended already.
-			return init.Signal(ctx, command.ID, guest.Signal{Number: syscall.SIGKILL, ToGroup: true})
+			return init.Signal(ctx, command.ID, guest.Signal{Number: syscall.SIGKILL, Scope: guest.ToGroup})
 		})
 	})()
 	var output tail

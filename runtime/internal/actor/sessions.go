@@ -79,14 +79,14 @@ func (a *Actor) WithFiles(ctx context.Context, container, user string, work func
 		return err
 	}
 	defer leave()
-	var releaseWindow func()
+	var releaseWindow func(stalled bool)
 	files.TakeWindow = func() (window guest.Window, ok bool) {
 		window, releaseWindow = a.sandbox.takeWindow(index)
 		return window, releaseWindow != nil
 	}
 	defer func() {
-		if files.Close(); releaseWindow != nil {
-			releaseWindow()
+		if stalled := files.Close(); releaseWindow != nil {
+			releaseWindow(stalled)
 		}
 	}()
 	defer context.AfterFunc(ctx, files.Abort)()

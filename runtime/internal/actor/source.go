@@ -36,6 +36,15 @@ func (o source) images() (references []string) {
 	return references
 }
 
+// leavesCallersBehind reports whether those who were attached to a snapshot's processes have gone on with another sandbox.
+func (o source) leavesCallersBehind(actor string) bool {
+	if o.snapshot == nil {
+		return false
+	}
+	m := o.snapshot.Manifest
+	return m.Position.Actor != "" && (m.RanOn || m.Position.Actor != actor)
+}
+
 func (h *Host) runscFor(version string) *runsc.Binary {
 	if h.Builds == nil {
 		return h.Runsc

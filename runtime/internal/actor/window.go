@@ -56,7 +56,8 @@ func (w *windows) take() (place int) {
 }
 
 // takeWindow finds the file through gVisor, which also has it after an adoption. release is nil if there is no window.
-func (s *sandbox) takeWindow(container int) (_ guest.Window, release func()) {
+// One whose process has stalled is not used again, since that process may yet write to it.
+func (s *sandbox) takeWindow(container int) (_ guest.Window, release func(stalled bool)) {
 	file, err := s.gvisor.OpenMemoryFile(windowFileName(container))
 	if err != nil {
 		return guest.Window{}, nil
@@ -72,8 +73,8 @@ func (s *sandbox) takeWindow(container int) (_ guest.Window, release func()) {
 		s.windows.set(place, false)
 		return guest.Window{}, nil
 	}
-	return guest.Window{Memory: memory, Offset: offset}, func() {
+	return guest.Window{Memory: memory, Offset: offset}, func(stalled bool) {
 		_, _ = unix.Madvise(memory, unix.MADV_REMOVE), unix.Munmap(memory) // Neither fails for a mapping like this.
-		s.windows.set(place, false)
+		s.windows.set(place, stalled)
 	}
 }

@@ -3,8 +3,10 @@ package guest
 import (
 	"bufio"
 	"context"
+	"errors"
 	"io"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -120,11 +122,12 @@ func (f *Files) Abort() {
 	}
 }
 
-// Close returns once the process has ended, and so has left no unfinished file.
-func (f *Files) Close() {
+// Close waits for the process to end, and so to remove any unfinished file. It reports whether the process is still there.
+func (f *Files) Close() (stalled bool) {
 	f.Abort()
-	_, _ = io.Copy(io.Discard, f.replies)
+	_, err := io.Copy(io.Discard, f.replies)
 	f.conn.Close()
+	return errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 // send queues calls. Their replies must fit in the connection's buffers unless they are read before much more is sent.

@@ -20,6 +20,7 @@ const (
 	typeStatistics
 	typeDial
 	typeFiles
+	typeDisown
 )
 
 const (
@@ -100,8 +101,10 @@ type (
 		InputReceived, InputTaken uint64
 	}
 	wireSignal struct {
-		ID                       ID
-		Signal, ToGroup, Abandon uint32
+		ID      ID
+		Signal  uint32
+		Scope   Scope
+		Abandon uint32
 	}
 	wireFamily  struct{ Init, Workload, HasSpawned uint32 }
 	wireDial    struct{ Port, IPv6 uint16 }
@@ -218,7 +221,7 @@ const (
 )
 
 // Refusal says that the init has not carried out a request. ESRCH means that it does not know the process, ESTALE that the
-// process has not had the position, and ESHUTDOWN that the workload has ended.
+// process has not had the position, EBUSY that its owner alone may give it input, and ESHUTDOWN that the workload has ended.
 type Refusal struct {
 	Errno syscall.Errno
 	Step  Step

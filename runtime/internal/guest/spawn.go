@@ -50,7 +50,7 @@ type Command struct {
 	MaxTasks uint32
 	// Terminal is nil for pipes.
 	Terminal *terminal.Size
-	// Timeout, unless zero, is when its process group gets SIGTERM. SIGKILL follows two seconds later.
+	// Timeout, unless zero, is when its session gets SIGTERM. SIGKILL follows two seconds later.
 	Timeout time.Duration
 	// Detached means that the caller of Spawn does not become its owner. Unlisted means that List leaves it out.
 	Detached, Unlisted bool
@@ -148,19 +148,32 @@ func (c Client) Attach(ctx context.Context, id ID, position uint64, owner bool) 
 	return c.attach(ctx, typeAttach, encode(wireAttach{Position: position, ID: id, Owner: boolean(owner)}), position)
 }
 
+// Disown lets the processes that have had an owner go on without waiting for it.
+func (c Client) Disown(ctx context.Context) error { return c.ask(ctx, typeDisown, nil, expectDone) }
+
+// Scope is who gets a signal.
+type Scope uint32
+
+// The scopes. Only ToSession reaches anything once the process has ended.
+const (
+	ToProcess Scope = iota
+	ToGroup
+	ToSession
+)
+
 // Signal is a signal for a process.
 type Signal struct {
-	Number  syscall.Signal
-	ToGroup bool
-	// Abandon says that the process's owner will not come back.
+	Number syscall.Signal
+	Scope  Scope
+	// Abandon says that the process's owner will not come back, and wants no result.
 	Abandon bool
 }
 
 func (s Signal) encode(id ID) []byte {
-	return encode(wireSignal{id, uint32(s.Number), boolean(s.ToGroup), boolean(s.Abandon)})
+	return encode(wireSignal{id, uint32(s.Number), s.Scope, boolean(s.Abandon)})
 }
 
-// Signal does nothing to a process that has ended.
+// Signal succeeds even if nothing is left to get the signal.
 func (c Client) Signal(ctx context.Context, id ID, signal Signal) error {
 	return c.ask(ctx, typeSignal, signal.encode(id), expectDone)
 }
@@ -205,6 +218,7 @@ func (c Client) List(ctx context.Context) (all []Description, err error) {
 		if state.Flags&flagEnded != 0 {
 			d.Exit = state.exit()
 		}
+		d.Command, d.User = Shorten(d.Command), Shorten([]string{d.User})[0]
 		all = append(all, d)
 		return nil
 	}

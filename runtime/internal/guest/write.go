@@ -95,7 +95,7 @@ var transferBuffers = sync.Pool{New: func() any { return new([transferBytes]byte
 
 // write makes the calls of before, of which one saves a descriptor, then writes content to that, and then makes those of
 // after. It stops at the first failure, and a small file takes one round trip.
-func (f *Files) write(before []call, content io.Reader, after []call) error {
+func (f *Files) write(before []call, content io.Reader, useWindow bool, after []call) error {
 	buffer := transferBuffers.Get().(*[transferBytes]byte)
 	defer transferBuffers.Put(buffer)
 	if len(f.pending) > 0 {
@@ -133,10 +133,16 @@ func (f *Files) write(before []call, content io.Reader, after []call) error {
 		}
 		switch {
 		case errors.Is(err, io.EOF):
+			// A fork would also make the calls that are pending, but with an empty window. It must not finish the file.
+			if shared != nil {
+				if err := await(0); err != nil {
+					return err
+				}
+			}
 			queue(after...)
 			return await(0)
 		case err == nil && transfer == 0:
-			if err = await(0); err == nil {
+			if err = await(0); err == nil && useWindow {
 				shared, err = f.openWindow()
 			}
 		case err == nil:
@@ -158,20 +164,32 @@ func fill(from io.Reader, buffer []byte) (filled int, err error) {
 	return filled, err
 }
 
-// Append writes into something that exists, such as a pipe or a device.
-func (f *Files) Append(name string, content io.Reader) error {
+// writeInPlace does without the window, since nothing would remove what a fork went on to write from an empty one.
+func (f *Files) writeInPlace(name string, flags int, content io.Reader) error {
 	err := checkPath(name)
 	if err == nil {
-		err = f.write([]call{openat(cwd, name, unix.O_WRONLY|unix.O_APPEND, 0).with(saveResult)}, content, []call{sys(unix.SYS_CLOSE, saved)})
+		open := openat(cwd, name, unix.O_WRONLY|flags, 0).with(saveResult)
+		err = f.write([]call{open}, content, false, []call{sys(unix.SYS_CLOSE, saved)})
 	}
 	return pathError("write", name, err)
 }
 
-// replace makes a file under another name, and renames it once it is whole. finish are calls on the saved descriptor.
-func (f *Files) replace(dir argument, name string, mode fs.FileMode, content io.Reader, finish []call) error {
+// Append writes into something that exists, such as a pipe or a device.
+func (f *Files) Append(name string, content io.Reader) error {
+	return f.writeInPlace(name, unix.O_APPEND, content)
+}
+
+// replacement returns the calls that make a file under another name and save its descriptor, and those that rename it.
+func replacement(dir argument, name string, mode fs.FileMode) (create, commit []call) {
 	partial := filecopy.PartialName()
-	create := []call{sys(callRemoveAtEnd, dir, text(partial)), openat(dir, partial, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode).with(saveResult)}
-	return f.write(create, content, append(finish, sys(unix.SYS_CLOSE, saved), rename(dir, partial, dir, name)))
+	return []call{sys(callRemoveAtEnd, dir, text(partial)), openat(dir, partial, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode).with(saveResult)},
+		[]call{sys(unix.SYS_CLOSE, saved), rename(dir, partial, dir, name)}
+}
+
+// replace gives a name to a new file once that is whole. finish are calls on the saved descriptor.
+func (f *Files) replace(dir argument, name string, mode fs.FileMode, content io.Reader, finish []call) error {
+	create, commit := replacement(dir, name, mode)
+	return f.write(create, content, true, append(finish, commit...))
 }
 
 func setTime(modified time.Time) call {
@@ -181,10 +199,11 @@ func setTime(modified time.Time) call {
 }
 
 // WriteFile gives a file new content, once that is whole. It follows a link, and makes the directories above. A file that
-// exists keeps its permissions, unless mode is given, and its owner if the session has an Owner.
+// exists keeps its owner, and its permissions unless mode is given. It is written in place if the user may not make its like.
 func (f *Files) WriteFile(name string, mode *fs.FileMode, content io.Reader) error {
 	owner, permissions := f.Owner, fs.FileMode(0o644)
 	old, err := f.stat(name, 0)
+	exists := err == nil
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		err = filecopy.MakeDirs(f, path.Dir(name))
@@ -192,21 +211,29 @@ func (f *Files) WriteFile(name string, mode *fs.FileMode, content io.Reader) err
 	case !old.Mode().IsRegular():
 		return f.Append(name, content)
 	default:
-		if permissions = old.Mode(); owner != nil {
-			owner = new(old.Owner())
-		}
+		owner, permissions = new(old.Owner()), old.Mode()
 		name, err = f.resolveWritable(name)
 	}
 	if err != nil {
 		return err
 	}
+	// The descriptor stays open, for the removal of an unfinished file.
 	dir, err := f.onPath("open", path.Dir(name), openat(cwd, path.Dir(name), unix.O_PATH|unix.O_DIRECTORY, 0))
 	if err != nil {
 		return err
 	}
-	// The descriptor stays open, for the removal of an unfinished file.
-	finish := append(chown(saved, "", owner), sys(unix.SYS_FCHMOD, saved, number(int(cmp.Or(mode, &permissions).Perm()))))
-	return pathError("write", name, f.replace(number(dir.value), path.Base(name), 0o600, content, finish))
+	create, commit := replacement(number(dir.value), path.Base(name), 0o600)
+	_, err = f.chain(append(create, chown(saved, "", owner)...)...)
+	if exists && (errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist)) {
+		if err = f.writeInPlace(name, unix.O_TRUNC, content); err == nil && mode != nil {
+			_, err = f.onPath("chmod", name, sys(unix.SYS_FCHMODAT, cwd, text(name), number(int(mode.Perm()))))
+		}
+		return err
+	}
+	if err == nil {
+		err = f.write(nil, content, true, append([]call{sys(unix.SYS_FCHMOD, saved, number(int(cmp.Or(mode, &permissions).Perm())))}, commit...))
+	}
+	return pathError("write", name, err)
 }
 
 // resolveWritable returns a file's path with no links, if the user may write to it. A rename asks only the directory.

@@ -55,7 +55,7 @@ func (w *Worker) Exec(stream execStream) error {
 	err = call.run()
 	// The stream's context also ends when the worker stops, and the next one adopts the process.
 	if call.owner && !start.GetKeepOnCancel() && stream.Context().Err() != nil {
-		_ = target.Kill(context.Background(), process.ID, guest.Signal{Number: syscall.SIGKILL, ToGroup: true, Abandon: true})
+		_ = target.Kill(context.Background(), process.ID, guest.Signal{Number: syscall.SIGKILL, Scope: guest.ToGroup, Abandon: true})
 	}
 	return guestError(err)
 }
@@ -174,8 +174,11 @@ func (c *execCall) steer() {
 		case *workerv1.ExecRequest_Signal:
 			// Those that a terminal sends go to the whole group, as they would from one: a shell takes no notice of an
 			// interrupt until the command that it waits for has ended.
-			number := syscall.Signal(request.Signal)
-			_ = c.process.Signal(guest.Signal{Number: number, ToGroup: number == syscall.SIGINT || number == syscall.SIGQUIT || number == syscall.SIGHUP})
+			signal := guest.Signal{Number: syscall.Signal(request.Signal)}
+			if signal.Number == syscall.SIGINT || signal.Number == syscall.SIGQUIT || signal.Number == syscall.SIGHUP {
+				signal.Scope = guest.ToGroup
+			}
+			_ = c.process.Signal(signal)
 		case *workerv1.ExecRequest_Resize:
 			_ = c.process.Resize(windowOf(request.Resize))
 		case *workerv1.ExecRequest_Acknowledge:

@@ -16,7 +16,8 @@ import (
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-// onFiles records a call in the audit log, and has work carry it out. The end of work's context says that it should stop.
+// onFiles has work carry a call out, and records its beginning and any failure in the audit log. The end of work's context says
+// that it should stop.
 func (w *Worker) onFiles(ctx context.Context, file *workerv1.FilePath, protocol audit.Protocol, action string, work func(context.Context, *guest.Files) error) error {
 	if file.GetPath() == "" {
 		return invalid(errors.New("the call needs a path"))
@@ -26,12 +27,17 @@ func (w *Worker) onFiles(ctx context.Context, file *workerv1.FilePath, protocol 
 		return err
 	}
 	defer leave()
-	return guestError(target.WithFiles(ctx, file.GetContainer(), file.GetUser(), func(ctx context.Context, files *guest.Files) error {
-		w.records.addAccess(file.GetId(), audit.Record{
-			Protocol: protocol, Requester: file.GetRequester(), Container: file.GetContainer(), User: file.GetUser(), Command: action, Path: file.GetPath(),
-		}, nil)
+	record := audit.Record{
+		Protocol: protocol, Requester: file.GetRequester(), Container: file.GetContainer(), User: file.GetUser(), Command: action, Path: file.GetPath(),
+	}
+	err = target.WithFiles(ctx, file.GetContainer(), file.GetUser(), func(ctx context.Context, files *guest.Files) error {
+		w.records.addAccess(file.GetId(), record, nil)
 		return work(ctx, files)
-	}))
+	})
+	if err != nil && ctx.Err() == nil {
+		w.records.addAccess(file.GetId(), record, err)
+	}
+	return guestError(err)
 }
 
 func validText(name string) string { return strings.ToValidUTF8(name, "\uFFFD") }

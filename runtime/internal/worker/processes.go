@@ -40,7 +40,7 @@ func (w *Worker) ListProcesses(ctx context.Context, req *workerv1.ListProcessesR
 	for _, d := range all {
 		p := &workerv1.Process{
 			ProcessId: actor.ProcessID(d.ID).String(), Container: d.Container, Pid: d.PID, Terminal: d.Terminal,
-			Command: guest.Shorten(d.Command), User: guest.Shorten([]string{d.User})[0], Started: timestamppb.New(d.Started),
+			Command: d.Command, User: d.User, Started: timestamppb.New(d.Started),
 		}
 		if d.Exit != nil {
 			p.ExitCode, p.TimedOut = new(int32(d.Exit.Code)), d.Exit.TimedOut
@@ -60,9 +60,14 @@ func (w *Worker) KillProcess(ctx context.Context, req *workerv1.KillProcessReque
 		return nil, err
 	}
 	defer leave()
+	signal := guest.Signal{Number: syscall.Signal(req.GetSignal()), Scope: guest.ToSession, Abandon: req.GetAbandon()}
+	if signal.Abandon {
+		// A job under nohup outlives its terminal.
+		signal.Scope = guest.ToGroup
+	}
 	id, err := actor.ParseProcessID(req.GetProcessId())
 	if err == nil {
-		err = target.Kill(ctx, id, guest.Signal{Number: syscall.Signal(req.GetSignal()), ToGroup: true, Abandon: req.GetAbandon()})
+		err = target.Kill(ctx, id, signal)
 	}
 	if errors.Is(err, actor.ErrNoProcess) {
 		return nil, guestError(fmt.Errorf("process %q: %w", req.GetProcessId(), err))

@@ -3668,7 +3668,7 @@ type KillProcessRequest struct {
 	ProcessId string                 `protobuf:"bytes,2,opt,name=process_id,json=processId,proto3" json:"process_id,omitempty"`
 	// A Linux signal number.
 	Signal int32 `protobuf:"varint,3,opt,name=signal,proto3" json:"signal,omitempty"`
-	// The process's owner has gone for good, so it no longer waits for that one to read.
+	// The process's owner has gone for good, so it no longer waits for that one to read. Only its group gets the signal.
 	Abandon bool `protobuf:"varint,4,opt,name=abandon,proto3" json:"abandon,omitempty"`
 	// Who asked, for the audit log.
 	Requester     string `protobuf:"bytes,5,opt,name=requester,proto3" json:"requester,omitempty"`
@@ -6367,7 +6367,7 @@ type ExecRequest_Start struct {
 	Rescue *RunRequest `protobuf:"bytes,8,opt,name=rescue,proto3" json:"rescue,omitempty"`
 	// As in Container, but looked up in the container's present files. It also sets HOME. Empty means the container's.
 	User string `protobuf:"bytes,9,opt,name=user,proto3" json:"user,omitempty"`
-	// After this long, suspends included, the process's group gets SIGTERM, and SIGKILL two seconds later.
+	// After this long, suspends included, the process's session gets SIGTERM, and SIGKILL two seconds later.
 	Timeout *durationpb.Duration `protobuf:"bytes,10,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// The call ends with `started`, and the process goes on.
 	Detach bool `protobuf:"varint,11,opt,name=detach,proto3" json:"detach,omitempty"`

@@ -95,7 +95,7 @@ type WorkerClient interface {
 	// ListProcesses describes what Exec has started, oldest first. Here and in the calls on files, FAILED_PRECONDITION means
 	// that the actor is not running, and that nothing was done.
 	ListProcesses(ctx context.Context, in *ListProcessesRequest, opts ...grpc.CallOption) (*ListProcessesResponse, error)
-	// KillProcess sends a signal to a process's group, unless the process has ended. NOT_FOUND: the actor does not know it.
+	// KillProcess sends a signal to all that is left of a process's session. NOT_FOUND: the actor does not know the process.
 	KillProcess(ctx context.Context, in *KillProcessRequest, opts ...grpc.CallOption) (*KillProcessResponse, error)
 	// The calls on files fail with NOT_FOUND, ALREADY_EXISTS, PERMISSION_DENIED or RESOURCE_EXHAUSTED where the file system
 	// says so, and with INVALID_ARGUMENT for its other errors. The headers of a stream come once its work has begun.
@@ -579,7 +579,7 @@ type WorkerServer interface {
 	// ListProcesses describes what Exec has started, oldest first. Here and in the calls on files, FAILED_PRECONDITION means
 	// that the actor is not running, and that nothing was done.
 	ListProcesses(context.Context, *ListProcessesRequest) (*ListProcessesResponse, error)
-	// KillProcess sends a signal to a process's group, unless the process has ended. NOT_FOUND: the actor does not know it.
+	// KillProcess sends a signal to all that is left of a process's session. NOT_FOUND: the actor does not know the process.
 	KillProcess(context.Context, *KillProcessRequest) (*KillProcessResponse, error)
 	// The calls on files fail with NOT_FOUND, ALREADY_EXISTS, PERMISSION_DENIED or RESOURCE_EXHAUSTED where the file system
 	// says so, and with INVALID_ARGUMENT for its other errors. The headers of a stream come once its work has begun.

@@ -56,6 +56,8 @@ type Manifest struct {
 	Params []string `json:"params,omitempty"`
 	// Owner is any text by which the control plane recognises the snapshot.
 	Owner string `json:"owner,omitempty"`
+	// RanOn says that the sandbox went on after it was saved.
+	RanOn bool `json:"ranOn,omitempty"`
 	// Position says whose files it has, and how recent they are. A golden snapshot has none.
 	Position Position `json:"position,omitzero"`
 	// Files are the checkpoint's.

@@ -77,6 +77,9 @@ static void take_request(struct connection *c, u32 type, const char *body, u32 s
     if (!(p = find_process(signal.id))) return answer_failure(c, ESRCH, AT_REQUEST);
     signal_process(p, &signal);
     answer(c, DONE, NULL, 0);
+  } else if (type == DISOWN) {
+    disown_processes();
+    answer(c, DONE, NULL, 0);
   } else if (type == STATISTICS) {
     report_statistics(&c->out);
     answer(c, FAMILY, &family, sizeof family);
@@ -97,6 +100,9 @@ static bool queue_input(struct process *p, const char *data, u32 size) {
     if (!room) return false;
     memcpy(room, data, size);
     p->queue.end += size;
+    if (size) p->mid_line = data[size - 1] != '\n' && data[size - 1] != '\r';
+    // Only a terminal has input after its end.
+    if (p->state.flags & TERMINAL) p->input_ending = p->input_ended = false;
   }
   p->input_received += size;
   return true;
@@ -108,6 +114,11 @@ static bool steer(struct connection *c, u32 type, const char *body, u32 size) {
   struct signal_request signal;
   struct window_size window;
   u64 position;
+  if ((type == INPUT || type == END_INPUT) && !c->owner && p->held_until == FOREVER) {
+    // The owner counts the input, to know what it must send again.
+    answer_failure(c, EBUSY, AT_REQUEST);
+    return true;
+  }
   if (type == INPUT) return queue_input(p, body, size);
   if (type == END_INPUT) p->input_ending = true;
   if (type == SIGNAL && unpack(&signal, body, size)) signal_process(p, &signal);

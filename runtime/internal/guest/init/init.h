@@ -36,6 +36,8 @@ struct process {
   struct state state;
   // A process that is not known has been forgotten, and keeps its place only while its children hold its streams.
   bool known, reaped, input_ending, input_ended, exit_delivered;
+  // mid_line says that the latest input did not end a line.
+  bool mid_line;
   // The readers are the connections that are attached.
   u32 readers;
   // A terminal's master is both input and outputs[0].
@@ -61,6 +63,7 @@ struct process *find_process(u32 id);
 void list_processes(struct buffer *to);
 void signal_process(struct process *p, const struct signal_request *request);
 void owner_left(struct process *p);
+void disown_processes(void);
 void reap(void);
 void watch_processes(void);
 void serve_processes(void);
@@ -110,10 +113,12 @@ void serve_relay(struct connection *c);
 
 __attribute__((noreturn)) void serve_files(int fd, const struct user *user, const void *groups);
 
-// statistics.c
+// proc.c
 
 void report_statistics(struct buffer *to);
+void signal_session(int session, int signal);
 
 // main.c
 
 void discard_signals(void);
+u32 number(const char *digits);

@@ -27,7 +27,7 @@ static void take_signals(void) {
   reap();
 }
 
-static u32 number(const char *digits) {
+u32 number(const char *digits) {
   u32 value = 0;
   while (*digits) value = value * 10 + *digits++ - '0';
   return value;

@@ -8,7 +8,8 @@ enum {
   // KILL_AFTER_MS is between the SIGTERM and the SIGKILL of a process that has timed out.
   KILL_AFTER_MS = 2000,
   OWNER_AWAY_MS = 150 * 1000,
-  END_OF_TEXT = 4,
+  // KILLED_BY is the part of a status that holds the signal.
+  KILLED_BY = 0x7f,
 };
 
 // How many ended processes are remembered, and how much of their output. Those whose owner saw the exit are counted apart,
@@ -51,7 +52,13 @@ void list_processes(struct buffer *to) {
 }
 
 void signal_process(struct process *p, const struct signal_request *request) {
-  if (!p->reaped) sys(kill, request->to_group ? -(int)p->state.pid : (int)p->state.pid, request->signal);
+  int pid = p->state.pid;
+  if (request->scope != TO_SESSION) {
+    if (!p->reaped) sys(kill, request->scope == TO_GROUP ? -pid : pid, request->signal);
+  } else if (!p->reaped || sys(kill, pid, 0) == -ESRCH) {
+    // The number is given to another process only once nothing is left of the session.
+    signal_session(pid, request->signal);
+  }
   if (request->abandon) {
     p->held_until = 0;
     p->exit_delivered = true;
@@ -60,6 +67,10 @@ void signal_process(struct process *p, const struct signal_request *request) {
 
 void owner_left(struct process *p) {
   if (p->held_until) p->held_until = now_ms() + OWNER_AWAY_MS;
+}
+
+void disown_processes(void) {
+  each(p) p->held_until = 0;
 }
 
 static void forget(struct process *p) {
@@ -101,7 +112,12 @@ static void exited(struct process *p, int status) {
   p->reaped = true;
   p->state.status = status;
   p->deadline = 0;
-  if (p->state.flags & TIMED_OUT) sys(kill, -(int)p->state.pid, SIGKILL);
+  if (p->state.flags & TIMED_OUT) signal_session(p->state.pid, SIGKILL);
+  // gVisor does not hang up on the jobs of a shell that has been killed.
+  if (p->terminal >= 0 && (status & KILLED_BY)) {
+    signal_session(p->state.pid, SIGHUP);
+    signal_session(p->state.pid, SIGCONT);
+  }
   close_input(p);
   release(&p->terminal);
   // A child in the background may go on writing, so the output ends once the pipe has been empty or a pipe's worth is read.
@@ -143,7 +159,10 @@ static void write_input(struct process *p) {
   if (transmit(p->input, &p->queue) < 0) close_input(p);
   if (p->input < 0 || held(&p->queue) || !p->input_ending || p->input_ended) return;
   if (p->state.flags & TERMINAL) {
-    p->input_ended = sys(write, p->input, &(char){END_OF_TEXT}, 1) != -EAGAIN;
+    // In the middle of a line, the first Ctrl-D only passes that line on.
+    if (sys(write, p->input, "\4", 1) == -EAGAIN) return;
+    p->input_ended = !p->mid_line;
+    p->mid_line = false;
   } else {
     close_input(p);
   }
@@ -172,7 +191,7 @@ static void follow_clock(struct process *p) {
   if (now >= p->held_until) p->held_until = 0;
   if (p->deadline && now >= p->deadline) {
     bool warned = p->state.flags & TIMED_OUT;
-    sys(kill, -(int)p->state.pid, warned ? SIGKILL : SIGTERM);
+    signal_session(p->state.pid, warned ? SIGKILL : SIGTERM);
     p->state.flags |= TIMED_OUT;
     p->deadline = warned ? 0 : now + KILL_AFTER_MS;
   }

@@ -19,9 +19,10 @@ enum {
   STATISTICS,  // answered with a STAT_LINE for each process of the container, then FAMILY
   DIAL,        // struct dial; answered with DONE, after which the connection carries the bytes of one to localhost
   FILES,       // struct user; answered with DONE, after which the connection carries CALL and RETURN
+  DISOWN,      // says that no process's owner will come back; answered with DONE
 
   // To an attached process.
-  INPUT = 16,  // bytes
+  INPUT = 16,  // bytes; answered with FAILED if another connection is the owner, as END_INPUT is
   END_INPUT,
   RESIZE,       // struct window_size
   ACKNOWLEDGE,  // u64: the position up to which the owner has the output
@@ -95,9 +96,12 @@ struct attached {
   u64 input_received, input_taken;
 };
 
+// The scopes of a signal. A session may outlive the process that began it.
+enum { TO_PROCESS, TO_GROUP, TO_SESSION };
+
 struct signal_request {
-  // abandon says that the owner will not come back.
-  u32 id, signal, to_group, abandon;
+  // abandon says that the owner will not come back, and wants no result.
+  u32 id, signal, scope, abandon;
 };
 
 struct family {
