@@ -1,4 +1,6 @@
-package cluster_test
+//go:build cluster
+
+package cluster
 
 import (
 	"bufio"

@@ -38,7 +38,7 @@ func (waiting) GetUsage(context.Context, *servicev1.GetUsageRequest) (*servicev1
 func (w waiting) Exec(ctx context.Context, stream *connect.BidiStream[servicev1.ExecRequest, workerv1.ExecResponse]) error {
 	first, err := stream.Receive()
 	w.started <- first.GetStart().GetName()
-	err = errors.Join(err, stream.Send(nil))
+	err = errors.Join(err, stream.Send(&workerv1.ExecResponse{Response: &workerv1.ExecResponse_Started_{Started: &workerv1.ExecResponse_Started{}}}))
 	<-ctx.Done()
 	return err
 }

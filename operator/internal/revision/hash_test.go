@@ -48,6 +48,10 @@ containers:
   readyz: {exec: {command: [test, -e, /ready]}}
   afterRestore: {tcpSocket: {port: 9001}}
 ` + templateArtifacts
+	usersTemplate = `
+ports: [3000]
+containers: [{name: named, image: example.com/app, user: "dev:staff", allowPrivilegeEscalation: true}, {name: numbered, image: example.com/app, user: 1000}]
+`
 	templateArtifacts = `
 artifacts:
 - mountPath: /repo
@@ -122,6 +126,7 @@ var hashCases = map[string]hashCase{
 	"agent with a gateway":         {template: minimalTemplate, agent: gatewayAgent, gateway: ownGateway, inputs: "2e6e50ebe9c1", revision: "f7e087db7deb"},
 	"agent with external gateway":  {template: minimalTemplate, agent: gatewayAgent, gateway: externalGateway, inputs: "70415c0176ef", revision: "35e372b7a3dd"},
 	"agent and template artifacts": {template: fullTemplate, agent: artifactAgent, inputs: "59fd488f9d57", revision: "2631248df8d5"},
+	"users and ports":              {template: usersTemplate, inputs: "5f6aaee2ff43", revision: "ae7d3ef02ff6"},
 }
 
 // withUnhashed returns the case with every field set that must not move its hashes.
