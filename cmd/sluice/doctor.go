@@ -32,7 +32,10 @@ func doctorCommand(g *globals) *cobra.Command {
 func report(f doctor.Finding) {
 	mark := "ok"
 	if f.Err != nil {
-		mark, f.Detail = "FAIL", f.Err.Error()
+		mark, f.Detail = "note", f.Err.Error()
+		if f.Needed {
+			mark = "FAIL"
+		}
 	}
 	fmt.Printf("%-5s %-10s %s\n", mark, f.Subject, printable.Line(f.Detail))
 }

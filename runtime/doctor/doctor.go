@@ -22,6 +22,8 @@ type Finding struct {
 	// Detail describes what was found, if Err is nil.
 	Detail string
 	Err    error
+	// Needed means that Err rules out running sandboxes.
+	Needed bool
 }
 
 // Check reports each finding as it is made, and returns whether sandboxes can run. The sandbox that it tries runs this
@@ -30,7 +32,7 @@ func Check(ctx context.Context, config machine.Config, report func(Finding)) (us
 	usable = true
 	need := func(subject, detail string, err error) {
 		usable = usable && err == nil
-		report(Finding{Subject: subject, Detail: detail, Err: err})
+		report(Finding{Subject: subject, Detail: detail, Err: err, Needed: true})
 	}
 	need("root", "yes", machine.CheckRoot())
 	release, err := checkKernel()

@@ -55,7 +55,7 @@ func TestSuspendAndForkKeepMemoryAndFiles(t *testing.T) {
 		t.Helper()
 		assert.Equal(t, rig.State{Boot: boot, Name: name, Count: count, Ready: true}, d.State(name, "/count"))
 		assert.Equal(t, "keptkeptkeptgolden\nlater\n"+params+name, inShell(r, name,
-			`test ! -e /bin/vi && cat /note /tmp/note /dev/shm/note /proc/1/fd/3 /run/sluice/params/* /proc/1/fd/4`))
+			`cd /proc/$(pidof workload)/fd && test ! -e /bin/vi && cat /note /tmp/note /dev/shm/note 3 /run/sluice/params/* 4`))
 	}
 
 	r.Must("fork", "a1", "live", "--param", "task=two", "--param", "extra=+")

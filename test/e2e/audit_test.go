@@ -35,10 +35,11 @@ func TestAnOperatorCanSeeWhatWasDecidedAndWhy(t *testing.T) {
 	box := startToolbox(t, r, rig.Secret("keys", "token: open-sesame"),
 		rig.Policy("skills", strings.Replace(withBearer(api.URL), "{", "{methods: [GET], paths: [/v1/], ", 1)))
 
-	box.sh(t, `curl -sSf -H 'X-Note: hush' '`+api.URL+`/v1/items?key=hush'`)
+	// The secret is written in two parts, because the log has the commands too.
+	box.sh(t, `curl -sSf -H 'X-Note: hu''sh' '`+api.URL+`/v1/items?key=hu''sh'`)
 	follower := r.Start("egress", "tools", "-f")
 	follower.AwaitOutput("GET " + api.URL + "/v1/items  200")
-	box.sh(t, `curl -sS -X DELETE '`+api.URL+`/v1/items?key=hush'`)
+	box.sh(t, `curl -sS -X DELETE '`+api.URL+`/v1/items?key=hu''sh'`)
 	follower.AwaitOutput("DELETE " + api.URL + "/v1/items  MethodNotAllowed")
 	follower.Stop(interrupt)
 
@@ -69,7 +70,7 @@ func TestAnOperatorCanSeeWhatWasDecidedAndWhy(t *testing.T) {
 
 	box.sh(t, `dig '\027[2Jname\010forged.test'
 		curl -sS --http1.1 --request-target $'/\xc2\x9b2J\xe2\x80\xaepath' `+api.URL+`
-		curl -sS --http1.1 --request-target $'/\e[2Jraw?key=hush' `+api.URL)
+		curl -sS --http1.1 --request-target $'/\e[2Jraw?key=hu''sh' `+api.URL)
 	records, denied := r.Egress("tools"), r.Egress("tools", "--denied")
 	assert.Equal(t, slices.DeleteFunc(slices.Clone(records), func(record audit.Record) bool { return record.Verdict != audit.Denied }), denied)
 	require.Len(t, denied, 4)

@@ -19,12 +19,11 @@ func TestSuspendOnExitHandsTheActorsToTheNextDaemon(t *testing.T) {
 	d := withActor(r, "--suspend-on-exit")
 	r.Must("create", "asleep", "--from", "sandboxtemplate/coder", "--suspended")
 	d.State("a1", "/count")
-	session, _ := startSession(t, r, "a1")
+	session, input := startSession(t, r, "a1")
 	follower := r.Start("get", "actors", "-w")
 	follower.AwaitOutput("asleep")
 
 	require.Zero(t, d.Stop(syscall.SIGTERM).Code)
-	assert.Equal(t, 125, session.Wait().Code)
 	assert.Contains(t, follower.Wait().Stderr, "stopped")
 	r.AssertNoLeaks()
 	assert.Contains(t, r.Try("get", "actors").Stderr, "sluice serve")
@@ -33,6 +32,8 @@ func TestSuspendOnExitHandsTheActorsToTheNextDaemon(t *testing.T) {
 	r.Await("actor/a1", "Ready")
 	assert.Equal(t, 2, d.State("a1", "/count").Count)
 	assert.Equal(t, "Suspended", r.Status("actor/asleep").Phase)
+	require.NoError(t, input.Close())
+	assert.Zero(t, session.Wait().Code)
 }
 
 func TestTheNextDaemonAdoptsARunningActor(t *testing.T) {
@@ -45,12 +46,13 @@ func TestTheNextDaemonAdoptsARunningActor(t *testing.T) {
 			awaitSpares(r, d, 1)
 			r.Must("create", "a1", "--from", "sandboxtemplate/coder")
 			d.State("a1", "/count")
-			session, _ := startSession(t, r, "a1")
+			session, input := startSession(t, r, "a1")
 			awaitSpares(r, d, 1)
 
 			d.Stop(signal)
-			assert.Equal(t, 125, session.Wait().Code)
 			d = r.Serve()
+			require.NoError(t, input.Close())
+			assert.Zero(t, session.Wait().Code)
 			assert.Equal(t, 2, d.State("a1", "/count").Count)
 			body, _ := d.Fetch("a1", origin.URL)
 			assert.Equal(t, "hello", body)

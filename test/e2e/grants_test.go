@@ -32,7 +32,9 @@ func TestAnAgentsCredentialsGoOnlyUnderTheirPaths(t *testing.T) {
 			`- {name: own, url: "`+own.URL+`/mcp", tokenPassthrough: true}`))
 	r.Must("create", "a1", "--from", "agent/helper")
 	curl := func(url string) string {
-		return inShell(r, "a1", `curl -s -o /tmp/body -w '%{http_code} ' -H "Authorization: Bearer $OPENAI_API_KEY" "`+url+`" && cat /tmp/body`)
+		// The origin echoes the keys, and the actor's memory keeps the output of its commands.
+		return strings.ReplaceAll(inShell(r, "a1",
+			`curl -s -o /tmp/body -w '%{http_code} ' -H "Authorization: Bearer $OPENAI_API_KEY" "`+url+`" && sed s/real-/REAL-/g /tmp/body`), "REAL-", "real-")
 	}
 	const untouched = `200 ["Bearer sluice-placeholder"] []`
 	assertPinned := func() {

@@ -17,7 +17,7 @@ func TestHabitsFromOtherToolsWorkOrAreCorrected(t *testing.T) {
 		"get policy/tickets":      "tickets",
 		"describe alpha":          "SandboxTemplate",
 		"describe actors":         "is not KIND/NAME",
-		"ps":                      "\tget\n",
+		"ps":                      "sluice ps NAME",
 		"start":                   "\tserve\n",
 		"rm":                      "\tdelete\n",
 		"run alpine ls -l":        "put -- before the command",

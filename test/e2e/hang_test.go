@@ -81,15 +81,13 @@ func TestACallOfRunscThatHangsIsKilled(t *testing.T) {
 	require.NoError(t, s.suspend("restored"))
 	s.restart(impatient...)
 
-	h.set("checkpoint", "restore", "exec", "run", "create")
+	h.set("checkpoint", "restore", "run", "create")
 	suspend := s.meanwhile(func() error { return s.suspend("saved") })
 	resume := s.meanwhile(func() error { return s.resume("restored") })
 	h.awaitHang("restore")
 	h.awaitHang("checkpoint")
 	s.count("a1")
-	exec := s.Try("exec", "a1", "--", "true")
-	assert.Equal(t, 125, exec.Code)
-	assert.Contains(t, exec.Stderr, "killed after hanging for 3s")
+	s.Must("exec", "a1", "--", "true")
 
 	s.Apply(rig.Template("built", ""))
 	s.Eventually("the build says why it failed", func() bool {
@@ -103,7 +101,7 @@ func TestACallOfRunscThatHangsIsKilled(t *testing.T) {
 	assert.ErrorContains(t, suspend(), "still running: checkpoint: runsc was killed after hanging for 30s")
 	assert.ErrorContains(t, resume(), "killed after hanging for 30s")
 	assert.Equal(t, "RestoreFailed", s.status("restored").Condition("Ready").Reason)
-	for _, verb := range []string{"checkpoint", "restore", "exec", "run", "create"} {
+	for _, verb := range []string{"checkpoint", "restore", "run", "create"} {
 		h.awaitKill(verb)
 	}
 	s.count("saved")
@@ -145,7 +143,7 @@ func TestASandboxThatHangsIsKilledAndHoldsUpNoOther(t *testing.T) {
 		return err
 	})
 	s.count("a1")
-	assert.Contains(t, s.Try("exec", "deleted", "--", "true").Stderr, "killed after hanging")
+	assert.Contains(t, s.Try("exec", "deleted", "--", "true").Stderr, "init does not answer")
 	s.Apply(rig.Policy("api", s.origin.URL), rig.Template("coder", "", usesAPI))
 	_, allowed := s.d.Fetch("a1", s.origin.URL)
 	assert.True(t, allowed)

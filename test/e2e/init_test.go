@@ -91,9 +91,7 @@ func TestAWorkloadThatAttacksItsInitHarmsOnlyItsOwnActor(t *testing.T) {
 	assert.Equal(t, http.StatusBadGateway, status)
 	assert.Contains(t, body, "reserved")
 
-	detached(r, "a1", "sleep 0.2; kill -STOP 1; touch /stopped")
-	inShell(r, "a1", "true")
-	r.Eventually("a stopped init is woken", func() bool { return r.Try("exec", "--timeout", "10s", "a1", "--", "test", "-e", "/stopped").Code == 0 })
+	assert.Equal(t, "woken\n", inShell(r, "a1", "kill -STOP 1; touch /stopped; echo woken"))
 	r.Must("suspend", "a1")
 
 	killed := r.Try("exec", "a1", "--", "sh", "-c", "kill -9 1; sleep 100")

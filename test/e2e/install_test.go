@@ -117,7 +117,7 @@ func TestInstallAndDist(t *testing.T) {
 func TestAfterGoInstallDoctorSaysHowToGetRunsc(t *testing.T) {
 	repository, bin := rig.Repository(), t.TempDir()
 	assert.NotRegexp(t, `(?m)^(replace|exclude)\b`, readFile(t, filepath.Join(repository, "go.mod")), "go install MODULE@VERSION refuses these")
-	runIn(t, repository, "env", "GOBIN="+bin, "go", "install", "-ldflags=-w", "./cmd/sluice")
+	runIn(t, repository, "env", "CGO_ENABLED=0", "GOBIN="+bin, "go", "install", "-ldflags=-w", "./cmd/sluice")
 	r := asInstalled(t, filepath.Join(bin, "sluice"))
 
 	doctor := r.Try("doctor")

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -225,7 +226,9 @@ func TestAGoldenSnapshotWithoutTheGeneratorsIsRebuiltAndItsActorsGoOn(t *testing
 	d := withActor(r, noRestoreCache...)
 	first := d.State("a1", "/count")
 	r.Must("suspend", "a1")
-	strip := func(m *snapshot.Manifest) { m.Containers[0].Added = nil }
+	strip := func(m *snapshot.Manifest) {
+		m.Containers[0].Added = slices.DeleteFunc(m.Containers[0].Added, func(f snapshot.AddedFile) bool { return f.Path != "/run/sluice/init" })
+	}
 	rewriteManifest(t, snapshotOf(r, "actor/a1"), strip)
 	assert.Equal(t, 2, d.State("a1", "/count").Count)
 	assert.NotZero(t, r.Try("exec", "a1", "--", "cat", "/run/sluice/random/node.cjs").Code, "a restore adds only what its snapshot has")

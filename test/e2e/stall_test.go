@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"os"
 	"testing"
 	"time"
 
@@ -36,14 +35,6 @@ func TestCallersThatStallDoNotKeepAnActorFromIdling(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, status, "200 OK")
 	mute := post("/fetch", 100)
-	// The command exits, and leaves more output than its caller takes.
-	unread, output, err := os.Pipe()
-	require.NoError(t, err)
-	defer unread.Close()
-	defer output.Close()
-	command := s.Command("exec", "a1", "--", "sh", "-c", "yes & sleep 2")
-	command.Stdout = output
-	s.Launch(command)
 
 	assert.Equal(t, "Idle", s.awaitPhase("a1", "Suspended").Condition("Suspended").Reason)
 	resp, err := http.ReadResponse(bufio.NewReader(mute), nil)

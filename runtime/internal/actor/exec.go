@@ -89,6 +89,9 @@ type Process struct {
 	oomKills int64
 }
 
+// nudgeInterval is how long an attached process may be silent before its init is asked whether it is still there.
+const nudgeInterval = 5 * time.Second
+
 // Exec starts a process in a running actor. The context bounds only that.
 func (a *Actor) Exec(ctx context.Context, c Command) (p *Process, err error) {
 	p = &Process{actor: a}
@@ -155,11 +158,25 @@ func (a *Actor) Attach(ctx context.Context, id ProcessID, position uint64, owner
 
 // Next waits for an event.
 func (p *Process) Next() (guest.Event, error) {
+	waiting, arrived := context.WithCancel(context.Background())
+	defer arrived()
+	defer time.AfterFunc(nudgeInterval, func() { p.nudge(waiting) }).Stop()
 	event, err := p.Process.Next()
 	if errors.Is(err, syscall.EBUSY) {
 		return event, fmt.Errorf("%s takes input only from the exec that started it, while that is connected", p.name)
 	}
 	return event, p.actor.interrupted(err, "while "+p.name+" ran")
+}
+
+// nudge makes requests that do nothing but wake an init that the workload has stopped.
+func (p *Process) nudge(ctx context.Context) {
+	for ctx.Err() == nil {
+		_ = p.actor.Kill(ctx, p.ID, guest.Signal{}) // Next has the cause of a failure.
+		select {
+		case <-ctx.Done():
+		case <-time.After(nudgeInterval):
+		}
+	}
 }
 
 // Cause says what an exit code alone does not, or is empty. The process may be the one that was killed, or its parent.
