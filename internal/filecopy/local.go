@@ -80,8 +80,7 @@ func (d localDir) EnsureDir(name string, mode fs.FileMode) error {
 
 func (d localDir) replace(name string, create func(partial string) error) error {
 	partial := path.Join(path.Dir(name), PartialName())
-	// It is gone after the rename, unless both names were of one file.
-	defer d.Remove(partial)
+	defer d.Remove(partial) //nolint:errcheck // It is gone after the rename, unless both names were of one file.
 	err := create(partial)
 	if err == nil {
 		err = d.Rename(partial, name)

@@ -98,7 +98,7 @@ func (c *Client) forward(ctx context.Context, local *net.TCPConn, to *servicev1.
 			_, err = local.Write(message.GetData())
 		}
 		if err != nil {
-			return nil //nolint:nilerr // The local program has gone, which is no failure of Sluice's.
+			return nil // The local program has gone, which is no failure of Sluice's.
 		}
 	}
 }

@@ -97,7 +97,7 @@ type Exit struct {
 
 // Wait copies the output until the process exits. It ends the call.
 func (p *Process) Wait(stdout, stderr io.Writer) (Exit, error) {
-	defer p.input.end()
+	defer p.end()
 	defer func() { p.call.cancel() }()
 	var skipped uint64
 	for {
@@ -114,7 +114,7 @@ func (p *Process) Wait(stdout, stderr io.Writer) (Exit, error) {
 		case *workerv1.ExecResponse_Stderr:
 			_, err = stderr.Write(response.Stderr)
 		case *workerv1.ExecResponse_InputTaken:
-			p.input.taken(response.InputTaken)
+			p.taken(response.InputTaken)
 		case *workerv1.ExecResponse_SkippedBytes:
 			skipped += response.SkippedBytes
 			p.Notify(fmt.Sprintf("about %d bytes of output are no longer kept", response.SkippedBytes))
@@ -156,7 +156,7 @@ func (p *Process) reconnect(cause error) error {
 		switch deadline = deadline.Add(time.Since(begun).Truncate(time.Minute)); {
 		case err == nil:
 			p.call, p.acknowledged = call, p.position
-			return p.input.resume(call)
+			return p.resume(call)
 		case failure.Is(err, codes.NotFound), failure.Is(err, codes.FailedPrecondition):
 			return fmt.Errorf("the process has been lost: %w", err)
 		case !failure.Is(err, codes.Unavailable):

@@ -126,7 +126,7 @@ func TestAPortIsReachedByTheTemplatesListOrByALink(t *testing.T) {
 	brief := strings.Replace(strings.TrimSpace(r.Must("url", "a1", "4000", "--for", "5s")), "/?", "/websocket?", 1)
 	socket, _, err := websocket.Dial(t.Context(), brief, &websocket.DialOptions{HTTPClient: routerClient(d, nil)}) //nolint:bodyclose // The library closes it.
 	require.NoError(t, err)
-	defer socket.CloseNow()
+	defer func() { _ = socket.CloseNow() }()
 	require.NoError(t, socket.Write(t.Context(), websocket.MessageText, []byte("ping")))
 	_, echoed, err := socket.Read(t.Context())
 	require.NoError(t, err)

@@ -51,7 +51,7 @@ func (s *Sandbox) Launch(container int, process specs.Process) error {
 		}
 	}
 	stop()
-	<-ended
+	<-ended //nolint:errcheck // That is the error of the kill.
 	return nil
 }
 
