@@ -39,7 +39,12 @@ func TestAVolumeHasRoomForItsSizeAndStopsAtItsLimits(t *testing.T) {
 	require.NoError(t, os.WriteFile(v.Path("all"), make([]byte, 32<<20), 0o600))
 
 	require.NoError(t, v.Limit(8<<20))
-	require.ErrorIs(t, os.WriteFile(v.Path("all"), make([]byte, 9<<20), 0o600), unix.ENOSPC)
+	file, err := os.Create(v.Path("all"))
+	// The writes are small, since a recent kernel takes or refuses up to 2 MiB of a large one as a whole.
+	for written := 0; err == nil && written < 9<<20; written += 32 << 10 {
+		_, err = file.Write(make([]byte, 32<<10))
+	}
+	require.ErrorIs(t, errors.Join(err, file.Close()), unix.ENOSPC)
 	used, err := v.Usage()
 	require.NoError(t, err)
 	assert.InDelta(t, 8<<20, used.Bytes, 128<<10)
