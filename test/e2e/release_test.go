@@ -215,10 +215,11 @@ func TestAnActorOfTheFirstReleaseGainsAnInitAtItsFirstRestart(t *testing.T) {
 	assert.Equal(t, 125, refused.Code)
 	assert.Contains(t, refused.Stderr, "restart the actor once")
 
-	inShell(r, "a1", "sleep 8888 &")
-	inShell(r, "a1", "setsid sleep 8888 & until [ $(ps | grep -c '[s]leep 8888$') = 2 ]; do sleep 0.05; done")
+	// With so many, the restore ends some while it ends the init that started them.
+	inShell(r, "a1", "for i in $(seq 40); do sleep 8888 & done")
+	inShell(r, "a1", "setsid sleep 8888 & until [ $(ps | grep -c '[s]leep 8888$') = 41 ]; do sleep 0.05; done")
 	session, _ := startSession(t, r, "a1")
-	assert.Contains(t, r.Try("suspend", "a1").Stderr, "ended 3 process(es) started by exec")
+	assert.Contains(t, r.Try("suspend", "a1").Stderr, "ended 42 process(es) started by exec")
 	ended := session.Wait()
 	assert.Equal(t, 125, ended.Code)
 	assert.Contains(t, ended.Stderr, "suspended")

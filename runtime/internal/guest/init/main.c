@@ -3,7 +3,6 @@
 // It listens at ADDRESS and PORT for the worker, which has it start the workload and any other process. It reaps orphans and
 // passes its signals on to the workload. It has one thread and no C library, so that it adds little to a sandbox and
 // needs nothing from the image.
-#include <linux/prctl.h>
 #include <linux/signalfd.h>
 
 #include "init.h"
@@ -45,8 +44,8 @@ __attribute__((noreturn, used)) void run_init(char **stack) {
   u64 all = ~0UL;
   sys(rt_sigprocmask, SIG_SETMASK, &all, NULL, sizeof all);
   signals = sys(signalfd4, -1, &all, sizeof all, O_CLOEXEC | O_NONBLOCK);
-  // In a container that booted without an init, this is not process 1.
-  sys(prctl, PR_SET_CHILD_SUBREAPER, 1);
+  // In a container that booted without an init, this has no parent. It must not be a subreaper there: when a child ends
+  // together with such a one, as at a restore, gVisor kills the whole container.
   family.init = sys(getpid);
 
   struct address4 address = {AF_INET, __builtin_bswap16(number(arguments[2])), __builtin_bswap32(number(arguments[1]))};
