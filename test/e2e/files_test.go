@@ -87,7 +87,7 @@ func TestTheWorkerAPIWorksOnFilesAsAUser(t *testing.T) {
 	withActor(r)
 	inShell(r, "a1", "mkdir -m 777 /w && echo secret >/w/root && chmod 600 /w/root && mkdir /many && cd /many && seq 1000 | xargs touch")
 	c := newFileClient(t, r, "a1", "1000:2000")
-	for _, size := range []int{0, 1, 64 << 10, 64<<10 + 1, 512 << 10, 512<<10 + 1, 5<<20 + 7} {
+	for _, size := range []int{0, 1, 64 << 10, 64<<10 + 1, 512 << 10, 512<<10 + 1, 64<<10 + 2<<20, 512<<10 + 2<<20, 9<<20 + 7} {
 		data := randomBytes(size)
 		require.NoError(t, c.write("/w/a/b/file", data))
 		got, err := c.read("/w/a/b/file")
@@ -207,7 +207,7 @@ func TestAnInterruptedCopyKeepsTheOldFileAndLeavesNoOther(t *testing.T) {
 	r := parallel(t)
 	d := withActor(r)
 	inShell(r, "a1", "mkdir /dest && echo old >/dest/file")
-	data := randomBytes(4 << 20)
+	data := randomBytes(12 << 20)
 	archive := ociimage.Tar(t, ociimage.File{Name: "file", Content: data})
 	// begin returns a copy that has half of its input.
 	begin := func() (*rig.Process, io.WriteCloser) {
@@ -215,7 +215,7 @@ func TestAnInterruptedCopyKeepsTheOldFileAndLeavesNoOther(t *testing.T) {
 		input, err := command.StdinPipe()
 		require.NoError(t, err)
 		copying := r.Launch(command)
-		require.NoError(t, errOf(input.Write(archive[:2<<20])))
+		require.NoError(t, errOf(input.Write(archive[:6<<20])))
 		inShell(r, "a1", "until test -s /dest/.sluice-cp-*; do sleep 0.05; done")
 		return copying, input
 	}
@@ -239,7 +239,7 @@ func TestAnInterruptedCopyKeepsTheOldFileAndLeavesNoOther(t *testing.T) {
 	copying, input := begin()
 	r.Must("fork", "a1", "a2")
 	unchanged("a2", "a fork")
-	require.NoError(t, errors.Join(errOf(input.Write(archive[2<<20:])), input.Close()))
+	require.NoError(t, errors.Join(errOf(input.Write(archive[6<<20:])), input.Close()))
 	assert.Equal(t, rig.Result{}, copying.Wait())
 	out := t.TempDir()
 	r.Must("cp", "a1:/dest/.", out)

@@ -222,9 +222,9 @@ func isName(name string) bool {
 const (
 	// firstReadBytes come with the open, and are all of most files.
 	firstReadBytes = 64 << 10
-	// transferBytes is the size of each later read and write, of which transfersAhead are under way at once.
+	// transferBytes is the size of each later read and write that has no window. transfersAhead are under way at once.
 	transferBytes  = 512 << 10
-	transfersAhead = 4
+	transfersAhead = 2
 )
 
 var errNotRegular = errors.New("it is not a regular file")

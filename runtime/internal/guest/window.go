@@ -4,8 +4,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// WindowBytes is the size of a Window.
-const WindowBytes = transfersAhead * transferBytes
+const (
+	// slotBytes is large because each transfer has to wake the init's child, which takes as long as copying a megabyte.
+	slotBytes = 2 << 20
+	// WindowBytes is the size of a Window.
+	WindowBytes = transfersAhead * slotBytes
+)
 
 // Window is a part of the init's standard input, which is a file that the worker has mapped. Large files move through it
 // several times as fast as through the sandbox's network.
@@ -15,7 +19,7 @@ type Window struct {
 	Offset int
 }
 
-// window is a Window that a session uses, in slots of transferBytes. scratch is the address of as many in the sandbox.
+// window is a Window that a session uses, in slots of slotBytes. scratch is the address of as many in the sandbox.
 type window struct {
 	Window
 	scratch argument
@@ -30,7 +34,7 @@ func (f *Files) openWindow() (*window, error) {
 	if f.TakeWindow = nil; !ok {
 		return nil, nil
 	}
-	mapped, err := f.do(sys(unix.SYS_MMAP, number(0), number(transferBytes), number(unix.PROT_READ|unix.PROT_WRITE),
+	mapped, err := f.do(sys(unix.SYS_MMAP, number(0), number(slotBytes), number(unix.PROT_READ|unix.PROT_WRITE),
 		number(unix.MAP_PRIVATE|unix.MAP_ANONYMOUS), number(-1), number(0)))
 	if err == nil {
 		f.window = &window{taken, number(mapped.value)}
@@ -40,8 +44,8 @@ func (f *Files) openWindow() (*window, error) {
 
 // slot returns the memory for the transfer with a number, and its place in the file.
 func (w *window) slot(transfer int) ([]byte, argument) {
-	at := transfer % transfersAhead * transferBytes
-	return w.Memory[at : at+transferBytes], number(w.Offset + at)
+	at := transfer % transfersAhead * slotBytes
+	return w.Memory[at : at+slotBytes], number(w.Offset + at)
 }
 
 // callsPerTransfer is how many calls toFile and fromFile return.
@@ -57,7 +61,7 @@ func (w *window) toFile(transfer, size int) []call {
 func (w *window) fromFile(transfer, fd int) []call {
 	_, offset := w.slot(transfer)
 	return []call{
-		sys(unix.SYS_READ, number(fd), w.scratch, number(transferBytes)).with(saveResult),
+		sys(unix.SYS_READ, number(fd), w.scratch, number(slotBytes)).with(saveResult),
 		sys(unix.SYS_PWRITE64, number(0), w.scratch, saved, offset).with(chained),
 	}
 }
