@@ -40,6 +40,10 @@ func BenchmarkExec(b *testing.B) {
 	ours, theirs := percentile(sluice, 50), percentile(bare, 50)
 	verdict(b, "`exec true` through the service, against `runsc exec`", fmt.Sprintf("%.1f times (%.1f and %.1f ms)", theirs/ours, ours, theirs),
 		"at least 3 times as fast", theirs/ours >= 3)
+	loop := millisecondsOf(func() {
+		require.NoError(b, p.runsc("exec", p.ids[1], "/bin/sh", "-ec", "for i in $(/bin/seq 200); do /bin/true; done"))
+	})
+	b.Logf("a shell in the baseline's sandbox takes %.1f ms for each `true`", loop/200)
 }
 
 // BenchmarkCopy times whole commands. Each starts with nothing left to write back, and none waits for the disk.
