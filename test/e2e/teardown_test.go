@@ -25,10 +25,10 @@ func (s *scene) obstructTeardown() (release func()) {
 	obstacle := filepath.Join(filepath.Dir(filepath.Dir(records[0])), "obstacle")
 	require.NoError(s.t, os.Mkdir(obstacle, 0o700))
 	require.NoError(s.t, syscall.Mount("obstacle", obstacle, "tmpfs", 0, "size=4k"))
-	s.t.Cleanup(func() { _ = syscall.Unmount(obstacle, 0) }) // It is gone unless the test has failed.
+	s.t.Cleanup(func() { _ = syscall.Unmount(obstacle, syscall.MNT_DETACH) }) // It is gone unless the test has failed.
 	return func() {
 		s.Eventually("the teardown has failed five times", func() bool { return strings.Count(s.d.Output(), obstacle) >= 5 })
-		require.NoError(s.t, syscall.Unmount(obstacle, 0))
+		require.NoError(s.t, syscall.Unmount(obstacle, syscall.MNT_DETACH))
 	}
 }
 

@@ -57,7 +57,7 @@ func TestStoredSplitAndComposedLayersShowWhatTheKernelShowed(t *testing.T) {
 		shows := func(want []string, what string, trees ...*tree.Node) {
 			view, _ := d.mount(image, trees...)
 			require.Equal(t, want, describe(t, view), "seed %d, %s over %d layers", seed, what, len(layers))
-			require.NoError(t, unix.Unmount(view, 0))
+			d.unmount(view)
 		}
 		for range 4 {
 			view, upper := d.mount(image, append(slices.Clone(layers), own)...)
@@ -70,7 +70,7 @@ func TestStoredSplitAndComposedLayersShowWhatTheKernelShowed(t *testing.T) {
 			}
 			own = d.scan(upper, nil)
 			want := describe(t, view)
-			require.NoError(t, unix.Unmount(view, 0))
+			d.unmount(view)
 
 			all := append(slices.Clone(layers), own)
 			shows(want, "as stored", all...)

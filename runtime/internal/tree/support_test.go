@@ -72,7 +72,7 @@ func newDisk(t *testing.T) *disk {
 	require.NoError(t, err, "run `make test` as root")
 	defer v.Close()
 	require.NoError(t, v.MountAt(d.dir))
-	t.Cleanup(func() { require.NoError(t, unix.Unmount(d.dir, unix.MNT_DETACH)) })
+	t.Cleanup(func() { d.unmount(d.dir) })
 	return d
 }
 
@@ -127,6 +127,11 @@ func (d *disk) mount(image string, layers ...*tree.Node) (view, upper string) {
 	view = d.newDir()
 	require.NoError(d.t, overlay.Mount(view, dirs[0], d.newDir(), dirs[1:]...))
 	return view, dirs[0]
+}
+
+// unmount is lazy, since a process that another test forks holds this test's open files until it execs.
+func (d *disk) unmount(dir string) {
+	require.NoError(d.t, unix.Unmount(dir, unix.MNT_DETACH))
 }
 
 func (d *disk) empty(image string) *tree.Node {

@@ -68,7 +68,7 @@ func (s *stores) runThen(w *workspace.Workspace, script string, then func()) str
 	dir := s.t.TempDir()
 	disk.Mount(s.t, dir, 1<<20)
 	require.NoError(s.t, errors.Join(os.Mkdir(dir+"/root", 0o755), w.MountRoot(0, dir+"/root", dir, s.image)))
-	defer unix.Unmount(dir+"/root", 0) //nolint:errcheck // It also goes with the directory's own mount.
+	defer unix.Unmount(dir+"/root", unix.MNT_DETACH) //nolint:errcheck // It also goes with the directory's own mount.
 	shell := exec.Command("sh", "-ec", script)
 	shell.Dir = dir + "/root"
 	output, err := shell.CombinedOutput()
