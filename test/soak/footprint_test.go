@@ -42,15 +42,17 @@ func (f footprint) beyond(before footprint) (grown []string) {
 
 // rest checks every actor for the last time and deletes it and the checkpoints, and measures the daemon with only its templates and stock.
 func (s *soak) rest() footprint {
+	// A golden build's layer is written for its first actor, so each template gets one, and both measures have every layer.
+	for _, template := range templates {
+		s.r.Await("sandboxtemplate/"+template, "Ready")
+		s.complete(s.createOf(template))
+	}
 	for _, a := range *s.actors.Load() {
 		s.complete(s.resume(a))
 		s.complete(s.remove(a))
 	}
 	for len(s.checkpoints) > 0 {
 		s.complete(s.removeCheckpoint(s.checkpoints[0]))
-	}
-	for _, template := range templates {
-		s.r.Await("sandboxtemplate/"+template, "Ready")
 	}
 	d := s.daemon.Load()
 	s.r.Eventually("the old revisions are gone and the stock is full", func() bool {

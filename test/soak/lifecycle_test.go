@@ -67,7 +67,11 @@ func (s *soak) awaitReady(ctx context.Context, kind v1alpha1.Kind, name string) 
 }
 
 func (s *soak) create() operation {
-	a, template := &actor{name: s.newName("a")}, templates[s.details.IntN(len(templates))]
+	return s.createOf(templates[s.details.IntN(len(templates))])
+}
+
+func (s *soak) createOf(template string) operation {
+	a := &actor{name: s.newName("a")}
 	return operation{"create", a.name, s.createFrom(a, v1alpha1.KindSandboxTemplate, template), func() error {
 		a.startFrom(s.editionOf(a).golden)
 		return s.use(a)
