@@ -183,12 +183,16 @@ func TestAWorkloadGetsENOSPCBeforeTheHostsDiskIsFull(t *testing.T) {
 	s := newScene(t)
 	small := disk.Mount(t, s.StateDir, 400<<20)
 	s.begin(rig.Template("coder", ""))
-	assert.Contains(t, inShell(s.Rig, "a1", "cat /dev/zero 2>&1 >/large; sync; true"), "No space left on device")
-	s.Eventually("the cause is shown", func() bool {
-		return strings.Contains(s.status("a1").Condition("LimitReached").Message, "the host's disk is nearly full")
-	})
-	inShell(s.Rig, "a1", "rm /large && sync && echo kept >/small")
-	s.Eventually("the host has its room back", func() bool { return s.DiskBytes("workspaces") < 32<<20 })
+	for range 2 {
+		assert.Contains(t, inShell(s.Rig, "a1", "cat /dev/zero 2>&1 >/large; sync; true"), "No space left on device")
+		s.Eventually("the cause is shown", func() bool {
+			return strings.Contains(s.status("a1").Condition("LimitReached").Message, "the host's disk is nearly full")
+		})
+		// By the write, the limit has followed the removal down. A write that is refused makes ext4 drop its discards.
+		inShell(s.Rig, "a1", "rm /large; sleep 0.5; echo early >/small; true")
+		s.Eventually("the host has its room back", func() bool { return s.DiskBytes("workspaces") < 32<<20 })
+		s.Eventually("it can write", func() bool { return s.Try("exec", "a1", "--", "sh", "-c", "echo kept >/small").Code == 0 })
+	}
 	require.NoError(t, s.suspend("a1"))
 	assert.Equal(t, "kept\n", inShell(s.Rig, "a1", "cat /small"))
 

@@ -17,8 +17,9 @@ import (
 type Size struct{ Bytes, Inodes int64 }
 
 const (
-	blockBytes = 4096
-	inodeBytes = 256
+	blockBytes    = 4096
+	inodeBytes    = 256
+	maxJournalMiB = 16
 	// features are named in full, since the defaults of a new mke2fs may be more than an older kernel mounts.
 	features = "none,has_journal,extent,huge_file,large_file,flex_bg,metadata_csum,64bit,dir_nlink,extra_isize,ext_attr,dir_index," +
 		"filetype,sparse_super,sparse_super2"
@@ -40,7 +41,7 @@ func Format(path string, size Size) error {
 	if err != nil {
 		return err
 	}
-	journalMiB := min(max(size.Bytes>>26, 4), 16)
+	journalMiB := min(max(size.Bytes>>26, 4), maxJournalMiB)
 	// The last term is for the bitmaps, the group descriptors, and the block group that mke2fs may drop as too small.
 	total := size.Bytes + size.Inodes*inodeBytes + journalMiB<<20 + size.Bytes/100 + 16<<20
 	if err := create(path, total/blockBytes*blockBytes, nil); err != nil {

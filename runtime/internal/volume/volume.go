@@ -6,11 +6,14 @@
 package volume
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -28,6 +31,10 @@ type Volume struct {
 	lost atomic.Bool
 	// reserved is how many blocks Limit has last withheld, or -1.
 	reserved atomic.Int64
+
+	// closing guards closed, and is held during a Trim.
+	closing sync.Mutex
+	closed  bool
 }
 
 // Open mounts a volume. If the machine stopped while it was mounted, Open calls recovering first, and goes on only if that
@@ -113,15 +120,21 @@ type Usage struct {
 	Bytes, Inodes, MaxInodes int64
 	// Unwritten is how much of Bytes has no room on the host's disk yet.
 	Unwritten int64
+	// held is what its file takes on the host's disk.
+	held int64
 }
 
-// Usage costs two system calls.
+// Usage does not wait for the disk.
 func (v *Volume) Usage() (Usage, error) {
 	var fs unix.Statfs_t
 	var host unix.Stat_t
-	err := errors.Join(unix.Fstatfs(int(v.root.Fd()), &fs), unix.Fstat(int(v.file.Fd()), &host))
-	used := int64(fs.Blocks-fs.Bfree) * blockBytes
-	return Usage{Bytes: used, Inodes: int64(fs.Files - fs.Ffree), MaxInodes: int64(fs.Files), Unwritten: max(used-host.Blocks*512, 0)}, err
+	text, readErr := os.ReadFile(v.setting("delayed_allocation_blocks"))
+	delayed, parseErr := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+	err := errors.Join(cmp.Or(readErr, parseErr), unix.Fstatfs(int(v.root.Fd()), &fs), unix.Fstat(int(v.file.Fd()), &host))
+	used, held := int64(fs.Blocks-fs.Bfree)*blockBytes, host.Blocks*512
+	// The difference counts what fallocate has promised, but freed blocks that the host still holds hide as much from it.
+	unwritten := max(used-held, delayed*blockBytes)
+	return Usage{Bytes: used, Inodes: int64(fs.Files - fs.Ffree), MaxInodes: int64(fs.Files), Unwritten: unwritten, held: held}, err
 }
 
 // Limit makes a write fail with ENOSPC, for root too, once the volume holds this many bytes. It lasts while the volume is
@@ -164,7 +177,12 @@ func (v *Volume) ReadOnly() bool {
 }
 
 // Close lets go of the volume. Its last user's Close unmounts it, which writes what is unsynced.
-func (v *Volume) Close() error { return errors.Join(v.root.Close(), v.file.Close()) }
+func (v *Volume) Close() error {
+	v.closing.Lock()
+	defer v.closing.Unlock()
+	v.closed = true
+	return errors.Join(v.root.Close(), v.file.Close())
+}
 
 // Check reports why this machine cannot make volumes, as far as that shows without making one.
 func Check() error {

@@ -1,11 +1,13 @@
 package volume_test
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -57,6 +59,43 @@ func TestAVolumeHasRoomForItsSizeAndStopsAtItsLimits(t *testing.T) {
 	}
 	assert.ErrorIs(t, err, unix.ENOSPC)
 	assert.InDelta(t, 1000, made, 50)
+}
+
+// remount changes an option of ext4's.
+func remount(t *testing.T, v *volume.Volume, option string) {
+	dir := t.TempDir()
+	require.NoError(t, v.MountAt(dir))
+	require.NoError(t, errors.Join(unix.Mount("", dir, "", unix.MS_REMOUNT, option), unix.Unmount(dir, unix.MNT_DETACH)))
+}
+
+func TestFreedBlocksThatTheHostStillHoldsHideNoWriteAndAreTrimmed(t *testing.T) {
+	path := newFile(t, volume.Size{Bytes: 1 << 30, Inodes: 100})
+	v, _ := open(t, path)
+	defer v.Close()
+	// This stands for discards that ext4 has dropped.
+	remount(t, v, "nodiscard")
+	held := func() int64 {
+		var st unix.Stat_t
+		require.NoError(t, unix.Stat(path, &st))
+		return st.Blocks * 512
+	}
+	require.NoError(t, errors.Join(os.WriteFile(v.Path("removed"), make([]byte, 64<<20), 0o600), v.Sync()))
+	require.NoError(t, errors.Join(os.Remove(v.Path("removed")), v.Sync()))
+	require.Greater(t, held(), int64(64<<20))
+
+	// Any process's sync may write the file out before it is measured.
+	assert.Eventually(t, func() bool {
+		_ = os.Remove(v.Path("kept")) // The first try has none.
+		written := os.WriteFile(v.Path("kept"), bytes.Repeat([]byte("kept"), 1<<20), 0o600)
+		used, err := v.Usage()
+		return errors.Join(written, err) == nil && used.Unwritten >= 4<<20
+	}, time.Minute, 10*time.Millisecond)
+
+	require.NoError(t, errors.Join(v.Sync(), v.Trim()))
+	assert.Less(t, held(), int64(16<<20))
+	kept, err := os.ReadFile(v.Path("kept"))
+	require.NoError(t, err)
+	assert.Equal(t, 1<<20, bytes.Count(kept, []byte("kept")))
 }
 
 func TestALargeVolumeHasRoomForItsSizeAndTakesLittle(t *testing.T) {

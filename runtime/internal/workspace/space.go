@@ -131,3 +131,28 @@ func (s *Store) tend() {
 		}
 	}
 }
+
+// trimVolumes takes back the room of removed files. It runs beside tend, which must not wait for a disk. It rests twenty
+// times as long as it works, since a volume that once had very many files is trimmed each time for nothing.
+func (s *Store) trimVolumes() {
+	for took := time.Duration(0); ; {
+		select {
+		case <-s.life.Done():
+			return
+		case <-time.After(max(time.Second, 20*took)):
+		}
+		began := time.Now()
+		var volumes []*volume.Volume
+		s.mu.Lock()
+		for _, w := range s.kept {
+			volumes = append(volumes, w.volumes...)
+		}
+		s.mu.Unlock()
+		for _, v := range volumes {
+			if err := v.Trim(); err != nil {
+				s.log.Debug("the room of an actor's removed files stays taken", "error", err)
+			}
+		}
+		took = time.Since(began)
+	}
+}

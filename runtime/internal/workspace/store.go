@@ -119,6 +119,7 @@ func (s *Store) removeStaged(dir string) error {
 // Start begins the background work, once the running sandboxes have taken their workspaces.
 func (s *Store) Start() {
 	s.background.Go(s.tend)
+	s.background.Go(s.trimVolumes)
 	s.background.Go(s.backUpStopped)
 	s.Review()
 }
