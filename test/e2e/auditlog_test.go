@@ -113,21 +113,32 @@ func TestAFullDiskLeavesACountedGapWhileRecordsAreStillShipped(t *testing.T) {
 	d.Fetch("a1", api.URL+"/v1/before")
 	require.Contains(t, r.Must("egress", "a1"), "/v1/before")
 
-	const during = 20
-	small.Fill(0)
-	for i := range during {
-		d.Fetch("a1", api.URL+"/during/"+itoa(i))
-	}
+	// The daemon gives up caches and its emergency room once it sees a full disk, so some records may find room.
+	const lostTotal = "sluice_egress_audit_lost_total"
+	during := 0
+	r.Eventually("twenty records are lost", func() bool {
+		small.Fill(0)
+		d.Fetch("a1", api.URL+"/during/"+itoa(during))
+		during++
+		return d.Metric(lostTotal) >= 20
+	})
+	// lost also checks that each denial is either kept or counted.
 	lost := func() (count int) {
+		kept := 0
 		for _, line := range auditLines(t, r.Must("egress", "a1", "--denied", "-o", "json")) {
+			if line.Verdict == "denied" {
+				kept++
+				continue
+			}
 			assert.Equal(t, [2]string{"gap", "WriteFailed"}, [2]string{line.Verdict, line.Cause})
 			count += line.Omitted
 		}
+		assert.Equal(t, during, kept+count)
 		return count
 	}
-	assert.Equal(t, during, lost())
-	assert.Regexp(t, "gap +20 records .*"+noSpace, r.Must("egress", "a1"))
-	assert.EqualValues(t, during, d.Metric("sluice_egress_audit_lost_total"))
+	counted := lost()
+	assert.Regexp(t, `gap +\d+ records .*`+noSpace, r.Must("egress", "a1"))
+	assert.EqualValues(t, counted, d.Metric(lostTotal))
 
 	small.Free()
 	r.Eventually("the last denial is shipped", func() bool { return strings.Contains(readFile(t, shipped), "/during/"+itoa(during-1)) })
@@ -139,7 +150,7 @@ func TestAFullDiskLeavesACountedGapWhileRecordsAreStillShipped(t *testing.T) {
 		Namespace: "default", Kind: "Actor", Name: "a1", UID: uid, Protocol: "http", Verdict: "allowed", Host: "api.test", Path: "/v1/after",
 	})
 	r.Serve()
-	assert.Equal(t, during, lost())
+	assert.Equal(t, counted, lost())
 	assert.Regexp(t, "(?s)/v1/before.*gap.*/v1/after", r.Must("egress", "a1"))
 }
 
