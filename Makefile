@@ -51,10 +51,11 @@ demo:
 	@hack/demo.sh
 
 ## test: unit tests, and end-to-end tests on real gVisor, under the race detector
+# No result is cached, since Go cannot see a change to the programs that a test builds and runs.
 test:
 	@hack/setup.sh test
 	@$(MAKE) --no-print-directory build
-	CGO_ENABLED=1 go test -race -timeout 30m $(TESTFLAGS) ./...
+	CGO_ENABLED=1 go test -race -count 1 -timeout 30m $(TESTFLAGS) ./...
 
 ## test-cluster: the chart and test/cluster on a two-node cluster in namespaces, which is then removed
 test-cluster:
