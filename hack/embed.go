@@ -8,5 +8,5 @@ const RunscBuilder = "build-runsc.sh"
 
 // Scripts holds RunscBuilder and what it reads.
 //
-//go:embed build-runsc.sh versions.sh
+//go:embed build-runsc.sh versions.sh all:gvisor
 var Scripts embed.FS

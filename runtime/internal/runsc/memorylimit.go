@@ -49,6 +49,9 @@ const (
 	// it. The metadata of small files takes 17 times.
 	bootBytes  = 48 << 20
 	loadFactor = 32
+	// Under a limit of heldBackFrom or more, the tuned gVisor lets up to heldBackBytes of garbage gather before it first collects.
+	heldBackFrom  = 256 << 20
+	heldBackBytes = 32 << 20
 )
 
 // loadLimit returns the limit under which the checkpoint in image is sure to load, or 0 if the root's own is enough.
@@ -60,6 +63,9 @@ func loadLimit(root specs.Spec, image string) int64 {
 		return 0 // The restore reports it.
 	}
 	limit, extra := memoryLimitOf(root), bootBytes+loadFactor*(size("checkpoint.img")+size("pages_meta.img"))
+	if limit >= heldBackFrom {
+		extra += heldBackBytes
+	}
 	if limit == noLimit || size("pages.img")+extra <= limit {
 		return 0
 	}
