@@ -22,7 +22,6 @@ require (
 	github.com/containerd/continuity v0.4.5
 	github.com/containerd/log v0.1.0
 	github.com/containerd/typeurl/v2 v2.2.3
-	github.com/coreos/go-iptables v0.8.0
 	github.com/coreos/go-oidc/v3 v3.22.0
 	github.com/coreos/go-systemd/v22 v22.7.0
 	github.com/creack/pty v1.1.24

@@ -16,15 +16,15 @@ build)
     needs+=("$triplet-gcc:gcc-${triplet//_/-}" "/usr/$triplet/include/asm/unistd.h:linux-libc-dev-$GOARCH-cross")
   fi
   ;;
-run) needs+=(iptables:iptables mke2fs:e2fsprogs curl:curl) ;;
+run) needs+=(mke2fs:e2fsprogs curl:curl) ;;
 test | bench)
-  needs+=(iptables:iptables mke2fs:e2fsprogs git:git openssl:openssl docker-registry:docker-registry mmdebstrap:mmdebstrap)
+  needs+=(mke2fs:e2fsprogs git:git openssl:openssl docker-registry:docker-registry mmdebstrap:mmdebstrap)
   needs+=(/usr/share/doc/busybox-static:busybox-static musl-gcc:musl-tools)
   needs+=(npm:npm)
   [ "$purpose" = test ] || needs+=(haproxy:haproxy)
   [ "$purpose" != test ] || needs+=(chromium:chromium curl:curl jq:jq sqlite3:sqlite3 wget:wget /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring zsh:zsh fish:fish /usr/share/bash-completion/bash_completion:bash-completion)
   ;;
-image) needs+=(iptables:iptables mke2fs:e2fsprogs /etc/ssl/certs/ca-certificates.crt:ca-certificates) ;;
+image) needs+=(mke2fs:e2fsprogs /etc/ssl/certs/ca-certificates.crt:ca-certificates) ;;
 cluster)
   needs+=(iptables:iptables ip:iproute2 runc:runc /usr/lib/cni/bridge:containernetworking-plugins curl:curl openssl:openssl)
   needs+=(docker-registry:docker-registry /usr/share/doc/busybox-static:busybox-static socat:socat pgrep:procps)

@@ -7,15 +7,8 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"slices"
-	"strconv"
-	"sync"
 	"syscall"
 
-	"github.com/coreos/go-iptables/iptables"
 	"golang.org/x/sys/unix"
 )
 
@@ -44,61 +37,6 @@ func (l Listeners) Close() error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// redirects send TCP to the gateway and DNS, for any server, to the DNS listeners. Other UDP keeps its port, where
-// nothing listens, so the kernel rejects it at once and QUIC clients fall back to TCP.
-var redirects = [][]string{
-	{"-p", "tcp", "--dport", strconv.Itoa(dnsPort), "-j", "REDIRECT"},
-	{"-p", "tcp", "-j", "REDIRECT", "--to-ports", strconv.Itoa(GatewayPort)},
-	{"-p", "udp", "-j", "REDIRECT"},
-}
-
-func findIPTables() (string, error) {
-	path, err := exec.LookPath("iptables")
-	// An ordinary user's PATH, which sudo may keep, lacks the system's directories.
-	if err != nil && slices.Contains(filepath.SplitList(os.Getenv("PATH")), "/usr/bin") {
-		path, err = exec.LookPath("/usr/sbin/iptables")
-	}
-	if err != nil {
-		return "", errors.New("iptables is not on PATH: install it (Debian and Ubuntu: apt-get install iptables)")
-	}
-	return path, nil
-}
-
-// tables is made once, since that takes a process of its own.
-var tables = sync.OnceValues(func() (*iptables.IPTables, error) {
-	path, err := findIPTables()
-	if err != nil {
-		return nil, err
-	}
-	ipt, err := iptables.New(iptables.Path(path))
-	if err != nil {
-		return nil, fmt.Errorf("%s does not run: reinstall iptables: %w", path, err)
-	}
-	return ipt, nil
-})
-
-// CheckIPTables reports whether iptables, which NewPair needs, is installed.
-func CheckIPTables() error {
-	_, err := findIPTables()
-	// Asking for its version takes milliseconds, which can pass while the caller prepares.
-	go tables() //nolint:errcheck // NewPair gets the same result.
-	return err
-}
-
-// redirect adds the rules. They name the link, which need not exist yet.
-func redirect() error {
-	ipt, err := tables()
-	if err != nil {
-		return err
-	}
-	for _, rule := range redirects {
-		if err := ipt.Append("nat", "PREROUTING", append([]string{"-i", outerLink}, rule...)...); err != nil {
-			return fmt.Errorf("add a redirect, for which the kernel needs NAT support: %w", err)
-		}
-	}
-	return nil
 }
 
 // OpenEgress opens the listeners that the sandbox's traffic is redirected to.

@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"sync"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -39,35 +38,10 @@ type Pair struct {
 	Outer *Namespace
 
 	dials chan struct{}
-	// redirected is nil where the rules were in place before the pair was opened.
-	redirected func() error
 }
 
 // NewPair builds a pair and pins its namespaces in dir.
-func NewPair(dir string) (*Pair, error) {
-	p, err := BeginPair(dir)
-	if err != nil {
-		return nil, err
-	}
-	if err := p.AwaitRedirects(); err != nil {
-		return nil, errors.Join(err, p.Close())
-	}
-	return p, nil
-}
-
-// AwaitRedirects returns once the sandbox's traffic would reach the listeners. Until then it has nowhere to go.
-func (p *Pair) AwaitRedirects() error {
-	if p.redirected == nil {
-		return nil
-	}
-	if err := p.redirected(); err != nil {
-		return fmt.Errorf("build the sealed network: %w", err)
-	}
-	return nil
-}
-
-// BeginPair is NewPair without the wait for the redirects, which take a process each and longer than all the rest.
-func BeginPair(dir string) (_ *Pair, err error) {
+func NewPair(dir string) (_ *Pair, err error) {
 	p := &Pair{dials: make(chan struct{}, maxDials)}
 	defer func() {
 		if err != nil {
@@ -77,8 +51,6 @@ func BeginPair(dir string) (_ *Pair, err error) {
 	if p.Outer, err = Create(filepath.Join(dir, outerPin)); err != nil {
 		return nil, err
 	}
-	p.redirected = sync.OnceValue(func() error { return p.Outer.Do(redirect) })
-	go p.redirected() //nolint:errcheck // AwaitRedirects gets the same result.
 	if p.Inner, err = Create(filepath.Join(dir, innerPin)); err != nil {
 		return nil, err
 	}
@@ -109,7 +81,6 @@ func OpenPair(dir string) (_ *Pair, err error) {
 // Close drops both namespaces, and with them the veth and the rules, which is much quicker than deleting those.
 // It can be repeated.
 func (p *Pair) Close() error {
-	_ = p.AwaitRedirects() // No process of theirs may outlive the pair, however they end.
 	var errs []error
 	for _, ns := range []*Namespace{p.Inner, p.Outer} {
 		if ns != nil {
@@ -123,6 +94,12 @@ func (p *Pair) buildOuter() error {
 	// Without this, only the first few datagrams to a closed port would be rejected at once.
 	tune("ipv4/icmp_ratelimit", "0")
 	tune("ipv6/conf/default/disable_ipv6", "1")
+	if err := writeRules(func(r ruleset) {
+		r.CreateTable(r.table)
+		r.redirect()
+	}); err != nil {
+		return err
+	}
 
 	nl, err := netlink.NewHandle(unix.NETLINK_ROUTE)
 	if err != nil {

@@ -14,14 +14,19 @@ import (
 // clause is a match or an action of a rule. Each uses register 1 and leaves nothing in it for the next.
 type clause = []expr.Any
 
-// The names in a pod's namespace. `nft list table inet sluice` shows the rules.
+// The names in an outer namespace. `nft list table inet sluice` shows the rules.
 const (
 	sealTable    = "sluice"
 	sourcesChain = "sources"
 	replaysChain = "replays"
 )
 
-var accept, drop = clause{&expr.Verdict{Kind: expr.VerdictAccept}}, clause{&expr.Verdict{Kind: expr.VerdictDrop}}
+var (
+	accept, drop = clause{&expr.Verdict{Kind: expr.VerdictAccept}}, clause{&expr.Verdict{Kind: expr.VerdictDrop}}
+	fromSandbox  = link(expr.MetaKeyIIFNAME, expr.CmpOpEq, outerLink)
+	tcp, udp     = meta(expr.MetaKeyL4PROTO, unix.IPPROTO_TCP), meta(expr.MetaKeyL4PROTO, unix.IPPROTO_UDP)
+	ipv4         = meta(expr.MetaKeyNFPROTO, unix.NFPROTO_IPV4)
+)
 
 // ruleset is one transaction on the seal's table. That is of the inet family, so each rule that names no address
 // holds for IPv4 and IPv6 alike.
@@ -34,13 +39,13 @@ type ruleset struct {
 func writeRules(write func(ruleset)) error {
 	conn, err := nftables.New(nftables.AsLasting())
 	if err != nil {
-		return fmt.Errorf("open nftables, which the node's kernel must have: %w", err)
+		return fmt.Errorf("open nftables, which the kernel must have: %w", err)
 	}
-	// Closing waits for the kernel's next grace period, which a starting pod need not.
+	// Closing waits for the kernel's next grace period, which a start need not.
 	defer func() { go func() { _ = conn.CloseLasting() }() }()
 	write(ruleset{conn, &nftables.Table{Family: nftables.TableFamilyINet, Name: sealTable}})
 	if err := conn.Flush(); err != nil {
-		return fmt.Errorf("write the rules, for which the node's kernel needs nftables with NAT: %w", err)
+		return fmt.Errorf("write the rules, for which the kernel needs nftables with NAT: %w", err)
 	}
 	return nil
 }
@@ -53,14 +58,20 @@ func (r ruleset) chain(name string, kind nftables.ChainType, hook *nftables.Chai
 	}
 }
 
+// redirect sends TCP to the gateway and DNS, for any server, to the DNS listeners. Other UDP keeps its port, where
+// nothing listens, so the kernel rejects it at once and QUIC clients fall back to TCP.
+func (r ruleset) redirect() {
+	outbound := r.chain("outbound", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, nftables.ChainPriorityNATDest)
+	outbound(fromSandbox, ipv4, tcp, destinationPort(dnsPort), clause{&expr.Redir{}})
+	outbound(fromSandbox, ipv4, tcp, redirectTo(GatewayPort))
+	outbound(fromSandbox, ipv4, udp, clause{&expr.Redir{}})
+}
+
 // seal adds a pod's rules.
 func (r ruleset) seal(addresses []netip.Addr, localhostPort uint16) {
 	r.CreateTable(r.table)
 	var (
-		fromSandbox    = link(expr.MetaKeyIIFNAME, expr.CmpOpEq, outerLink)
 		notFromSandbox = link(expr.MetaKeyIIFNAME, expr.CmpOpNeq, outerLink)
-		tcp, udp       = meta(expr.MetaKeyL4PROTO, unix.IPPROTO_TCP), meta(expr.MetaKeyL4PROTO, unix.IPPROTO_UDP)
-		ipv4           = meta(expr.MetaKeyNFPROTO, unix.NFPROTO_IPV4)
 		opening, reply = direction(0), direction(1)
 		markInbound    = clause{
 			&expr.Immediate{Register: 1, Data: binary.NativeEndian.AppendUint32(nil, inboundMark)},
@@ -78,11 +89,7 @@ func (r ruleset) seal(addresses []netip.Addr, localhostPort uint16) {
 	sources(fromSandbox, drop)
 	sources(destination(GatewayAddr), drop)
 
-	// These are the redirects of a Pair.
-	outbound := r.chain("outbound", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, nftables.ChainPriorityNATDest)
-	outbound(fromSandbox, ipv4, tcp, destinationPort(dnsPort), clause{&expr.Redir{}})
-	outbound(fromSandbox, ipv4, tcp, redirectTo(GatewayPort))
-	outbound(fromSandbox, ipv4, udp, clause{&expr.Redir{}})
+	r.redirect()
 
 	input := r.chain("input", nftables.ChainTypeFilter, nftables.ChainHookInput, nftables.ChainPriorityFilter)
 	input(fromSandbox, destination(GatewayAddr), accept)

@@ -37,7 +37,7 @@ jobs:
             ~/go/pkg/mod
             ~/.cache/go-build
             ~/.cache/sluice/*-v[0-9]*
-          key: ${{ matrix.target }}-${{ hashFiles('go.sum', 'hack/versions.sh', 'hack/build-runsc.sh') }}
+          key: ${{ matrix.target }}-${{ hashFiles('go.sum', 'hack/versions.sh', 'hack/build-runsc.sh', 'hack/gvisor/**') }}
           restore-keys: ${{ matrix.target }}-
       # Sandboxes need root, and root needs this user's tools and caches.
       - run: sudo env "PATH=$PATH" "HOME=$HOME" make ${{ matrix.target }}

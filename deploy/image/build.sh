@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Lays out the image's layers as directories of the one given, from the least often changed to the most: system, gvisor,
-# shim and sluice. It takes iptables, mke2fs and the CA roots from this machine's Debian packages.
+# shim and sluice. It takes mke2fs and the CA roots from this machine's Debian packages.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 . hack/versions.sh
@@ -15,7 +15,7 @@ copy() {
 }
 
 lay_out_system() {
-  local root=$out/system dir tool family backend extensions libraries
+  local root=$out/system dir libraries
   mkdir -p "$root"/{etc/ssl/certs,run,tmp,var/lib,usr/{bin,sbin,lib,lib64}}
   chmod 1777 "$root/tmp"
   for dir in bin sbin lib lib64; do ln -s "usr/$dir" "$root/$dir"; done
@@ -25,22 +25,14 @@ lay_out_system() {
   # The machine's own bundle may hold its owner's private roots.
   cat /usr/share/ca-certificates/mozilla/*.crt >"$root/etc/ssl/certs/ca-certificates.crt"
 
-  mapfile -t extensions < <(dpkg-query --listfiles iptables | grep '/xtables/lib\(xt\|ipt\|ip6t\)_.*\.so$')
-  mapfile -t libraries < <(ldd /usr/sbin/xtables-{nft,legacy}-multi /sbin/mke2fs "${extensions[@]}" | grep -o '/[^ ]* (0x' | cut -d' ' -f1 | sort -u)
-  copy /usr/sbin/xtables-{nft,legacy}-multi /sbin/mke2fs "${extensions[@]}" "${libraries[@]}"
-  for family in iptables ip6tables; do
-    for tool in "" -save -restore; do
-      for backend in nft legacy; do ln -s "xtables-$backend-multi" "$root/usr/sbin/$family-$backend$tool"; done
-      ln -s xtables-nft-multi "$root/usr/sbin/$family$tool"
-    done
-  done
-  copy /usr/share/doc/{iptables,libxtables12,libip4tc2,libip6tc2,libmnl0,libnftnl11,libnetfilter-conntrack3,libnfnetlink0}/copyright
+  mapfile -t libraries < <(ldd /sbin/mke2fs | grep -o '/[^ ]* (0x' | cut -d' ' -f1 | sort -u)
+  copy /sbin/mke2fs "${libraries[@]}"
   copy /usr/share/doc/{e2fsprogs,libext2fs2,libcom-err2,libblkid1,libuuid1,libc6,ca-certificates}/copyright
   install -D -m 644 LICENSE "$root/usr/share/doc/sluice/LICENSE"
 }
 
 command -v dpkg-query >/dev/null || {
-  echo "the image takes iptables and mke2fs from Debian's packages: build it on Debian or Ubuntu" >&2
+  echo "the image takes mke2fs from Debian's packages: build it on Debian or Ubuntu" >&2
   exit 1
 }
 hack/setup.sh image

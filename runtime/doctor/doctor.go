@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice-dev/sluice/netns"
 	"github.com/sluice-dev/sluice/runtime/internal/runsc"
 	"github.com/sluice-dev/sluice/runtime/internal/volume"
 	"github.com/sluice-dev/sluice/runtime/machine"
@@ -39,7 +38,6 @@ func Check(ctx context.Context, config machine.Config, report func(Finding)) (us
 	need("kernel", release, err)
 	found, err := checkRunsc(config.RunscPath)
 	need("runsc", found, err)
-	need("iptables", "installed", netns.CheckIPTables())
 	need("mke2fs", "installed", volume.Check())
 	if usable {
 		begun := time.Now()

@@ -214,8 +214,11 @@ func (p *pool) reaches(actor, target string) bool {
 // cut drops, inside a worker's own pod, whatever anyone but the router sends to its API.
 func (p *pool) cut(worker string) (heal func()) {
 	p.t.Helper()
+	pod := kube.Get[corev1.Pod](p.In(kube.System), worker)
+	id := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
 	iptables := func(args ...string) {
-		p.In(kube.System).Kubectl(append([]string{"exec", worker, "--", "iptables"}, args...)...)
+		p.OnNode(pod.Spec.NodeName, fmt.Sprintf(`nsenter --net --target "$(ctr --namespace k8s.io tasks list | awk '$1 == "%s" { print $2 }')" iptables %s`,
+			id, strings.Join(args, " ")))
 	}
 	for _, router := range p.SystemPods("router") {
 		iptables("-A", "INPUT", "-s", router.Status.PodIP, "-j", "ACCEPT")

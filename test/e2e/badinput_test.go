@@ -50,10 +50,6 @@ func TestAMissingPrerequisiteSaysWhatToDo(t *testing.T) {
 		command := r.Command(args...)
 		command.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
 		assertOneMessage(t, r.Launch(command).Wait(), code, "need root", "sudo")
-
-		command = r.Command(args...)
-		command.Env = append(command.Env, "PATH=/nonexistent")
-		assertOneMessage(t, r.Launch(command).Wait(), code, "apt-get install iptables")
 	}
 	assertOneMessage(t, r.Try("get", "actors"), 1, "sluice serve")
 	assert.NoDirExists(t, r.StateDir)

@@ -208,10 +208,12 @@ func TestAGoldenSnapshotIsDescribed(t *testing.T) {
 }
 
 // faultyRunsc returns the flags for a runsc that first runs a line of shell, which sees the arguments.
-func faultyRunsc(t *testing.T, line string) []string {
+func faultyRunsc(t *testing.T, line string) []string { return wrappedRunsc(t, rig.Runsc(), line) }
+
+func wrappedRunsc(t *testing.T, runsc, line string) []string {
 	dir := t.TempDir()
-	require.NoError(t, os.Symlink(filepath.Join(filepath.Dir(rig.Runsc()), "gvisor-bin"), filepath.Join(dir, "gvisor-bin")))
-	script := "#!/bin/bash\nrunsc=" + rig.Runsc() + "\n" + line + "\nexec $runsc \"$@\"\n"
+	require.NoError(t, os.Symlink(filepath.Join(filepath.Dir(runsc), "gvisor-bin"), filepath.Join(dir, "gvisor-bin")))
+	script := "#!/bin/bash\nrunsc=" + runsc + "\n" + line + "\nexec $runsc \"$@\"\n"
 	writeExecutable(t, filepath.Join(dir, "runsc"), script)
 	return []string{"--runsc", filepath.Join(dir, "runsc")}
 }

@@ -43,14 +43,9 @@ func filesBelow(t *testing.T, root string) (paths []string) {
 	return paths
 }
 
-// asInstalled returns a rig that runs a program outside the checkout, with only iptables on PATH.
+// asInstalled returns a rig that runs a program outside the checkout, with nothing on PATH.
 func asInstalled(t *testing.T, program string) *rig.Rig {
 	path := t.TempDir()
-	iptables, err := exec.LookPath("iptables")
-	require.NoError(t, err)
-	tools, err := filepath.Glob(filepath.Join(filepath.Dir(iptables), "ip*tables*"))
-	require.NoError(t, err)
-	runIn(t, path, append([]string{"ln", "--symbolic", "--target-directory=."}, tools...)...)
 	t.Chdir(t.TempDir())
 	r := rig.New(t)
 	r.Program, r.Env = program, []string{"PATH=" + path}

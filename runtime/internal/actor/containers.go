@@ -93,7 +93,6 @@ func (s *sandbox) runscContainers() []runsc.Container {
 		all[i] = s.bind(i, c)
 		all[i].Spec.Process = cmp.Or(c.Init, c.Spec.Process)
 	}
-	all[0].Gate = s.network.AwaitRedirects
 	return all
 }
 

@@ -126,7 +126,7 @@ func (s *sandbox) makeDirAndNetwork(meanwhile func() error) error {
 	s.ownDir(dir)
 	other := make(chan error, 1)
 	go func() { other <- meanwhile() }()
-	if err = s.network.open(netns.BeginPair, s.dir, &s.undo); err == nil {
+	if err = s.network.open(netns.NewPair, s.dir, &s.undo); err == nil {
 		err = s.network.listen(&s.undo)
 	}
 	return cmp.Or(<-other, err)
@@ -188,8 +188,7 @@ func (s *sandbox) launch(ctx context.Context, from source) (terminal *os.File, e
 		terminal, err = s.gvisor.Start(s.runscContainers(), image)
 	}
 	if err != nil {
-		// Neither the workload nor its snapshot is to blame for the machine's network.
-		err = cmp.Or[error](s.network.AwaitRedirects(), s.launchFailure(reason, err))
+		err = s.launchFailure(reason, err)
 	} else if image == "" && !s.rescue {
 		err = s.startWorkloads(ctx)
 	}

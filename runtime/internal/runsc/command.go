@@ -63,39 +63,6 @@ func (s *Sandbox) run(deadline time.Duration, stdio Stdio, args ...string) error
 	return s.runUntil(context.Background(), deadline, stdio, args...)
 }
 
-// runGated is run for a call that creates a container and then starts it, and holds it between the two until gate has
-// returned. What runsc does there is write the process number's file, which is made a FIFO that nobody has open yet.
-func (s *Sandbox) runGated(gate func() error, deadline time.Duration, stdio Stdio, args []string, id string) error {
-	if gate == nil {
-		return s.run(deadline, stdio, append(args, id)...)
-	}
-	path := s.scratchFile("gate")
-	if err := syscall.Mkfifo(path, 0o600); err != nil {
-		return fmt.Errorf("make %s: %w", path, err)
-	}
-	ctx, abort := context.WithCancel(context.Background())
-	defer abort()
-	ran := make(chan error, 1)
-	go func() { ran <- s.runUntil(ctx, deadline, stdio, append(args, "--pid-file="+path, id)...) }()
-	var fifo *os.File
-	err := gate()
-	if err == nil {
-		fifo, err = os.OpenFile(path, os.O_RDWR, 0)
-	}
-	if err != nil {
-		// Destroy finds the control socket through runsc's state, which is written just before the gate.
-		for len(ran) == 0 {
-			if _, err := s.readState(0); err == nil {
-				break
-			}
-			time.Sleep(5 * time.Millisecond)
-		}
-		abort()
-	}
-	defer fifo.Close()
-	return cmp.Or(err, <-ran)
-}
-
 func (s *Sandbox) runUntil(ctx context.Context, deadline time.Duration, stdio Stdio, args ...string) error {
 	ctx, cancel := context.WithTimeout(ctx, deadline)
 	defer cancel()

@@ -41,9 +41,6 @@ func (s *Sandbox) Create(root Container, network *netns.Pair) error {
 	if err := cmp.Or(s.run(s.Timeout(), root.Stdio, args...), s.track(0)); err != nil {
 		return &StartError{root.Name, err}
 	}
-	if err := network.AwaitRedirects(); err != nil {
-		return err
-	}
 	s.empty = &empty{bundle: bundle, direct: build.Version == pinnedVersion}
 	if !s.empty.direct {
 		return nil

@@ -1,6 +1,7 @@
 package runsc
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -24,6 +25,7 @@ func (s *Sandbox) Pause() error {
 	}
 	crash.At(crash.PauseMarked)
 	defer crash.At(crash.Paused)
+	s.pausedAt, s.resumedAt = time.Now(), time.Time{}
 	return order(s, s.Timeout(), "Pause", struct{}{})
 }
 
@@ -35,9 +37,13 @@ func (s *Sandbox) Resume() error {
 	if err := order(s, s.Timeout(), "Resume", struct{}{}); err != nil {
 		return err
 	}
+	s.resumedAt = time.Now()
 	crash.At(crash.Resumed)
 	return os.Remove(s.pauseMark())
 }
+
+// LastPause is how long the latest Pause lasted, or has lasted so far. It must not be called during a Pause or a Resume.
+func (s *Sandbox) LastPause() time.Duration { return cmp.Or(s.resumedAt, time.Now()).Sub(s.pausedAt) }
 
 // MayBePaused is false where no Pause has been begun, by any process, since the last Resume.
 func (s *Sandbox) MayBePaused() bool {

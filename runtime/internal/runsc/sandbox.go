@@ -43,7 +43,8 @@ type Sandbox struct {
 	empty        *empty
 	scratchCount atomic.Uint64
 
-	oom oomKills
+	oom                 oomKills
+	pausedAt, resumedAt time.Time
 
 	exitOnce sync.Once
 	exit     Exit
@@ -63,8 +64,6 @@ type Container struct {
 	Flags []string
 	// Stdio is unused where Spec asks for a terminal.
 	Stdio Stdio
-	// Gate, unless nil, is called while gVisor boots. The container runs only once it has returned nil.
-	Gate func() error
 }
 
 // Exit says how a sandbox ended.
@@ -195,7 +194,7 @@ func (s *Sandbox) add(c Container, image string) (*os.File, error) {
 		defer console.close()
 		args = append(args, "--console-socket="+console.path)
 	}
-	runErr := s.runGated(c.Gate, deadline, c.Stdio, args, s.containerID(index))
+	runErr := s.run(deadline, c.Stdio, append(args, s.containerID(index))...)
 	if err := s.track(index); err != nil || runErr != nil {
 		return nil, cmp.Or(runErr, err)
 	}
