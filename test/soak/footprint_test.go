@@ -55,6 +55,11 @@ func (s *soak) rest() footprint {
 		s.complete(s.removeCheckpoint(s.checkpoints[0]))
 	}
 	d := s.daemon.Load()
+	// The stock follows recent demand, of which a worker keeps no record for a template with no spares.
+	spared := s.newest[1].manifest
+	s.r.Apply(strings.Replace(spared, "spares: 1", "spares: 0", 1))
+	s.r.Eventually("the stock is empty", func() bool { return d.Stock() == rig.Stock{} })
+	s.r.Apply(spared)
 	s.r.Eventually("the old revisions are gone and the stock is full", func() bool {
 		revisions, err := s.api.List(s.t.Context(), v1alpha1.KindRevision, namespace)
 		require.NoError(s.t, err)
@@ -76,7 +81,7 @@ func (s *soak) measure() footprint {
 	const collections = "go_gc_duration_seconds_count"
 	goal := d.Metric(collections) + 3
 	s.r.Eventually("the daemon has collected its garbage", func() bool {
-		for range 10 {
+		for range 50 {
 			d.Metric(collections)
 		}
 		return d.Metric(collections) >= goal

@@ -179,7 +179,13 @@ func (s *soak) interrupt(ctx context.Context, op operation) error {
 	// Work goes on after the acknowledgement, so the kill may come a little later than that.
 	delay := time.Duration(s.random.Float64() * 1.25 * float64(cmp.Or(s.took[op.kind], killWithin)))
 	time.AfterFunc(delay, func() { _ = d.Cmd.Process.Signal(signal) }) // Wait notices a daemon that lives on.
-	err := op.do(ctx, false)
+	// A command's client would wait for the next daemon, which starts only after it has returned.
+	whileUp, cancel := context.WithCancel(ctx)
+	go func() {
+		<-d.Exited()
+		cancel()
+	}()
+	err := op.do(whileUp, false)
 	d.Wait()
 	s.tally["daemon "+signal.String()]++
 	s.api.Close()

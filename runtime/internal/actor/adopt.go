@@ -108,6 +108,7 @@ func (a *Actor) adopt(found foundSandbox) {
 	a.keepBase()
 	a.sandbox.ownDir(found.dir)
 	a.sandbox.adoptWorkspace(found)
+	a.recallConflicts()
 	err := found.record.fault
 	if err == nil {
 		err = a.sandbox.reopen(found)

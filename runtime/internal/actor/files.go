@@ -45,10 +45,8 @@ type Files struct {
 	BackupTime time.Time
 	Generation uint64
 	// InMemory means that the sandbox has no workspace.
-	InMemory bool
-	// Conflicts are the first paths that both the actor and a new image have changed, of ConflictCount.
-	Conflicts     []string
-	ConflictCount int
+	InMemory  bool
+	Conflicts workspace.Conflicts
 }
 
 // Files may be called once the actor has started or been adopted.

@@ -28,7 +28,7 @@ var filesSources = map[actor.FilesSource]workerv1.Files_Source{
 func filesOf(f actor.Files) *workerv1.Files {
 	return &workerv1.Files{
 		Source: filesSources[f.Source], BackupTime: timestampOf(f.BackupTime), Generation: f.Generation, InMemory: f.InMemory,
-		Conflicts: f.Conflicts, ConflictCount: uint64(f.ConflictCount),
+		Conflicts: f.Conflicts.First, ConflictCount: uint64(f.Conflicts.Count),
 	}
 }
 

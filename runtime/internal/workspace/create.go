@@ -116,7 +116,7 @@ func (b *builder) add(ctx context.Context, w *Workspace, index int, part Part) e
 	default:
 		own, err = b.store.load(files)
 	}
-	if err == nil && len(layers) > maxLayers {
+	if err == nil {
 		layers, err = b.flatten(layers)
 	}
 	if err != nil {

@@ -54,19 +54,41 @@ func (b *builder) near(files *tree.Node, volume string) (changes *tree.Node, lay
 	return changes, layer
 }
 
-// flatten merges all layers but the first, which every actor of a golden build shares, and the last, which its siblings do.
+// flatten merges layers until one overlay can have them all. Of too many, it keeps apart the first, which every actor of a golden
+// build shares, and the last, which its siblings do. The kernel also refuses a layer that comes twice, as does the tree of a fork
+// that has only its parent's hard links.
 func (b *builder) flatten(layers []stored) ([]stored, error) {
-	last := len(layers) - 1
-	var trees []*tree.Node
-	for _, layer := range layers[1:last] {
-		root, err := b.store.loadShared(layer)
+	for {
+		from, to := repeatIn(layers)
+		if to == 0 && len(layers) <= maxLayers {
+			return layers, nil
+		} else if to == 0 {
+			from, to = 1, len(layers)-1
+		}
+		var trees []*tree.Node
+		for _, layer := range layers[from:to] {
+			root, err := b.store.loadShared(layer)
+			if err != nil {
+				return nil, err
+			}
+			trees = append(trees, root)
+		}
+		merged, err := b.restate(tree.Compose(trees...), layers[len(layers)-1].Scope)
 		if err != nil {
 			return nil, err
 		}
-		trees = append(trees, root)
+		layers = slices.Concat(layers[:from], []stored{merged}, layers[to:])
 	}
-	merged, err := b.restate(tree.Compose(trees...), layers[last].Scope)
-	return []stored{layers[0], merged, layers[last]}, err
+}
+
+// repeatIn returns the bounds of some layers that begin and end with the same one, or zeros.
+func repeatIn(layers []stored) (from, to int) {
+	for last, t := range layers {
+		if first := slices.IndexFunc(layers, func(other stored) bool { return layerID(other.Tree) == layerID(t.Tree) }); first < last {
+			return first, last + 1
+		}
+	}
+	return 0, 0
 }
 
 // rebase prepares trees, the lowest first, for another image than the one that they were made over.

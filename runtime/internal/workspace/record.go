@@ -87,7 +87,7 @@ func (s *Store) read(dir string) *Workspace {
 // InMemory reports whether a container writes to gVisor's own overlay, and so has no workspace.
 func InMemory(c snapshot.Container) bool { return c.Workspace == nil }
 
-func readJSON[Content record | state | layerRecord](path string, into *Content) error {
+func readJSON[Content record | state | layerRecord | conflictsRecord](path string, into *Content) error {
 	text, err := os.ReadFile(path)
 	if err == nil {
 		err = json.Unmarshal(text, into)
@@ -99,7 +99,7 @@ func readJSON[Content record | state | layerRecord](path string, into *Content) 
 }
 
 // writeJSON replaces a file whole. Its directory is not synced.
-func writeJSON[Content record | state | layerRecord](path string, content Content, sync bool) error {
+func writeJSON[Content record | state | layerRecord | conflictsRecord](path string, content Content, sync bool) error {
 	draft := path + ".new"
 	text, err := json.Marshal(content)
 	if err == nil {

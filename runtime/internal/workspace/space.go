@@ -3,7 +3,9 @@ package workspace
 import (
 	"fmt"
 	"io/fs"
+	"maps"
 	"math"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -59,27 +61,45 @@ func (w *Workspace) limit(container int) error {
 	return w.volumes[container].Limit(w.store.roomOf(w.record.Containers[container], used))
 }
 
-// ration sets the limits of the workspaces in use, and returns what they may still take of the disk together.
+// ration sets the limits of the workspaces in use, and returns what they may still take of the disk together. It holds the lock
+// for one workspace at a time, so that a start does not wait for all.
 func (s *Store) ration() (headroom int64) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.unwritten = 0
-	for w := range s.inUse {
-		for _, v := range w.volumes {
-			used, _ := v.Usage() // The limit below reports it.
-			s.unwritten += used.Unwritten
-		}
-	}
-	for w := range s.inUse {
-		for i := range w.volumes {
-			if err := w.limit(i); err != nil {
-				s.log.Error("an actor's limit on files may be out of date", "actor", w.id, "error", err)
+	inUse := slices.Collect(maps.Keys(s.inUse))
+	s.mu.Unlock()
+	var unwritten int64
+	measured := map[*volume.Volume]volume.Usage{}
+	for _, w := range inUse {
+		w.change(func() {
+			for _, v := range w.volumes {
+				used, err := v.Usage()
+				if unwritten += used.Unwritten; err != nil {
+					s.log.Error(staleLimit, "actor", w.id, "error", err)
+				} else {
+					measured[v] = used
+				}
 			}
-		}
+		})
+	}
+	s.mu.Lock()
+	s.unwritten = unwritten
+	s.mu.Unlock()
+	for _, w := range inUse {
+		w.change(func() {
+			for i, v := range w.volumes {
+				if used, ok := measured[v]; !ok {
+					continue
+				} else if err := v.Limit(s.roomOf(w.record.Containers[i], used)); err != nil {
+					s.log.Error(staleLimit, "actor", w.id, "error", err)
+				}
+			}
+		})
 	}
 	free, reserve := s.disk()
-	return free - s.floor() - reserve - s.unwritten
+	return free - s.floor() - reserve - unwritten
 }
+
+const staleLimit = "an actor's limit on files may be out of date"
 
 // smallWrite is as much as is tried on any disk, however full.
 const smallWrite = 1 << 20

@@ -130,3 +130,17 @@ func TestANewImageShowsThroughDirectoriesThatEachLayerMade(t *testing.T) {
 	defer upgraded.Release()
 	assert.Equal(t, "own\nshipped\n", s.run(upgraded, "ls app/cache"))
 }
+
+func TestForksThatChangeNothingKeepTheirHardLinks(t *testing.T) {
+	s := open(t, t.TempDir())
+	from := ""
+	for generation := range 5 {
+		w := s.create(from, true)
+		if generation == 0 {
+			s.run(w, "echo own >plain; echo linked >one; ln one two")
+		}
+		assert.Equal(t, "own\nlinked\n2\n", s.run(w, "cat plain two; stat -c %h one"))
+		from = s.publish(w, "step-"+strconv.Itoa(generation)).Name
+		w.Release()
+	}
+}
