@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/sluice-dev/sluice/internal/journal"
 )
 
 // A retained log is the directory retained/DELETED@KEY, with the time in Unix nanoseconds and a hash of the owner's name.
@@ -45,6 +47,10 @@ func parseRetained(name string) (deleted time.Time, key string, ok bool) {
 func (s *Store) Retire(id string, owner Owner) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if _, err := os.Stat(filepath.Join(s.dir, id+logSuffix)); errors.Is(err, fs.ErrNotExist) && s.open[id+logSuffix] == nil &&
+		!journal.Open(filepath.Join(s.dir, id+flatSuffix), 0).Exists() {
+		return nil
+	}
 	l := s.load(id + logSuffix)
 	defer s.unload(l)
 	l.sync()

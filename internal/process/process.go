@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"os/signal"
+	"runtime"
 	"sync/atomic"
 	"syscall"
 
@@ -65,12 +66,17 @@ func newLogger(format, levelName string) (*slog.Logger, error) {
 	return nil, fmt.Errorf("--log-format %q is not json or text", format)
 }
 
+// heapFloor is never touched, and so takes no memory. It counts as live heap, which spaces out the collections of a process
+// that has little else: one would otherwise fall into every few starts of an actor, and delay that by milliseconds.
+const heapFloor = 16 << 20
+
 // Run calls start, and stops what that started on a signal, which also ends start's context, or when a server fails.
 func Run(config Config, start func(context.Context, *Process) error) error {
 	p, err := New(config)
 	if err != nil {
 		return err
 	}
+	defer runtime.KeepAlive(make([]byte, heapFloor))
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	signals := make(chan os.Signal, 1)

@@ -11,7 +11,6 @@ import (
 	"github.com/sluice-dev/sluice/egress/gateway"
 	"github.com/sluice-dev/sluice/egress/trust"
 	"github.com/sluice-dev/sluice/internal/statedir"
-	"github.com/sluice-dev/sluice/netns"
 	"github.com/sluice-dev/sluice/runtime/internal/actor"
 	"github.com/sluice-dev/sluice/runtime/internal/image"
 	"github.com/sluice-dev/sluice/runtime/internal/runsc"
@@ -55,7 +54,7 @@ func Prepare(config Config) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Machine{Config: config, Runsc: binary, UserUmask: userUmask}, netns.CheckIPTables()
+	return &Machine{Config: config, Runsc: binary, UserUmask: userUmask}, nil
 }
 
 // NewHost returns a host that is not open yet. It keeps its sandboxes in the named part of the state directory.

@@ -37,5 +37,8 @@ func TestTwoHundredSDKClientsLeaveNothing(t *testing.T) {
 	assert.Empty(t, r.Must("get", "actors", "-o", "name"))
 	r.AwaitNoOrphans(d)
 	r.Eventually("the workspaces are gone", func() bool { return len(r.Workspaces()) == 0 })
-	r.Eventually("no client has left a goroutine", func() bool { return d.Metric("go_goroutines") < goroutines+clients/4 })
+	r.Eventually("no client has left a goroutine", func() bool {
+		const ofAnEmptySandbox = 3 // The burst has left more of those.
+		return d.Metric("go_goroutines") < goroutines+float64(clients/4+ofAnEmptySandbox*d.Stock().EmptySandboxes)
+	})
 }

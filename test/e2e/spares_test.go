@@ -20,7 +20,7 @@ import (
 func awaitSpares(r *rig.Rig, d *rig.Daemon, count int) {
 	r.Eventually(fmt.Sprint("there are ", count, " spares"), func() bool {
 		stock := d.Stock()
-		return stock.Spares == count && stock.EmptySandboxes == count && len(r.Processes("runsc-sandbox")) >= 2*count
+		return stock.Spares == count && stock.EmptySandboxes >= count && len(r.Processes("runsc-sandbox")) >= 2*count
 	})
 }
 
@@ -34,7 +34,6 @@ func TestAnActorsFirstStartClaimsASpareOnce(t *testing.T) {
 	d := r.Serve()
 	r.Apply(rig.Policy("skills", origin.URL), rig.Template("coder", `-refetch, -fetch, "`+origin.URL+`"`, "spares: 2", "egressPolicyRefs: [{name: skills}]"))
 	awaitSpares(r, d, 2)
-	before := r.Processes("runsc-sandbox")
 
 	r.Must("create", "eager", "--from", "sandboxtemplate/coder", "--param", "task=one")
 	r.Must("create", "lazy", "--from", "sandboxtemplate/coder", "--suspended")
@@ -52,10 +51,13 @@ func TestAnActorsFirstStartClaimsASpareOnce(t *testing.T) {
 	assert.Regexp(t, `(?s)Last activation:\n  head start +Spare\n.*  launch +[0-9.]+ ms\n  afterRestore.*  readyz.*  total`, r.Must("describe", "actor/lazy"))
 	assert.EqualValues(t, 2, d.Metric(`sluice_worker_activation_step_seconds_count{head_start="Spare",operation="restore",step="readyz"}`))
 
-	r.Must("delete", "--wait", "actor", "eager", "lazy")
 	awaitSpares(r, d, 2)
-	kept := slices.DeleteFunc(r.Processes("runsc-sandbox"), func(pid int) bool { return !slices.Contains(before, pid) })
-	assert.Len(t, kept, 2, "the claimed sandboxes are gone, and the empty ones stay")
+	before := r.Processes("runsc-sandbox")
+	assert.Len(t, before, 6)
+	r.Must("delete", "--wait", "actor", "eager", "lazy")
+	after := r.Processes("runsc-sandbox")
+	assert.Len(t, after, 4, "the claimed sandboxes are gone")
+	assert.Subset(t, before, after, "the spares and the empty ones stay")
 }
 
 func TestResumeAndForkUseAnEmptySandbox(t *testing.T) {
@@ -162,22 +164,67 @@ func TestSparesFollowTheReadyRevision(t *testing.T) {
 	r.Eventually("nothing is kept", func() bool { return len(r.Mounts()) == 0 })
 }
 
-func TestSparesGiveWayWhenMemoryIsLow(t *testing.T) {
-	r := parallel(t)
-	meminfo := r.File("meminfo", "")
-	setAvailable := func(percent int) {
-		file, err := os.OpenFile(meminfo, os.O_WRONLY, 0)
+// serveWithFigure starts a daemon that reads a text for a file of the kernel's. set puts another number in the text, at the same width.
+func serveWithFigure(t *testing.T, r *rig.Rig, kernelFile, format string, first int) (d *rig.Daemon, set func(int)) {
+	path := r.File("figure", fmt.Sprintf(format, first))
+	serve := r.ServeCommand()
+	command := exec.Command("unshare", append([]string{"-m", "sh", "-c", `mount --bind "$0" ` + kernelFile + ` && exec "$@"`, path}, serve.Args...)...)
+	command.Env = serve.Env
+	return r.LaunchDaemon(command), func(figure int) {
+		file, err := os.OpenFile(path, os.O_WRONLY, 0)
 		require.NoError(t, err)
 		defer file.Close()
-		_, err = fmt.Fprintf(file, "MemTotal: 10000000 kB\nMemAvailable: %02d00000 kB\n", percent)
+		_, err = fmt.Fprintf(file, format, figure)
 		require.NoError(t, err)
 	}
-	setAvailable(50)
-	// In a mount namespace of its own, the daemon reads that file for the kernel's.
-	serve := r.ServeCommand()
-	command := exec.Command("unshare", append([]string{"-m", "sh", "-c", `mount --bind "$0" /proc/meminfo && exec "$@"`, meminfo}, serve.Args...)...)
-	command.Env = serve.Env
-	d := r.LaunchDaemon(command)
+}
+
+func TestEmptySandboxesFollowABurst(t *testing.T) {
+	r := parallel(t)
+	d := r.Serve()
+	r.Apply(rig.Template("coder", "", "spares: 1"))
+	awaitSpares(r, d, 1)
+	burst := func(prefix string, count int) (names []string) {
+		var actors []string
+		for i := range count {
+			names = append(names, fmt.Sprint(prefix, i))
+			actors = append(actors, "kind: Actor\nmetadata: {name: "+names[i]+"}\nspec: {sourceRef: {kind: SandboxTemplate, name: coder}}")
+		}
+		r.Apply(actors...)
+		for _, name := range names {
+			r.Await("actor/"+name, "Ready")
+		}
+		return names
+	}
+	r.Must(append([]string{"delete", "--wait", "actor"}, burst("a", 6)...)...)
+	r.Eventually("there are enough for most of such a burst", func() bool { return d.Stock().EmptySandboxes >= 3 && d.Stock().Spares == 1 })
+	assert.LessOrEqual(t, d.Metric("sluice_worker_wanted_empty_sandboxes"), 5.0)
+	for _, name := range burst("b", 4) {
+		assert.NotEqual(t, "None", headStart(r, name))
+	}
+}
+
+func TestAStartWaitsWhileTheMachineIsShortOfThreads(t *testing.T) {
+	r := parallel(t)
+	d, setThreads := serveWithFigure(t, r, "/proc/loadavg", "0.10 0.10 0.10 1/%08d 1\n", 100)
+	r.Apply(rig.Template("coder", "", "spares: 1"))
+	r.Must("create", "old", "--from", "sandboxtemplate/coder")
+
+	setThreads(99_999_999)
+	r.Apply("kind: Actor\nmetadata: {name: new}\nspec: {sourceRef: {kind: SandboxTemplate, name: coder}}")
+	r.Eventually("the actor says why it waits", func() bool {
+		return strings.Contains(r.Status("actor/new").Condition("Ready").Message, "kernel.pid_max")
+	})
+	r.Eventually("only the old actor has a sandbox", func() bool { return len(r.Processes("runsc-sandbox")) == 1 })
+	assert.True(t, d.State("old", "/").Ready)
+
+	setThreads(100)
+	r.Await("actor/new", "Ready")
+}
+
+func TestSparesGiveWayWhenMemoryIsLow(t *testing.T) {
+	r := parallel(t)
+	d, setAvailable := serveWithFigure(t, r, "/proc/meminfo", "MemTotal: 10000000 kB\nMemAvailable: %02d00000 kB\n", 50)
 	r.Apply(rig.Template("coder", "", "spares: 1"))
 	awaitSpares(r, d, 1)
 

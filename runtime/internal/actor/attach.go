@@ -32,10 +32,15 @@ func (a *Actor) attachFiles(ctx context.Context, from source) error {
 		return nil
 	case s.headStart == Spare:
 	case f.reuse && slices.EqualFunc(f.containers, s.containerRecords(), sameDisk):
-		s.workspace = f.kept
+		if s.workspace = f.kept; from.snapshot == nil {
+			a.recallConflicts()
+		}
 	default:
 		if err := a.makeWorkspace(ctx, f); err != nil {
 			return storageFailure(err)
+		}
+		if a.files.Conflicts.Count > 0 {
+			a.recordConflicts()
 		}
 	}
 	if t := a.opts.Tenancy; t.keepsFiles() {
@@ -114,11 +119,24 @@ func (a *Actor) noteConflicts(holder string, part workspace.Part) error {
 		return err
 	}
 	for path := range paths {
-		if a.files.ConflictCount++; len(a.files.Conflicts) < maxConflicts {
-			a.files.Conflicts = append(a.files.Conflicts, a.conflictName(part.Container.Name, path))
+		c := &a.files.Conflicts
+		if c.Count++; len(c.First) < maxConflicts {
+			c.First = append(c.First, a.conflictName(part.Container.Name, path))
 		}
 	}
 	return nil
+}
+
+func (a *Actor) recordConflicts() {
+	if err := a.sandbox.workspace.RecordConflicts(a.Files().Generation, a.files.Conflicts); err != nil {
+		a.logger().Warn("the conflicts of an upgrade will not be listed if it is interrupted", "error", err)
+	}
+}
+
+func (a *Actor) recallConflicts() {
+	if w := a.sandbox.workspace; w != nil {
+		a.files.Conflicts = w.RecordedConflicts(a.Files().Generation)
+	}
 }
 
 func (a *Actor) conflictName(container, path string) string {

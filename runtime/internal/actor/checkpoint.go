@@ -37,6 +37,8 @@ type Checkpointed struct {
 	StoredBytes int64
 	// ExecProcesses counts the processes from Exec that ended with the actor, as they do if it booted without an init.
 	ExecProcesses int
+	// Paused is how long the workload stood still.
+	Paused time.Duration
 }
 
 // Checkpoint writes a snapshot of a running actor. After an error nothing is published, and the actor runs as before.
@@ -140,7 +142,7 @@ func (a *Actor) save(ctx context.Context, writer *snapshot.Writer, opts Checkpoi
 	if !opts.KeepRunning {
 		a.sandbox.savedAs = snap
 	}
-	return Checkpointed{SizeBytes: snap.Manifest.Size(), StoredBytes: writer.StoredBytes(), ExecProcesses: execs}, nil
+	return Checkpointed{SizeBytes: snap.Manifest.Size(), StoredBytes: writer.StoredBytes(), ExecProcesses: execs, Paused: a.sandbox.gvisor.LastPause()}, nil
 }
 
 // write stores the sandbox's memory and files, adds its containers to m, and counts the processes from Exec that end with

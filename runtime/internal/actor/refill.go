@@ -86,6 +86,8 @@ func (p *warmPool) review() (next *refill, wait time.Duration) {
 		if full {
 			p.clear(set)
 		}
+		set.room = room
+		p.cut(&set.empties, set.wantedEmpties())
 		p.cut(&set.spares, room)
 		room -= len(set.spares)
 	}
@@ -154,10 +156,7 @@ func (p *warmPool) fill(ctx context.Context, r refill) {
 
 func (p *warmPool) make(ctx context.Context, made *sandbox, r refill) (base string, err error) {
 	if r.set == nil {
-		if err := made.makeDirAndNetwork(func() error { return nil }); err != nil {
-			return "", err
-		}
-		return "", made.network.AwaitRedirects()
+		return "", made.makeDirAndNetwork(func() error { return nil })
 	}
 	from, release, err := p.host.openSnapshot(ctx, r.want.Snapshot, true)
 	if err != nil {
@@ -197,6 +196,7 @@ func (p *warmPool) add(made *sandbox, base string, r refill, failure error) (kep
 		}
 		set.base, set.failures, *set.of(r.headStart) = base, 0, append(*set.of(r.headStart), made)
 		p.cut(&set.spares, set.Spares)
+		set.demand.refilled(len(set.empties) >= set.wantedEmpties())
 		return true
 	}
 	return false

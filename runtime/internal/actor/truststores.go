@@ -50,11 +50,13 @@ func (a *Actor) refreshStores(from source) {
 	if sameRoot || s.rescue || !s.hasWorkspace() || s.headStart == Spare {
 		return
 	}
+	conflicts := &a.files.Conflicts
 	for _, c := range s.containers {
 		upgraded, err := c.stores.Refresh(c.rootFS)
 		for _, path := range upgraded {
-			if i := slices.Index(a.files.Conflicts, a.conflictName(c.Name, path)); i >= 0 {
-				a.files.Conflicts, a.files.ConflictCount = slices.Delete(a.files.Conflicts, i, i+1), a.files.ConflictCount-1
+			if i := slices.Index(conflicts.First, a.conflictName(c.Name, path)); i >= 0 {
+				conflicts.First, conflicts.Count = slices.Delete(conflicts.First, i, i+1), conflicts.Count-1
+				a.recordConflicts()
 			}
 		}
 		if err != nil {

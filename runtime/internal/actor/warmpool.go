@@ -19,8 +19,10 @@ type Want struct {
 }
 
 const (
-	maxEmpties  = 4
-	maxNetworks = 4
+	// A snapshot has up to usualEmpties empty sandboxes, and up to maxEmpties after a burst of starts.
+	usualEmpties = 4
+	maxEmpties   = 32
+	maxNetworks  = 4
 )
 
 // warmPool is the sandboxes that are made ahead of time. One goroutine makes them, one at a time.
@@ -59,6 +61,9 @@ type warmSet struct {
 	retry    time.Time
 	// retrySpare follows a spare for which there was no memory.
 	retrySpare time.Time
+	demand     demand
+	// room is how many more actors the worker would take, as of the last review.
+	room int
 }
 
 func newWarmPool(h *Host) *warmPool {
@@ -83,7 +88,6 @@ func (h *Host) KeepSpares(wants []Want, room func() int) {
 		delete(old, want.Snapshot)
 		set.Want, p.sets[want.Snapshot] = want, set
 		p.cut(&set.spares, want.Spares)
-		p.cut(&set.empties, set.wantedEmpties())
 	}
 	for _, set := range old {
 		p.clear(set)
@@ -123,7 +127,21 @@ func (h *Host) CountWarm(headStart HeadStart) (count int) {
 	return count
 }
 
-func (set *warmSet) wantedEmpties() int { return min(set.Spares, maxEmpties) }
+// WantedEmpties is how many empty sandboxes the host aims to have, memory permitting.
+func (h *Host) WantedEmpties() (count int) {
+	p := h.warmPool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, set := range p.sets {
+		count += set.wantedEmpties()
+	}
+	return count
+}
+
+// wantedEmpties follows demand, as the spares do not: each of those holds a workload's memory, so their number is the user's.
+func (set *warmSet) wantedEmpties() int {
+	return max(min(set.Spares, usualEmpties), min(min(set.demand.recent(time.Now()), set.room)-set.Spares, maxEmpties))
+}
 
 func (set *warmSet) of(headStart HeadStart) *[]*sandbox {
 	if headStart == Spare {
@@ -143,6 +161,9 @@ func (p *warmPool) take(from source) *sandbox {
 			lists = append(lists, &set.spares)
 		}
 		for _, set := range p.sets {
+			if set.base != "" && set.base == snap.Base() {
+				set.demand.started(time.Now())
+			}
 			if len(set.empties) > 0 && set.empties[0].suits(snap) {
 				lists = append(lists, &set.empties)
 			}
@@ -150,8 +171,10 @@ func (p *warmPool) take(from source) *sandbox {
 	}
 	for _, list := range append(lists, &p.networks) {
 		if p.dropDead(list); len(*list) > 0 {
-			made := (*list)[0]
-			*list = slices.Delete(*list, 0, 1)
+			// The newest is the likeliest to be in the processor's caches.
+			last := len(*list) - 1
+			made := (*list)[last]
+			*list = slices.Delete(*list, last, last+1)
 			return made
 		}
 	}
@@ -198,9 +221,8 @@ func (p *warmPool) notify() {
 // cut, clear and dropDead need the lock.
 func (p *warmPool) cut(list *[]*sandbox, keep int) {
 	for len(*list) > keep {
-		last := len(*list) - 1
-		p.host.dispose((*list)[last].undo)
-		*list = slices.Delete(*list, last, last+1)
+		p.host.dispose((*list)[0].undo)
+		*list = slices.Delete(*list, 0, 1)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -87,15 +88,40 @@ func exitCode(status syscall.WaitStatus) int {
 // reapParking reaps gVisor's descriptor-parking sidecars. One ends by itself with its sandbox and is named in no state
 // file, so it can be a zombie before anyone has seen its number.
 func reapParking() {
-	lists, _ := filepath.Glob("/proc/self/task/*/children")
-	for _, list := range lists {
-		for _, pid := range readPIDs(list) {
-			name, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/comm")
-			if strings.HasPrefix(string(name), "runsc-fd-park") {
-				_, _ = syscall.Wait4(pid, nil, syscall.WNOHANG, nil)
+	// The kernel names only the first zombie. Listing every child takes far longer, and is for when that is another's to reap.
+	for pid := firstZombie(); pid != 0; pid = firstZombie() {
+		if reapIfParking(pid) {
+			continue
+		}
+		lists, _ := filepath.Glob("/proc/self/task/*/children")
+		for _, list := range lists {
+			for _, pid := range readPIDs(list) {
+				reapIfParking(pid)
 			}
 		}
+		return
 	}
+}
+
+func reapIfParking(pid int) (reaped bool) {
+	name, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/comm")
+	if !strings.HasPrefix(string(name), "runsc-fd-park") {
+		return false
+	}
+	ended, _ := syscall.Wait4(pid, nil, syscall.WNOHANG, nil)
+	return ended == pid
+}
+
+// firstZombie returns a child that has ended, without reaping it, or 0.
+func firstZombie() int {
+	// The library's type hides the process number, which follows three numbers and their padding.
+	var info struct {
+		_   [4]int32
+		pid int32
+		_   [27]int32
+	}
+	_ = unix.Waitid(unix.P_ALL, 0, (*unix.Siginfo)(unsafe.Pointer(&info)), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) // It fails if there is no child.
+	return int(info.pid)
 }
 
 // readPIDs reads a kernel list of process numbers. A list that is gone is empty.

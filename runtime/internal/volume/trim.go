@@ -21,7 +21,9 @@ type trimRange struct{ start, length, minLength uint64 }
 func (v *Volume) Trim() error {
 	v.closing.Lock()
 	defer v.closing.Unlock()
-	if v.closed {
+	// One call rules out most volumes.
+	var host unix.Stat_t
+	if v.closed || unix.Fstat(int(v.file.Fd()), &host) == nil && host.Blocks*512 < trimSlack {
 		return nil
 	}
 	used, err := v.Usage()

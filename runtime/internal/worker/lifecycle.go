@@ -126,6 +126,7 @@ func (w *Worker) tend(e *entry) {
 		defer ticker.Stop()
 		ticks = ticker.C
 	}
+	untilLimitsCheck := newLimitsTurn()
 	limits := time.NewTimer(untilLimitsCheck())
 	defer limits.Stop()
 	usage := time.NewTicker(usageInterval)
@@ -224,6 +225,7 @@ func (w *Worker) Checkpoint(ctx context.Context, req *workerv1.CheckpointRequest
 	if err != nil {
 		return nil, rpcError(err, codes.Internal)
 	}
+	w.metrics.pauses.Observe(result.Paused.Seconds())
 	return &workerv1.CheckpointResponse{
 		SizeBytes: result.SizeBytes, StoredBytes: result.StoredBytes, ExecProcesses: uint32(result.ExecProcesses), Usage: usageOf(e.actor),
 	}, nil

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"math/rand/v2"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -9,9 +10,16 @@ import (
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-// untilLimitsCheck has all actors checked at the same moment, since waking the process costs more than a check does.
-func untilLimitsCheck() time.Duration {
-	return time.Until(time.Now().Add(actor.LimitsInterval).Truncate(actor.LimitsInterval))
+// limitsTurns is how many groups the actors are checked in. Waking the process costs more than a check does, and checking all at
+// one moment would hold up a start or a revocation.
+const limitsTurns = 10
+
+// newLimitsTurn returns what gives the time until an actor's next check.
+func newLimitsTurn() (until func() time.Duration) {
+	offset := actor.LimitsInterval / limitsTurns * rand.N[time.Duration](limitsTurns)
+	return func() time.Duration {
+		return time.Until(time.Now().Add(actor.LimitsInterval - offset).Truncate(actor.LimitsInterval).Add(offset))
+	}
 }
 
 func (w *Worker) checkLimits(e *entry) {

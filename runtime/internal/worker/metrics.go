@@ -15,6 +15,7 @@ import (
 type metrics struct {
 	factory           promauto.Factory
 	operations, steps *prometheus.HistogramVec
+	pauses            prometheus.Histogram
 }
 
 func newMetrics(registry prometheus.Registerer, count func(workerv1.ActorStatus_Phase) int) *metrics {
@@ -33,7 +34,12 @@ func newMetrics(registry prometheus.Registerer, count func(workerv1.ActorStatus_
 		Help:    "How long each step of a run or restore took, by what had been made ahead of time.",
 		Buckets: prometheus.ExponentialBuckets(0.0001, 3, 13),
 	}, []string{"operation", "head_start", "step"})
-	return &metrics{factory: factory, steps: steps, operations: factory.NewHistogramVec(prometheus.HistogramOpts{
+	pauses := factory.NewHistogram(prometheus.HistogramOpts{
+		Name:    "sluice_worker_pause_seconds",
+		Help:    "How long a checkpoint that succeeded kept its actor paused. For a suspend, that is until the snapshot was durable.",
+		Buckets: prometheus.ExponentialBuckets(0.005, 2, 15),
+	})
+	return &metrics{factory: factory, steps: steps, pauses: pauses, operations: factory.NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "sluice_worker_operation_seconds",
 		Help:    "How long a run, restore or checkpoint took.",
 		Buckets: prometheus.ExponentialBuckets(0.005, 2, 15),
@@ -57,6 +63,10 @@ func (m *metrics) observeSteps(operation string, timing actor.Timing) {
 }
 
 func (m *metrics) countStock(host *actor.Host) {
+	m.factory.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "sluice_worker_wanted_empty_sandboxes",
+		Help: "How many empty sandboxes the templates and recent demand call for.",
+	}, func() float64 { return float64(host.WantedEmpties()) })
 	for kind, head := range map[string]actor.HeadStart{"spare": actor.Spare, "empty_sandbox": actor.EmptySandbox, "network": actor.NoHeadStart} {
 		m.factory.NewGaugeFunc(prometheus.GaugeOpts{
 			Name:        "sluice_worker_stock",

@@ -36,6 +36,10 @@ func (w *Worker) checkRoom() error {
 	case w.maxActors > 0 && w.sandboxes() >= w.maxActors:
 		return status.Errorf(codes.ResourceExhausted, "the worker has its %d actors", w.maxActors)
 	}
+	if err := checkCapacity(w.sandboxes()); err != nil {
+		w.lastShortage = time.Now()
+		return status.Error(codes.ResourceExhausted, err.Error())
+	}
 	return nil
 }
 

@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"math"
+	"time"
 
 	"github.com/sluice-dev/sluice/runtime/internal/actor"
 	"github.com/sluice-dev/sluice/runtime/internal/image"
@@ -31,7 +32,7 @@ func (w *Worker) room() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
-	case w.draining:
+	case w.checkRoom() != nil, time.Since(w.lastShortage) < shortageMemory:
 		return 0
 	case w.maxActors == 0:
 		return math.MaxInt

@@ -67,6 +67,8 @@ type Worker struct {
 	sequence   uint64
 	draining   bool
 	closed     bool
+	// lastShortage is when the machine last had no room for a sandbox.
+	lastShortage time.Time
 }
 
 // entry is an actor's latest sandbox.
