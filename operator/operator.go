@@ -168,7 +168,9 @@ func New(config Config) (*Operator, error) {
 	})
 	runner := config.Platform.Jobs(o)
 	o.jobs = jobs.NewController(s, runner, log, retry)
-	o.grants = grants.NewController(grants.Config{Store: s, Delivery: o.delivery, Issuer: issuer, Log: log, Pods: o.pods, JobRecipients: runner.Recipients})
+	o.grants = grants.NewController(grants.Config{
+		Store: s, Delivery: o.delivery, Issuer: issuer, Log: log, Pods: o.pods, JobRecipients: runner.Recipients, SlowWrites: o.workers.NeedsPlacement,
+	})
 	revisions := revision.NewController(revision.Config{
 		Store: s, Workers: o.workers, Delivery: o.delivery, Collector: o.collector, Log: log, FirstRetry: retry,
 	})

@@ -195,7 +195,7 @@ func actorsCommand(g *globals, name, verb, short string, change func(ctx context
 			if err := s.match(command.Context(), g, v1alpha1.KindActor); err != nil {
 				return err
 			}
-			return s.each(verb, func(obj v1alpha1.Object) (v1alpha1.Object, error) { return change(command.Context(), obj.GetName()) })
+			return s.each(verb, 1, func(obj v1alpha1.Object) (v1alpha1.Object, error) { return change(command.Context(), obj.GetName()) })
 		},
 	}
 	s.register(command)

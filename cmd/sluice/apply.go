@@ -25,9 +25,13 @@ func within[T any](ctx context.Context, timeout time.Duration, change string, ca
 	defer cancel()
 	result, err := call(ctx)
 	if failure.Is(err, codes.DeadlineExceeded) {
-		err = fmt.Errorf("%s is not in force everywhere after %s: `sluice describe` shows what it waits for", change, timeout)
+		err = notInForce(change, timeout)
 	}
 	return result, err
+}
+
+func notInForce(change string, timeout time.Duration) error {
+	return fmt.Errorf("%s is not in force everywhere after %s: `sluice describe` shows what it waits for", change, timeout)
 }
 
 func readObjects(files []string, namespace string) (objects []v1alpha1.Object, err error) {

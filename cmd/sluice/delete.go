@@ -12,6 +12,9 @@ import (
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 )
 
+// deletesAtOnce lets deletions share the commits of the store.
+const deletesAtOnce = 200
+
 func deleteCommand(g *globals) *cobra.Command {
 	var (
 		s       selection
@@ -25,19 +28,26 @@ func deleteCommand(g *globals) *cobra.Command {
 			if err := selectToDelete(command.Context(), g, &s, args, files); err != nil {
 				return err
 			}
-			return s.each("deleted", func(obj v1alpha1.Object) (v1alpha1.Object, error) {
+			deletions := progress{timeout: timeout}
+			return s.each("deleted", deletesAtOnce, func(obj v1alpha1.Object) (v1alpha1.Object, error) {
 				// One that -l matched has its UID, so another that has taken its name since is left alone.
 				request := &servicev1.DeleteRequest{Ref: targetOf(obj).in(obj.GetNamespace()), Uid: string(obj.GetUID()), Wait: wait}
-				return within(command.Context(), timeout, "the deletion of "+targetOf(obj).String(), func(ctx context.Context) (v1alpha1.Object, error) {
-					return g.client.Delete(ctx, request)
+				var deleted v1alpha1.Object
+				stalled, err := deletions.run(command.Context(), func(ctx context.Context) (err error) {
+					deleted, err = g.client.Delete(ctx, request)
+					return err
 				})
+				if stalled {
+					err = notInForce("the deletion of "+targetOf(obj).String(), timeout)
+				}
+				return deleted, err
 			})
 		},
 	}
 	flags := command.Flags()
 	flags.StringArrayVarP(&files, "file", "f", nil, "delete what these manifests name (repeatable)")
 	flags.BoolVar(&wait, "wait", false, "return once it is gone and what it granted is revoked on every actor, job and pod")
-	durationVar(flags, &timeout, "timeout", defaultWait, "how long to wait for each")
+	durationVar(flags, &timeout, "timeout", defaultWait, "how long to wait for the next deletion to finish")
 	s.register(command)
 	return command
 }

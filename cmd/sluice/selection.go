@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
@@ -63,12 +64,40 @@ func (s *selection) match(ctx context.Context, g *globals, kind v1alpha1.Kind) (
 	return err
 }
 
-// each changes every object, whatever becomes of the others, and prints those that it has changed.
-func (s *selection) each(verb string, change func(v1alpha1.Object) (v1alpha1.Object, error)) error {
+// outcome is that of one object's change.
+type outcome struct {
+	result v1alpha1.Object
+	err    error
+}
+
+// begin starts the changes in order, with up to atOnce ahead of the reader. Objects of one kind are done before those of the next begin.
+func (s *selection) begin(atOnce int, change func(v1alpha1.Object) (v1alpha1.Object, error)) <-chan chan outcome {
+	begun := make(chan chan outcome, atOnce-1)
+	go func() {
+		defer close(begun)
+		var running sync.WaitGroup
+		for i, obj := range s.objects {
+			if i > 0 && v1alpha1.KindOf(obj) != v1alpha1.KindOf(s.objects[i-1]) {
+				running.Wait()
+			}
+			done := make(chan outcome, 1)
+			begun <- done
+			running.Go(func() {
+				result, err := change(obj)
+				done <- outcome{result, err}
+			})
+		}
+	}()
+	return begun
+}
+
+// each changes every object, whatever becomes of the others, and prints in order those that it has changed.
+func (s *selection) each(verb string, atOnce int, change func(v1alpha1.Object) (v1alpha1.Object, error)) error {
 	var changed []v1alpha1.Object
 	var errs []error
-	for _, obj := range s.objects {
-		result, err := change(obj)
+	for done := range s.begin(atOnce, change) {
+		got := <-done
+		result, err := got.result, got.err
 		switch {
 		case s.selector != "" && control.IsNotFound(err):
 			// It has gone since the list, and so no longer matches.

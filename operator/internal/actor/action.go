@@ -258,6 +258,10 @@ func completeRequest(status *v1alpha1.ActorStatus, files *workerv1.Files) {
 		endRequest(request, v1alpha1.RequestFailed)
 	case request.In(v1alpha1.RequestStarting):
 		endRequest(request, v1alpha1.RequestSucceeded)
+		// The worker repeats an upgrade's conflicts for each boot of the same generation of files.
+		if request.Action == v1alpha1.ActionRestart {
+			return
+		}
 		request.ConflictCount = int64(files.GetConflictCount())
 		size := 0
 		for _, path := range files.GetConflicts() {

@@ -229,9 +229,12 @@ func (c *Controller) remove(ctx context.Context, actor *v1alpha1.Actor) error {
 	if err := c.deleteAutomatic(ctx, actor); err != nil {
 		return err
 	}
-	actor, err := c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
-		status.Snapshot, status.PendingSnapshot, status.LastRequest = "", nil, nil
-	})
+	var err error
+	if held := &actor.Status; held.Snapshot != "" || held.PendingSnapshot != nil || held.LastRequest != nil {
+		actor, err = c.write(ctx, actor, func(status *v1alpha1.ActorStatus) {
+			status.Snapshot, status.PendingSnapshot, status.LastRequest = "", nil, nil
+		})
+	}
 	if err != nil {
 		return err
 	}

@@ -179,9 +179,11 @@ func (c *Controller) checkpoint(ctx context.Context, actor *v1alpha1.Actor) erro
 
 // markSuspended takes the worker's answer, or nil if that was lost.
 func (c *Controller) markSuspended(ctx context.Context, actor *v1alpha1.Actor, taken *workerv1.CheckpointResponse) error {
+	version := c.Delivery.State(workerid.Actor(actor)).Version()
 	c.Delivery.Leave(workerid.Actor(actor))
 	pending := *actor.Status.PendingSnapshot
 	_, err := c.move(ctx, actor, SnapshotTaken, func(status *v1alpha1.ActorStatus) {
+		status.PolicyVersion = max(status.PolicyVersion, version)
 		status.Snapshot, status.SnapshotInfo, status.PendingSnapshot = pending.Name, v1alpha1.SnapshotInfo{}, nil
 		status.Backoff = v1alpha1.RestartBackoff{}
 		nextGeneration(status)

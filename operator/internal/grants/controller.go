@@ -33,13 +33,15 @@ type Config struct {
 	// JobRecipients returns all that must have a job's grants. What is no recipient of Delivery under the job's own
 	// versions follows the persisted grants by itself.
 	JobRecipients func(*v1alpha1.AgentSandbox) delivery.States
+	// SlowWrites reports whether each actor's status takes a request of its own. Nobody then waits for those after a change.
+	SlowWrites func() bool
 }
 
 // Controller reconciles grants. It waits for no sandbox, image or build.
 type Controller struct {
 	Config
-	// pushes and reports take holders, and policies takes EgressPolicies.
-	pushes, reports, policies *queue.Queue
+	// pushes, reports and actorReports take holders, and policies takes EgressPolicies.
+	pushes, reports, actorReports, policies *queue.Queue
 }
 
 // NewController returns a controller that needs Observe called for each change of the store.
@@ -47,12 +49,20 @@ func NewController(config Config) *Controller {
 	c := &Controller{Config: config}
 	c.pushes = queue.New("grants", c.Log, c.push)
 	c.reports = queue.New("grants-applied", c.Log, c.report)
+	c.actorReports = queue.New("policy-versions", c.Log, func(ctx context.Context, key store.Key) error {
+		if holder := c.Store.Get(key); IsHolder(c.Store, holder) {
+			return c.reportActors(ctx, c.recipients(holder))
+		}
+		return nil
+	})
 	c.policies = queue.New("policy", c.Log, c.reportPolicy)
 	return c
 }
 
 // Run works until ctx ends.
-func (c *Controller) Run(ctx context.Context) { queue.RunAll(ctx, c.pushes, c.reports, c.policies) }
+func (c *Controller) Run(ctx context.Context) {
+	queue.RunAll(ctx, c.pushes, c.reports, c.actorReports, c.policies)
+}
 
 // Observe queues the work that a change causes.
 func (c *Controller) Observe(change store.Change) {

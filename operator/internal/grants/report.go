@@ -28,7 +28,9 @@ func (c *Controller) report(ctx context.Context, key store.Key) error {
 	// The version is read before the recipients. One that joins later reads this version or a newer one.
 	version := Of(holder).Version
 	recipients := c.recipients(holder)
-	if err := c.reportActors(ctx, recipients); err != nil {
+	if c.SlowWrites() && holder.GetDeletionTimestamp() == nil {
+		c.actorReports.AddAfter(key, reportDelay)
+	} else if err := c.reportActors(ctx, recipients); err != nil {
 		return err
 	}
 	applied, lagging := recipients.InForce(version)

@@ -54,7 +54,7 @@ func pushReachesEveryActorOnEveryRevision(w *world) {
 	for _, name := range []string{"old", "new"} {
 		w.True(w.reaches(name, "b.test"), name)
 		w.False(w.reaches(name, "a.test"), name)
-		w.Equal(w.source(coder).Grants.Version, w.actor(name).Status.PolicyVersion)
+		w.eventually("its status has the version", func() bool { return w.actor(name).Status.PolicyVersion == w.source(coder).Grants.Version })
 	}
 	w.Equal(asleep, w.actor("asleep").ResourceVersion, "a suspended actor costs no write")
 	w.Equal(pushes+2, w.worker.Calls(standin.ApplyPolicy), "a suspended actor costs no call")
