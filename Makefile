@@ -60,6 +60,7 @@ demo:
 test:
 	@hack/setup.sh test
 	@$(MAKE) --no-print-directory build
+	@hack/build-runsc.sh bin/plain plain
 	CGO_ENABLED=1 go test -race -count 1 -timeout 45m $(TESTFLAGS) ./...
 
 ## test-cluster: the chart and test/cluster on a two-node cluster in namespaces, which is then removed
@@ -96,11 +97,9 @@ soak:
 	@hack/build-runsc.sh bin
 	CGO_ENABLED=0 go test -v -count 1 -timeout 2h ./test/soak -operations '$(or $(OPERATIONS),1000)' -seed '$(or $(SEED),0)'
 
-## bench: the speed targets, as ratios from one run
+## bench: the speed targets, as ratios from one run; BENCH=Name picks some
 bench: build
-	@hack/setup.sh bench
-	CGO_ENABLED=0 go test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 60m ./test/bench | tee bin/bench.log
-	@printf '\n| Measure | Measured | Target | |\n|---|---|---|---|\n'; grep -o '| .* |$$' bin/bench.log
+	@hack/bench.sh '$(or $(BENCH),.)'
 
 ## lint: go build, go vet and golangci-lint, tests included
 # Without cgo it shares the build's cache.

@@ -7,20 +7,27 @@ import (
 	"encoding/pem"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice-dev/sluice/egress/auditlog"
 	"github.com/sluice-dev/sluice/egress/gateway"
+	"github.com/sluice-dev/sluice/test/fixture/measure"
 )
 
-// BenchmarkInjection compares the gateway with HAProxy at terminating TLS, setting a header and verifying the origin.
-// The client and the origin do as little as they can, so that the proxy dominates.
-func BenchmarkInjection(b *testing.B) {
+// BenchmarkGatewayAlone compares the gateway with HAProxy at terminating TLS, setting a header and verifying the origin.
+// The client and the origin do as little as they can, so that the proxy dominates. It does its own rounds.
+func BenchmarkGatewayAlone(b *testing.B) {
 	const request = "GET /v1/items?page=2 HTTP/1.1\r\nHost: api.test\r\nUser-Agent: bench\r\nAccept: */*\r\n\r\n"
 	const response = "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 6\r\n\r\nhello\n"
 	w := newWorld(b)
@@ -30,36 +37,45 @@ func BenchmarkInjection(b *testing.B) {
 			_, _ = io.WriteString(conn, response)
 		}
 	})
-	a := w.actorWith(func(cfg *gateway.SessionConfig) { cfg.Audit = nil }, withToken)
+	logs := auditlog.Open(b.TempDir(), auditlog.Config{}, slog.Default(), prometheus.NewRegistry())
+	defer logs.Close()
+	log, release := logs.Acquire("a1")
+	defer release()
+	a := w.actorWith(func(cfg *gateway.SessionConfig) { cfg.Audit = log.Add }, withToken)
 	haproxy := startHAProxy(b, w, origin.Addr().String())
-	for _, proxy := range []struct {
-		name string
-		dial func() (net.Conn, error)
-	}{
-		{"sluice", func() (net.Conn, error) { return a.redirect(b.Context(), "tcp", "api.test:443") }},
-		{"haproxy", func() (net.Conn, error) { return net.Dial("tcp", haproxy) }},
-	} {
-		b.Run(proxy.name, func(b *testing.B) {
-			b.SetParallelism(8)
-			b.ReportAllocs()
-			b.RunParallel(func(pb *testing.PB) {
-				raw, err := proxy.dial()
-				require.NoError(b, err)
-				conn := tls.Client(raw, &tls.Config{ServerName: "api.test", RootCAs: w.roots})
-				defer conn.Close()
-				for r, sent := bufio.NewReader(conn), []byte(request); pb.Next(); {
-					if _, err = conn.Write(sent); err == nil {
-						err = skipThrough(r, "hello\n")
+	// rateOf opens the connections, and returns what does one round on them.
+	rateOf := func(dial func() (net.Conn, error)) func() float64 {
+		conns := make([]net.Conn, 16)
+		for i := range conns {
+			raw, err := dial()
+			require.NoError(b, err)
+			conns[i] = tls.Client(raw, &tls.Config{ServerName: "api.test", RootCAs: w.roots})
+			b.Cleanup(func() { conns[i].Close() })
+		}
+		return func() float64 {
+			const roundTime = 500 * time.Millisecond
+			var count atomic.Int64
+			var clients errgroup.Group
+			end := time.Now().Add(roundTime)
+			for _, conn := range conns {
+				clients.Go(func() (err error) {
+					for r, sent := bufio.NewReader(conn), []byte(request); err == nil && time.Now().Before(end); count.Add(1) {
+						if _, err = conn.Write(sent); err == nil {
+							err = skipThrough(r, "hello\n")
+						}
 					}
-					if err != nil {
-						b.Error(err)
-						return
-					}
-				}
-			})
-			b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "req/s")
-		})
+					return err
+				})
+			}
+			require.NoError(b, clients.Wait())
+			return float64(count.Load()) / roundTime.Seconds()
+		}
 	}
+	ours, theirs, ratio := measure.CompareRates(
+		rateOf(func() (net.Conn, error) { return a.redirect(b.Context(), "tcp", "api.test:443") }),
+		rateOf(func() (net.Conn, error) { return net.Dial("tcp", haproxy) }))
+	measure.Verdict(b, "Requests with a credential, the gateway alone, against HAProxy",
+		fmt.Sprintf("%.2f (%.0f and %.0f a second)", ratio, ours, theirs), "at least 0.8", ratio >= 0.8)
 }
 
 func skipThrough(r *bufio.Reader, last string) error {

@@ -31,7 +31,7 @@ func BenchmarkE2B(b *testing.B) {
 	bare, created, printed := make([]float64, activationRounds), make([]float64, activationRounds), make([]float64, activationRounds)
 	for i := range activationRounds {
 		f.awaitStock()
-		bare[i] = base.restore()
+		bare[i] = base.Time()
 		f.awaitStock()
 		_, err := fmt.Fprintln(rounds)
 		require.NoError(b, err)

@@ -20,19 +20,19 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/nftables"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice-dev/sluice/netns"
+	"github.com/sluice-dev/sluice/test/fixture/measure"
 	"github.com/sluice-dev/sluice/test/fixture/rig"
 )
 
 const (
 	originName  = "origin.test"
 	originToken = "open-sesame"
-	// gatewayRounds are many and short, so that a burst of other work spoils few of them.
-	gatewayRounds = 11
 )
 
 // gatewayLab has test/fixture/load in an image, and origins that a sandbox reaches with or without the gateway.
@@ -140,7 +140,11 @@ func (lab *gatewayLab) withNoGateway() (client *loadClient, listen func() net.Li
 	pair, err := netns.NewPair(dir)
 	require.NoError(b, err)
 	b.Cleanup(func() { assert.NoError(b, pair.Close()) })
-	require.NoError(b, pair.Outer.Do(func() error { return exec.Command("iptables", "-t", "nat", "-F").Run() }))
+	require.NoError(b, pair.Outer.Do(func() error {
+		var rules nftables.Conn
+		rules.FlushRuleset()
+		return rules.Flush()
+	}))
 	id := "bare-" + rand.Text()
 	config, err := json.Marshal(specs.Spec{
 		Version: specs.Version,
@@ -194,24 +198,6 @@ listen inject
 	return originURL("https", listener)
 }
 
-// compareRates warms both up, and then runs them in turns, each going first in every other pair. It returns the median
-// of each, and the median of the pairs' ratios.
-func compareRates(ours, baseline func() float64) (ourRate, baselineRate, ratio float64) {
-	ours()
-	baseline()
-	var ourRates, baselineRates, ratios []float64
-	for round := range gatewayRounds {
-		if round%2 == 0 {
-			ourRate, baselineRate = ours(), baseline()
-		} else {
-			baselineRate, ourRate = baseline(), ours()
-		}
-		ourRates, baselineRates = append(ourRates, ourRate), append(baselineRates, baselineRate)
-		ratios = append(ratios, ourRate/baselineRate)
-	}
-	return percentile(ourRates, 50), percentile(baselineRates, 50), percentile(ratios, 50)
-}
-
 func BenchmarkGatewayRelay(b *testing.B) {
 	lab := newGatewayLab(b)
 	secure, plain := lab.origin("https", lab.loopback()), lab.origin("http", lab.loopback())
@@ -221,7 +207,7 @@ func BenchmarkGatewayRelay(b *testing.B) {
 		{"TLS", secure, lab.origin("https", listen())},
 		{"tcp://", plain, lab.origin("http", listen())},
 	} {
-		ours, baseline, ratio := compareRates(
+		ours, baseline, ratio := measure.CompareRates(
 			func() float64 { return gated.rate("download " + c.gated + "/?mib=16") },
 			func() float64 { return bare.rate("download " + c.bare + "/?mib=16") })
 		verdict(b, "Relayed "+c.what+" download, against no gateway",
@@ -236,7 +222,7 @@ func BenchmarkGatewayInjection(b *testing.B) {
 	gated := lab.behindGateway(injectedOrigin(origin))
 	bare, listen := lab.withNoGateway()
 	proxied := lab.haproxy(listen(), listener)
-	ours, baseline, ratio := compareRates(
+	ours, baseline, ratio := measure.CompareRates(
 		func() float64 { return gated.rate("repeat " + origin + "/private") },
 		func() float64 { return bare.rate("repeat " + proxied + "/private") })
 	verdict(b, "Requests with a credential, against HAProxy",

@@ -21,13 +21,13 @@ import (
 
 // BenchmarkExec times `true` from the call to its exit code.
 func BenchmarkExec(b *testing.B) {
-	f, p := newFleet(b), newBaseline(b, goServer()).newPod()
-	require.NoError(b, p.restore())
-	defer p.remove()
+	f, p := newFleet(b), newBaseline(b, goServer()).NewPod()
+	require.NoError(b, p.Restore())
+	defer p.Remove()
 	require.NoError(b, f.create("a1", v1alpha1.StateRunning))
 	var bare, sluice []float64
 	for range 101 {
-		bare = append(bare, millisecondsOf(func() { require.NoError(b, p.runsc("exec", p.ids[1], "/bin/true")) }))
+		bare = append(bare, millisecondsOf(func() { require.NoError(b, p.Runsc("exec", p.IDs[1], "/bin/true")) }))
 		sluice = append(sluice, millisecondsOf(func() {
 			process, err := f.client.Exec(b.Context(), v1alpha1.DefaultNamespace, "a1", &workerv1.ExecRequest_Start{Command: []string{"/bin/true"}})
 			require.NoError(b, err)
@@ -41,7 +41,7 @@ func BenchmarkExec(b *testing.B) {
 	verdict(b, "`exec true` through the service, against `runsc exec`", fmt.Sprintf("%.1f times (%.1f and %.1f ms)", theirs/ours, ours, theirs),
 		"at least 3 times as fast", theirs/ours >= 3)
 	loop := millisecondsOf(func() {
-		require.NoError(b, p.runsc("exec", p.ids[1], "/bin/sh", "-ec", "for i in $(/bin/seq 200); do /bin/true; done"))
+		require.NoError(b, p.Runsc("exec", p.IDs[1], "/bin/sh", "-ec", "for i in $(/bin/seq 200); do /bin/true; done"))
 	})
 	b.Logf("a shell in the baseline's sandbox takes %.1f ms for each `true`", loop/200)
 }

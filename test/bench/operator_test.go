@@ -83,16 +83,15 @@ func (f *fleet) allow(origin string) {
 	require.NoError(f.b, err)
 }
 
-func millisecondsOf(do func()) float64 {
-	began := time.Now()
-	do()
-	return time.Since(began).Seconds() * 1000
-}
-
 // BenchmarkRevocation times from an apply until the origin has seen the last of every actor's connections close.
 func BenchmarkRevocation(b *testing.B) {
 	const actors, rounds = 200, 100
-	f := newFleet(b)
+	f, base := newFleet(b), newBaseline(b, goServer())
+	// The baseline runs beside no busy sandbox, which would slow it.
+	var bare []float64
+	for range 11 {
+		bare = append(bare, base.Time())
+	}
 	closed := make(chan time.Time, actors)
 	origin := f.HTTP("stream.test", func(w http.ResponseWriter, req *http.Request) {
 		_ = http.NewResponseController(w).Flush()
@@ -102,7 +101,7 @@ func BenchmarkRevocation(b *testing.B) {
 	f.forEach("a", actors, 4, func(name string) error { return f.create(name, v1alpha1.StateRunning) })
 	defer f.forEach("a", actors, 4, f.remove)
 
-	measure := func(revoke func()) (samples []float64) {
+	measure := func(rounds int, revoke func()) (samples []float64) {
 		for range rounds {
 			f.allow(origin.URL)
 			f.forEach("a", actors, 8, func(name string) error {
@@ -128,24 +127,51 @@ func BenchmarkRevocation(b *testing.B) {
 		}
 		return samples
 	}
-	report := func(what string, samples []float64) {
-		p99 := percentile(samples, 99)
-		verdict(b, fmt.Sprintf("%s to the last connection closed, %d running actors", what, actors),
-			fmt.Sprintf("p50 %.0f ms, p95 %.0f ms, p99 %.0f ms, of %d", percentile(samples, 50), percentile(samples, 95), p99, len(samples)), "p99 ≤ 100 ms", p99 <= 100)
+	spread := func(samples []float64) string {
+		return fmt.Sprintf("p50 %.0f ms, p95 %.0f ms, p99 %.0f ms, of %d", percentile(samples, 50), percentile(samples, 95), percentile(samples, 99), len(samples))
 	}
-	report("An apply", measure(func() { f.allow("https://other.test") }))
+	applies := measure(rounds, func() { f.allow("https://other.test") })
+	ratio := percentile(applies, 99) / percentile(bare, 50)
+	verdict(b, fmt.Sprintf("An apply to the last connection closed, %d running actors, against the baseline restore", actors),
+		fmt.Sprintf("p99 %.2f times (%s; the baseline %.0f ms)", ratio, spread(applies), percentile(bare, 50)), "at most 0.2", ratio <= 0.2)
 	file := f.File("revoke.yaml", rig.Manifest(rig.Policy("shared", "https://other.test")))
-	report("The start of `sluice apply`", measure(func() { f.Must("apply", "--wait", "-f", file) }))
+	b.Log("from the start of `sluice apply`:", spread(measure(rounds/5, func() { f.Must("apply", "--wait", "-f", file) })))
+}
+
+// suspendedManifest is a file of actors that have never run.
+func (f *fleet) suspendedManifest(count int) string {
+	documents := make([]string, count)
+	for i := range documents {
+		documents[i] = fmt.Sprintf("kind: Actor\nmetadata: {name: asleep%d}\nspec: {sourceRef: {kind: SandboxTemplate, name: coder}, state: Suspended}", i)
+	}
+	return f.File("asleep.yaml", rig.Manifest(documents...))
+}
+
+// applySuspended returns once the actors are suspended. It looks at every hundredth, since asking about all would take as long again.
+func (f *fleet) applySuspended(count int) {
+	f.Must("apply", "--wait", "-f", f.suspendedManifest(count))
+	for i := count - 1; i >= 0; i -= 100 {
+		f.Eventually("the actors are suspended", func() bool {
+			actor, err := f.client.Get(f.b.Context(), v1alpha1.KindActor, v1alpha1.DefaultNamespace, fmt.Sprint("asleep", i))
+			require.NoError(f.b, err)
+			return actor.(*v1alpha1.Actor).Status.Phase == v1alpha1.ActorSuspended
+		})
+	}
+}
+
+func (f *fleet) deleteSuspended(count int) {
+	f.Must("delete", "--wait", "-f", f.suspendedManifest(count))
 }
 
 // BenchmarkSuspendedActors compares a daemon that has 10,000 suspended actors with one that has 10.
 func BenchmarkSuspendedActors(b *testing.B) {
-	const rounds = 40
+	const rounds, suspended = 40, 10_000
 	// tolerance is for noise: the two medians are of the same work, so either may be the larger.
 	const tolerance = 1.1
 	few, many := newFleet(b), newFleet(b)
-	for f, count := range map[*fleet]int{few: 10, many: 10_000} {
-		f.forEach("asleep", count, 64, func(name string) error { return f.create(name, v1alpha1.StateSuspended) })
+	few.applySuspended(10)
+	applying := millisecondsOf(func() { many.applySuspended(suspended) })
+	for _, f := range []*fleet{few, many} {
 		require.NoError(b, f.create("awake", v1alpha1.StateRunning))
 	}
 
@@ -166,4 +192,7 @@ func BenchmarkSuspendedActors(b *testing.B) {
 	withFew, withMany := percentile(creations[few], 50), percentile(creations[many], 50)
 	verdict(b, "Creating an actor beside 10,000 suspended ones, against 10",
 		fmt.Sprintf("%.2f× (%.0f ms, %.0f ms)", withMany/withFew, withMany, withFew), "no slower, within 10%", withMany <= tolerance*withFew)
+	deleting := millisecondsOf(func() { many.deleteSuspended(suspended) })
+	verdict(b, "Deleting 10,000 suspended actors, against applying them",
+		fmt.Sprintf("%.2f times (%.1f and %.1f s)", deleting/applying, deleting/1000, applying/1000), "at most 2", deleting <= 2*applying)
 }

@@ -5,50 +5,96 @@ package cluster
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/test/fixture/baseline"
+	"github.com/sluice-dev/sluice/test/fixture/measure"
 	"github.com/sluice-dev/sluice/test/fixture/rig"
 )
 
-// BenchmarkPolicyChangeOnAPool times a change from before its write until a watch shows it Enforced, which follows the
-// acknowledgement for every actor. It does its own rounds, so run it with -benchtime 1x.
-func BenchmarkPolicyChangeOnAPool(b *testing.B) {
-	const actors, rounds = 50, 20
+// awaitEnforced reads a watch of the policy until it shows a generation in force.
+func awaitEnforced(b *testing.B, policies <-chan watch.Event, generation int) {
+	for event := range policies {
+		policy, ok := event.Object.(*v1alpha1.EgressPolicy)
+		require.True(b, ok, "the watch has ended: %v", event.Object)
+		shown := meta.FindStatusCondition(policy.Status.Conditions, v1alpha1.ConditionEnforced)
+		if shown != nil && shown.Reason == v1alpha1.ReasonEnforced && shown.ObservedGeneration == int64(generation) {
+			return
+		}
+	}
+	b.Fatal("the watch has ended")
+}
+
+// BenchmarkRevocationOnAPool times a change from before its write until the origin has seen the last of every actor's connections
+// close, and until a watch shows the policy Enforced. It does its own rounds, so run it with -benchtime 1x.
+func BenchmarkRevocationOnAPool(b *testing.B) {
+	const actors, rounds = 200, 11
 	p := newPool(b, 2, actors/2)
-	origins := []string{p.HTTPS("even.test", rig.Text("x")).URL, p.HTTPS("odd.test", rig.Text("x")).URL}
-	p.grant(origins[1])
+	closed := make(chan time.Time, actors)
+	origin := p.HTTP("stream.test", func(w http.ResponseWriter, req *http.Request) {
+		_ = http.NewResponseController(w).Flush()
+		<-req.Context().Done()
+		closed <- time.Now()
+	})
+	p.grant("https://other.test")
 	p.template()
-	for i := range actors {
-		p.create(fmt.Sprint("a", i))
+	const atOnce = 10
+	for first := 0; first < actors; first += atOnce {
+		for i := range atOnce {
+			p.submit(fmt.Sprint("a", first+i))
+		}
+		for i := range atOnce {
+			p.awaitActivation(fmt.Sprint("a", first+i), 1)
+		}
 	}
 	policies := p.watch(&v1alpha1.EgressPolicyList{})
+	image := b.TempDir()
+	require.NoError(b, rig.BuildImage(image))
+	base := baseline.New(b, baseline.Config{Runsc: rig.PlainRunsc(b), PauseImage: image, Image: image, Command: []string{"/workload"}})
 
-	var times []time.Duration
+	var bare, cut, enforced []float64
 	for round := range rounds {
-		began := time.Now()
-		p.grant(origins[round%2])
-		for enforced := false; !enforced; {
-			event := <-policies
-			policy, ok := event.Object.(*v1alpha1.EgressPolicy)
-			require.True(b, ok, "the watch has ended: %v", event.Object)
-			shown := meta.FindStatusCondition(policy.Status.Conditions, v1alpha1.ConditionEnforced)
-			enforced = shown != nil && shown.Reason == v1alpha1.ReasonEnforced && shown.ObservedGeneration == int64(round+2)
+		p.grant(origin.URL)
+		awaitEnforced(b, policies, 2*round+2)
+		for i := range actors {
+			status, body := p.ask(p.token, http.MethodGet, fmt.Sprint("a", i), "/hold?url="+origin.URL)
+			require.Equal(b, http.StatusOK, status, body)
 		}
-		times = append(times, time.Since(began))
-		name := fmt.Sprint("a", round*actors/rounds)
-		require.True(b, p.reaches(name, origins[round%2]))
-		require.False(b, p.reaches(name, origins[1-round%2]))
+		time.Sleep(time.Second)
+		bare = append(bare, base.Time())
+		require.Empty(b, closed)
+		began := time.Now()
+		enforced = append(enforced, measure.Milliseconds(func() {
+			p.grant("https://other.test")
+			awaitEnforced(b, policies, 2*round+3)
+		}))
+		var last time.Duration
+		for range actors {
+			select {
+			case at := <-closed:
+				last = max(last, at.Sub(began))
+			case <-time.After(rig.Patience):
+				b.Fatal("a connection has outlived its grant")
+			}
+		}
+		cut = append(cut, last.Seconds()*1000)
 	}
-	slices.Sort(times)
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(times[rounds/2].Milliseconds()), "median-ms")
-	b.ReportMetric(float64(times[rounds-1].Milliseconds()), "slowest-ms")
+	restore := measure.Percentile(bare, 50)
+	report := func(until string, samples []float64) {
+		median := measure.Percentile(samples, 50)
+		measure.Verdict(b, fmt.Sprintf("A revocation on a pool of %d actors, until %s, against the baseline restore", actors, until),
+			fmt.Sprintf("p50 %.2f times (%.0f and %.0f ms), slowest %.0f ms", median/restore, median, restore, slices.Max(samples)), "at most 1", median <= restore)
+	}
+	report("the last connection has closed", cut)
+	report("the policy is `Enforced`", enforced)
 }
 
 // BenchmarkWakeOnAPool times a suspend and the request that ends it, and measures what they ask of the API server.
