@@ -41,6 +41,8 @@ func (g guest) writeNote(actor string) string {
 // assertBootsOn resumes a failed actor, which must have new processes and the files of a listing.
 func (g guest) assertBootsOn(actor, files string) {
 	g.Helper()
+	// A kill may show as a limit that was reached while the sandbox is still ending.
+	g.await("the actor has failed", "sluice get actor/"+actor+" | grep -w Failed")
 	assert.Contains(g, g.sh("sluice resume "+actor+" 2>&1"), "booted on its files")
 	assert.Equal(g, files, g.list(actor))
 }

@@ -37,8 +37,6 @@ func TestTheLimitsOfServeHoldAfterAReload(t *testing.T) {
 	g.sh(request("a1", "/fill?mib=16"))
 	g.try(request("a1", "/fill?mib=500"))
 	g.awaitOutOfMemory("a1")
-	// The kill may show as a limit that was reached while the sandbox is still ending.
-	g.await("the actor has failed", "sluice get actor/a1 | grep -w Failed")
 	g.assertBootsOn("a1", note)
 }
 
