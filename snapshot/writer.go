@@ -29,6 +29,8 @@ type Writer struct {
 	// backupOf is the actor, if the snapshot is a backup.
 	backupOf string
 
+	// pages is as much of pagesFile as WriteImage could hash.
+	pages *format.Prefix
 	// sealMemory calls writeMemory once, which sets files and deltas.
 	sealMemory    func() error
 	files, deltas []File
@@ -56,7 +58,7 @@ func (s *Store) begin(name string, artifacts *Artifacts) (_ *Writer, err error) 
 		return nil, ErrExists
 	}
 	s.images.Trim(0)
-	w := &Writer{store: s, snap: Snapshot{Name: name, dir: s.staging.NewPath()}}
+	w := &Writer{store: s, snap: Snapshot{Name: name, dir: s.staging.NewPath()}, pages: format.NewPrefix()}
 	w.sealMemory = sync.OnceValue(w.writeMemory)
 	if err = os.Mkdir(w.snap.dir, 0o700); err == nil {
 		w.snap.image = filepath.Join(w.snap.dir, format.ImageDir)
@@ -84,6 +86,19 @@ func (w *Writer) Holder() string {
 
 // ImageDir is the empty directory for runsc's checkpoint.
 func (w *Writer) ImageDir() string { return w.snap.ImageDir() }
+
+// pagesFile is the file of a checkpoint that has the workload's memory.
+const pagesFile = "pages.img"
+
+// WriteImage calls write with ImageDir, and hashes the pages meanwhile, which shortens Seal.
+func (w *Writer) WriteImage(write func(dir string) error) error {
+	var following sync.WaitGroup
+	defer following.Wait()
+	ctx, written := context.WithCancel(context.Background())
+	defer written()
+	following.Go(func() { w.pages.Follow(ctx, filepath.Join(w.ImageDir(), pagesFile)) })
+	return write(w.ImageDir())
+}
 
 // DiffAgainst has Seal store the snapshot as its compressed difference from a Snapshot.Base. If that is "", gone or
 // damaged, it is only compressed. Without this call it is stored whole, and can be a base.
@@ -122,8 +137,12 @@ func (w *Writer) writeMemory() error {
 	}
 	w.files = make([]File, len(entries))
 	for i, entry := range entries {
+		measure := format.Measure
+		if entry.Name() == pagesFile {
+			measure = w.pages.Measure
+		}
 		group.Go(func() (err error) {
-			w.files[i], err = format.Measure(filepath.Join(w.ImageDir(), entry.Name()))
+			w.files[i], err = measure(filepath.Join(w.ImageDir(), entry.Name()))
 			return err
 		})
 	}

@@ -166,7 +166,7 @@ func (s *sandbox) write(ctx context.Context, log *slog.Logger, to *snapshot.Writ
 		}
 	}
 	s.streams.awaitRead()
-	if err := s.gvisor.Checkpoint(to.ImageDir()); err != nil {
+	if err := to.WriteImage(s.gvisor.Checkpoint); err != nil {
 		return 0, fmt.Errorf("checkpoint: %w", err)
 	}
 	crash.At(crash.Checkpointed)
