@@ -186,9 +186,8 @@ func (s *sandbox) mountWorkspace() error {
 		err := s.workspace.MountRoot(i, c.rootFS, dir, append([]string{filepath.Join(dir, addedLayer)}, s.images[i].Layers...)...)
 		if err == nil && i == 0 && s.headStart == EmptySandbox {
 			// The gofer of a new sandbox does this itself. The workload may have renamed a directory above a mount point.
-			if err = makeMountPoints(c.rootFS, c.Spec); err == nil {
-				err = s.gvisor.ReplaceRoot(c.rootFS)
-			}
+			err = makeMountPoints(c.rootFS, c.Spec)
+			s.gvisor.ReplaceRoot(c.rootFS)
 		}
 		if err != nil {
 			return fmt.Errorf("container %q: %w", c.Name, err)

@@ -21,6 +21,8 @@ type empty struct {
 	bundle string
 	// direct means that it has its network, and is restored over its control socket.
 	direct bool
+	// nextRoot is set by ReplaceRoot.
+	nextRoot string
 }
 
 // Create does the part of a restore that needs no checkpoint: it boots gVisor for the root container and gives it the
@@ -86,7 +88,12 @@ func (s *Sandbox) Alive() bool {
 func (s *Sandbox) restoreRoot(root Container, image string) (err error) {
 	if s.empty.direct {
 		// Until now the sandbox had no quota, since none of the workload's code was in it.
-		err = errors.Join(s.load(image), s.cgroup().limitCPU(root.Spec))
+		if s.empty.nextRoot == "" {
+			err = s.load(image)
+		} else {
+			err = s.whileRootMoves(func() error { return s.load(image) })
+		}
+		err = errors.Join(err, s.cgroup().limitCPU(root.Spec))
 	} else {
 		args := []string{"restore", "--image-path=" + image, "--detach", "--bundle=" + s.empty.bundle, s.containerID(0)}
 		err = s.run(s.imageDeadline(), Stdio{}, slices.Concat(root.Flags, args)...)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -75,6 +76,28 @@ func (p *hostProcess) signal(signal unix.Signal) error {
 	}
 	closed := raw.Control(func(fd uintptr) { err = unix.PidfdSendSignal(int(fd), signal, nil, 0) })
 	return errors.Join(closed, err)
+}
+
+// stop returns once every thread of a child has stopped.
+func (p *hostProcess) stop(timeout time.Duration) error {
+	if err := p.signal(unix.SIGSTOP); err != nil {
+		return err
+	}
+	stopped := make(chan error, 1)
+	go func() {
+		var info unix.Siginfo
+		var err error = unix.EINTR
+		for errors.Is(err, unix.EINTR) {
+			err = unix.Waitid(unix.P_PID, p.pid, &info, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil)
+		}
+		stopped <- os.NewSyscallError("waitid", err)
+	}()
+	select {
+	case err := <-stopped:
+		return err
+	case <-time.After(timeout):
+		return ErrHung
+	}
 }
 
 // exitCode is the code that a shell would report.

@@ -1,6 +1,7 @@
 package runsc
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -19,12 +20,36 @@ func (b *Binary) CanReplaceRoot() bool {
 }
 
 // ReplaceRoot gives a sandbox from Create another root file system, which is mounted at root and has the same mount points.
-// pivot_root moves every process that has the old root, and so it moves the gofer.
-func (s *Sandbox) ReplaceRoot(root string) error {
+// Start carries that out.
+func (s *Sandbox) ReplaceRoot(root string) { s.empty.nextRoot = root }
+
+// whileRootMoves calls load while the gofer gets its next root. pivot_root visits every thread of the machine, so it is slow
+// beside many sandboxes. The gofer is stopped meanwhile, so that the sentry waits if it asks for its files too soon.
+func (s *Sandbox) whileRootMoves(load func() error) error {
 	gofer := s.gofers[0]
 	if gofer == nil {
 		return errors.New("the gofer has ended")
 	}
+	if err := gofer.stop(s.Timeout()); err != nil {
+		return fmt.Errorf("stop the gofer: %w", err)
+	}
+	moved := make(chan error, 1)
+	go func() {
+		err := moveRoot(gofer, s.empty.nextRoot)
+		if err == nil {
+			err = gofer.signal(unix.SIGCONT)
+		}
+		if err != nil {
+			s.Kill()
+		}
+		moved <- err
+	}()
+	err := load()
+	return cmp.Or(<-moved, err)
+}
+
+// moveRoot relies on pivot_root, which moves every process that has the old root.
+func moveRoot(gofer *hostProcess, root string) error {
 	proc := "/proc/" + strconv.Itoa(gofer.pid)
 	var files []*os.File
 	for _, path := range []string{"/proc/self/ns/mnt", proc + "/ns/mnt", proc + "/root"} {
