@@ -63,6 +63,9 @@ change_for_speed() {
   edit $loader '/apfl.priority.PushBack(aplFileRange{amfl, ulFR})$/a noteDemand()'
   edit runsc/boot/restore.go 's/r.asyncMFLoader.Unthrottle()$/time2.AfterFunc(pgalloc.OnDemandFor(), r.asyncMFLoader.Unthrottle)/'
 
+  # See copier.go.
+  edit runsc/boot/controller.go 's/stateio.NewPagesFileFDReaderDefault(/stateio.NewPagesReader(/'
+
   # For each mount, a thread waits to close the channels to the gofer. A sandbox that reaches its files directly has no channels.
   edit pkg/lisafs/client.go '/^func NewClient(/,/^}/{/c.watchdogWg.Add(1)$/d;/go c.watchdog()$/d}'
   edit pkg/lisafs/client.go '/^func (c \*Client) StartChannels() error {$/a c.watchdogWg.Add(1)\ngo c.watchdog()'
