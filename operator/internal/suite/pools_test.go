@@ -355,3 +355,12 @@ func TestObjectsCanBeDeletedAfterTheLastWorker(t *testing.T) {
 	c.addWorker(c.key("workerpool/general"), "third", 0)
 	c.eventually("the next worker collects the snapshots", func() bool { return len(first.Snapshots()) == 0 })
 }
+
+// On a pool, an actor's status gets the version only a moment after the apply.
+func TestASuspendRightAfterAnApplyRecordsItsPolicyVersion(t *testing.T) {
+	c := newCluster(t)
+	c.pair()
+	c.apply(egress("p", "new.test"))
+	c.suspend("a")
+	c.Equal(c.source(app).Grants.Version, c.actor("a").Status.PolicyVersion)
+}
