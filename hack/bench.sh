@@ -11,7 +11,9 @@ options=(-run '^$' -benchtime 1x -timeout 90m)
 {
   go test "${options[@]}" -bench "$pattern" ./test/bench
   if [[ BenchmarkGatewayAlone =~ $pattern ]]; then go test "${options[@]}" -bench GatewayAlone ./egress/gateway; fi
-  if [[ BenchmarkRevocationOnAPool =~ $pattern ]]; then hack/cluster/suite.sh "${options[@]}" -bench RevocationOnAPool; fi
+  if cluster=$(printf 'Benchmark%s\n' PodStart RevocationOnAPool WakeOnAPool | grep -E "$pattern" | paste -sd '|'); then
+    hack/cluster/suite.sh "${options[@]}" -bench "$cluster"
+  fi
 } | tee bin/bench.log
 printf '\n| Measure | Measured | Target | |\n|---|---|---|---|\n'
 grep -o '| .* |$' bin/bench.log

@@ -140,7 +140,7 @@ func (f *fleet) start(name string) error {
 
 // BenchmarkBurst starts many actors at once with nothing made ahead of time.
 func BenchmarkBurst(b *testing.B) {
-	const actors, rounds = 50, 3
+	const actors, rounds = 50, 5
 	for _, s := range servers(b) {
 		f, base, tunedBase := newFleetOf(b, s, 0), newBaseline(b, s), s.on(b, rig.Runsc())
 		var bare, tuned, sluice []float64
