@@ -64,7 +64,7 @@ change_for_speed() {
   edit runsc/boot/restore.go 's/r.asyncMFLoader.Unthrottle()$/time2.AfterFunc(pgalloc.OnDemandFor(), r.asyncMFLoader.Unthrottle)/'
 
   # See copier.go.
-  edit runsc/boot/controller.go 's/stateio.NewPagesFileFDReaderDefault(/stateio.NewPagesReader(/'
+  edit runsc/boot/controller.go '/^\ttimer.Reached("got restore readers")$/i pagesFile = stateio.CopyIfSmall(pagesFile, cm.l.hostTHP.ShmemEnabled)'
 
   # For each mount, a thread waits to close the channels to the gofer. A sandbox that reaches its files directly has no channels.
   edit pkg/lisafs/client.go '/^func NewClient(/,/^}/{/c.watchdogWg.Add(1)$/d;/go c.watchdog()$/d}'

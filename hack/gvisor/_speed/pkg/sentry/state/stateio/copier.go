@@ -17,13 +17,16 @@ const (
 	copyBufferBytes = 128 << 10
 )
 
-// NewPagesReader owns fd, a checkpoint's pages.
-func NewPagesReader(fd int32, cpus int) AsyncReader {
+// CopyIfSmall returns a faster reader in place of one that has not been used yet, or else that one. shmemHugePages is the host's
+// setting. Where that allows huge pages, gVisor chooses each page's size through its mapping, which a write would bypass.
+func CopyIfSmall(pages AsyncReader, shmemHugePages string) AsyncReader {
 	var stat unix.Stat_t
-	if err := unix.Fstat(int(fd), &stat); err != nil || stat.Size >= mostCopied {
-		return NewPagesFileFDReaderDefault(fd, cpus)
+	r, local := pages.(*FDReader)
+	if !local || shmemHugePages != "never" && shmemHugePages != "deny" || unix.Fstat(int(r.fd), &stat) != nil || stat.Size >= mostCopied {
+		return pages
 	}
-	c := &copier{from: int(fd), queue: make(chan pageCopy, copiesQueued), done: make(chan Completion, copiesQueued)}
+	r.q.Destroy()
+	c := &copier{from: int(r.fd), queue: make(chan pageCopy, copiesQueued), done: make(chan Completion, copiesQueued)}
 	c.running.Go(func() {
 		buffer := make([]byte, copyBufferBytes)
 		for next := range c.queue {
