@@ -88,12 +88,7 @@ func (s *Sandbox) Alive() bool {
 func (s *Sandbox) restoreRoot(root Container, image string) (err error) {
 	if s.empty.direct {
 		// Until now the sandbox had no quota, since none of the workload's code was in it.
-		if s.empty.nextRoot == "" {
-			err = s.load(image)
-		} else {
-			err = s.whileRootMoves(func() error { return s.load(image) })
-		}
-		err = errors.Join(err, s.cgroup().limitCPU(root.Spec))
+		err = errors.Join(s.load(image), s.cgroup().limitCPU(root.Spec))
 	} else {
 		args := []string{"restore", "--image-path=" + image, "--detach", "--bundle=" + s.empty.bundle, s.containerID(0)}
 		err = s.run(s.imageDeadline(), Stdio{}, slices.Concat(root.Flags, args)...)

@@ -23,15 +23,21 @@ func (b *Binary) CanReplaceRoot() bool {
 // Start carries that out.
 func (s *Sandbox) ReplaceRoot(root string) { s.empty.nextRoot = root }
 
-// whileRootMoves calls load while the gofer gets its next root. pivot_root visits every thread of the machine, so it is slow
-// beside many sandboxes. The gofer is stopped meanwhile, so that the sentry waits if it asks for its files too soon.
+// errRootNotMoved is the sandbox's fault, and says nothing about the checkpoint.
+var errRootNotMoved = errors.New("give the gofer its root")
+
+// whileRootMoves calls load while the gofer gets its next root, if it has one. pivot_root visits every thread of the machine, so
+// it is slow beside many sandboxes. The gofer is stopped meanwhile, so that the sentry waits if it asks for its files too soon.
 func (s *Sandbox) whileRootMoves(load func() error) error {
+	if s.empty.nextRoot == "" {
+		return load()
+	}
 	gofer := s.gofers[0]
 	if gofer == nil {
-		return errors.New("the gofer has ended")
+		return fmt.Errorf("%w: it has ended", errRootNotMoved)
 	}
 	if err := gofer.stop(s.Timeout()); err != nil {
-		return fmt.Errorf("stop the gofer: %w", err)
+		return fmt.Errorf("%w: stop it: %w", errRootNotMoved, err)
 	}
 	moved := make(chan error, 1)
 	go func() {
@@ -41,6 +47,7 @@ func (s *Sandbox) whileRootMoves(load func() error) error {
 		}
 		if err != nil {
 			s.Kill()
+			err = fmt.Errorf("%w: %w", errRootNotMoved, err)
 		}
 		moved <- err
 	}()
@@ -81,10 +88,7 @@ func moveRoot(gofer *hostProcess, root string) error {
 		}
 		done <- errors.Join(err, unix.Setns(int(files[0].Fd()), unix.CLONE_NEWNS))
 	}
-	if err := <-done; err != nil {
-		return fmt.Errorf("give the gofer its root: %w", err)
-	}
-	return nil
+	return <-done
 }
 
 // mountPointsOf returns where something is mounted directly on a process's root.

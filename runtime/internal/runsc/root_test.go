@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -37,6 +38,14 @@ func TestAGoferWhoseRootCannotBeMovedNeverServes(t *testing.T) {
 		<-s.sentry.gone
 		return errors.New("the sentry has gone")
 	})
-	assert.Regexp(t, "the gofer is not in its root|open_tree", err, "the cause is reported, and not its effect")
+	require.ErrorIs(t, err, errRootNotMoved, "the cause is reported, and not its effect")
+	assert.True(t, s.sentry.status.Signaled(), "the sentry is not left to wait")
 	requireStopped()
+}
+
+func TestAGoferThatHasEndedIsNotBlamedOnTheCheckpoint(t *testing.T) {
+	s := &Sandbox{binary: &Binary{}, gofers: []*hostProcess{nil}, empty: &empty{nextRoot: "/"}}
+	_, err := s.Start([]Container{{Spec: specs.Spec{Linux: &specs.Linux{}}}}, t.TempDir())
+	require.ErrorIs(t, err, errRootNotMoved)
+	assert.NotErrorAs(t, err, new(*StartError))
 }

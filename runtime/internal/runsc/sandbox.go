@@ -128,7 +128,10 @@ func (s *Sandbox) Start(containers []Container, image string) (terminal *os.File
 			err = s.liftMemoryLimit(lifted)
 		}
 		if err == nil {
-			err = s.restoreRoot(containers[0], image)
+			err = s.whileRootMoves(func() error { return s.restoreRoot(containers[0], image) })
+		}
+		if errors.Is(err, errRootNotMoved) {
+			return nil, err
 		}
 	} else if err = s.place(); err == nil {
 		terminal, err = s.add(containers[0], image)
