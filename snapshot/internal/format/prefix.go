@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	// writerLead is how far behind the end of a growing file it is read. gVisor has up to 32 MiB of writes under way, in any order.
-	writerLead = 96 << 20
 	followStep = 1 << 20
 	followPoll = 5 * time.Millisecond
 )
@@ -27,7 +25,7 @@ const (
 type Prefix struct {
 	size int64
 	sum  hash.Hash
-	// crc tells, far sooner than sum could, whether a write came after the read.
+	// crc tells, far sooner than sum could, whether a write came after the read. gVisor writes in order, but does not promise to.
 	crc hash.Hash32
 }
 
@@ -48,7 +46,7 @@ func (p *Prefix) Follow(ctx context.Context, path string) {
 }
 
 func (p *Prefix) extend(path string, buffer []byte) (extended bool) {
-	if info, err := os.Stat(path); err != nil || info.Size() < p.size+followStep+writerLead {
+	if info, err := os.Stat(path); err != nil || info.Size() < p.size+followStep {
 		return false
 	}
 	file, err := os.Open(path)

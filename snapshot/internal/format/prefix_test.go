@@ -18,7 +18,7 @@ func TestAnEarlyStartNeverChangesAChecksum(t *testing.T) {
 		}
 	}
 	for name, finish := range map[string]func(*os.File) error{
-		"the file grows":                      writeAt(2 * writerLead),
+		"the file grows":                      writeAt(2 * read),
 		"a write lands ahead of the reader":   writeAt(read),
 		"a write lands in what has been read": writeAt(read - 4),
 		"the file shrinks":                    func(file *os.File) error { return file.Truncate(read - 1) },
@@ -31,10 +31,10 @@ func TestAnEarlyStartNeverChangesAChecksum(t *testing.T) {
 			require.NoError(t, err)
 			defer file.Close()
 			require.NoError(t, writeAt(7)(file))
-			require.NoError(t, file.Truncate(writerLead+read))
+			require.NoError(t, file.Truncate(read+followStep-1))
 			require.True(t, prefix.extend(path, buffer))
 			require.True(t, prefix.extend(path, buffer))
-			require.False(t, prefix.extend(path, buffer), "it keeps its distance from the end")
+			require.False(t, prefix.extend(path, buffer), "less than a step is left")
 
 			require.NoError(t, finish(file))
 			want, err := Measure(path)
