@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-dev/sluice/operator/api/servicev1"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
+	"github.com/sluice-dev/sluice/operator/printer"
 )
 
 // deletesAtOnce lets deletions share the commits of the store.
@@ -32,9 +33,14 @@ func deleteCommand(g *globals) *cobra.Command {
 			return s.each("deleted", deletesAtOnce, func(obj v1alpha1.Object) (v1alpha1.Object, error) {
 				// One that -l matched has its UID, so another that has taken its name since is left alone.
 				request := &servicev1.DeleteRequest{Ref: targetOf(obj).in(obj.GetNamespace()), Uid: string(obj.GetUID()), Wait: wait}
-				var deleted v1alpha1.Object
+				deleted := obj
 				stalled, err := deletions.run(command.Context(), func(ctx context.Context) (err error) {
-					deleted, err = g.client.Delete(ctx, request)
+					if s.out.Format == printer.Text {
+						// Only its name is printed, and decoding it would be a tenth of the work.
+						_, err = g.client.Service.Delete(ctx, request)
+					} else {
+						deleted, err = g.client.Delete(ctx, request)
+					}
 					return err
 				})
 				if stalled {

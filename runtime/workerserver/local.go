@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-dev/sluice/egress/trust"
 	"github.com/sluice-dev/sluice/internal/statedir"
@@ -82,17 +83,30 @@ func followRoots(ctx context.Context, authority *trust.Authority) {
 
 // ApplyPolicy skips the socket, which would be a quarter of the cost of a revocation.
 func (l *Local) ApplyPolicy(ctx context.Context, req *workerv1.ApplyPolicyRequest, _ ...grpc.CallOption) (*workerv1.ApplyPolicyResponse, error) {
-	var response *workerv1.ApplyPolicyResponse
+	return callDirectly(ctx, l.server.ApplyPolicy, req)
+}
+
+// Terminate skips the socket too, for the deletion of many actors.
+func (l *Local) Terminate(ctx context.Context, req *workerv1.TerminateRequest, _ ...grpc.CallOption) (*workerv1.TerminateResponse, error) {
+	return callDirectly(ctx, l.server.Terminate, req)
+}
+
+// callDirectly returns when ctx ends, and gives no response with an error, as a call through the socket does.
+func callDirectly[Request, Response proto.Message](ctx context.Context, method func(context.Context, Request) (Response, error), req Request) (Response, error) {
+	var response, none Response
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		response, err = l.server.ApplyPolicy(ctx, req)
+		response, err = method(ctx, req)
 		done <- err
 	}()
 	select {
 	case err := <-done:
-		return response, err
+		if err != nil {
+			return none, err
+		}
+		return response, nil
 	case <-ctx.Done():
-		return nil, status.FromContextError(ctx.Err()).Err()
+		return none, status.FromContextError(ctx.Err()).Err()
 	}
 }
