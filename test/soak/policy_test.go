@@ -23,9 +23,9 @@ func (s *soak) toggle(o *origin, witness *actor) operation {
 			o.era.Add(1)
 		}
 		witness.awake.Store(true)
-		allowed, err := s.fetch(witness, o)
+		allowed, answer, err := s.fetch(witness, o)
 		if err == nil && allowed != o.granted {
-			err = fmt.Errorf("%s is allowed: %t", witness.name, allowed)
+			err = fmt.Errorf("%s is allowed: %t, and answered %q", witness.name, allowed, answer)
 		}
 		return err
 	}}

@@ -205,7 +205,7 @@ func (s *soak) call(ctx context.Context, kills bool) {
 			continue
 		}
 		if a := actors[rand.IntN(len(actors))]; a.awake.Load() {
-			_, err := s.fetch(a, s.origins[rand.IntN(len(s.origins))])
+			_, _, err := s.fetch(a, s.origins[rand.IntN(len(s.origins))])
 			// The model judges the answers that come. On a slow machine a suspend may cut a request, as it says it will.
 			if err = errors.Join(err, s.countIfAwake(a)); err != nil && !kills && a.awake.Load() && slices.Contains(*s.actors.Load(), a) {
 				s.t.Log("with no kill or delete to blame:", err)
@@ -245,15 +245,15 @@ func (s *soak) increment(a *actor) error {
 }
 
 // fetch has an actor try an origin, which judges the request if it arrives.
-func (s *soak) fetch(a *actor, o *origin) (allowed bool, err error) {
+func (s *soak) fetch(a *actor, o *origin) (allowed bool, answer string, err error) {
 	status, body, err := s.daemon.Load().Send(a.name, "/fetch?url="+url.QueryEscape(o.target()))
 	switch {
 	case err == nil && status == http.StatusOK:
 		s.allowed.Add(1)
-		return true, nil
+		return true, body, nil
 	case err == nil && status == http.StatusBadGateway:
 		s.refused.Add(1)
-		return false, nil
+		return false, body, nil
 	}
-	return false, fmt.Errorf("%s did not fetch: %d %s %w", a.name, status, body, err)
+	return false, body, fmt.Errorf("%s did not fetch: %d %s %w", a.name, status, body, err)
 }
