@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"testing"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -51,6 +52,21 @@ func TestASnapshotExistsOnlyOncePublished(t *testing.T) {
 	assert.Equal(t, []snapshot.File{{
 		Name: "pages.img", Size: 3, SHA256: "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad",
 	}}, snap.Manifest.Files)
+}
+
+func TestADeletedSnapshotLeavesNoManifestInMemory(t *testing.T) {
+	store := open(t, t.TempDir())
+	require.NoError(t, seal(t, store, "s", nil).Publish(t.Context()))
+	described, err := store.Describe(t.Context(), "s")
+	require.NoError(t, err)
+	manifest := weak.Make(described)
+	runtime.GC()
+	require.NotNil(t, manifest.Value(), "it is cached while the snapshot exists")
+
+	require.NoError(t, store.Delete(t.Context(), "s"))
+	runtime.GC()
+	assert.Nil(t, manifest.Value())
+	runtime.KeepAlive(store)
 }
 
 func TestAPublishedSnapshotIsNeverReplaced(t *testing.T) {

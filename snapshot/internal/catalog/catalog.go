@@ -254,6 +254,7 @@ func (c *Catalog) removeLocked(name string) {
 		return
 	}
 	delete(c.entries, name)
+	c.dropManifestLocked(e)
 	for _, pack := range e.packs {
 		decrement(c.packRefs, pack)
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/sluice-dev/sluice/snapshot/internal/staging"
 )
 
-// maxParsed bounds the manifests that stay in memory, at some 10 KiB each.
+// maxParsed bounds the manifests that stay in memory, at some 40 KiB each.
 const maxParsed = 256
 
 // Entry is what the catalog knows of a snapshot. Catalog.mu guards the fields after the blank line, and the others never
@@ -134,7 +134,11 @@ func (c *Catalog) keepManifestLocked(e *Entry) {
 		return
 	}
 	if c.parsed = append(c.parsed, e); len(c.parsed) > maxParsed {
-		c.parsed[0].manifest = nil
-		c.parsed = slices.Delete(c.parsed, 0, 1)
+		c.dropManifestLocked(c.parsed[0])
 	}
+}
+
+func (c *Catalog) dropManifestLocked(e *Entry) {
+	e.manifest = nil
+	c.parsed = slices.DeleteFunc(c.parsed, func(other *Entry) bool { return other == e })
 }
