@@ -70,5 +70,5 @@ func (r *Router) Drain(ctx context.Context, actor types.UID) {
 		}
 	}
 	// A connection in the snapshot would come back with no peer.
-	r.proxy.closeIdle()
+	r.proxy.pools.closeIdle(actor)
 }

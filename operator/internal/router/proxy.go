@@ -13,26 +13,22 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/workerid"
 	"github.com/sluice-dev/sluice/runtime/worker/actorconn"
 	"github.com/sluice-dev/sluice/runtime/worker/workerv1"
 )
 
-const (
-	// idleTimeout is short because the worker counts an open connection as activity.
-	idleTimeout  = time.Second
-	idlePerActor = 64
-	bufferSize   = 32 << 10
-)
+const bufferSize = 32 << 10
 
 // proxy speaks HTTP to actors over the worker's Connect streams.
 type proxy struct {
-	// http1 carries all but gRPC, since an actor's server need not speak HTTP/2 because its caller does.
-	http1, h2c *http.Transport
-	template   httputil.ReverseProxy
-	dialer     *dialer
-	trusted    []netip.Prefix
+	pools    *pools
+	template httputil.ReverseProxy
+	dialer   *dialer
+	trusted  []netip.Prefix
 }
 
 func newProxy(workerOf func(id string) (workerv1.WorkerClient, error), trusted []netip.Prefix, log *slog.Logger) *proxy {
@@ -47,27 +43,16 @@ func newProxy(workerOf func(id string) (workerv1.WorkerClient, error), trusted [
 		}
 		return actorconn.Dial(ctx, worker, id, port)
 	}}
-	transport := func(enable func(*http.Protocols, bool)) *http.Transport {
-		t := &http.Transport{
-			DialContext: dialer.dial,
-			Protocols:   new(http.Protocols), DisableCompression: true,
-			IdleConnTimeout: idleTimeout, MaxIdleConnsPerHost: idlePerActor,
-			ReadBufferSize: bufferSize, WriteBufferSize: bufferSize,
-		}
-		enable(t.Protocols, true)
-		return t
-	}
 	return &proxy{
 		dialer: dialer, trusted: trusted,
-		http1: transport((*http.Protocols).SetHTTP1),
-		h2c:   transport((*http.Protocols).SetUnencryptedHTTP2),
+		pools: &pools{dial: dialer.dial, actors: map[types.UID]*pool{}},
 		template: httputil.ReverseProxy{
 			FlushInterval: -1, BufferPool: &buffers{}, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 		},
 	}
 }
 
-// address is the key of a connection pool. It holds the activation, so no connection outlives its sandbox in a pool.
+// address is what a pool files a connection under. It holds the activation, so none is used after its sandbox has gone.
 func address(actor *v1alpha1.Actor, port int32) string {
 	return fmt.Sprintf("%d.%s:%d", actor.Status.Activations, workerid.Actor(actor), port)
 }
@@ -81,10 +66,12 @@ func parseAddress(address string) (id string, port uint32, err error) {
 
 // serve proxies one request. After an error nothing has been written to w.
 func (p *proxy) serve(w http.ResponseWriter, req *http.Request, actor *v1alpha1.Actor, port int32, stallLimit time.Duration) (err error) {
+	pool, release := p.pools.take(actor.UID)
+	defer release()
 	reverse := p.template
-	reverse.Transport = p.http1
+	reverse.Transport = pool.http1
 	if req.ProtoMajor == 2 && isGRPC(req.Header.Get("Content-Type")) {
-		reverse.Transport = p.h2c
+		reverse.Transport = pool.h2c
 	}
 	reverse.Rewrite = func(r *httputil.ProxyRequest) {
 		r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "http", address(actor, port), r.In.URL.RawQuery
@@ -108,11 +95,6 @@ func (p *proxy) serve(w http.ResponseWriter, req *http.Request, actor *v1alpha1.
 
 func isGRPC(contentType string) bool {
 	return strings.HasPrefix(contentType, "application/grpc") && !strings.HasPrefix(contentType, "application/grpc-web")
-}
-
-func (p *proxy) closeIdle() {
-	p.http1.CloseIdleConnections()
-	p.h2c.CloseIdleConnections()
 }
 
 // buffers is an httputil.BufferPool.

@@ -89,7 +89,7 @@ func New(config Config) (*Router, error) {
 }
 
 // Close drops the pooled connections.
-func (r *Router) Close() { r.proxy.closeIdle() }
+func (r *Router) Close() { r.proxy.pools.closeAllIdle() }
 
 // refusal returns an answer of the router's own.
 func refusal(code codes.Code, reason, format string, args ...any) *failure.Error {

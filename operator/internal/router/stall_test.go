@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"log/slog"
 	"net"
 	"net/http"
 	"strings"
@@ -56,13 +55,8 @@ func (c *countedConn) Close() error {
 
 func withProxy(t *testing.T, app http.HandlerFunc, test func(*proxied)) {
 	synctest.Test(t, func(t *testing.T) {
-		p, back := &proxied{T: t}, serveInMemory(t, app)
-		proxy := newProxy(nil, nil, slog.New(slog.DiscardHandler))
-		proxy.dialer.open = func(ctx context.Context, _ string) (net.Conn, error) {
-			conn, err := back.DialContext(ctx)
-			p.open.Add(1)
-			return &countedConn{Conn: conn, open: &p.open}, err
-		}
+		p := &proxied{T: t}
+		proxy := proxyTo(t, app, &p.open)
 		p.front = serveInMemory(t, func(w http.ResponseWriter, req *http.Request) {
 			if err := proxy.serve(w, req, &v1alpha1.Actor{}, 80, testStall); errors.Is(err, errCallerStalled) {
 				w.WriteHeader(http.StatusRequestTimeout)
