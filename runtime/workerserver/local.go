@@ -3,6 +3,7 @@ package workerserver
 import (
 	"context"
 	"net"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -29,9 +30,11 @@ type Local struct {
 	TerminateAtStop bool
 
 	server workerv1.WorkerServer
+	// direct are the calls that skip the socket. One may outlast its caller.
+	direct sync.WaitGroup
 }
 
-// StartLocal starts the worker of one machine, on a socket in the state directory.
+// StartLocal starts the worker of one machine, on a socket in the state directory, which the caller has locked.
 func (s *Server) StartLocal() (*Local, error) {
 	authority, err := trust.LoadOrCreate(s.config.StateDir.Path(statedir.Authority))
 	if err != nil {
@@ -52,6 +55,7 @@ func (s *Server) StartLocal() (*Local, error) {
 	}
 	local := &Local{Authority: authority, server: w}
 	s.serve(w, func() error {
+		defer local.direct.Wait()
 		if local.TerminateAtStop {
 			return w.Close()
 		}
@@ -83,23 +87,28 @@ func followRoots(ctx context.Context, authority *trust.Authority) {
 
 // ApplyPolicy skips the socket, which would be a quarter of the cost of a revocation.
 func (l *Local) ApplyPolicy(ctx context.Context, req *workerv1.ApplyPolicyRequest, _ ...grpc.CallOption) (*workerv1.ApplyPolicyResponse, error) {
-	return callDirectly(ctx, l.server.ApplyPolicy, req)
+	return callDirectly(ctx, &l.direct, l.server.ApplyPolicy, req)
 }
 
 // Terminate skips the socket too, for the deletion of many actors.
 func (l *Local) Terminate(ctx context.Context, req *workerv1.TerminateRequest, _ ...grpc.CallOption) (*workerv1.TerminateResponse, error) {
-	return callDirectly(ctx, l.server.Terminate, req)
+	return callDirectly(ctx, &l.direct, l.server.Terminate, req)
 }
 
-// callDirectly returns when ctx ends, and gives no response with an error, as a call through the socket does.
-func callDirectly[Request, Response proto.Message](ctx context.Context, method func(context.Context, Request) (Response, error), req Request) (Response, error) {
+// callDirectly acts as a call through the socket does: it begins nothing once ctx has ended, returns when ctx ends, and
+// gives no response with an error.
+func callDirectly[Request, Response proto.Message](
+	ctx context.Context, calls *sync.WaitGroup, method func(context.Context, Request) (Response, error), req Request,
+) (Response, error) {
 	var response, none Response
 	done := make(chan error, 1)
-	go func() {
-		var err error
-		response, err = method(ctx, req)
-		done <- err
-	}()
+	if ctx.Err() == nil {
+		calls.Go(func() {
+			var err error
+			response, err = method(ctx, req)
+			done <- err
+		})
+	}
 	select {
 	case err := <-done:
 		if err != nil {
