@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -50,18 +51,26 @@ func (d Dir) Create() error {
 	return nil
 }
 
-// Lock makes this process the only one with a worker in the state directory. The descriptor is never closed, so
-// that the lock lasts as long as the process's hold on any sandbox.
+// LockWait is how long to wait for a lock of a process that may just have died. A child that it was starting has all of
+// its open files, and so its locks and listeners, until the child has loaded its program.
+const LockWait = 3 * time.Second
+
+// Lock creates the state directory, and makes this process the only one with a worker in it. The descriptor is never
+// closed, so that the lock lasts as long as the process's hold on any sandbox.
 func (d Dir) Lock() error {
+	if err := d.Create(); err != nil {
+		return err
+	}
 	fd, err := unix.Open(d.Path(lockFile), unix.O_RDONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
-	if err == nil {
-		err = unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB)
-	}
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		return fmt.Errorf("another Sluice daemon is using %s: stop that one, or choose another --state-dir", d)
-	}
 	if err != nil {
 		return fmt.Errorf("lock %s: %w", d.Path(lockFile), err)
 	}
-	return nil
+	for deadline := time.Now().Add(LockWait); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err == nil {
+			return nil
+		} else if !errors.Is(err, unix.EWOULDBLOCK) {
+			return fmt.Errorf("lock %s: %w", d.Path(lockFile), err)
+		}
+	}
+	return fmt.Errorf("another Sluice daemon is using %s: stop that one, or choose another --state-dir", d)
 }

@@ -51,9 +51,9 @@ func (c Config) Start(_ context.Context, p *process.Process, workerConfig worker
 	if err != nil {
 		return err
 	}
-	// The store's lock makes this the only daemon, so it comes before anything is bound or collected.
+	// The lock makes this the only daemon, so it comes before anything is opened, bound or collected.
 	dir := workerConfig.StateDir
-	if err := dir.Create(); err != nil {
+	if err := dir.Lock(); err != nil {
 		return err
 	}
 	store, err := embedded.Open(dir.Path(statedir.Store))

@@ -57,6 +57,9 @@ func (s *Server) StartInCluster(ctx context.Context, config ClusterConfig) error
 
 // serveActors makes this one worker of a pool.
 func (s *Server) serveActors(identity *pki.Credentials, listener net.Listener, config ClusterConfig) error {
+	if err := s.config.StateDir.Lock(); err != nil {
+		return err
+	}
 	w, err := s.newWorker(identity.Gateway, worker.Config{
 		MaxActors: config.MaxActors, RegistryOnly: true, LogUploadInterval: config.LogUploadInterval, Installation: string(identity.Gateway.FirstID()),
 	})

@@ -106,12 +106,9 @@ func (s *Server) openRecords(config *worker.Config) error {
 	return nil
 }
 
-// newWorker opens a worker that runs actors.
+// newWorker opens a worker that runs actors. The caller has locked the state directory.
 func (s *Server) newWorker(authority *trust.Authority, config worker.Config) (_ *worker.Worker, err error) {
 	if config.Host, err = s.newHost(authority); err != nil {
-		return nil, err
-	}
-	if err := s.config.StateDir.Lock(); err != nil {
 		return nil, err
 	}
 	if err := s.openRecords(&config); err != nil {

@@ -8,12 +8,12 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"strings"
-	"time"
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/sluice-dev/sluice/internal/statedir"
 	"github.com/sluice-dev/sluice/operator/api/v1alpha1"
 	"github.com/sluice-dev/sluice/operator/internal/store"
 )
@@ -81,7 +81,7 @@ func (s *Store) load(path string) (err error) {
 
 func openFile(path string, readOnly bool) (*bbolt.DB, error) {
 	db, err := bbolt.Open(path, fileMode, &bbolt.Options{
-		ReadOnly: readOnly, Timeout: time.Nanosecond, FreelistType: bbolt.FreelistMapType,
+		ReadOnly: readOnly, Timeout: statedir.LockWait, FreelistType: bbolt.FreelistMapType,
 	})
 	var pathErr *os.PathError
 	switch {
