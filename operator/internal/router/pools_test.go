@@ -42,8 +42,9 @@ func TestNothingIsKeptOfAnActorWithNoRequests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := proxyTo(t, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Connection", "close") }, new(atomic.Int32))
 		get(t, p, "a1")
-		require.Len(t, p.pools.actors, 1)
+		p.pools.mu.Lock()
 		transport := weak.Make(p.pools.actors["a1"].http1)
+		p.pools.mu.Unlock()
 
 		time.Sleep(2 * idleTimeout)
 		runtime.GC()
